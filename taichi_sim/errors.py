@@ -1,0 +1,40 @@
+"""The errors and warnings that users see."""
+
+from pathlib import Path
+
+
+class Error(Exception):
+    """The base of every error that taichi-sim raises on purpose."""
+
+
+class InputError(Error):
+    """A file, an argument or a device is not usable. The message says where, why and what to do."""
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        file: Path | str | None = None,
+        line: int | None = None,
+        key: str | None = None,
+        fix: str | None = None,
+    ) -> None:
+        self.cause, self.file, self.line, self.key, self.fix = cause, file, line, key, fix
+        place = f"{file}:{line}" if file and line else str(file or "")
+        message = ": ".join(part for part in (place, key, cause) if part)
+        super().__init__(f"{message}\n  {fix}" if fix else message)
+
+
+class DivergenceError(Error):
+    """The simulation could not go on. `body` names where, and `time` [s] says when."""
+
+    def __init__(self, body: str, time: float, cause: str) -> None:
+        super().__init__(body, time, cause)
+        self.body, self.time, self.cause = body, time, cause
+
+    def __str__(self) -> str:
+        return f"body '{self.body}' diverged at t = {self.time:.6g} s: {self.cause}"
+
+
+class SceneWarning(UserWarning):
+    """The scene runs, but probably not as its author meant."""

@@ -1,0 +1,76 @@
+"""From a path or a dict to a validated spec."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from taichi_sim.scene.document import Document, open_document
+from taichi_sim.scene.job import Job
+from taichi_sim.scene.scene import FileSpec, Scene
+from taichi_sim.scene.spec import Context, explain
+
+Origin = Path | str | Mapping[str, Any]
+Overrides = Mapping[str, Any] | None
+SpecType = TypeVar("SpecType", bound=FileSpec)
+
+
+def is_job(document: Document) -> bool:
+    return bool({"scene", "parameters", "objective"} & document.data.keys()) and (
+        "bodies" not in document.data
+    )
+
+
+def read_scene(origin: Origin, overrides: Overrides = None) -> Scene:
+    document = open_document(origin)
+    if is_job(document):
+        raise document.source.error((), "this is a job, not a scene", "Give it to `optimize`.")
+    return validate_scene(document.overridden(overrides or {}))
+
+
+def validate_scene(document: Document) -> Scene:
+    return _validate(Scene, document, 2 if document.data.get("dimensions") == 2 else 3)
+
+
+def read_job(origin: Origin, overrides: Overrides = None) -> Job:
+    """In `overrides`, a path that starts with `scene.` reaches into the scene."""
+    document = open_document(origin)
+    if not is_job(document) and "bodies" in document.data:
+        raise document.source.error((), "this is a scene, not a job", "Give it to `run`.")
+    changes = dict(overrides or {})
+    scene_changes = {
+        path.removeprefix("scene."): changes.pop(path)
+        for path in list(changes)
+        if path.startswith("scene.")
+    }
+    document = document.overridden(changes)
+    scene = validate_scene(_scene_of(document).overridden(scene_changes))
+    job = Document(document.data | {"scene": scene}, document.source)
+    return _validate(Job, job, scene.dimensions)
+
+
+def _scene_of(job: Document) -> Document:
+    scene = job.data.get("scene")
+    if isinstance(scene, dict):
+        return Document(scene, replace(job.source, prefix=("scene",)))
+    if isinstance(scene, Scene):
+        return Document(scene.as_data(), scene.source)
+    if not isinstance(scene, str):
+        raise job.source.error(("scene",), "must be the path of a scene file, or a scene")
+    file = job.source.folder / scene
+    if not file.is_file():
+        fix = "A path is relative to the file it is in."
+        raise job.source.error(("scene",), f"there is no file {file}", fix)
+    return open_document(file)
+
+
+def _validate(kind: type[SpecType], document: Document, dimensions: int) -> SpecType:
+    try:
+        context = Context(dimensions, document.source.folder)
+        spec = kind.model_validate(document.data, context=context)
+    except ValidationError as error:
+        raise document.source.error(*explain(error)) from None
+    spec._source = document.source
+    return spec

@@ -1,0 +1,154 @@
+"""The scene file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PrivateAttr, Tag, field_validator, model_validator
+
+from taichi_sim.scene.bodies import Body
+from taichi_sim.scene.document import Source
+from taichi_sim.scene.keys import suggest
+from taichi_sim.scene.shapes import Box, Plane, Rod, Shape, Sphere, require_ordered
+from taichi_sim.scene.signals import VectorSignal
+from taichi_sim.scene.spec import (
+    NOT_YET,
+    Count,
+    Name,
+    Number,
+    Spec,
+    Vector,
+    by_default,
+    choose,
+    physical,
+    refusal,
+    tag,
+)
+
+AutoOrPositive = Annotated[
+    Annotated[Literal["auto"], Tag(tag("auto"))] | Annotated[Number, Field(gt=0), Tag(tag("set"))],
+    choose(lambda value: "auto" if value == "auto" else "set"),
+]
+
+
+class Air(Spec):
+    """Accelerates everything by drag * (wind - velocity)."""
+
+    drag: Number = physical(0.0, ge=0)
+    """[1/s]"""
+    wind: Annotated[VectorSignal, by_default(0, 0, 0)] = physical(None, validate_default=True)
+    """[m/s]; zero by default."""
+
+
+class Contact(Spec):
+    smoothing: AutoOrPositive = "auto"
+    """The overlap [m] over which the contact force sets in."""
+    stiffness: AutoOrPositive = "auto"
+    """The acceleration of a particle for each metre of overlap beyond that [1/s²]."""
+
+
+class RoughWalls(Spec):
+    friction: Number = physical(ge=0)
+
+
+class Domain(Spec):
+    """The MPM grid. Nodes lie at `min` plus whole cells, and all of it is usable."""
+
+    min: Vector
+    max: Vector
+    cell: Number = Field(gt=0)
+    """The distance between nodes [m]."""
+    walls: Annotated[
+        Annotated[Literal["slip", "sticky", "open"], Tag(tag("named"))]
+        | Annotated[RoughWalls, Tag(tag("rough"))],
+        choose(lambda value: "rough" if isinstance(value, dict | RoughWalls) else "named"),
+    ] = "slip"
+    """`sticky` does not slide but lets go. With `open`, leaving the domain is an error."""
+
+    @model_validator(mode="after")
+    def _has_volume(self) -> "Domain":
+        require_ordered(self.min, self.max)
+        return self
+
+
+class Collider(Spec):
+    """A fixed obstacle: a plane, box, sphere, capsule or cylinder."""
+
+    reserved = ("motion", "rotation", "pivot", "restitution")
+
+    shape: Shape
+    friction: Number | None = physical(None, ge=0)
+    """Coulomb's coefficient."""
+
+    @model_validator(mode="after")
+    def _is_primitive(self) -> "Collider":
+        if not isinstance(self.shape, Plane | Box | Sphere | Rod):
+            fix = "Build it from planes, boxes, spheres, capsules and cylinders."
+            raise refusal(f"a {self.shape.type} as a collider {NOT_YET}", "shape", "type", fix=fix)
+        return self
+
+
+class Marker(Spec):
+    """A material point. One slightly outside its body moves with the nearest material."""
+
+    body: Name
+    at: Vector
+    """At the start [m]."""
+
+
+class FileSpec(Spec):
+    """The whole of a file, which knows where it came from."""
+
+    version: Literal[1] = 1
+    _source: Source = PrivateAttr(default_factory=Source)
+
+    @property
+    def source(self) -> Source:
+        return self._source
+
+    def as_data(self) -> dict[str, Any]:
+        """What a file would hold, with the defaults spelled out and the paths absolute."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Scene(FileSpec):
+    """What to simulate. Numbers are SI, and angles are in degrees."""
+
+    reserved = ("initial", "attachments", "view")
+
+    dimensions: Literal[2, 3] = 3
+    """2 is plane strain, 1 m deep."""
+    duration: Number = Field(gt=0)
+    """[s]"""
+    fps: Number = Field(60.0, gt=0)
+    """Recorded frames a second. The first is the initial state, the last is at `duration`."""
+    dt: AutoOrPositive = "auto"
+    """The time step [s]. A number is shortened until it divides a frame."""
+    settle: Literal[0] = 0
+    integrator: Literal["explicit"] = "explicit"
+    gravity: Annotated[Vector, by_default(0, -9.81, 0)] = physical(None, validate_default=True)
+    """[m/s²]; by default 9.81 along -y. "Up" in pictures is opposite to it."""
+    seed: Count = Field(0, ge=0)
+    """For the quadrature of irregular volumes, and for the directions of `gradcheck`."""
+    air: Air = Field({}, validate_default=True)
+    contact: Contact = Contact()
+    domain: Domain
+    bodies: dict[Name, Body] = Field(min_length=1)
+    colliders: dict[Name, Collider] = {}
+    markers: dict[Name, Marker] = {}
+
+    @field_validator("settle", "integrator", mode="before")
+    @classmethod
+    def _refuse_reserved_values(cls, value: Any) -> Any:
+        settles = type(value) in (int, float) and value > 0
+        if settles or value in ("implicit", "implicit_euler", "static"):
+            raise refusal(f"'{value}' {NOT_YET}")
+        return value
+
+    @model_validator(mode="after")
+    def _markers_have_bodies(self) -> "Scene":
+        for name, marker in self.markers.items():
+            if marker.body not in self.bodies:
+                fix = suggest(marker.body, self.bodies)
+                raise refusal(f"there is no body '{marker.body}'", "markers", name, "body", fix=fix)
+            if name in self.bodies:
+                raise refusal("a body has this name too", "markers", name, fix="Rename one.")
+        return self

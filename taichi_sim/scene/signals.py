@@ -1,0 +1,116 @@
+"""Signals: values that may vary in time. Each holds its end values outside its range."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import Field, Tag, model_validator
+
+from taichi_sim.scene.spec import (
+    File,
+    Number,
+    Spec,
+    Text,
+    Vector,
+    choose,
+    one_of,
+    physical,
+    refusal,
+    tag,
+    type_of,
+)
+
+Value = TypeVar("Value")
+
+
+class Keyframes(Spec, Generic[Value]):
+    type: Literal["keyframes"]
+    times: tuple[Number, ...] = Field(min_length=1)
+    """Rising times [s]."""
+    values: tuple[Value, ...] = physical()
+    """One value for each time."""
+    interpolation: Literal["linear", "cubic"] = "linear"
+    """`cubic` is the spline that starts and ends at rest."""
+
+    @model_validator(mode="after")
+    def _pairs_up(self) -> "Keyframes[Value]":
+        if len(self.values) != len(self.times):
+            raise refusal(f"has {len(self.values)} values for {len(self.times)} times", "values")
+        if any(later <= earlier for earlier, later in pairwise(self.times)):
+            raise refusal("must rise from each time to the next", "times")
+        return self
+
+
+class Waves(Spec, Generic[Value]):
+    """offset + Σₖ amplitudes[k] sin(2π (k + 1) frequency t + phases[k])."""
+
+    type: Literal["waves"]
+    frequency: Number = physical(gt=0)
+    """Of the first harmonic [Hz]."""
+    amplitudes: tuple[Value, ...] = physical(min_length=1)
+    """One value for each harmonic."""
+    phases: tuple[Number, ...] | None = physical(None)
+    """One angle [degrees] for each harmonic; zero by default."""
+    offset: Value | None = physical(None)
+    """Zero by default."""
+    squash: Literal["tanh"] | None = None
+    """Keeps the sum between -1 and 1."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_zeros(cls, data: Any) -> Any:
+        amplitudes = data.get("amplitudes") if isinstance(data, dict) else None
+        if not isinstance(amplitudes, list) or not amplitudes:
+            return data
+        offset = [0.0] * len(amplitudes[0]) if isinstance(amplitudes[0], list) else 0.0
+        given = {key: value for key, value in data.items() if value is not None}
+        return {"phases": [0.0] * len(amplitudes), "offset": offset} | given
+
+    @model_validator(mode="after")
+    def _pairs_up(self) -> "Waves[Value]":
+        if self.phases is not None and len(self.phases) != len(self.amplitudes):
+            counts = f"{len(self.phases)} phases for {len(self.amplitudes)} amplitudes"
+            raise refusal(f"has {counts}", "phases")
+        return self
+
+
+class Table(Spec):
+    """Rows of a CSV file with a `time` column, joined by straight lines."""
+
+    type: Literal["table"]
+    file: File
+    columns: tuple[Text, ...] | None = Field(None, min_length=1)
+    """One column for each component; by default, all but `time`."""
+    marker: Text | None = None
+    """Follow this marker of a `time,marker,x,y,z` table."""
+    relative: bool = False
+    """Subtract the first row."""
+    scale: Number = physical(1.0)
+    """Multiplies every value."""
+
+    @model_validator(mode="after")
+    def _selects_once(self) -> "Table":
+        if self.columns is not None and self.marker is not None:
+            raise refusal("give `columns` or `marker`, not both", "marker")
+        return self
+
+
+Signal = float | tuple[float, ...] | Keyframes[Any] | Waves[Any] | Table
+
+_TYPES = one_of("keyframes", "waves", "table", reserved=("policy",))
+
+ScalarSignal = Annotated[
+    Annotated[Number, Tag(tag("constant"))]
+    | Annotated[Keyframes[Number], Tag(tag("keyframes"))]
+    | Annotated[Waves[Number], Tag(tag("waves"))]
+    | Annotated[Table, Tag(tag("table"))],
+    choose(type_of),
+    _TYPES,
+]
+VectorSignal = Annotated[
+    Annotated[Vector, Tag(tag("constant"))]
+    | Annotated[Keyframes[Vector], Tag(tag("keyframes"))]
+    | Annotated[Waves[Vector], Tag(tag("waves"))]
+    | Annotated[Table, Tag(tag("table"))],
+    choose(type_of),
+    _TYPES,
+]
