@@ -1,0 +1,1 @@
+"""Shapes as solids that can be measured and filled with particles."""

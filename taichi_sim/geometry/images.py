@@ -1,0 +1,66 @@
+"""A mask in a picture, as a 2D solid."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from scipy import ndimage
+
+from taichi_sim.errors import InputError
+from taichi_sim.geometry.solids import Bounds, Solid
+
+
+@dataclass(frozen=True)
+class MaskSolid(Solid):
+    mask: np.ndarray
+    """Indexed [x, y], with y up."""
+    pixel: float
+    """The side of a pixel [m]."""
+    rotation: np.ndarray
+    corner: np.ndarray
+    """Where the picture's lower left corner is [m], (2,)."""
+
+    @cached_property
+    def _distances(self) -> np.ndarray:
+        """In pixels, at the centres of the pixels and of a border of empty ones."""
+        mask = np.pad(self.mask, 1)
+        outside, inside = ndimage.distance_transform_edt(~mask), ndimage.distance_transform_edt(mask)
+        return np.where(mask, 0.5 - inside, outside - 0.5)
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        index = (points - self.corner) @ self.rotation / self.pixel + 0.5
+        within = np.clip(index, 0, np.array(self._distances.shape) - 1)
+        near = ndimage.map_coordinates(self._distances, within.T, order=1, mode="nearest")
+        return self.pixel * np.maximum(near, np.where(near > 0, np.hypot(*(index - within).T), near))
+
+    @property
+    def bounds(self) -> Bounds:
+        centers = (np.argwhere(self.mask) + 0.5) * self.pixel @ self.rotation.T + self.corner
+        reach = np.abs(self.rotation).sum(axis=1) * self.pixel / 2
+        return centers.min(axis=0) - reach, centers.max(axis=0) + reach
+
+    def volume(self, seed: int) -> float:
+        return float(self.mask.sum() * self.pixel**2)
+
+
+def read_mask(file: Path, solid: str) -> np.ndarray:
+    """Which pixels are material, indexed [x, y] with y up."""
+    try:
+        with Image.open(file) as opened:
+            picture = ImageOps.exif_transpose(opened)
+            deep = picture.mode.startswith(("I", "F"))  # conversion would clip these at 255
+            opaque = np.asarray(picture.convert("RGBA"))[..., 3] >= 128
+            grey = np.asarray(picture if deep else picture.convert("RGBA").convert("L"), float)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"is not a readable picture: {error}", file=file) from error
+    dark = grey < (grey.min() + grey.max()) / 2 if np.ptp(grey) else grey < 128
+    if solid == "auto":
+        border = np.concatenate([dark[0], dark[-1], dark[:, 0], dark[:, -1]])
+        solid = "opaque" if not opaque.all() else "light" if border.mean() > 0.5 else "dark"
+    mask = opaque & {"opaque": True, "dark": dark, "light": ~dark}[solid]
+    if not mask.any():
+        fix = "Say which pixels are material with `solid`."
+        raise InputError(f"has no {solid} pixels", file=file, fix=fix)
+    return mask[::-1].T

@@ -1,0 +1,133 @@
+"""Solids: signed distances [m] (negative inside), bounding boxes and volumes."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+FAR = 1e9
+"""A length [m] that stands for "without end" and is safe to square in f32."""
+
+Bounds = tuple[np.ndarray, np.ndarray]
+
+
+class Solid(ABC):
+    """Points are arrays of shape (count, dimensions)."""
+
+    @abstractmethod
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        """Signed. It may be too small in size, but is right in sign."""
+
+    @property
+    @abstractmethod
+    def bounds(self) -> Bounds:
+        """The lowest and the highest corner of a box that holds the solid."""
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return self.distance(points) <= 0
+
+    def volume(self, seed: int) -> float:
+        """[m³]. Here by quadrature on a Kronecker sequence; solids with a formula override it."""
+        low, high = self.bounds
+        steps = np.sqrt([2.0, 3.0, 5.0][: len(low)])
+        shift = np.random.default_rng(seed).random(len(low))
+        points = low + (high - low) * ((shift + np.arange(2**18)[:, None] * steps) % 1)
+        return float(self.contains(points).mean() * np.prod(high - low))
+
+
+class Kind(IntEnum):
+    BOX = 0
+    CYLINDER = 1
+    HALF_SPACE = 2
+
+
+@dataclass(frozen=True)
+class Primitive(Solid):
+    """A box, a cylinder about its first axis, or all behind a plane; then grown by `rounding`.
+
+    A sphere is a rounded point, and a capsule a rounded segment.
+    """
+
+    kind: Kind
+    center: np.ndarray
+    """[m], (dimensions,)"""
+    axes: np.ndarray
+    """Orthonormal rows, (dimensions, dimensions)."""
+    half: np.ndarray
+    """Half the extent along each axis [m], (dimensions,)."""
+    rounding: float = 0.0
+    """[m]"""
+
+    def moved(self, rotation: np.ndarray, shift: np.ndarray) -> "Primitive":
+        return replace(self, center=rotation @ self.center + shift, axes=self.axes @ rotation.T)
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        local = (points - self.center) @ self.axes.T
+        if self.kind == Kind.HALF_SPACE:
+            return local[:, 0]
+        if self.kind == Kind.CYLINDER:
+            local = np.column_stack([local[:, 0], np.linalg.norm(local[:, 1:], axis=1)])
+        beyond = np.abs(local) - self.half[: local.shape[1]]
+        outside = np.linalg.norm(np.maximum(beyond, 0), axis=1)
+        return outside + np.minimum(beyond.max(axis=1), 0) - self.rounding
+
+    @property
+    def bounds(self) -> Bounds:
+        reach = self.half @ np.abs(self.axes) + self.rounding
+        if self.kind == Kind.CYLINDER:
+            radial = self.half[1] * np.linalg.norm(self.axes[1:], axis=0)
+            reach = self.half[0] * np.abs(self.axes[0]) + radial
+        if self.kind == Kind.HALF_SPACE:
+            reach = np.full_like(reach, FAR)
+        return self.center - reach, self.center + reach
+
+    def volume(self, seed: int) -> float:
+        length, radius = 2 * self.half[0], self.rounding
+        if self.kind == Kind.CYLINDER:
+            return float(math.pi * self.half[1] ** 2 * length)
+        if not radius:
+            return float(np.prod(2 * self.half))
+        if len(self.half) == 2:
+            return float(math.pi * radius**2 + 2 * radius * length)
+        return float(math.pi * radius**2 * (4 / 3 * radius + length))
+
+
+@dataclass(frozen=True)
+class Union(Solid):
+    parts: Sequence[Solid]
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        return np.min([part.distance(points) for part in self.parts], axis=0)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return np.logical_or.reduce([part.contains(points) for part in self.parts])
+
+    @property
+    def bounds(self) -> Bounds:
+        lows, highs = zip(*(part.bounds for part in self.parts), strict=True)
+        return np.min(lows, axis=0), np.max(highs, axis=0)
+
+
+@dataclass(frozen=True)
+class Difference(Solid):
+    kept: Solid
+    removed: Solid
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        return np.maximum(self.kept.distance(points), -self.removed.distance(points))
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return self.kept.contains(points) & ~self.removed.contains(points)
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.kept.bounds
+
+
+def frame_along(direction: np.ndarray) -> np.ndarray:
+    """Orthonormal rows, of which the first points along `direction`."""
+    axes = np.linalg.svd(direction[None])[2]
+    return axes * np.sign(axes[0] @ direction)
