@@ -94,22 +94,36 @@ class Table(Spec):
         return self
 
 
-Signal = float | tuple[float, ...] | Keyframes[Any] | Waves[Any] | Table
+class ScalarKeyframes(Keyframes[Number]):
+    """Keyframes of one number."""
+
+
+class VectorKeyframes(Keyframes[Vector]):
+    """Keyframes of a vector."""
+
+
+class ScalarWaves(Waves[Number]):
+    """Waves of one number."""
+
+
+class VectorWaves(Waves[Vector]):
+    """Waves of a vector."""
+
 
 _TYPES = one_of("keyframes", "waves", "table", reserved=("policy",))
 
 ScalarSignal = Annotated[
     Annotated[Number, Tag(tag("constant"))]
-    | Annotated[Keyframes[Number], Tag(tag("keyframes"))]
-    | Annotated[Waves[Number], Tag(tag("waves"))]
+    | Annotated[ScalarKeyframes, Tag(tag("keyframes"))]
+    | Annotated[ScalarWaves, Tag(tag("waves"))]
     | Annotated[Table, Tag(tag("table"))],
     choose(type_of),
     _TYPES,
 ]
 VectorSignal = Annotated[
     Annotated[Vector, Tag(tag("constant"))]
-    | Annotated[Keyframes[Vector], Tag(tag("keyframes"))]
-    | Annotated[Waves[Vector], Tag(tag("waves"))]
+    | Annotated[VectorKeyframes, Tag(tag("keyframes"))]
+    | Annotated[VectorWaves, Tag(tag("waves"))]
     | Annotated[Table, Tag(tag("table"))],
     choose(type_of),
     _TYPES,

@@ -1,0 +1,75 @@
+"""Starting states that run, but probably not as their author meant."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from taichi_sim.geometry.sampling import lattice, lattice_counts
+from taichi_sim.model.bodies import Body
+from taichi_sim.model.controls import Controls
+from taichi_sim.model.obstacles import Obstacle
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.scene import Scene
+
+Finding = tuple[Key, str]
+WELDING_GAP = 2
+"""In cells. Material on the two sides of a narrower gap shares grid nodes."""
+
+
+def find_warnings(
+    scene: Scene, bodies: list[Body], obstacles: list[Obstacle], controls: Controls, numbers: Numbers
+) -> list[str]:
+    """Raises InputError for a body that starts so deep in a collider that it would be shot out."""
+    findings: list[Finding] = []
+    for body in bodies:
+        findings += _in_colliders(scene, body, obstacles)
+        findings += _unresolved(scene, body)
+    for first, second in combinations(bodies, 2):
+        findings += _welded(scene, first, second)
+    for key in controls.pins:
+        start = controls.signals.sample((*key, "motion"), numbers, np.zeros(1))[0]
+        if np.linalg.norm(start) > 1e-6 * scene.domain.cell:
+            cause = f"is {start.tolist()} at t = 0; the pin moves by the change from that"
+            findings.append(((*key, "motion"), cause))
+    return [str(scene.source.error(key, cause)) for key, cause in findings]
+
+
+def _in_colliders(scene: Scene, body: Body, obstacles: list[Obstacle]) -> Iterator[Finding]:
+    for obstacle in obstacles:
+        depth = np.max(body.samples.radii - obstacle.solid.distance(body.samples.positions))
+        cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}'"
+        if depth > scene.domain.cell:
+            raise scene.source.error((*body.key, "shape"), cause, "Move one of them.")
+        if depth > body.spacing / 2:
+            yield (*body.key, "shape"), f"{cause}, and will be pushed out"
+
+
+def _unresolved(scene: Scene, body: Body) -> Iterator[Finding]:
+    key, cell = (*body.key, "shape"), scene.domain.cell
+    if body.samples.coverage < 0.9:
+        lost = f"{1 - body.samples.coverage:.0%} of its volume"
+        yield key, f"{lost} is too thin for `domain.cell`; that mass goes to the rest"
+    (low, high), counts = body.solid.bounds, lattice_counts(body.solid, body.spacing)
+    centers = low + (lattice(counts) + 0.5) * (high - low) / counts
+    occupied = body.solid.contains(centers).reshape(counts)
+    facing = 0
+    for axis in range(scene.dimensions):
+        rows = np.nonzero(np.moveaxis(occupied, axis, -1))
+        same_row = np.all(np.diff(rows[:-1], axis=1) == 0, axis=0)
+        gaps = (np.diff(rows[-1]) - 1) * body.spacing
+        facing += int(np.sum(same_row & (gaps > 0) & (gaps < (WELDING_GAP - 0.01) * cell)))
+    # A few such pairs lie in any notch, and do no harm.
+    if facing > max(4, 0.1 * occupied.sum() ** (1 - 1 / scene.dimensions)):
+        yield key, f"has gaps under {WELDING_GAP} cells ({WELDING_GAP * cell:g} m), which weld shut"
+
+
+def _welded(scene: Scene, first: Body, second: Body) -> Iterator[Finding]:
+    reach = WELDING_GAP * scene.domain.cell
+    tree = KDTree(first.samples.positions)
+    if tree.query(second.samples.positions, distance_upper_bound=reach)[0].min() < reach:
+        overlap = first.solid.contains(second.samples.positions).mean()
+        where = f"{overlap:.0%} inside" if overlap else f"within {WELDING_GAP} cells of"
+        yield (*second.key, "shape"), f"starts {where} '{first.name}', so the two move as one there"

@@ -1,0 +1,75 @@
+"""Named points that follow the material: markers, and each body's centre of mass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taichi_sim.model.bodies import Body, describe_bounds
+from taichi_sim.scene.scene import Scene
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Σ weight (x + F offset) over the nearest particles, which is exact for an affine motion."""
+
+    particles: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray
+    """From each particle to the marker at rest [m], (particles, dimensions)."""
+
+
+class Probes:
+    def __init__(self, scene: Scene, bodies: list[Body]) -> None:
+        self.bodies = {body.name: body for body in bodies}
+        self.markers = {name: self._attach(scene, name) for name in scene.markers}
+        self.names = [*self.markers, *self.bodies]
+
+    def locate(self, x: np.ndarray, F: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        """Where every probe is [m], (probes, dimensions)."""
+        markers = [
+            marker.weights
+            @ (x[marker.particles] + np.einsum("pij,pj->pi", F[marker.particles], marker.offsets))
+            for marker in self.markers.values()
+        ]
+        centers = [_center(x[body.points], mass[body.points]) for body in self.bodies.values()]
+        return np.array(markers + centers)
+
+    def pull_back(
+        self,
+        cotangents: np.ndarray,
+        x: np.ndarray,
+        mass: np.ndarray,
+        into: tuple[np.ndarray, np.ndarray, np.ndarray],
+    ) -> None:
+        """Add the adjoint of `locate` to the cotangents of x, F and mass."""
+        x_bar, F_bar, mass_bar = into
+        for name, cotangent in zip(self.names, cotangents, strict=True):
+            if not cotangent.any():
+                continue
+            if marker := self.markers.get(name):
+                shares = np.outer(marker.weights, cotangent)
+                x_bar[marker.particles] += shares
+                F_bar[marker.particles] += shares[:, :, None] * marker.offsets[:, None, :]
+            else:
+                points = self.bodies[name].points
+                pull, arms = cotangent / mass[points].sum(), x[points] - _center(x[points], mass[points])
+                x_bar[points] += np.outer(mass[points], pull)
+                mass_bar[points] += np.einsum("pi,i->p", arms, pull)
+
+    def _attach(self, scene: Scene, name: str) -> Marker:
+        body = self.bodies[scene.markers[name].body]
+        offsets = np.array(scene.markers[name].at) - body.samples.positions
+        distances = np.linalg.norm(offsets, axis=1)
+        low, high = body.solid.bounds
+        if distances.min() > max(2 * scene.domain.cell, np.max(high - low) / 2):
+            cause = f"is {distances.min():.3g} m from '{body.name}' ({describe_bounds(low, high)})"
+            raise scene.source.error(("markers", name, "at"), cause, "Put it in or near the body.")
+        closeness = 1 - (distances - distances.min()) / body.spacing
+        near = np.flatnonzero(closeness > 0)
+        weights = closeness[near] ** 2 * body.samples.volumes[near]
+        return Marker(near + body.points.start, weights / weights.sum(), offsets[near])
+
+
+def _center(x: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    # Not `@`: BLAS would wake its own threads, which then spin on the cores that the engine needs.
+    return np.einsum("p,pi->i", mass, x) / mass.sum()

@@ -1,0 +1,80 @@
+"""The values of signals over time, differentiable by their numbers."""
+
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers, walk
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.signals import Keyframes, Table, Waves
+from taichi_sim.scene.tables import Series
+
+
+class Signals:
+    def __init__(self, scene: Scene, tables: dict[Key, Series]) -> None:
+        self._specs = {key: value for key, _, value in walk(scene)}
+        self._tables = tables
+
+    def sample(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
+        """The signal at `key`, (times, components)."""
+        spec = self._specs[key]
+
+        def rows(name: str) -> Any:
+            values = numbers[(*key, name)]
+            return anp.reshape(values, (len(values), -1))
+
+        if isinstance(spec, Keyframes):
+            cubic = spec.interpolation == "cubic"
+            return _interpolate(np.array(spec.times), rows("values"), times, cubic)
+        if isinstance(spec, Table):
+            values = numbers[(*key, "scale")] * rows("values")
+            return _interpolate(self._tables[key].times, values, times, cubic=False)
+        if isinstance(spec, Waves):
+            harmonics = np.outer(times, np.arange(1, len(spec.amplitudes) + 1))
+            turns = numbers[(*key, "frequency")] * harmonics + numbers[(*key, "phases")] / 360
+            waves = anp.sin(2 * np.pi * turns)[:, :, None] * rows("amplitudes")
+            total = numbers[(*key, "offset")] + anp.sum(waves, axis=1)
+            return anp.tanh(total) if spec.squash else total
+        return np.ones((len(times), 1)) * numbers.get(key, 0.0)
+
+    def largest(self, key: Key, numbers: Numbers) -> float:
+        """A bound on the size of the signal that holds for any phases."""
+        spec = self._specs[key]
+        if isinstance(spec, Waves):
+            amplitudes, offset = numbers[(*key, "amplitudes")], numbers[(*key, "offset")]
+            bound = np.abs(amplitudes).sum(axis=0) + np.abs(offset)
+            return float(np.linalg.norm(np.tanh(bound) if spec.squash else bound))
+        return float(np.linalg.norm(self.sample(key, numbers, self._knots(key)), axis=1).max())
+
+    def fastest(self, key: Key, numbers: Numbers) -> float:
+        """About the largest rate of change of the signal [1/s]."""
+        spec = self._specs[key]
+        if isinstance(spec, Waves):
+            sizes = np.linalg.norm(numbers[(*key, "amplitudes")].reshape(len(spec.amplitudes), -1), axis=1)
+            return float(2 * np.pi * numbers[(*key, "frequency")] * sizes @ (np.arange(len(sizes)) + 1))
+        times = self._knots(key)
+        changes = np.linalg.norm(np.diff(self.sample(key, numbers, times), axis=0), axis=1)
+        return float(np.max(changes / np.diff(times), initial=0))
+
+    def _knots(self, key: Key) -> np.ndarray:
+        """The times of the signal's rows and some between, where a spline may overshoot."""
+        spec = self._tables.get(key, self._specs[key])
+        times = spec.times if isinstance(spec, Keyframes | Series) else [0.0]
+        return np.interp(np.arange(0, len(times) - 0.9, 0.25), np.arange(len(times)), times)
+
+
+def _interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool) -> Any:
+    if len(knots) == 1:
+        return np.ones((len(times), 1)) * values
+    before = np.clip(np.searchsorted(knots, times, side="right") - 1, 0, len(knots) - 2)
+    width = np.diff(knots)[before, None]
+    t = np.clip((times - knots[before])[:, None] / width, 0, 1)
+    start, change = values[before], values[before + 1] - values[before]
+    if not cubic:
+        return start + t * change
+    slopes = anp.dot(CubicSpline(knots, np.eye(len(knots)), bc_type="clamped")(knots, 1), values)
+    bend = (1 - t) * (width * slopes[before] - change) - t * (width * slopes[before + 1] - change)
+    return start + t * change + t * (1 - t) * bend
