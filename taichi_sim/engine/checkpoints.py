@@ -1,0 +1,66 @@
+"""Where to cut a run so that its gradient fits in memory."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from taichi_sim.engine.stepper import Stepper
+from taichi_sim.errors import InputError
+from taichi_sim.model.memory import SHARES, default_budget
+
+LEG_BYTES = 80 * 2**20
+"""The most that one `advance` saves. Vulkan promises no buffer above 128 MiB, and a kernel that
+returns often lets Ctrl-C through."""
+
+Segment = list[range]
+"""Consecutive legs. A leg is the steps of one `advance`."""
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    every: int | None = None
+    """Steps between checkpoints. By default they follow from the budget."""
+    budget: int | None = None
+    """Bytes. A run that fits is kept whole, and is not computed twice."""
+
+    def __post_init__(self) -> None:
+        for key, value in (("checkpoint_every", self.every), ("memory_budget", self.budget)):
+            if value is not None and value < 1:
+                raise InputError(f"must be at least 1, but is {value}", key=key)
+
+
+class Plan:
+    def __init__(self, stepper: Stepper, checkpoints: Checkpoints) -> None:
+        self._stepper, self._every = stepper, checkpoints.every
+        self._budget = checkpoints.budget or default_budget()
+        self._share = self._budget // SHARES
+
+    def segments(self) -> list[Segment]:
+        """Each starts at a checkpoint. A single one means that the run is kept whole."""
+        legs = self._legs()
+        if every := self._every:
+            return [list(group) for _, group in groupby(legs, lambda leg: leg.start // every)]
+        return [legs] if self._bytes(legs) <= self._budget else self.split(legs)
+
+    def split(self, legs: Segment) -> list[Segment]:
+        """Pieces that fit, or if they are too many to checkpoint, fewer that are split again."""
+        if self._bytes(legs) <= self._share:
+            return [legs]
+        fitting = self._share // self._bytes([max(legs, key=len)])
+        most = max(self._share // self._stepper.state_bytes, 2)
+        size = max(fitting, math.ceil(len(legs) / most))
+        return [legs[start : start + size] for start in range(0, len(legs), size)]
+
+    def _bytes(self, legs: Segment) -> int:
+        return sum(len(leg) + 1 for leg in legs) * self._stepper.bytes_per_saved_step
+
+    def _legs(self) -> Segment:
+        """None crosses a frame or a checkpoint that the user set."""
+        schedule = self._stepper.model.schedule
+        longest = max(min(LEG_BYTES, self._share) // self._stepper.bytes_per_saved_step - 1, 1)
+        checkpoints = range(0, schedule.steps, self._every or schedule.steps)
+        legs = []
+        for start, stop in pairwise(sorted({*schedule.frame_steps.tolist(), *checkpoints})):
+            length = math.ceil((stop - start) / math.ceil((stop - start) / longest))
+            legs += [range(at, min(at + length, stop)) for at in range(start, stop, length)]
+        return legs

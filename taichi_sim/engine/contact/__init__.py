@@ -1,0 +1,1 @@
+"""Contact between particles and obstacles."""

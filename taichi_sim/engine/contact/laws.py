@@ -1,0 +1,95 @@
+"""A smooth penalty with Coulomb friction. Forces are per unit mass."""
+
+from functools import reduce
+from typing import Any
+
+from taichi_sim.engine.law import law
+from taichi_sim.engine.symbolic import (
+    Scalar,
+    Vector,
+    absolute,
+    gradient,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+)
+from taichi_sim.geometry.solids import FAR, Kind
+
+STICKING = 0.8
+"""Up to this part of Coulomb's limit, friction is an exact spring, and so nothing creeps."""
+NEGLIGIBLE = 1e-9
+"""A length [m] or an acceleration [m/s²] that keeps a quotient finite."""
+
+
+def ramp(depth: Scalar, width: Scalar) -> Scalar:
+    """max(depth, 0), eased in over `width` with two continuous derivatives.
+
+    The cubic onset is what makes the gradient of a bounce converge with the time step.
+    """
+    t = minimum(maximum(depth / width, 0.0), 1.0)
+    return select(depth > width, depth - 0.5 * width, width * t * t * t * (1 - 0.5 * t))
+
+
+def _length(v: Vector) -> Scalar:
+    return sqrt(v @ v + NEGLIGIBLE**3)
+
+
+def _signed_distance(x: Vector, obstacle: Any) -> Scalar:
+    """As `geometry.solids.Primitive.distance`."""
+    local = obstacle.axes @ (x - obstacle.center)
+    beyond = [absolute(along) - half for along, half in zip(local, obstacle.half, strict=True)]
+    beyond[0] = select(_is(obstacle, Kind.HALF_SPACE), local[0], beyond[0])
+    if len(x) == 3:
+        is_round = _is(obstacle, Kind.CYLINDER)
+        squared = maximum(local[1:] @ local[1:], NEGLIGIBLE**2)
+        beyond[1] = select(is_round, sqrt(squared) - obstacle.half[1], beyond[1])
+        beyond[2] = select(is_round, -FAR, beyond[2])
+    furthest = reduce(maximum, beyond)
+    outside = furthest > NEGLIGIBLE
+    squared = sum(maximum(side, 0.0) * maximum(side, 0.0) for side in beyond)
+    return select(outside, sqrt(select(outside, squared, 1.0)), furthest) - obstacle.rounding
+
+
+def _is(obstacle: Any, kind: Kind) -> Scalar:
+    return absolute(obstacle.kind - float(kind)) < 0.5
+
+
+@law
+def signed_distance(x: Vector, *, obstacle: Any) -> Scalar:
+    return _signed_distance(x, obstacle)
+
+
+@law
+def touch(
+    x: Vector,
+    stretch: Vector,
+    friction: Scalar,
+    *,
+    obstacle: Any,
+    radius: Scalar,
+    stiffness: Scalar,
+    smoothing: Scalar,
+) -> tuple[Vector, Vector, Scalar]:
+    """One obstacle's push [m/s²], what it leaves of `stretch` times its grip, and its grip [m/s²].
+
+    Friction is a tangential spring (Cundall and Strack 1979), stretched by `stretch` [m], that
+    gives way smoothly as its force nears the grip, which is `friction` times the normal force.
+    """
+    distance = _signed_distance(x, obstacle)
+    normal = gradient(distance, x)
+    pressure = stiffness * ramp(radius - distance, smoothing)
+    grip = friction * pressure
+    tangential = stretch - (stretch @ normal) * normal
+    demand = stiffness * _length(tangential) / (grip + NEGLIGIBLE)
+    width = 2 * (1 - STICKING)
+    capped = minimum(demand, STICKING + width)
+    kept = (capped - ramp(capped - STICKING, width)) / maximum(demand, STICKING)
+    spring = tangential * select(demand > STICKING, kept, 1.0)
+    return pressure * normal - stiffness * spring, grip * spring, grip
+
+
+@law
+def remembered_slip(weighted: Vector, grip: Scalar) -> Vector:
+    """A particle has one spring [m]: the mean of those at its obstacles, weighted by their grip."""
+    return weighted / (grip + NEGLIGIBLE)

@@ -1,0 +1,102 @@
+"""The only use of Taichi's internals.
+
+Plain Python that a kernel calls runs while the kernel is traced, and can emit code. These are the
+few operations that such code needs.
+"""
+
+import linecache
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import taichi as ti
+from taichi.lang import impl, matrix, misc
+from taichi.lang.expr import Expr
+
+Index = ti.i32
+"""Annotates an integer argument of a `ti.func`."""
+Ref = ti.template()
+"""Annotates any other argument of a `ti.func`: it is passed by reference."""
+
+
+class Traced:
+    """A Python object that a kernel may hold in a local variable."""
+
+    _data_oriented = True
+
+
+def program() -> Any:
+    return impl.get_runtime().prog
+
+
+def config() -> Any:
+    return impl.current_cfg()
+
+
+def open_tape() -> Any:
+    """The `ti.ad.Tape` that is recording, or None."""
+    return impl.get_runtime().target_tape
+
+
+def supports(arch: Any) -> bool:
+    return misc.is_arch_supported(arch)
+
+
+def named(value: Any) -> Any:
+    """Evaluate an expression once, here. Without a name, each use would repeat it."""
+    return impl.expr_init(value)
+
+
+def element(array: Any, *index: Any) -> Any:
+    return impl.subscript(None, array, *index)
+
+
+def assign(target: Any, value: Any) -> None:
+    target._assign(value)
+
+
+def accumulate(target: Any, value: Any, atomic: bool) -> None:
+    if atomic:
+        ti.atomic_add(target, value)
+    else:
+        assign(target, target + value)
+
+
+def entries(value: Any) -> np.ndarray:
+    """The scalar expressions of a scalar, vector or matrix, as an array of objects."""
+    if not isinstance(value, Expr):
+        return np.array(value, dtype=object)
+    value = named(value)
+    scalars = np.empty(value.get_shape() if value.is_tensor() else (), dtype=object)
+    for index in np.ndindex(scalars.shape):
+        scalars[index] = element(value, *index) if index else value
+    return scalars
+
+
+def assemble(scalars: np.ndarray) -> Any:
+    """The inverse of `entries`."""
+    return named(matrix.make_matrix(scalars.tolist()) if scalars.ndim else scalars.item())
+
+
+def make_kernel(name: str, arguments: Mapping[str, Any], bundle: Callable, body: Any) -> Callable:
+    """A kernel with the given annotated arguments that runs `body(bundle(**arguments))`.
+
+    Taichi reads a kernel's signature from source text, so the text is generated. The kernel is
+    called with a mapping that holds at least its arguments.
+    """
+    parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
+    keywords = ", ".join(f"{argument}={argument}" for argument in arguments)
+    source = f"def {name}({parameters}):\n    bundled = bundle({keywords})\n    body(bundled)\n"
+    file = f"<taichi_sim kernel {name}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    scope = {"types": arguments, "bundle": bundle, "body": body, "__name__": __name__}
+    exec(compile(source, file, "exec"), scope)
+    kernel = ti.kernel(scope[name])
+
+    def launch(values: Mapping[str, Any]) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Calling non-taichi function")
+            kernel(*(values[argument] for argument in arguments))
+
+    return launch

@@ -1,0 +1,64 @@
+"""The stress in a particle and the loads on it, with their adjoints."""
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.mpm.materials import MODELS, muscle
+from taichi_sim.model.controls import UNUSED
+
+
+@ti.func
+def is_made_of(launch: Ref, p: Index, index: Ref):
+    """Whether the particle has the variant's model of this index. Free if there is only one."""
+    result = True
+    if ti.static(len(launch.variant.models) > 1):
+        result = launch.row("materials", p).model == index
+    return result
+
+
+@ti.func
+def stress_and_force(launch: Ref, step: Index, p: Index, F: Ref):
+    """[Pa] and [N]."""
+    material = launch.row("materials", p)
+    stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
+    force = ti.Vector.zero(float, launch.dimensions)
+    for index, name in ti.static(enumerate(launch.variant.models)):
+        if is_made_of(launch, p, index):
+            stress = MODELS[name].stress(F, material.mu, material.lam)
+    for slot in range(launch.drive_slots):
+        drive = launch.row("drives", p * launch.drive_slots + slot)
+        channel = ti.cast(drive.channel, ti.i32)
+        if channel != UNUSED:
+            vector, activation = launch.control(step, channel)
+            if channel < launch.first_force:
+                stress = stress + muscle(F, vector, activation)
+            else:
+                force = force + drive.weight * vector
+    return stress, force
+
+
+@ti.func
+def stress_and_force_adjoint(
+    launch: Ref, step: Index, tile: Index, p: Index, F: Ref, stress_bar: Ref, force_bar: Ref
+):
+    """The cotangent of F. Those of the material and the controls are added where they are kept."""
+    material = launch.row("materials", p)
+    F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
+    for index, name in ti.static(enumerate(launch.variant.models)):
+        if is_made_of(launch, p, index):
+            F_bar, mu_bar, lam_bar = MODELS[name].stress.pullback(
+                (F, material.mu, material.lam), stress_bar
+            )
+            launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
+    for slot in range(launch.drive_slots):
+        drive = launch.row("drives", p * launch.drive_slots + slot)
+        channel = ti.cast(drive.channel, ti.i32)
+        if channel != UNUSED:
+            if channel < launch.first_force:
+                fibre, activation = launch.control(step, channel)
+                own_F_bar, fibre_bar, activation_bar = muscle.pullback((F, fibre, activation), stress_bar)
+                F_bar = F_bar + own_F_bar
+                launch.add_control_bar(step, tile, channel, fibre_bar, activation_bar)
+            else:
+                launch.add_control_bar(step, tile, channel, drive.weight * force_bar, 0.0)
+    return F_bar

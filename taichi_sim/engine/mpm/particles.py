@@ -1,0 +1,108 @@
+"""From particles to the grid and back, each beside its adjoint."""
+
+from typing import Any
+
+import taichi as ti
+
+from taichi_sim.engine.contact.laws import remembered_slip
+from taichi_sim.engine.contact.particles import contact, contact_adjoint
+from taichi_sim.engine.frontend import Index, Ref, config
+from taichi_sim.engine.layout import FAULT_KINDS, INVERTED, OUTSIDE, TOO_FAST
+from taichi_sim.engine.mpm.forces import is_made_of, stress_and_force, stress_and_force_adjoint
+from taichi_sim.engine.mpm.laws import advect, deposit, velocity_gradient
+from taichi_sim.engine.mpm.materials import MODELS
+from taichi_sim.engine.mpm.stencil import Stencil
+
+
+@ti.func
+def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
+    state, material = launch.state(step, p), launch.row("materials", p)
+    push, weighted, grip = contact(launch, step, tile, p)
+    launch.state(step + 1, p).write(slip=remembered_slip(weighted, grip))
+    stress, force = stress_and_force(launch, step, p, state.F)
+    stencil, mass = Stencil(launch, step, tile, state.x), material.mass
+    q, M = deposit(
+        *(stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity),
+        **_deposit_constants(launch, step, material),
+    )
+    stencil.scatter(launch.scattered, q, mass, M)
+
+
+@ti.func
+def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
+    state, material = launch.state(step, p), launch.row("materials", p)
+    push, weighted, grip = contact(launch, step, tile, p)
+    stress, force = stress_and_force(launch, step, p, state.F)
+    stencil, mass = Stencil(launch, step, tile, state.x), material.mass
+    arguments = ti.static(
+        (stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity)
+    )
+    q, M = deposit(*arguments, **_deposit_constants(launch, step, material))
+
+    q_bar, scattered_mass_bar, M_bar = stencil.gather(launch.sampled)
+    offset_bar, v_bar, C_bar, stress_bar, push_bar, force_bar, mass_bar, viscosity_bar = (
+        deposit.pullback(arguments, q_bar, M_bar, **_deposit_constants(launch, step, material))
+    )
+    offset_bar = offset_bar + stencil.slope(launch.sampled, q, mass, M)
+    launch.row("material_bars", p).add(mass=mass_bar + scattered_mass_bar, viscosity=viscosity_bar)
+    F_bar = stress_and_force_adjoint(launch, step, tile, p, state.F, stress_bar, force_bar)
+    bar = launch.row("state_bars", p)
+    x_bar, slip_bar = contact_adjoint(launch, step, tile, p, (weighted, grip), push_bar, bar.slip)
+    bar.add(x=x_bar + offset_bar * launch.inverse_cell, F=F_bar)
+    bar.write(v=v_bar + launch.dt(step) * slip_bar, C=C_bar, slip=slip_bar)
+
+
+@ti.func
+def from_grid(launch: Ref, step: Index, tile: Index, p: Index):
+    state, dt = launch.state(step, p), launch.dt(step)
+    stencil = Stencil(launch, step, tile, state.x)
+    v, _, moments = stencil.gather(launch.sampled)
+    C = velocity_gradient(stencil.offset, v, moments, inverse_cell=launch.inverse_cell)
+    x, F = advect(state.x, state.F, v, C, dt=dt)
+    launch.state(step + 1, p).write(x=x, v=v, C=C, F=F)
+    _report_fault(launch, step, p, x, v.norm_sqr() * (dt * launch.inverse_cell) ** 2, F)
+
+
+@ti.func
+def from_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
+    state, after, bar = launch.state(step, p), launch.state(step + 1, p), launch.row("state_bars", p)
+    stencil = Stencil(launch, step, tile, state.x)
+    x_bar, F_bar, v_bar, C_bar = advect.pullback(
+        (state.x, state.F, after.v, after.C), bar.x, bar.F, dt=launch.dt(step)
+    )
+    # C is linear in the moments, so their value is not needed and any matrix stands in for it.
+    offset_bar, own_v_bar, moments_bar = velocity_gradient.pullback(
+        (stencil.offset, after.v, C_bar), C_bar + bar.C, inverse_cell=launch.inverse_cell
+    )
+    v_bar = v_bar + own_v_bar + bar.v
+    offset_bar = offset_bar + stencil.slope(launch.sampled, v_bar, 0.0, moments_bar)
+    bar.write(x=x_bar + offset_bar * launch.inverse_cell, F=F_bar)
+    stencil.scatter(launch.scattered, v_bar, 0.0, moments_bar)
+
+
+def _deposit_constants(launch: Any, step: Any, material: Any) -> dict[str, Any]:
+    lengths = {"cell": launch.cell, "inverse_cell": launch.inverse_cell}
+    return {"volume": material.volume, "dt": launch.dt(step), **lengths}
+
+
+@ti.func
+def _report_fault(launch: Ref, step: Index, p: Index, x: Ref, squared_cells: Ref, F: Ref):
+    J, kind = F.determinant(), 0
+    if (x < launch.allowed_low).any() or (x > launch.allowed_high).any():
+        kind = OUTSIDE
+    for index, name in ti.static(enumerate(launch.variant.models)):
+        if ti.static(not MODELS[name].survives_inversion):
+            if is_made_of(launch, p, index) and J <= 0:
+                kind = INVERTED
+    if _exceeds(squared_cells, 1.0) or _exceeds(J, 1e12):
+        kind = TOO_FAST
+    if kind:
+        ti.atomic_max(launch.row("reports", step).place("fault"), p * FAULT_KINDS + kind)
+
+
+def _exceeds(value: Any, limit: float) -> Any:
+    """|value| > limit, or NaN. It compares the bits, because fast math assumes NaN away."""
+    real = config().default_fp
+    bits = ti.u64 if real == ti.f64 else ti.u32
+    size, most = (ti.bit_cast(ti.cast(number, real), bits) << 1 for number in (value, limit))
+    return size > most

@@ -1,0 +1,86 @@
+"""The sparse grid: a tile of nodes for each block of cells that holds a particle.
+
+Tiles overlap by two nodes, so a particle's whole stencil lies in its own tile. A thread that owns a
+tile therefore needs no atomics, and `merge` adds up the overlaps in a fixed order.
+"""
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.layout import NONE
+
+
+@ti.func
+def block_of(launch: Ref, step: Index, p: Index):
+    """Clamped, so that all the neighbours of a block have a place in the directory too."""
+    position = launch.state(step, p).x * launch.inverse_cell - launch.grid_corner
+    block = ti.cast((position - 0.5) * (1 / launch.variant.block), ti.i32)
+    return ti.min(ti.max(block, 1), launch.grid_blocks - 2)
+
+
+@ti.func
+def key_of(launch: Ref, block: Ref):
+    key = block[0]
+    for axis in ti.static(range(1, launch.dimensions)):
+        key = key * launch.grid_blocks[axis] + block[axis]
+    return key
+
+
+@ti.func
+def look_up(launch: Ref, step: Index, key: Index, count: Index):
+    """The directory is never cleared: an entry counts only if its tile points back at it."""
+    tile, found = launch.directory[key], NONE
+    if 0 <= tile < count:
+        if launch.tile(step, tile).key == key:
+            found = tile
+    return found
+
+
+@ti.func
+def open_tile(launch: Ref, step: Index, tile: Index, block: Ref):
+    key, corner = key_of(launch, block), launch.grid_corner + block * launch.variant.block
+    launch.tile(step, tile).write(key=key, first_particle=NONE, corner=corner)
+    launch.directory[key] = tile
+
+
+@ti.func
+def enter_in_directory(launch: Ref, step: Index, tile: Index):
+    launch.directory[launch.tile(step, tile).key] = tile
+
+
+@ti.func
+def clear_scattered(launch: Ref, step: Index, tile: Index, node: Index):
+    launch.scattered[tile * launch.variant.nodes + node] = ti.Vector.zero(float, 4)
+
+
+@ti.func
+def merge(launch: Ref, step: Index, tile: Index, sums: Ref, start: Index):
+    """Fill the tile's worth of `sums` at `start` with all that was scattered to its nodes."""
+    block, side, nodes = ti.static(launch.variant.block, launch.variant.side, launch.variant.nodes)
+    strides = ti.Vector(launch.variant.strides)
+    for node in range(nodes):
+        sums[start + node] = ti.Vector.zero(float, 4)
+    key, count = launch.tile(step, tile).key, launch.tile_count(step)
+    for shift in ti.grouped(ti.ndrange(*[(-1, 2)] * launch.dimensions)):
+        neighbour = look_up(launch, step, key + key_of(launch, shift), count)
+        if neighbour != NONE:
+            source = neighbour * nodes - block * shift.dot(strides)
+            low, high = ti.max(shift * block, 0), ti.min(shift * block + side, side)
+            for i in range(low[0], high[0]):
+                for j in range(low[1], high[1]):
+                    at = i * strides[0] + j * strides[1]
+                    if ti.static(launch.dimensions == 2):
+                        sums[start + at] = sums[start + at] + launch.scattered[source + at]
+                    else:
+                        for k in range(at + low[2], at + high[2]):
+                            sums[start + k] = sums[start + k] + launch.scattered[source + k]
+
+
+@ti.func
+def merge_totals(launch: Ref, step: Index, tile: Index):
+    merge(launch, step, tile, launch.totals, launch.tile_index(step, tile) * launch.variant.nodes)
+
+
+@ti.func
+def merge_total_bars(launch: Ref, step: Index, tile: Index):
+    merge(launch, step, tile, launch.sampled, tile * launch.variant.nodes)

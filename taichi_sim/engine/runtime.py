@@ -1,0 +1,114 @@
+"""Starting Taichi on a named device."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import taichi as ti
+
+from taichi_sim.engine import frontend
+from taichi_sim.engine.vulkan import has_hardware_vulkan
+from taichi_sim.errors import Error, InputError
+
+ARCHS = {"cpu": ti.cpu, "cuda": ti.cuda, "metal": ti.metal, "vulkan": ti.vulkan}
+PRECISIONS = {"f32": ti.f32, "f64": ti.f64}
+_SINGLE_ONLY = ("metal", "vulkan")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: str
+    precision: str
+    threads: int
+    program: Any
+    """Taichi's own state, which every `ti.init` replaces."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64 if self.precision == "f64" else np.float32)
+
+    @property
+    def alive(self) -> bool:
+        return self.program is frontend.program()
+
+    def require_alive(self) -> None:
+        if not self.alive:  # Taichi itself would crash on the freed memory
+            raise Error("this object was made before Taichi was started again: make a new one")
+
+
+def current() -> Runtime:
+    """The runtime in use, even if the user started it with `ti.init`. Starts one if need be."""
+    return _running() or start()
+
+
+def start(device: str = "auto", precision: str = "f32", threads: int | None = None) -> Runtime:
+    """Asking again for what already runs changes nothing, so earlier objects stay usable."""
+    if device not in ("auto", *ARCHS):
+        raise InputError(f"must be auto, {', '.join(ARCHS)}, but is '{device}'", key="device")
+    if precision not in PRECISIONS:
+        raise InputError(f"must be f32 or f64, but is '{precision}'", key="precision")
+    if threads is not None and threads < 1:
+        raise InputError(f"must be at least 1, but is {threads}", key="threads")
+    if precision == "f64" and device in _SINGLE_ONLY:
+        raise InputError(f"{device} has no f64", key="precision", fix="Use f32, or cpu or cuda.")
+    threads = threads or _usable_cores()
+    for name in _candidates(precision) if device == "auto" else [device]:
+        running = _running()
+        if running and running == Runtime(name, precision, threads, running.program):
+            return running
+        if running := _try(name, precision, threads):
+            return running
+    raise InputError(f"no {device} device was found", key="device", fix="Use cpu or auto.")
+
+
+def _running() -> Runtime | None:
+    if frontend.program() is None:
+        return None
+    config = frontend.config()
+    device = next((name for name, arch in ARCHS.items() if arch == config.arch), None)
+    if device is None:
+        raise InputError(f"Taichi runs on {config.arch}, which is not supported", key="device")
+    precision = "f64" if config.default_fp == ti.f64 else "f32"
+    return Runtime(device, precision, config.cpu_max_num_threads, frontend.program())
+
+
+def _candidates(precision: str) -> Iterator[str]:
+    """Named one by one: `ti.gpu` crashes in its OpenGL probe, or picks a software driver."""
+    yield "cuda"
+    if precision == "f32" and sys.platform == "darwin":
+        yield "metal"
+    if precision == "f32" and has_hardware_vulkan():
+        yield "vulkan"
+    yield "cpu"
+
+
+def _try(device: str, precision: str, threads: int) -> Runtime | None:
+    overrides = {name: os.environ.pop(name) for name in ("TI_ARCH",) if name in os.environ}
+    try:
+        ti.set_logging_level(ti.ERROR)
+        if not frontend.supports(ARCHS[device]):
+            return None
+        with contextlib.redirect_stdout(io.StringIO()):
+            ti.init(
+                arch=ARCHS[device],
+                default_fp=PRECISIONS[precision],
+                cpu_max_num_threads=threads,
+                enable_fallback=False,
+                log_level=ti.ERROR,
+            )
+    except RuntimeError:
+        return None
+    finally:
+        os.environ.update(overrides)
+    return _running()
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

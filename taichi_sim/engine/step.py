@@ -1,0 +1,52 @@
+"""One time step as a row of passes, forwards and backwards."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from taichi_sim.engine.contact.particles import find_near_obstacles
+from taichi_sim.engine.mpm import nodes, particles, tiles
+
+
+class Over(Enum):
+    TILES = auto()
+    NODES = auto()
+    PARTICLES = auto()
+
+
+@dataclass(frozen=True)
+class Pass:
+    over: Over
+    run: Any
+    """A `ti.func` of (launch, step, tile), and of the node or the particle if it is over those."""
+
+
+Phases = tuple[tuple[Pass, ...], ...]
+"""Within a phase, a tile depends on no other tile."""
+
+FORWARD: Phases = (
+    (
+        Pass(Over.TILES, find_near_obstacles),
+        Pass(Over.NODES, tiles.clear_scattered),
+        Pass(Over.PARTICLES, particles.to_grid),
+    ),
+    (
+        Pass(Over.TILES, tiles.merge_totals),
+        Pass(Over.NODES, nodes.update_node),
+        Pass(Over.PARTICLES, particles.from_grid),
+    ),
+)
+
+BACKWARD: Phases = (
+    (
+        Pass(Over.TILES, tiles.enter_in_directory),
+        Pass(Over.NODES, tiles.clear_scattered),
+        Pass(Over.NODES, nodes.update_node),
+        Pass(Over.PARTICLES, particles.from_grid_adjoint),
+        Pass(Over.NODES, nodes.update_node_adjoint),
+    ),
+    (
+        Pass(Over.TILES, tiles.merge_total_bars),
+        Pass(Over.PARTICLES, particles.to_grid_adjoint),
+    ),
+)

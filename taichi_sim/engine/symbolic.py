@@ -1,0 +1,186 @@
+"""Scalar expressions and their reverse-mode derivatives.
+
+Vectors and matrices are NumPy arrays of these, so a formula is written as it would be in NumPy.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+Scalar = Any
+"""A `Node` or a plain number."""
+Vector = Matrix = np.ndarray
+
+_births = count()
+
+
+def _method(function: Callable[[Scalar, Scalar], Scalar], reflected: bool = False) -> Any:
+    def method(self: Scalar, other: Scalar) -> Scalar:
+        if isinstance(other, np.ndarray):
+            return NotImplemented  # NumPy then applies the operation to each entry
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _is(value: Scalar, number: float) -> bool:
+    return not isinstance(value, Node) and value == number
+
+
+def _add(a: Scalar, b: Scalar) -> Scalar:
+    return b if _is(a, 0) else a if _is(b, 0) else Node("add", a, b)
+
+
+def _subtract(a: Scalar, b: Scalar) -> Scalar:
+    return -b if _is(a, 0) else a if _is(b, 0) else Node("subtract", a, b)
+
+
+def _multiply(a: Scalar, b: Scalar) -> Scalar:
+    if _is(a, 0) or _is(b, 0):
+        return 0.0
+    return b if _is(a, 1) else a if _is(b, 1) else Node("multiply", a, b)
+
+
+def _divide(a: Scalar, b: Scalar) -> Scalar:
+    return 0.0 if _is(a, 0) else Node("divide", a, b)
+
+
+def _less(a: Scalar, b: Scalar) -> Scalar:
+    return Node("less", a, b)
+
+
+class Node:
+    __slots__ = ("birth", "operands", "operation")
+
+    def __init__(self, operation: str, *operands: Scalar) -> None:
+        self.operation, self.operands, self.birth = operation, operands, next(_births)
+
+    __add__, __radd__ = _method(_add), _method(_add, reflected=True)
+    __sub__, __rsub__ = _method(_subtract), _method(_subtract, reflected=True)
+    __mul__, __rmul__ = _method(_multiply), _method(_multiply, reflected=True)
+    __truediv__, __rtruediv__ = _method(_divide), _method(_divide, reflected=True)
+    __lt__, __gt__ = _method(_less), _method(_less, reflected=True)
+
+    def __neg__(self) -> "Node":
+        return Node("negate", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a law cannot branch on a value: use `select`")
+
+
+def sqrt(x: Scalar) -> Scalar:
+    return Node("sqrt", x)
+
+
+def log(x: Scalar) -> Scalar:
+    return Node("log", x)
+
+
+def select(condition: Scalar, yes: Scalar, no: Scalar) -> Scalar:
+    """Both branches are evaluated, and must be finite even where they are not chosen."""
+    return 0.0 if _is(yes, 0) and _is(no, 0) else Node("select", condition, yes, no)
+
+
+def held(x: Scalar) -> Scalar:
+    """`x`, treated as a constant by derivatives."""
+    return Node("held", x)
+
+
+def maximum(a: Scalar, b: Scalar) -> Scalar:
+    return select(a > b, a, b)
+
+
+def minimum(a: Scalar, b: Scalar) -> Scalar:
+    return select(a < b, a, b)
+
+
+def absolute(x: Scalar) -> Scalar:
+    return select(x < 0, -x, x)
+
+
+def identity_like(A: Matrix) -> Matrix:
+    return np.eye(len(A))
+
+
+def det(A: Matrix) -> Scalar:
+    if len(A) == 2:
+        return A[0, 0] * A[1, 1] - A[0, 1] * A[1, 0]
+    return A[0] @ (A[1, [1, 2, 0]] * A[2, [2, 0, 1]] - A[1, [2, 0, 1]] * A[2, [1, 2, 0]])
+
+
+def gram(A: Matrix) -> Matrix:
+    """A Aᵀ. Mirrored entries are one expression, which halves the work of the adjoint."""
+    product = A @ A.T
+    return np.where(np.tri(len(A), dtype=bool), product, product.T)
+
+
+# For each operation: (its result's cotangent, its result, its operands) -> the operands' cotangents
+_PULLBACKS: dict[str, Callable[..., tuple[Scalar, ...]]] = {
+    "add": lambda g, _, a, b: (g, g),
+    "subtract": lambda g, _, a, b: (g, -g),
+    "multiply": lambda g, _, a, b: (g * b, g * a),
+    "divide": lambda g, result, a, b: (g / b, -(g / b) * result),
+    "negate": lambda g, _, a: (-g,),
+    "sqrt": lambda g, result, a: (0.5 * g / result,),
+    "log": lambda g, _, a: (g / a,),
+    "select": lambda g, _, test, a, b: (0.0, select(test, g, 0.0), select(test, 0.0, g)),
+}
+
+
+def pull_back(seeds: Iterable[tuple[Scalar, Scalar]], inputs: Iterable[Any]) -> list[np.ndarray]:
+    """From pairs of an output and its cotangent, the cotangent of each scalar or array input."""
+    cotangents: dict[Node, Scalar] = {}
+
+    def add(node: Scalar, cotangent: Scalar) -> None:
+        if isinstance(node, Node):
+            cotangents[node] = cotangents.get(node, 0.0) + cotangent
+
+    for output, cotangent in seeds:
+        add(output, cotangent)
+    for node in reversed(_ancestry(cotangents)):
+        if node.operation in _PULLBACKS and not _is(cotangents.get(node, 0.0), 0):
+            shares = _PULLBACKS[node.operation](cotangents[node], node, *node.operands)
+            for operand, share in zip(node.operands, shares, strict=True):
+                add(operand, share)
+    return [each(lambda node: cotangents.get(node, 0.0), value) for value in inputs]
+
+
+def gradient(output: Scalar, x: Vector) -> Vector:
+    """An expression like any other, so it can be differentiated again."""
+    return pull_back([(output, 1.0)], [x])[0]
+
+
+def evaluate(outputs: list[np.ndarray], operations: Mapping[str, Callable]) -> list[np.ndarray]:
+    """Apply `operations`, by name, to just the nodes that the outputs need."""
+    values: dict[Node, Any] = {}
+
+    def value(operand: Any) -> Any:
+        if isinstance(operand, Node):
+            return values[operand]
+        return float(operand) if isinstance(operand, int | float | np.number) else operand
+
+    for node in _ancestry(node for output in outputs for node in output.flat):
+        values[node] = operations[node.operation](*map(value, node.operands))
+    return [each(value, output) for output in outputs]
+
+
+def each(function: Callable[[Any], Any], values: Any) -> np.ndarray:
+    """`function` of every entry, as an array of objects of the same shape."""
+    values = np.asarray(values, dtype=object)
+    results = np.empty(values.shape, dtype=object)
+    for index in np.ndindex(values.shape):
+        results[index] = function(values[index])
+    return results
+
+
+def _ancestry(roots: Iterable[Scalar]) -> list[Node]:
+    """The roots and all that they depend on, each after its operands."""
+    found: set[Node] = set()
+    waiting = list(roots)
+    while waiting:
+        if isinstance(node := waiting.pop(), Node) and node not in found:
+            found.add(node)
+            waiting += node.operands
+    return sorted(found, key=lambda node: node.birth)

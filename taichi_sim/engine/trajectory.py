@@ -1,0 +1,117 @@
+"""A whole run, frame by frame, and the way back through it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.checkpoints import Checkpoints, Plan, Segment
+from taichi_sim.engine.stepper import Adjoint, Saved, Stepper
+from taichi_sim.model.parameters import Values
+
+
+@dataclass(frozen=True)
+class Frame:
+    index: int
+    _trajectory: "Trajectory"
+    _state: np.ndarray
+
+    @property
+    def positions(self) -> np.ndarray:
+        """[m], (particles, dimensions)"""
+        return self._trajectory.field(self._state, "x") + self._trajectory.stepper.packing.origin
+
+    @property
+    def velocities(self) -> np.ndarray:
+        """[m/s], (particles, dimensions)"""
+        return self._trajectory.field(self._state, "v")
+
+    @cached_property
+    def probes(self) -> np.ndarray:
+        """[m], (probes, dimensions)"""
+        run = self._trajectory
+        x, F = (run.field(self._state, name) for name in ("x", "F"))
+        return run.model.probes.locate(x, F, run.inputs.mass) + run.stepper.packing.origin
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """The cotangents of what the frames showed. Each array's first axis is the frame."""
+
+    probes: np.ndarray
+    particles: Sequence[tuple[str, slice, np.ndarray]] = ()
+    """For each: "x" or "v", which particles, and their cotangents."""
+
+
+class Trajectory:
+    """Iterate over `frames` once. With `checkpoints`, `gradient` may then be called at any time."""
+
+    def __init__(
+        self, stepper: Stepper, values: Mapping[str, Any], checkpoints: Checkpoints | None = None
+    ) -> None:
+        stepper.runtime.require_alive()
+        self.stepper, self.model, self.values = stepper, stepper.model, dict(values)
+        self.inputs = self.model.inputs(values)
+        self.field = stepper.packing.records["states"].field
+        self._constants = stepper.packing.constants(self.inputs)
+        self._plan = Plan(stepper, checkpoints or Checkpoints())
+        self._differentiable = checkpoints is not None
+        self._frame_at = {int(step): i for i, step in enumerate(self.model.schedule.frame_steps)}
+        self._saved: list[Saved] = []
+        self._checkpoints: list[tuple[np.ndarray, Segment]] = []
+
+    def frames(self) -> Iterator[Frame]:
+        state = self.stepper.packing.initial_state(self.inputs)
+        yield Frame(0, self, state)
+        segments = self._plan.segments()
+        keep = self._differentiable and len(segments) == 1
+        for segment in segments:
+            if self._differentiable and not keep:
+                self._checkpoints.append((state, segment))
+            for leg in segment:
+                state, saved = self.stepper.advance(state, self._constants, leg, keep)
+                if saved:
+                    self._saved.append(saved)
+                if leg.stop in self._frame_at:
+                    yield Frame(self._frame_at[leg.stop], self, state)
+
+    def gradient(self, seeds: Seeds) -> Values:
+        adjoint = Adjoint(self.stepper)
+        for saved in self._backwards(self._saved, self._checkpoints):
+            if saved.steps.stop in self._frame_at:
+                state = self.stepper.last_state(saved)
+                self._sow(seeds, self._frame_at[saved.steps.stop], state, adjoint)
+            self.stepper.pull_back(saved, adjoint)
+        self._sow(seeds, 0, self.stepper.packing.initial_state(self.inputs), adjoint)
+        return self.model.pull_back(self.values, adjoint.of_inputs())
+
+    def _sow(self, seeds: Seeds, frame: int, state: np.ndarray, adjoint: Adjoint) -> None:
+        for name, points, cotangents in seeds.particles:
+            self.field(adjoint.state, name)[points] += cotangents[frame]
+        into = (self.field(adjoint.state, "x"), self.field(adjoint.state, "F"), adjoint.mass)
+        x = self.field(state, "x")
+        self.model.probes.pull_back(seeds.probes[frame], x, self.inputs.mass, into)
+
+    def _backwards(
+        self, saved: Sequence[Saved], checkpoints: Sequence[tuple[np.ndarray, Segment]]
+    ) -> Iterator[Saved]:
+        """Every leg from last to first: those that were saved, or else each computed again."""
+        yield from reversed(saved)
+        for state, legs in reversed(checkpoints):
+            yield from self._backwards(*self._recompute(state, legs))
+
+    def _recompute(
+        self, state: np.ndarray, legs: Segment
+    ) -> tuple[list[Saved], list[tuple[np.ndarray, Segment]]]:
+        """The legs saved, or if they do not fit, checkpoints within them."""
+        *earlier, last = self._plan.split(legs)
+        kept, checkpoints = [], []
+        for segment in earlier or [last]:
+            checkpoints.append((state, segment))
+            for leg in segment:
+                state, saved = self.stepper.advance(state, self._constants, leg, keep=not earlier)
+                if saved:
+                    kept.append(saved)
+        return kept, [*checkpoints, (state, last)] if earlier else []

@@ -1,0 +1,33 @@
+"""Telling a Vulkan GPU from a software driver, which is far slower than the CPU path."""
+
+import ctypes
+import struct
+import sys
+
+_HARDWARE_TYPES = (1, 2, 3)  # VkPhysicalDeviceType: integrated, discrete and virtual GPUs
+
+
+def has_hardware_vulkan() -> bool:
+    return any(kind in _HARDWARE_TYPES for kind in device_types())
+
+
+def device_types() -> list[int]:
+    """The VkPhysicalDeviceType of every device. Taichi does not tell."""
+    try:
+        vulkan = ctypes.CDLL("vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1")
+    except OSError:
+        return []
+    instance, count = ctypes.c_void_p(), ctypes.c_uint32()
+    create_info = ctypes.create_string_buffer(struct.pack("i", 1), 64)  # all but its type is zero
+    if vulkan.vkCreateInstance(create_info, None, ctypes.byref(instance)):
+        return []
+    vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), None)
+    devices = (ctypes.c_void_p * count.value)()
+    vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices)
+    types = []
+    for device in devices:
+        properties = ctypes.create_string_buffer(4096)
+        vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(device), properties)
+        types.append(struct.unpack_from("i", properties, 16)[0])
+    vulkan.vkDestroyInstance(instance, None)
+    return types

@@ -1,0 +1,28 @@
+"""How much memory a run takes, and how much a gradient may."""
+
+import os
+
+from taichi_sim.model.model import Model
+
+LARGEST_BUDGET = 5 * 2**29
+"""Bytes. Above this, keeping every step gains little over computing each twice."""
+SHARES = 4
+"""A run that does not fit gives its checkpoints one such share of the budget, and its steps one."""
+
+
+def default_budget() -> int:
+    """Bytes for the states that a gradient keeps."""
+    try:
+        return min(LARGEST_BUDGET, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4)
+    except (AttributeError, ValueError):  # Windows
+        return LARGEST_BUDGET
+
+
+def estimate_memory(model: Model) -> dict[str, int]:
+    """Roughly, in bytes, in f32, and apart from what Python and Taichi take by themselves."""
+    d, budget = model.dimensions, default_budget()
+    state = 4 * model.particles * (3 * d + 2 * d * d)
+    whole = int(1.3 * state * model.schedule.steps)
+    trajectory = 4 * 2 * d * model.particles * len(model.schedule.frame_times)
+    gradient = whole if whole <= budget else 2 * budget // SHARES
+    return {"run": 10 * state, "gradient": 10 * state + gradient, "trajectory_file": trajectory}
