@@ -15,7 +15,7 @@ from taichi_sim.engine.step import BACKWARD, FORWARD, Over
 BLOCK = 512
 """Taichi gives a thread at least this many rounds of a parallel loop. The first is the worker."""
 TURNS_PER_STEP = 1 + len(FORWARD)
-PATIENCE = 50_000
+PATIENCE = 1_000_000
 """Spins, plus some for each particle, after which a waiting thread leaves the rest to the others.
 That happens when the cores are oversubscribed. The thread that it waited for is sure to go on."""
 
@@ -107,7 +107,7 @@ def _finish(launch: Ref, turn: Index):
 @ti.func
 def _wait(launch: Ref, turn: Index, count: Index):
     """Whether `count` pieces of the turn got done before this thread's patience ran out."""
-    patience = PATIENCE + 4 * launch.particle_count
+    patience = PATIENCE + 20 * launch.particle_count
     while patience > 0 and ti.atomic_max(launch.turns[2 * turn + 1], 0) < count:
         patience -= 1
     return patience > 0

@@ -63,7 +63,9 @@ class law:
 
 def _lift(value: Any) -> Any:
     if isinstance(value, Row):
-        return SimpleNamespace(**{name: _lift(getattr(value, name)) for name in value.record.shapes})
+        return SimpleNamespace(
+            **{name: _lift(getattr(value, name)) for name in value.record.shapes}
+        )
     return each(lambda scalar: Node("input", scalar), entries(value))[()]
 
 

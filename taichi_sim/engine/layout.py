@@ -55,7 +55,9 @@ class Variant:
         return {
             "states": state,
             "state_bars": state,
-            "materials": Record(mass=(), mu=(), lam=(), viscosity=(), volume=(), radius=(), model=()),
+            "materials": Record(
+                mass=(), mu=(), lam=(), viscosity=(), volume=(), radius=(), model=()
+            ),
             "material_bars": Record(mass=(), mu=(), lam=(), viscosity=()),
             "drives": Record(channel=(), weight=()),
             "obstacles": Record(kind=(), center=vector, axes=matrix, half=vector, rounding=()),
@@ -63,8 +65,6 @@ class Variant:
             "tiles": Record(key=(), first_particle=(), corner=vector, near_start=(), near_stop=()),
             "reports": Record(tiles=(), fault=()),
         }
-
-
 
 
 def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any]:
@@ -138,7 +138,9 @@ class Launch(Traced):
         return ti.min(self.row("reports", step).tiles, self.tile_capacity)
 
     def control(self, step: Any, channel: Any) -> tuple[Any, Any]:
-        return self.split(element(self.controls, (self.first_step + step) * self.channel_count + channel))
+        return self.split(
+            element(self.controls, (self.first_step + step) * self.channel_count + channel)
+        )
 
     def dt(self, step: Any) -> Any:
         return self.control(step, GRAVITY)[1]

@@ -44,7 +44,8 @@ class TapedRollout:
         counts |= dict.fromkeys("xv" if particles else "", model.particles)
         frames, dtype = len(model.schedule.frame_times), self.stepper.runtime.dtype
         self._series = {
-            name: np.zeros((frames, count, model.dimensions), dtype) for name, count in counts.items()
+            name: np.zeros((frames, count, model.dimensions), dtype)
+            for name, count in counts.items()
         }
         self._fields: dict[Output, Any] = {}
         self._trajectory: Trajectory | None = None
@@ -110,7 +111,9 @@ def _operation(rollout: TapedRollout, values: Mapping[str, Any], differentiable:
 
 
 @ti.ad.grad_for(_operation)
-def _operation_adjoint(rollout: TapedRollout, values: Mapping[str, Any], differentiable: bool) -> None:
+def _operation_adjoint(
+    rollout: TapedRollout, values: Mapping[str, Any], differentiable: bool
+) -> None:
     rollout._backward()
 
 

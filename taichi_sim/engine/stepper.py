@@ -143,20 +143,30 @@ class Stepper:
         """Fresh memory costs a page fault for every few particles, so old buffers are reused."""
         spare, device, records = self._spare[len(steps), rows], self.runtime, self.packing.records
         tiles = rows * self._tile_capacity
-        history = spare.pop() if spare else {
-            "states": Buffer(device, (rows + 1) * self._state_size, device.dtype),
-            "links": Buffer(device, rows * self.model.particles, np.int32),
-            "tiles": Buffer(device, tiles * records["tiles"].size, np.int32),
-            "totals": Buffer(device, tiles * self.packing.variant.nodes, device.dtype, width=4),
-            "reports": Buffer(device, len(steps) * records["reports"].size, np.int32),
-            "turns": Buffer(device, len(steps) * cpu.TURNS_PER_STEP * 2, np.int32),
-        }
+        history = (
+            spare.pop()
+            if spare
+            else {
+                "states": Buffer(device, (rows + 1) * self._state_size, device.dtype),
+                "links": Buffer(device, rows * self.model.particles, np.int32),
+                "tiles": Buffer(device, tiles * records["tiles"].size, np.int32),
+                "totals": Buffer(device, tiles * self.packing.variant.nodes, device.dtype, width=4),
+                "reports": Buffer(device, len(steps) * records["reports"].size, np.int32),
+                "turns": Buffer(device, len(steps) * cpu.TURNS_PER_STEP * 2, np.int32),
+            }
+        )
         saved = Saved(steps, self._tile_capacity, constants, history)
         weakref.finalize(saved, spare.append, history)
         return saved
 
     def _launch(self, saved: Saved, extra: Mapping[str, Any], backward: bool) -> None:
-        given = {**self.packing.structure, **self._scratch, **saved.constants, **saved.history, **extra}
+        given = {
+            **self.packing.structure,
+            **self._scratch,
+            **saved.constants,
+            **saved.history,
+            **extra,
+        }
         arguments = {name: getattr(value, "array", value) for name, value in given.items()}
         arguments |= {"first_step": saved.steps.start, "tile_capacity": saved.tile_capacity}
         arguments["workers"] = self._workers

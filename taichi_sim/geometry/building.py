@@ -6,7 +6,17 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from taichi_sim.geometry.solids import FAR, Difference, Kind, Primitive, Solid, Union, frame_along
-from taichi_sim.scene.shapes import Box, Combination, Image, Imported, Mesh, Plane, Rod, Shape, Sphere
+from taichi_sim.scene.shapes import (
+    Box,
+    Combination,
+    Image,
+    Imported,
+    Mesh,
+    Plane,
+    Rod,
+    Shape,
+    Sphere,
+)
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 
@@ -53,7 +63,11 @@ def _primitive(shape: Box | Sphere | Rod | Plane, dimensions: int) -> Primitive:
     if isinstance(shape, Plane):
         return half_space(np.array(shape.point), np.array(shape.normal))
     start, end = np.array(shape.start), np.array(shape.end)
-    center, axes, reach = (start + end) / 2, frame_along(end - start), np.linalg.norm(end - start) / 2
+    center, axes, reach = (
+        (start + end) / 2,
+        frame_along(end - start),
+        np.linalg.norm(end - start) / 2,
+    )
     if shape.type == "capsule":
         return Primitive(Kind.BOX, center, axes, np.r_[reach, 0 * across], shape.radius)
     kind = Kind.CYLINDER if dimensions == 3 else Kind.BOX

@@ -26,14 +26,19 @@ class MaskSolid(Solid):
     def _distances(self) -> np.ndarray:
         """In pixels, at the centres of the pixels and of a border of empty ones."""
         mask = np.pad(self.mask, 1)
-        outside, inside = ndimage.distance_transform_edt(~mask), ndimage.distance_transform_edt(mask)
+        outside, inside = (
+            ndimage.distance_transform_edt(~mask),
+            ndimage.distance_transform_edt(mask),
+        )
         return np.where(mask, 0.5 - inside, outside - 0.5)
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         index = (points - self.corner) @ self.rotation / self.pixel + 0.5
         within = np.clip(index, 0, np.array(self._distances.shape) - 1)
         near = ndimage.map_coordinates(self._distances, within.T, order=1, mode="nearest")
-        return self.pixel * np.maximum(near, np.where(near > 0, np.hypot(*(index - within).T), near))
+        return self.pixel * np.maximum(
+            near, np.where(near > 0, np.hypot(*(index - within).T), near)
+        )
 
     @property
     def bounds(self) -> Bounds:

@@ -53,7 +53,9 @@ def read_mesh(file: Path) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(f"is not a mesh of a known kind ({', '.join(FORMATS)})", file=file)
     data = read_text(file).encode() if kind in ("obj", "off") else file.read_bytes()
     try:
-        mesh = trimesh.load(io.BytesIO(data), kind, force="mesh", process=False, skip_materials=True)
+        mesh = trimesh.load(
+            io.BytesIO(data), kind, force="mesh", process=False, skip_materials=True
+        )
         assert isinstance(mesh, trimesh.Trimesh)
         corners = np.asarray(mesh.vertices, dtype=float)[mesh.faces].reshape(-1, 3)
     except Exception as error:  # each of trimesh's parsers fails in its own way

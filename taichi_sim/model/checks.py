@@ -20,7 +20,11 @@ WELDING_GAP = 2
 
 
 def find_warnings(
-    scene: Scene, bodies: list[Body], obstacles: list[Obstacle], controls: Controls, numbers: Numbers
+    scene: Scene,
+    bodies: list[Body],
+    obstacles: list[Obstacle],
+    controls: Controls,
+    numbers: Numbers,
 ) -> list[str]:
     """Raises InputError for a body that starts so deep in a collider that it would be shot out."""
     findings: list[Finding] = []

@@ -27,7 +27,9 @@ class Controls:
     def __init__(self, bodies: list[Body], signals: Signals) -> None:
         self.signals = signals
         self.pins = [(*body.key, "pins", name) for body in bodies for name in body.spec.pins]
-        self.muscles = [(*body.key, "muscles", name) for body in bodies for name in body.spec.muscles]
+        self.muscles = [
+            (*body.key, "muscles", name) for body in bodies for name in body.spec.muscles
+        ]
         self.forces = [
             (*body.key, "loads", name)
             for body in bodies

@@ -68,7 +68,9 @@ class Model:
             cause = f"makes more than {MAX_CELLS:.1e} cells"
             raise scene.source.error(("domain", "cell"), cause, "Enlarge it, or shrink the domain.")
         tables = read_tables(scene)
-        self.parameters = Parameters(quantities(scene, tables), parameters or {}, source or Source())
+        self.parameters = Parameters(
+            quantities(scene, tables), parameters or {}, source or Source()
+        )
         self.bodies = build_bodies(scene)
         self.particles = self.bodies[-1].points.stop
         self.obstacles = build_obstacles(scene)
@@ -144,7 +146,10 @@ class Model:
 
         def friction(body: Body) -> Any:
             pairs = [
-                [obstacle.friction(numbers, part.keys.get("friction")) for obstacle in self.obstacles]
+                [
+                    obstacle.friction(numbers, part.keys.get("friction"))
+                    for obstacle in self.obstacles
+                ]
                 for part in body.parts
             ]
             return anp.array(pairs)[body.part_of]
@@ -191,7 +196,9 @@ class Model:
             raise scene.source.error(("dt",), cause, "Use that or less, or `dt: auto`.")
         if schedule.dt > LEEWAY * safe and stiffest is not self.parameters.numbers:
             if any(binding.spec.bounds for binding in self.parameters.bindings.values()):
-                cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
+                cause = (
+                    f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
+                )
                 self.warnings.append(str(scene.source.error(("dt",), cause)))
         return schedule
 

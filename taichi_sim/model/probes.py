@@ -52,7 +52,10 @@ class Probes:
                 F_bar[marker.particles] += shares[:, :, None] * marker.offsets[:, None, :]
             else:
                 points = self.bodies[name].points
-                pull, arms = cotangent / mass[points].sum(), x[points] - _center(x[points], mass[points])
+                pull, arms = (
+                    cotangent / mass[points].sum(),
+                    x[points] - _center(x[points], mass[points]),
+                )
                 x_bar[points] += np.outer(mass[points], pull)
                 mass_bar[points] += np.einsum("pi,i->p", arms, pull)
 

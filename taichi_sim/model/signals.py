@@ -53,8 +53,12 @@ class Signals:
         """About the largest rate of change of the signal [1/s]."""
         spec = self._specs[key]
         if isinstance(spec, Waves):
-            sizes = np.linalg.norm(numbers[(*key, "amplitudes")].reshape(len(spec.amplitudes), -1), axis=1)
-            return float(2 * np.pi * numbers[(*key, "frequency")] * sizes @ (np.arange(len(sizes)) + 1))
+            sizes = np.linalg.norm(
+                numbers[(*key, "amplitudes")].reshape(len(spec.amplitudes), -1), axis=1
+            )
+            return float(
+                2 * np.pi * numbers[(*key, "frequency")] * sizes @ (np.arange(len(sizes)) + 1)
+            )
         times = self._knots(key)
         changes = np.linalg.norm(np.diff(self.sample(key, numbers, times), axis=0), axis=1)
         return float(np.max(changes / np.diff(times), initial=0))

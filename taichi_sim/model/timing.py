@@ -55,7 +55,9 @@ class Stability:
                 float(numbers[(*key, "strength")]) * signals.largest((*key, "signal"), numbers)
                 for key in part.muscles
             )
-            modulus = 2 * mu + self.scene.dimensions * max(lam, 0) + active * min(2 + active / mu, 12)
+            modulus = (
+                2 * mu + self.scene.dimensions * max(lam, 0) + active * min(2 + active / mu, 12)
+            )
             inertia = density * cell**2 / 4
             omega, gamma = math.sqrt(modulus / inertia + contact_stiffness), 2 * viscosity / inertia
             step = min(step, SAFETY * 4 / (gamma + math.hypot(gamma, 2 * omega)))

@@ -24,7 +24,6 @@ from taichi_sim.scene.spec import (
 )
 
 
-
 class Parameter(Spec):
     """Numbers of the scene that the optimiser may change. The scene's values are the start."""
 

@@ -20,7 +20,6 @@ from taichi_sim.scene.spec import (
 )
 
 
-
 class Placed(Spec):
     rotate: Numbers | None = None
     """Degrees about x, then y, then z, through the origin. In 2D one angle, anticlockwise."""

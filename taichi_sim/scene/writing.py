@@ -51,9 +51,13 @@ class _Dumper(yaml.SafeDumper):
         style = None if text[:1].isalpha() and text.lower() not in _WORDS else "'"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
+    def represent_type_first(self, mapping: dict) -> yaml.MappingNode:
+        return self.represent_dict(dict(sorted(mapping.items(), key=lambda pair: not (pair[0] == "type" and isinstance(pair[1], str)))))
+
 
 _WORDS = ("true", "false", "null")
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(dict, _Dumper.represent_type_first)
 
 
 def _at(data: Any, key: Key) -> Any:

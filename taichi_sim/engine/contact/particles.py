@@ -23,7 +23,10 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
 def contact(launch: Ref, step: Index, tile: Index, p: Index):
     """The sums of `touch` over the obstacles."""
     entry, state = launch.tile(step, tile), launch.state(step, p)
-    push, weighted = ti.Vector.zero(float, launch.dimensions), ti.Vector.zero(float, launch.dimensions)
+    push, weighted = (
+        ti.Vector.zero(float, launch.dimensions),
+        ti.Vector.zero(float, launch.dimensions),
+    )
     grip = 0.0
     for index in range(entry.near_start, entry.near_stop):
         obstacle, radius = launch.row("obstacles", index), launch.row("materials", p).radius
@@ -47,7 +50,10 @@ def contact_adjoint(
 ):
     """The cotangents of x and of the spring's stretch. `sums` are `weighted` and `grip`."""
     entry, state = launch.tile(step, tile), launch.state(step, p)
-    x_bar, stretch_bar = ti.Vector.zero(float, launch.dimensions), ti.Vector.zero(float, launch.dimensions)
+    x_bar, stretch_bar = (
+        ti.Vector.zero(float, launch.dimensions),
+        ti.Vector.zero(float, launch.dimensions),
+    )
     for index in range(entry.near_start, entry.near_stop):
         obstacle, radius = launch.row("obstacles", index), launch.row("materials", p).radius
         if signed_distance(state.x, obstacle=obstacle) < radius:

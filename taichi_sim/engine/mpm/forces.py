@@ -56,7 +56,9 @@ def stress_and_force_adjoint(
         if channel != UNUSED:
             if channel < launch.first_force:
                 fibre, activation = launch.control(step, channel)
-                own_F_bar, fibre_bar, activation_bar = muscle.pullback((F, fibre, activation), stress_bar)
+                own_F_bar, fibre_bar, activation_bar = muscle.pullback(
+                    (F, fibre, activation), stress_bar
+                )
                 F_bar = F_bar + own_F_bar
                 launch.add_control_bar(step, tile, channel, fibre_bar, activation_bar)
             else:

@@ -42,7 +42,9 @@ def node_velocity(
 
 
 @law
-def velocity_gradient(offset: Vector, v: Vector, moments: Matrix, *, inverse_cell: Scalar) -> Matrix:
+def velocity_gradient(
+    offset: Vector, v: Vector, moments: Matrix, *, inverse_cell: Scalar
+) -> Matrix:
     """C [1/s], from v = Σ w u and the moments Σ w o u."""
     return (moments.T - np.outer(v, offset)) * (4 * inverse_cell)
 

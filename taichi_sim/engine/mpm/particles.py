@@ -65,7 +65,11 @@ def from_grid(launch: Ref, step: Index, tile: Index, p: Index):
 
 @ti.func
 def from_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    state, after, bar = launch.state(step, p), launch.state(step + 1, p), launch.row("state_bars", p)
+    state, after, bar = (
+        launch.state(step, p),
+        launch.state(step + 1, p),
+        launch.row("state_bars", p),
+    )
     stencil = Stencil(launch, step, tile, state.x)
     x_bar, F_bar, v_bar, C_bar = advect.pullback(
         (state.x, state.F, after.v, after.C), bar.x, bar.F, dt=launch.dt(step)

@@ -39,8 +39,15 @@ class Stencil(Traced):
                 target = element(nodes, self._center + shift)
                 accumulate(target, named(weight * value), atomic=self._launch.variant.gpu)
                 return
-            for o, w, shifted in zip((-1, 0, 1), self._weights[axis], _along(value, M[axis]), strict=True):
-                spread(axis + 1, shift + o * self._strides[axis], named(weight * w) if axis else w, shifted)
+            for o, w, shifted in zip(
+                (-1, 0, 1), self._weights[axis], _along(value, M[axis]), strict=True
+            ):
+                spread(
+                    axis + 1,
+                    shift + o * self._strides[axis],
+                    named(weight * w) if axis else w,
+                    shifted,
+                )
 
         spread(0, 0, 1, q)
 

@@ -1,0 +1,1 @@
+"""The public Python interface. `taichi_sim` exports its names."""

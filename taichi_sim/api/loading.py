@@ -1,0 +1,37 @@
+"""Loading files, with every check that needs no simulation."""
+
+import warnings
+
+from taichi_sim.errors import SceneWarning
+from taichi_sim.model.jobs import build_job
+from taichi_sim.model.model import Model
+from taichi_sim.scene.job import Job
+from taichi_sim.scene.loading import Origin, Overrides, read_job, read_scene
+from taichi_sim.scene.scene import Scene
+
+
+def load_scene(source: Origin, overrides: Overrides = None) -> Scene:
+    """Read a scene from a path or a dict. `overrides` maps paths such as `air.drag` to values."""
+    scene = read_scene(source, overrides)
+    _warn(Model(scene))
+    return scene
+
+
+def load_job(source: Origin, overrides: Overrides = None) -> Job:
+    """Read a job from a path or a dict. In `overrides`, `scene.` reaches into its scene."""
+    job = read_job(source, overrides)
+    _warn(build_job(job).model)
+    return job
+
+
+def as_scene(scene: Scene | Origin) -> Scene:
+    return scene if isinstance(scene, Scene) else load_scene(scene)
+
+
+def as_job(job: Job | Origin) -> Job:
+    return job if isinstance(job, Job) else load_job(job)
+
+
+def _warn(model: Model) -> None:
+    for message in model.warnings:
+        warnings.warn(message, SceneWarning, stacklevel=3)

@@ -1,0 +1,83 @@
+"""A scene as one differentiable operation inside the user's own Taichi program."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.api.loading import as_scene
+from taichi_sim.engine.checkpoints import Checkpoints
+from taichi_sim.engine.rollout import Output, TapedRollout
+from taichi_sim.errors import Error
+from taichi_sim.model.model import Model
+from taichi_sim.runs.run import require_name
+from taichi_sim.scene.job import Parameter
+from taichi_sim.scene.loading import Origin
+from taichi_sim.scene.scene import Scene
+
+
+class Rollout:
+    """Call it under a `ti.ad.Tape`, and then launch a loss kernel on the fields that it offers.
+
+    The fields belong to the rollout, and are reused once it is dropped. `memory_budget` [bytes] or
+    `checkpoint_every` [steps] trade memory for time, and change no result.
+    """
+
+    def __init__(
+        self,
+        scene: Scene | Origin,
+        parameters: Sequence[str] = (),
+        *,
+        checkpoint_every: int | None = None,
+        memory_budget: int | None = None,
+    ) -> None:
+        paths = [parameters] if isinstance(parameters, str) else parameters
+        self._model = Model(as_scene(scene), {path: Parameter(path=path) for path in paths})
+        checkpoints = Checkpoints(checkpoint_every, memory_budget)
+        self._taped = TapedRollout(self._model, checkpoints, particles=True)
+        self._values = self._model.parameters.initial
+
+    def __call__(self) -> None:
+        """Simulate from the start, and fill the fields."""
+        self._taped.run(self._values)
+
+    @property
+    def times(self) -> np.ndarray:
+        """Of the frames [s]."""
+        return self._model.schedule.frame_times.copy()
+
+    def positions(self, body: str) -> Any:
+        """A vector field [m] with gradients, indexed [frame, point]."""
+        return self._particles("x", body)
+
+    def velocities(self, body: str) -> Any:
+        """A vector field [m/s] with gradients, indexed [frame, point]."""
+        return self._particles("v", body)
+
+    def marker(self, name: str) -> Any:
+        """A vector field [m] with gradients, indexed [frame]. A body's name gives its centre of mass."""
+        require_name("marker or body", name, self._model.probes.names)
+        return self._taped.field(Output("probes", self._model.probes.names.index(name)))
+
+    def value(self, path: str) -> np.ndarray:
+        """What a parameter is set to."""
+        require_name("parameter", path, self._values)
+        return self._values[path].copy()
+
+    def set(self, path: str, value: Any) -> None:
+        """Change a parameter for the calls that follow. The time step stays as it is."""
+        self._values = self._values | {path: self._model.parameters.checked(path, value)}
+
+    def gradient(self, path: str) -> np.ndarray:
+        """Of the Tape's loss by a parameter, once the Tape has ended."""
+        require_name("parameter", path, self._values)
+        if self._taped.gradient is None:
+            raise Error(
+                "there is no gradient yet: call the rollout under a ti.ad.Tape, and leave it"
+            )
+        return self._taped.gradient[path].copy()
+
+    def _particles(self, series: str, body: str) -> Any:
+        require_name("body", body, self._model.probes.bodies)
+        points = self._model.probes.bodies[body].points
+        return self._taped.field(Output(series, points.start, points.stop))

@@ -1,0 +1,99 @@
+"""Running a scene."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.api.loading import as_scene
+from taichi_sim.api.progress import progress_bar
+from taichi_sim.engine import runtime
+from taichi_sim.engine.stepper import Stepper
+from taichi_sim.engine.trajectory import Trajectory
+from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.model.model import Model
+from taichi_sim.runs.folders import VIDEO, prepare_folder
+from taichi_sim.runs.recording import describe, record
+from taichi_sim.runs.run import Run, load_run
+from taichi_sim.runs.trajectory_file import frame_dtype
+from taichi_sim.scene.loading import Origin
+from taichi_sim.scene.scene import FileSpec, Scene
+from taichi_sim.viz.video import write_video
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where results go, and what is shown on the way."""
+
+    folder: Path | None
+    video: bool
+    progress: bool
+
+    @classmethod
+    def prepared(
+        cls, spec: FileSpec, output: Path | str | None, force: bool, video: bool, progress: bool
+    ) -> "Destination":
+        runtime.current()  # a missing device must not cost the user an earlier result
+        if output is not None:
+            prepare_folder(Path(output), force, spec)
+        elif video:
+            raise InputError("needs an `output` folder to go into", key="video")
+        return cls(None if output is None else Path(output), video, progress)
+
+
+def init(device: str = "auto", precision: str = "f32", threads: int | None = None) -> None:
+    """Choose where to compute. Without this call: `auto` in f32, or what `ti.init` has set up.
+
+    A change restarts Taichi, which ends every field, `Problem` and `Rollout` made before.
+    """
+    runtime.start(device, precision, threads)
+
+
+def simulate(
+    scene: Scene | Origin,
+    output: Path | str | None = None,
+    *,
+    force: bool = False,
+    video: bool = False,
+    progress: bool = False,
+) -> Run:
+    """Run a scene. With `output`, the frames are streamed to that run folder."""
+    scene = as_scene(scene)
+    model = Model(scene)
+    return run_model(
+        Stepper(model), {}, Destination.prepared(scene, output, force, video, progress)
+    )
+
+
+def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> Run:
+    model, device = stepper.model, stepper.runtime
+    trajectory, markers = Trajectory(stepper, values), len(model.probes.markers)
+    dtype = frame_dtype(model.particles, markers, model.dimensions, device.dtype)
+    facts = {"device": device.device, "precision": device.precision}
+    facts |= describe(model, trajectory.inputs.mass)
+
+    def frames() -> Iterator[np.ndarray]:
+        times = model.schedule.frame_times
+        with progress_bar("simulating", len(times) - 1, to.progress) as advance:
+            for frame in trajectory.frames():
+                if frame.index:
+                    advance()
+                fields = (frame.positions, frame.velocities, frame.probes[:markers])
+                yield np.array((times[frame.index], *fields), dtype)
+
+    try:
+        run = record(frames(), dtype, model.resolved(values), facts, to.folder)
+    except DivergenceError:
+        if to.folder:  # the frames so far are the best clue to the cause
+            _film(load_run(to.folder), to)
+        raise
+    _film(run, to)
+    return run
+
+
+def _film(run: Run, to: Destination) -> None:
+    if to.folder and to.video:
+        with progress_bar("rendering", len(run.times), to.progress) as advance:
+            write_video(run, to.folder / VIDEO, on_frame=advance)

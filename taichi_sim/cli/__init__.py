@@ -1,0 +1,1 @@
+"""The `taichi-sim` command: thin wrappers over the Python interface."""

@@ -1,0 +1,38 @@
+"""The entry point."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from taichi_sim.cli import computing, inspecting
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+for command in (
+    computing.run,
+    computing.optimize,
+    computing.gradcheck,
+    inspecting.check,
+    inspecting.examples,
+    inspecting.schema,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"taichi-sim {version('taichi-sim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A differentiable simulator for soft bodies. Start with `taichi-sim examples`."""
+
+
+def main() -> None:
+    app(prog_name="taichi-sim")

@@ -1,0 +1,117 @@
+"""A job's objective as tables of samples: which probe, when, and against what."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taichi_sim.model.model import Model
+from taichi_sim.scene.job import Job, Position, Track, Travel
+from taichi_sim.scene.keys import Key, suggest
+from taichi_sim.scene.tables import CsvTable
+
+AXES = "xyz"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A term is Σ weights · rᵖᵒʷᵉʳ, where r = probe(time) - probe(reference time) - target."""
+
+    name: str
+    power: int
+    """1 or 2."""
+    probes: np.ndarray
+    """Indices into `Probes.names`, (rows,)."""
+    times: np.ndarray
+    """[s], (rows,)"""
+    reference_times: np.ndarray | None
+    """[s], (rows,). Without them, nothing is subtracted."""
+    targets: np.ndarray
+    """[m], (rows, dimensions)"""
+    weights: np.ndarray
+    """(rows, dimensions), without the term's own `weight`."""
+
+
+def build_objective(job: Job, model: Model) -> list[Samples]:
+    return [
+        _track(job, model, index, term)
+        if isinstance(term, Track)
+        else _single(job, model, index, term)
+        for index, term in enumerate(job.objective)
+    ]
+
+
+def _single(job: Job, model: Model, index: int, term: Position | Travel) -> Samples:
+    key, names, duration = ("objective", index), model.probes.names, job.scene.duration
+    if term.of not in names:
+        cause = f"the scene has no marker or body '{term.of}'"
+        raise job.source.error((*key, "of"), cause, suggest(term.of, names))
+    if term.time is not None and term.time > duration:
+        raise job.source.error((*key, "time"), f"is after the scene's end at {duration:g} s")
+    name, probes = f"{term.type}_{index}", np.array([names.index(term.of)])
+    times = np.array([duration if term.time is None else term.time])
+    if isinstance(term, Position):
+        target = np.array([term.target])
+        return Samples(name, 2, probes, times, None, target, np.ones_like(target))
+    backwards = -np.array([term.direction]) / np.linalg.norm(term.direction)
+    return Samples(name, 1, probes, times, np.zeros(1), 0 * backwards, backwards)
+
+
+def _track(job: Job, model: Model, index: int, term: Track) -> Samples:
+    key, table, duration = ("objective", index), CsvTable(term.data), job.scene.duration
+    axes = list(term.axes or AXES[: model.dimensions])
+    markers = list(term.markers or model.probes.markers)
+    _check_track(job, model, key, table, axes, markers)
+    probes, times, references, values = [], [], [], []
+    for marker in markers:
+        series = table.series(axes, marker)
+        shifted, slack = series.times + term.time_offset, 1e-9 * duration
+        known = ~np.isnan(series.values)
+        used = (-slack <= shifted) & (shifted <= duration + slack) & known.any(axis=1)
+        first = np.flatnonzero(used & known.all(axis=1))[:1]
+        if not len(first):
+            span = f"{shifted[0]:g} to {shifted[-1]:g} s"
+            cause = (
+                f"has no whole row of '{marker}' in the scene's 0 to {duration:g} s (it has {span})"
+            )
+            raise job.source.error(
+                (*key, "data"), cause, "Times are in seconds; see `time_offset`."
+            )
+        probes += [model.probes.names.index(marker)] * used.sum()
+        times += list(shifted[used])
+        references += list(shifted[first]) * used.sum()
+        values += list(series.values[used] - (series.values[first] if term.relative else 0))
+    targets = np.full((len(times), model.dimensions), np.nan)
+    targets[:, [AXES.index(axis) for axis in axes]] = values
+    known = ~np.isnan(targets)
+    if (
+        np.max(np.abs(targets[known]))
+        > 10 * np.abs([job.scene.domain.min, job.scene.domain.max]).max()
+    ):
+        cause = f"holds values up to {np.max(np.abs(targets[known])):g}, far outside the domain"
+        raise job.source.error((*key, "data"), cause, "Positions must be in metres.")
+    return Samples(
+        f"{term.type}_{index}",
+        2,
+        np.array(probes),
+        np.array(times),
+        np.array(references) if term.relative else None,
+        np.nan_to_num(targets),
+        known / known.sum(),
+    )
+
+
+def _check_track(
+    job: Job, model: Model, key: Key, table: CsvTable, axes: list[str], markers: list[str]
+) -> None:
+    if "z" in axes and model.dimensions == 2:
+        raise job.source.error((*key, "axes"), "a 2D scene has no z")
+    for name, items in (("axes", axes), ("markers", markers)):
+        if len(set(items)) < len(items):
+            raise job.source.error((*key, name), "names one twice")
+    if not markers:
+        raise job.source.error(key, "the scene has no markers to track")
+    for marker in markers:
+        for place, known in (("the scene", model.probes.names), (table.file.name, table.markers)):
+            if marker not in known:
+                cause = f"{place} has no marker '{marker}'"
+                raise job.source.error((*key, "markers"), cause, suggest(marker, known))

@@ -1,0 +1,1 @@
+"""Inverse problems: objectives, optimisers and the gradient check."""

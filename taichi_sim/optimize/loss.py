@@ -1,0 +1,49 @@
+"""A job as a function of its parameters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import taichi as ti
+
+from taichi_sim.engine.checkpoints import Checkpoints
+from taichi_sim.engine.fields import borrow_field
+from taichi_sim.engine.rollout import Output, TapedRollout
+from taichi_sim.model.jobs import JobModel
+from taichi_sim.model.parameters import Values
+from taichi_sim.optimize.objectives import Term
+
+
+class Loss:
+    def __init__(self, prepared: JobModel, checkpoints: Checkpoints) -> None:
+        self.job, self.model = prepared.job, prepared.model
+        self.rollout = TapedRollout(self.model, checkpoints, particles=False)
+        runtime, times = self.rollout.stepper.runtime, self.model.schedule.frame_times
+        self._probes = self.rollout.field(Output("probes", 0, len(self.model.probes.names), True))
+        self._total = borrow_field(self, runtime, (), None, needs_grad=True)
+        self._terms = [
+            Term(samples, spec.weight, times, runtime)
+            for samples, spec in zip(prepared.terms, self.job.objective, strict=True)
+        ]
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """Of the latest evaluation, without their weights."""
+        return {term.name: float(term.value[None]) for term in self._terms}
+
+    def value(self, values: Mapping[str, Any]) -> float:
+        self._evaluate(values)
+        return float(self._total[None])
+
+    def value_and_grad(self, values: Mapping[str, Any]) -> tuple[float, Values]:
+        self.rollout.stepper.runtime.require_alive()
+        # The rollout clears its own gradients, and those of the user's fields are not ours to clear.
+        with ti.ad.Tape(self._total, clear_gradients=False):
+            self._evaluate(values)
+        assert self.rollout.gradient is not None
+        return float(self._total[None]), self.rollout.gradient
+
+    def _evaluate(self, values: Mapping[str, Any]) -> None:
+        self.rollout.run(values)
+        self._total[None] = 0
+        for term in self._terms:
+            term.add_to(self._total, self._probes)

@@ -1,0 +1,140 @@
+"""Optimisers. They see a function of a vector that starts at zero, and nothing of the physics."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.optimize
+
+from taichi_sim.errors import DivergenceError
+from taichi_sim.scene.job import Optimizer
+
+RETREATS = 12
+"""How often in a row a step that diverges is shortened before the search ends."""
+SETTLED = 1e-4
+"""L-BFGS has converged when a step under this part of the spans fails, or two come in a row."""
+_RAN_OUT, _BLOCKED = "the iterations ran out", "every further step diverged"
+
+
+@dataclass(frozen=True)
+class Point:
+    x: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    terms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Search:
+    evaluate: Callable[[np.ndarray], Point]
+    """Raises DivergenceError where there is no value."""
+    accept: Callable[[Point], None]
+    """Called once for each iteration."""
+    low: np.ndarray
+    high: np.ndarray
+    settings: Optimizer
+
+
+def adam(search: Search, point: Point) -> str:
+    """Kingma and Ba 2015, within bounds. Returns why it ended."""
+    decay, square_decay = 0.9, 0.999
+    mean, square = np.zeros_like(point.x), np.zeros_like(point.x)
+    for iteration in range(1, search.settings.iterations + 1):
+        mean += (1 - decay) * (point.gradient - mean)
+        square += (1 - square_decay) * (point.gradient**2 - square)
+        size = np.sqrt(square / (1 - square_decay**iteration))
+        # Relative to the largest, because a loss in SI may be of any magnitude.
+        direction = mean / (1 - decay**iteration) / (size + 1e-8 * size.max() + 1e-300)
+        for retreat in range(RETREATS):
+            step = search.settings.learning_rate * direction / 2**retreat
+            try:
+                point = search.evaluate(np.clip(point.x - step, search.low, search.high))
+                break
+            except DivergenceError:
+                mean /= 2
+        else:
+            return _BLOCKED
+        search.accept(point)
+    return _RAN_OUT
+
+
+def lbfgs(search: Search, point: Point) -> str:
+    """SciPy's L-BFGS-B. After a divergence it starts anew, in a box that leaves that point out."""
+    run = _LbfgsRun(search, point)
+    reach, retreats = np.inf, 0
+    while run.iterations < search.settings.iterations:
+        center, before = run.point.x, run.iterations
+        try:
+            with suppress(_Settled):
+                run.descend(reach)
+        except DivergenceError:
+            retreats = retreats + 1 if run.iterations == before else 1
+            reach = np.abs(run.tried - run.point.x).max() / 2
+            if retreats > RETREATS or reach < SETTLED:
+                return _BLOCKED
+            continue
+        if np.abs(run.point.x - center).max() < 0.99 * reach:
+            return "converged" if run.iterations < search.settings.iterations else _RAN_OUT
+        reach *= 2
+    return _RAN_OUT
+
+
+class _Settled(Exception):
+    """Ends SciPy's search, whose own tests depend on the size of the loss."""
+
+
+def _is_near(a: Point, b: Point) -> bool:
+    return bool(np.abs(a.x - b.x).max() < SETTLED)
+
+
+class _LbfgsRun:
+    def __init__(self, search: Search, point: Point) -> None:
+        self.search, self.point, self.tried, self.iterations = search, point, point.x, 0
+
+    def descend(self, reach: float) -> None:
+        """From `point`, and no further than `reach` along any axis."""
+        search, start = self.search, self.point
+        free = np.where(start.gradient > 0, start.x > search.low, start.x < search.high)
+        steepness = np.linalg.norm(start.gradient[free])
+        if not steepness:
+            return
+        # SciPy's first step is the gradient, cut to length 1. In these units it has that length,
+        # whatever the size of the loss, and it is `learning_rate` long in the search's own.
+        unit = min(search.settings.learning_rate, reach)
+        latest, small_steps = start, 0
+
+        def scaled(y: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal latest
+            self.tried = start.x + unit * y
+            if not np.array_equal(self.tried, latest.x):
+                latest = search.evaluate(self.tried)
+                if latest.loss >= self.point.loss and _is_near(latest, self.point):
+                    raise _Settled  # from here on, the line search would follow only rounding
+            return (latest.loss - start.loss) / (steepness * unit), latest.gradient / steepness
+
+        def on_iteration(_: np.ndarray) -> None:
+            nonlocal small_steps
+            small_steps = small_steps + 1 if _is_near(latest, self.point) else 0
+            self.point, self.iterations = latest, self.iterations + 1
+            search.accept(latest)
+            if small_steps == 2:
+                raise _Settled
+
+        low, high = (
+            np.maximum(search.low - start.x, -reach),
+            np.minimum(search.high - start.x, reach),
+        )
+        remaining = search.settings.iterations - self.iterations
+        scipy.optimize.minimize(
+            scaled,
+            np.zeros_like(start.x),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=scipy.optimize.Bounds(low / unit, high / unit),
+            callback=on_iteration,
+            options={"maxiter": remaining, "ftol": 0, "gtol": 1e-9, "maxls": 8},
+        )
+
+
+METHODS = {"adam": adam, "lbfgs": lbfgs}

@@ -1,0 +1,64 @@
+"""All parameters as one vector, in which a step of 1 is as large for each as for any other."""
+
+import numpy as np
+
+from taichi_sim.model.parameters import Binding, Parameters, Values
+
+
+class Space:
+    """The start is at zero. One unit is the bounds' span; without bounds, the starting size."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._bindings = parameters.bindings
+        self._units = {name: _unit(binding) for name, binding in self._bindings.items()}
+        ends = np.cumsum([binding.low.size for binding in self._bindings.values()])
+        self.slices = {
+            name: slice(end - binding.low.size, end)
+            for (name, binding), end in zip(self._bindings.items(), ends, strict=True)
+        }
+        self.low = self._flatten(
+            {name: self._scaled(name, b.low) for name, b in self._bindings.items()}
+        )
+        self.high = self._flatten(
+            {name: self._scaled(name, b.high) for name, b in self._bindings.items()}
+        )
+
+    def values(self, x: np.ndarray) -> Values:
+        values = {}
+        for name, binding in self._bindings.items():
+            start = binding.quantity.value
+            change = x[self.slices[name]].reshape(start.shape) * self._units[name]
+            value = start * np.exp(change) if binding.spec.scale == "log" else start + change
+            values[name] = np.asarray(np.clip(value, binding.low, binding.high))
+        return values
+
+    def gradient(self, values: Values, physical: Values) -> np.ndarray:
+        def slope(name: str) -> np.ndarray:
+            return self._units[name] * (
+                values[name] if self._bindings[name].spec.scale == "log" else 1
+            )
+
+        return self._flatten({name: physical[name] * slope(name) for name in self._bindings})
+
+    def _scaled(self, name: str, value: np.ndarray) -> np.ndarray:
+        return _change(self._bindings[name], value) / self._units[name]
+
+    def _flatten(self, values: Values) -> np.ndarray:
+        return np.concatenate([np.ravel(values[name]) for name in self._bindings])
+
+
+def _change(binding: Binding, value: np.ndarray) -> np.ndarray:
+    """From the start to `value`, on the parameter's scale."""
+    if binding.spec.scale == "linear":
+        return value - binding.quantity.value
+    return np.log(np.clip(value / binding.quantity.value, 1e-30, 1e30))
+
+
+def _unit(binding: Binding) -> np.ndarray:
+    if binding.spec.bounds is not None:
+        unit = _change(binding, binding.high) - _change(binding, binding.low)
+    elif binding.spec.scale == "log":
+        unit = np.ones_like(binding.low)
+    else:
+        unit = np.full_like(binding.low, np.abs(binding.quantity.value).max())
+    return np.where(unit > 0, unit, 1.0)

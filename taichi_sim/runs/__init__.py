@@ -1,0 +1,1 @@
+"""Run folders and job folders: writing them, and reading them back."""

@@ -1,0 +1,81 @@
+"""Output folders, in which nothing is overwritten unasked and nothing foreign is removed."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from taichi_sim.errors import InputError
+from taichi_sim.scene.numbers import walk
+from taichi_sim.scene.scene import FileSpec
+from taichi_sim.scene.writing import INPUTS
+
+FORMAT_VERSION = 1
+SUMMARY, SCENE, TRAJECTORY, MARKERS = "summary.json", "scene.yaml", "trajectory.npy", "markers.csv"
+VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT = "video.mp4", "best.yaml", "history.csv", "loss.png"
+INITIAL_RUN, BEST_RUN = "initial", "best"
+_FILES = (SUMMARY, SCENE, TRAJECTORY, MARKERS, VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT)
+
+
+def prepare_folder(folder: Path, force: bool, spec: FileSpec) -> None:
+    """Make `folder` ready to take the results of `spec`."""
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            if not force:
+                fix = "Choose another with -o, or replace its results with --force."
+                raise InputError("this folder is not empty", file=folder, fix=fix)
+            _remove_results(folder, _files_of(spec))
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot be the output folder: {error.strerror}", file=folder) from error
+
+
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    """Swapped in whole, so that a kill cannot leave half a file."""
+    text = json.dumps(summary, indent=2, allow_nan=False)
+    draft = folder / f".{SUMMARY}"
+    draft.write_text(text + "\n", encoding="utf-8")
+    draft.replace(folder / SUMMARY)
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    file = folder / SUMMARY
+    if not file.is_file():
+        raise InputError(f"is not an output folder: it has no {SUMMARY}", file=folder)
+    try:
+        summary = json.loads(file.read_text(encoding="utf-8-sig"))
+        newer = summary["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"is damaged, or not from taichi-sim: {error!r}", file=file) from error
+    if newer:
+        cause = f"has format {summary['format_version']}, and this version reads {FORMAT_VERSION}"
+        raise InputError(cause, file=file, fix="Upgrade taichi-sim.")
+    return summary
+
+
+def _files_of(spec: FileSpec) -> list[Path]:
+    values = [spec, *(value for _, _, value in walk(spec))]
+    files = [value.source.file if isinstance(value, FileSpec) else value for value in values]
+    return [file.resolve() for file in files if isinstance(file, Path)]
+
+
+def _remove_results(folder: Path, needed: Iterable[Path]) -> None:
+    doomed = _results_in(folder)
+    for file in needed:
+        if any(file.is_relative_to(path.resolve()) for path in doomed):
+            cause = f"holds {file.name}, which is an input and would be replaced"
+            raise InputError(cause, file=folder, fix="Choose another folder with -o.")
+    for path in doomed:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _results_in(folder: Path) -> list[Path]:
+    """A folder called `inputs` is ours only if there is a summary beside it."""
+    names = (*_FILES, INPUTS) if (folder / SUMMARY).is_file() else _FILES
+    own = [folder / name for name in names if (folder / name).exists()]
+    runs = [folder / name for name in (INITIAL_RUN, BEST_RUN) if (folder / name).is_dir()]
+    return own + [path for run in runs for path in _results_in(run)]

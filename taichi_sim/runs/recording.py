@@ -1,0 +1,86 @@
+"""Keeping frames as they come, in memory or in a run folder."""
+
+import csv
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.errors import DivergenceError
+from taichi_sim.model.model import Model
+from taichi_sim.runs.folders import FORMAT_VERSION, MARKERS, SCENE, TRAJECTORY, write_summary
+from taichi_sim.runs.run import Run, load_run
+from taichi_sim.runs.trajectory_file import TrajectoryWriter
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.writing import write_scene
+
+
+def describe(model: Model, mass: np.ndarray) -> dict[str, Any]:
+    """What is known of a run before it starts."""
+    return {
+        "dimensions": model.dimensions,
+        "dt": model.schedule.dt,
+        "steps": model.schedule.steps,
+        "frames": len(model.schedule.frame_times),
+        "bodies": {
+            body.name: {
+                "type": body.spec.type,
+                "start": body.points.start,
+                "count": len(body.part_of),
+                "mass": float(mass[body.points].sum()),
+                "volume": float(body.samples.volumes.sum()),
+            }
+            for body in model.bodies
+        },
+        "markers": list(model.probes.markers),
+        "warnings": model.warnings,
+    }
+
+
+def status_of(error: BaseException) -> dict[str, Any]:
+    """For the summary of work that `error` ended."""
+    if isinstance(error, DivergenceError):
+        details = {"body": error.body, "time": error.time, "cause": error.cause}
+        return {"status": "diverged", "divergence": details}
+    return {"status": "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"}
+
+
+def record(
+    frames: Iterable[np.ndarray],
+    dtype: np.dtype,
+    scene: Scene,
+    facts: dict[str, Any],
+    folder: Path | None,
+) -> Run:
+    """If `frames` raises, a folder keeps those so far, and its summary says why they end."""
+    summary = {"format_version": FORMAT_VERSION, "status": "running", **facts}
+    began = time.perf_counter()
+    if folder is None:
+        kept = np.fromiter(frames, dtype, facts["frames"])
+        summary |= {"status": "done", "seconds": time.perf_counter() - began}
+        return Run(summary, kept, lambda: scene)
+
+    write_summary(folder, summary)
+    write_scene(scene, folder / SCENE)
+    summary["frames"] = 0
+    try:
+        with ExitStack() as files:
+            writer = TrajectoryWriter(files.enter_context((folder / TRAJECTORY).open("wb")), dtype)
+            stream = files.enter_context((folder / MARKERS).open("w", 1, "utf-8", newline=""))
+            table = csv.writer(stream, lineterminator="\n")
+            table.writerow(["time", "marker", "x", "y", "z"])
+            for frame in frames:
+                writer.append(frame)
+                summary["frames"] += 1
+                for name, point in zip(facts["markers"], frame["markers"].tolist(), strict=True):
+                    table.writerow([float(frame["time"]), name, *[*point, 0.0][:3]])
+        summary["status"] = "done"
+    except BaseException as error:
+        summary |= status_of(error)
+        raise
+    finally:
+        write_summary(folder, summary | {"seconds": time.perf_counter() - began})
+    return load_run(folder)

@@ -1,0 +1,73 @@
+"""The result of a simulation."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.errors import InputError
+from taichi_sim.runs.folders import BEST_RUN, SCENE, SUMMARY, TRAJECTORY, read_summary
+from taichi_sim.runs.trajectory_file import read_trajectory
+from taichi_sim.scene.keys import suggest
+from taichi_sim.scene.loading import read_scene
+from taichi_sim.scene.scene import Scene
+
+
+class Run:
+    """Recorded frames, from `simulate` or `load_run`."""
+
+    def __init__(
+        self, summary: dict[str, Any], frames: np.ndarray, scene: Callable[[], Scene]
+    ) -> None:
+        self.summary = summary
+        """What `summary.json` holds."""
+        self._frames, self._scene = frames, scene
+
+    @cached_property
+    def scene(self) -> Scene:
+        """The scene that was run, with a number for each `auto`."""
+        return self._scene()
+
+    @property
+    def times(self) -> np.ndarray:
+        """[s], (frames,)"""
+        return np.array(self._frames["time"])
+
+    def positions(self, body: str) -> np.ndarray:
+        """[m], (frames, points, dimensions)"""
+        return np.asarray(self._frames["positions"][:, self._points(body)])
+
+    def velocities(self, body: str) -> np.ndarray:
+        """[m/s], (frames, points, dimensions)"""
+        return np.asarray(self._frames["velocities"][:, self._points(body)])
+
+    def marker(self, name: str) -> np.ndarray:
+        """[m], (frames, dimensions)"""
+        require_name("marker", name, self.summary["markers"])
+        return np.array(self._frames["markers"][:, self.summary["markers"].index(name)])
+
+    def _points(self, body: str) -> slice:
+        require_name("body", body, self.summary["bodies"])
+        entry = self.summary["bodies"][body]
+        return slice(entry["start"], entry["start"] + entry["count"])
+
+
+def require_name(kind: str, name: str, known: Iterable[str]) -> None:
+    if name not in known:
+        raise InputError(f"there is no {kind} '{name}'", fix=suggest(str(name), known))
+
+
+def load_run(folder: Path | str) -> Run:
+    """Open a run folder, even one whose run diverged or was killed."""
+    folder = Path(folder)
+    summary = read_summary(folder)
+    if "iterations" in summary:
+        raise InputError(
+            "is a job folder", file=folder, fix=f"Its best run is {folder / BEST_RUN}."
+        )
+    if missing := {"bodies", "markers"} - summary.keys():
+        raise InputError(f"is damaged: it has no `{min(missing)}`", file=folder / SUMMARY)
+    frames = read_trajectory(folder / TRAJECTORY)
+    return Run(summary | {"frames": len(frames)}, frames, lambda: read_scene(folder / SCENE))

@@ -1,0 +1,57 @@
+"""The trajectory: a NumPy `.npy` file with one record for each frame, which grows as they come."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from taichi_sim.errors import InputError
+
+
+def frame_dtype(points: int, markers: int, dimensions: int, real: Any) -> np.dtype:
+    vectors = (points, dimensions)
+    return np.dtype(
+        [
+            ("time", np.float64),
+            ("positions", real, vectors),
+            ("velocities", real, vectors),
+            ("markers", np.float64, (markers, dimensions)),
+        ]
+    )
+
+
+class TrajectoryWriter:
+    """The header counts a frame only once it is written, so the file is whole after a kill."""
+
+    def __init__(self, stream: BinaryIO, dtype: np.dtype) -> None:
+        self._stream, self._dtype, self._frames = stream, dtype, 0
+        self._write_header()
+
+    def append(self, frame: np.ndarray) -> None:
+        self._stream.seek(0, 2)
+        self._stream.write(frame.tobytes())
+        self._frames += 1
+        self._write_header()
+
+    def _write_header(self) -> None:
+        # NumPy pads a header so that the first axis can grow in place.
+        header = {"descr": npy.dtype_to_descr(self._dtype), "fortran_order": False}
+        self._stream.seek(0)
+        npy.write_array_header_1_0(self._stream, header | {"shape": (self._frames,)})
+        self._stream.flush()
+
+
+def read_trajectory(file: Path) -> np.ndarray:
+    """The frames that are whole, mapped from the disk and not read into memory."""
+    try:
+        with file.open("rb") as stream:
+            npy.read_magic(stream)
+            (count,), _, dtype = npy.read_array_header_1_0(stream)
+            start = stream.tell()
+        if dtype.names != frame_dtype(0, 0, 0, float).names or dtype.hasobject:
+            raise ValueError("it holds other data")
+        count = min(count, (file.stat().st_size - start) // dtype.itemsize)
+        return np.memmap(file, dtype, "r", start, (count,)) if count else np.zeros(0, dtype)
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"is not a readable trajectory: {error}", file=file) from error

@@ -1,0 +1,1 @@
+"""Pictures and videos of runs and jobs."""
