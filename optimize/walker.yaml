@@ -5,4 +5,4 @@ parameters:
   phases: {path: bodies.walker.muscles.*.signal.phases, bounds: [-180, 180]}
 objective:
   - {type: travel, of: walker, direction: [1, 0]}
-optimizer: {method: adam, iterations: 40, learning_rate: 0.03}
+optimizer: {method: adam, iterations: 30, learning_rate: 0.03}

@@ -13,6 +13,7 @@ PALETTE = np.array(
         [0.85, 0.62, 0.5],
     ]
 )
+RELAXED = np.array([0.95, 0.93, 0.9])
 CONTRACTING, EXTENDING = np.array([0.92, 0.2, 0.2]), np.array([0.2, 0.45, 0.95])
 
 
@@ -29,5 +30,5 @@ def particle_colours(model: Model, time: float) -> np.ndarray:
                 signals, numbers = model.controls.signals, model.parameters.numbers
                 signal = signals.sample((*key, "signal"), numbers, np.array([time])).item()
                 tint = CONTRACTING if signal > 0 else EXTENDING
-                own[selected] += min(abs(signal), 1) * (tint - own[selected])
+                own[selected] = RELAXED + min(abs(signal), 1) * (tint - RELAXED)
     return colours
