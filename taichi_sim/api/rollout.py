@@ -55,7 +55,7 @@ class Rollout:
         return self._particles("v", body)
 
     def marker(self, name: str) -> Any:
-        """A vector field [m] with gradients, indexed [frame]. A body's name gives its centre of mass."""
+        """A vector field [m] with gradients, indexed [frame]. For a body: its centre of mass."""
         require_name("marker or body", name, self._model.probes.names)
         return self._taped.field(Output("probes", self._model.probes.names.index(name)))
 

@@ -34,7 +34,7 @@ LOGGED_SIZE = 100
 class Problem:
     """A job's loss as a function of its parameters, for use with any optimiser.
 
-    `memory_budget` [bytes] or `checkpoint_every` [steps] trade memory for time, and change no result.
+    `memory_budget` [bytes] or `checkpoint_every` [steps] trade memory for time, and nothing else.
     """
 
     def __init__(

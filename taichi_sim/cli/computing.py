@@ -179,5 +179,6 @@ def _describe_result(result: Any, folder: Path) -> Iterator[str]:
         if name.startswith("track"):
             yield f"  {name}: {1000 * math.sqrt(value):.3g} mm RMS"
     for name, value in result.parameters.items():
-        yield f"  {name} = {' '.join(np.array2string(value, formatter={'all': '{:.5g}'.format}, threshold=12).split())}"
+        text = np.array2string(value, formatter={"all": "{:.5g}".format}, threshold=12)
+        yield f"  {name} = {' '.join(text.split())}"
     yield f"The results are in {folder}"

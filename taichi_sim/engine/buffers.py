@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
+from taichi_sim.engine.frontend import device_array
 from taichi_sim.engine.runtime import Runtime
 
 _TYPES = {"float32": ti.f32, "float64": ti.f64, "int32": ti.i32}
@@ -25,8 +26,7 @@ class Buffer:
             aligned = raw[-raw.ctypes.data % _ALIGNMENT :][: self.bytes].view(self.dtype)
             self.array = aligned.reshape(count, width) if width > 1 else aligned
         else:
-            scalar = _TYPES[self.dtype.name]
-            self.array = ti.ndarray(ti.types.vector(width, scalar) if width > 1 else scalar, count)
+            self.array = device_array(_TYPES[self.dtype.name], count, width)
 
     @classmethod
     def holding(cls, runtime: Runtime, values: Any, dtype: Any, width: int = 1) -> "Buffer":

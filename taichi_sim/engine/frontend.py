@@ -27,7 +27,35 @@ class Traced:
 
 
 def program() -> Any:
-    return impl.get_runtime().prog
+    """Stands for the running program, or is None. Every `ti.init` makes a new one.
+
+    It is not the C++ object itself, whose late destruction would free its successor's memory.
+    """
+    return impl.get_runtime() if impl.get_runtime().prog else None
+
+
+class _FreedWhenDropped:
+    """Taichi never frees an array of vectors, and frees a scalar one in whatever program runs."""
+
+    arr: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self._program = impl.get_runtime()
+        super().__init__(*arguments)
+
+    def __del__(self) -> None:
+        if self._program.prog and self.arr:
+            self._program.prog.delete_ndarray(self.arr)
+
+
+class _Scalars(_FreedWhenDropped, ti.ScalarNdarray): ...
+
+
+class _Vectors(_FreedWhenDropped, ti.VectorNdarray): ...
+
+
+def device_array(scalar: Any, count: int, width: int) -> Any:
+    return _Vectors(width, scalar, (count,)) if width > 1 else _Scalars(scalar, (count,))
 
 
 def config() -> Any:

@@ -101,7 +101,7 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         **dict.fromkeys(("channel_count", "first_force", "tile_capacity", "workers"), ti.i32),
         **dict.fromkeys(("first_step", "step_start", "step_stop", "row_mask"), ti.i32),
         **dict.fromkeys(("cell", "inverse_cell", "contact_stiffness", "contact_smoothing"), real),
-        "largest_radius": real,
+        **dict.fromkeys(("contact_lead", "largest_radius"), real),
         "grid_corner": cells,  # the first node of the first block
         "grid_blocks": cells,
         **dict.fromkeys(("allowed_low", "allowed_high"), ti.types.vector(variant.dimensions, real)),

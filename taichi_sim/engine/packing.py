@@ -87,6 +87,9 @@ class Packing:
         return self._rows("obstacles", len(solids), **fields) | {
             "obstacle_count": len(solids),
             "contact_stiffness": self.model.contact_stiffness,
+            "contact_lead": 2
+            * self.model.scene.contact.damping
+            / self.model.contact_stiffness**0.5,
             "contact_smoothing": self.model.contact_smoothing,
             "largest_radius": max(float(body.samples.radii.max()) for body in self.model.bodies),
         }

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine import frontend
-from taichi_sim.engine.vulkan import has_hardware_vulkan
+from taichi_sim.engine import frontend, vulkan
 from taichi_sim.errors import Error, InputError
 
 ARCHS = {"cpu": ti.cpu, "cuda": ti.cuda, "metal": ti.metal, "vulkan": ti.vulkan}
@@ -82,12 +81,14 @@ def _candidates(precision: str) -> Iterator[str]:
     yield "cuda"
     if precision == "f32" and sys.platform == "darwin":
         yield "metal"
-    if precision == "f32" and has_hardware_vulkan():
+    if precision == "f32" and vulkan.has_hardware():
         yield "vulkan"
     yield "cpu"
 
 
 def _try(device: str, precision: str, threads: int) -> Runtime | None:
+    if device == "vulkan" and sys.platform != "darwin" and not vulkan.device_types():
+        return None  # Taichi's own probe would print the driver's complaints
     overrides = {name: os.environ.pop(name) for name in ("TI_ARCH",) if name in os.environ}
     try:
         ti.set_logging_level(ti.ERROR)

@@ -27,6 +27,7 @@ from taichi_sim.model.model import Inputs, Model
 
 PARTICLES_PER_WORKER = 300
 """With fewer, another thread gains less than its waiting costs."""
+SPARE_TILES = 4
 _UNSTABLE = "A muscle, load or impact is too strong for the material, or `dt` is too long for it."
 _CAUSES = {
     TOO_FAST: f"it moved more than a cell in one step. {_UNSTABLE}",
@@ -98,7 +99,7 @@ class Stepper:
     def advance(
         self, state: np.ndarray, constants: Buffers, steps: range, keep: bool
     ) -> tuple[np.ndarray, Saved | None]:
-        """The state after `steps`, and with `keep` what `pull_back` needs. `state` is not changed."""
+        """A new state after `steps`, and with `keep` what `pull_back` needs."""
         self.runtime.require_alive()
         row_mask = -1 if keep else 1
         while True:
@@ -131,7 +132,7 @@ class Stepper:
 
     def _reserve(self, tiles: int) -> None:
         """Make room for this many tiles and then some."""
-        self._tile_capacity = tiles + tiles // 2 + 4
+        self._tile_capacity = tiles + tiles // 2 + SPARE_TILES
         self._spare: dict[tuple[int, int], list[Buffers]] = defaultdict(list)
         nodes = self._tile_capacity * self.packing.variant.nodes
         self._scratch = {

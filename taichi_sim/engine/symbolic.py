@@ -11,7 +11,8 @@ import numpy as np
 
 Scalar = Any
 """A `Node` or a plain number."""
-Vector = Matrix = np.ndarray
+Vector = np.ndarray
+Matrix = np.ndarray
 
 _births = count()
 

@@ -16,23 +16,23 @@ from taichi_sim.model.parameters import Values
 class Frame:
     index: int
     _trajectory: "Trajectory"
-    _state: np.ndarray
+    state: np.ndarray
 
     @property
     def positions(self) -> np.ndarray:
         """[m], (particles, dimensions)"""
-        return self._trajectory.field(self._state, "x") + self._trajectory.stepper.packing.origin
+        return self._trajectory.field(self.state, "x") + self._trajectory.stepper.packing.origin
 
     @property
     def velocities(self) -> np.ndarray:
         """[m/s], (particles, dimensions)"""
-        return self._trajectory.field(self._state, "v")
+        return self._trajectory.field(self.state, "v")
 
     @cached_property
     def probes(self) -> np.ndarray:
         """[m], (probes, dimensions)"""
         run = self._trajectory
-        x, F = (run.field(self._state, name) for name in ("x", "F"))
+        x, F = (run.field(self.state, name) for name in ("x", "F"))
         return run.model.probes.locate(x, F, run.inputs.mass) + run.stepper.packing.origin
 
 

@@ -7,7 +7,7 @@ import sys
 _HARDWARE_TYPES = (1, 2, 3)  # VkPhysicalDeviceType: integrated, discrete and virtual GPUs
 
 
-def has_hardware_vulkan() -> bool:
+def has_hardware() -> bool:
     return any(kind in _HARDWARE_TYPES for kind in device_types())
 
 

@@ -76,7 +76,7 @@ def _weld(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _orient(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """Turn flipped faces, and parts that are inside out. An inward shell within a part is a void."""
+    """Turn flipped faces, and parts that are inside out. An inward shell in a part is a void."""
     agreeing, labels = igl.bfs_orient(faces)
     labels = labels.ravel()
     votes = np.sum(_areas(vertices[faces]) * _areas(vertices[agreeing]), axis=1)

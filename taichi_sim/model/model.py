@@ -80,14 +80,20 @@ class Model:
         numbers = self.parameters.numbers
         self.warnings = find_warnings(scene, self.bodies, self.obstacles, self.controls, numbers)
 
-        self._stability = Stability(scene, self.bodies, self.controls)
-        stiffest = self._stiffest_numbers() if cover_ranges else numbers
-        smoothing = scene.contact.smoothing
-        self.contact_smoothing = self.cell / 4 if smoothing == "auto" else smoothing
-        self.contact_stiffness = self._stability.contact_stiffness(
-            stiffest if scene.dt == "auto" else numbers
+        def worst(measure: Callable[[Numbers], float], covering: bool) -> float:
+            return self.parameters.least(measure) if covering else measure(numbers)
+
+        self._stability, smoothing = (
+            Stability(scene, self.bodies, self.controls),
+            scene.contact.smoothing,
         )
-        self.schedule = self._schedule(stiffest)
+        self.contact_smoothing = self.cell / 4 if smoothing == "auto" else smoothing
+        # A given `dt` may suit only the start, and must not be made unstable by a stiffer contact.
+        self.contact_stiffness = -worst(
+            lambda each: -self._stability.contact_stiffness(each),
+            cover_ranges and scene.dt == "auto",
+        )
+        self.schedule = self._schedule(safe=worst(self.stable_step, cover_ranges))
 
     def per_particle(self, values: Callable[[Body], Any]) -> Any:
         return anp.concatenate([values(body) for body in self.bodies])
@@ -169,37 +175,21 @@ class Model:
     def _own_step(self, body: Body, numbers: Numbers) -> float:
         return Stability(self.scene, [body], self.controls).stable_step(numbers, 0.0)
 
-    def _stiffest_numbers(self) -> Numbers:
-        """Each parameter in turn goes to the end of its range that asks for the shortest step."""
-        values = self.parameters.initial
-
-        def step(name: str, value: np.ndarray) -> float:
-            return self._stability.stable_step(self.parameters.apply(values | {name: value}), 0.0)
-
-        # Twice, since one parameter can hide another: a strength means nothing at zero signal.
-        for name in 2 * list(values):
-            ends = reversed(self.parameters.extremes(name))
-            values[name] = min(ends, key=lambda end: step(name, end))  # noqa: B023
-        return self.parameters.apply(values)
-
-    def _schedule(self, stiffest: Numbers) -> Schedule:
+    def _schedule(self, safe: float) -> Schedule:
         scene, stable = self.scene, self.stable_step(self.parameters.numbers)
-        safe = min(stable, self.stable_step(stiffest))
         longest = safe if scene.dt == "auto" else scene.dt
         if min(longest, 1 / scene.fps) * MAX_STEPS < scene.duration:
             cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"
-            fix = "Shorten it, enlarge `domain.cell`, or look for a stiffness or signal that is far off."
+            fix = "Shorten it, enlarge `domain.cell`, or look for a stiffness or signal far off."
             raise scene.source.error(("duration",), cause, fix)
         schedule = Schedule.dividing(scene.duration, scene.fps, longest)
         if schedule.dt > LEEWAY * stable:
             cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
             raise scene.source.error(("dt",), cause, "Use that or less, or `dt: auto`.")
-        if schedule.dt > LEEWAY * safe and stiffest is not self.parameters.numbers:
-            if any(binding.spec.bounds for binding in self.parameters.bindings.values()):
-                cause = (
-                    f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
-                )
-                self.warnings.append(str(scene.source.error(("dt",), cause)))
+        bounded = any(binding.spec.bounds for binding in self.parameters.bindings.values())
+        if bounded and schedule.dt > LEEWAY * safe:
+            cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
+            self.warnings.append(str(scene.source.error(("dt",), cause)))
         return schedule
 
 

@@ -1,6 +1,6 @@
 """Named parameters, and the numbers of the scene that each stands for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,8 +43,8 @@ class Parameters:
             try:
                 self.bindings[name] = binding = _bind(spec, quantities)
             except InputError as error:
-                key = ("parameters", name, str(error.key))
-                raise source.error(key, error.cause, error.fix) from None
+                at = ("parameters", name, str(error.key))
+                raise source.error(at, error.cause, error.fix) from None
             for key, indices in binding.places:
                 for index in indices.ravel().tolist():
                     if (owner := owners.setdefault((key, index), name)) != name:
@@ -90,7 +90,17 @@ class Parameters:
             gradient[name] = rows if binding.stacked else np.asarray(rows.sum(axis=0))
         return gradient
 
-    def extremes(self, name: str) -> list[np.ndarray]:
+    def least(self, measure: Callable[[Numbers], float]) -> float:
+        """The least that `measure` gets as each parameter in turn goes to an end of its range."""
+        values, lowest = self.initial, measure(self.numbers)
+        # Twice, since one parameter can hide another: a strength means nothing at zero signal.
+        for name in 2 * list(values):
+            for end in self._ends(name):
+                if (result := measure(self.apply(values | {name: end}))) <= lowest:
+                    values[name], lowest = end, result
+        return lowest
+
+    def _ends(self, name: str) -> list[np.ndarray]:
         """The ends of a parameter's range. Without `bounds`: half and twice the start."""
         binding = self.bindings[name]
         start, low, high = binding.quantity.value, binding.low, binding.high

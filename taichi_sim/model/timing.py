@@ -48,6 +48,8 @@ class Stability:
         Symplectic Euler holds it while ω² dt² + 2 γ dt < 4.
         """
         cell, signals = self.scene.domain.cell, self.controls.signals
+        if not self.scene.colliders and self.scene.domain.walls == "open":
+            contact_stiffness = 0.0
         step = TRAVEL_PER_STEP * cell / max(self._top_speed(numbers), 1e-30)
         for part in self._parts():
             mu, lam, density, viscosity = _material(part, numbers)
@@ -59,7 +61,10 @@ class Stability:
                 2 * mu + self.scene.dimensions * max(lam, 0) + active * min(2 + active / mu, 12)
             )
             inertia = density * cell**2 / 4
-            omega, gamma = math.sqrt(modulus / inertia + contact_stiffness), 2 * viscosity / inertia
+            omega = math.sqrt(modulus / inertia + contact_stiffness)
+            gamma = (
+                2 * viscosity / inertia + 2 * self.scene.contact.damping * contact_stiffness**0.5
+            )
             step = min(step, SAFETY * 4 / (gamma + math.hypot(gamma, 2 * omega)))
         return step
 

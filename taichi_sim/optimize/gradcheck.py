@@ -44,7 +44,7 @@ def compare_gradients(loss: Loss) -> Iterator[Comparison]:
         binding = loss.model.parameters.bindings[name]
         direction = random.uniform(0.5, 1, center.shape)
         if center.ndim:
-            # With the gradient's signs no part can cancel another, and at a limit it points inwards.
+            # With the gradient's signs no part cancels another. At a limit, it points inwards.
             direction = (
                 np.where((gradient[name] < 0) & (center > binding.quantity.low), -1, 1) * direction
             )

@@ -36,7 +36,7 @@ class Loss:
 
     def value_and_grad(self, values: Mapping[str, Any]) -> tuple[float, Values]:
         self.rollout.stepper.runtime.require_alive()
-        # The rollout clears its own gradients, and those of the user's fields are not ours to clear.
+        # The rollout clears its own gradients, and the user's fields are not ours to clear.
         with ti.ad.Tape(self._total, clear_gradients=False):
             self._evaluate(values)
         assert self.rollout.gradient is not None

@@ -43,6 +43,8 @@ class Contact(Spec):
     """The overlap [m] over which the contact force sets in."""
     stiffness: AutoOrPositive = "auto"
     """The acceleration of a particle for each metre of overlap beyond that [1/s²]."""
+    damping: Number = Field(0.25, ge=0)
+    """The damping ratio of one particle in contact. At 0, contact loses energy only by friction."""
 
 
 class RoughWalls(Spec):

@@ -12,7 +12,7 @@ _KEYWORDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum"
 
 def json_schema(kind: str) -> dict[str, Any]:
     """For "scene" or "job"."""
-    schema = {"scene": Scene, "job": Job}[kind].model_json_schema()
+    schema = (Scene if kind == "scene" else Job).model_json_schema()
     return {"$schema": GenerateJsonSchema.schema_dialect, **_standard(schema)}
 
 

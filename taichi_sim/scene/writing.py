@@ -52,7 +52,8 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
     def represent_type_first(self, mapping: dict) -> yaml.MappingNode:
-        return self.represent_dict(dict(sorted(mapping.items(), key=lambda pair: not (pair[0] == "type" and isinstance(pair[1], str)))))
+        first = {"type": mapping["type"]} if isinstance(mapping.get("type"), str) else {}
+        return self.represent_dict(first | mapping)
 
 
 _WORDS = ("true", "false", "null")

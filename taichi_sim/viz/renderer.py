@@ -14,7 +14,7 @@ class Renderer:
         self._nearness = backdrop[1].astype(np.float32)
 
     def draw(self, centers: np.ndarray, radii: np.ndarray, colours: np.ndarray) -> np.ndarray:
-        """Centres and radii are in metres, and colours from 0 to 1. Gives (height, width, 3) bytes."""
+        """From metres, and colours from 0 to 1, to (height, width, 3) bytes."""
         in_pixels = np.maximum(radii / self._camera.pixel, 0.8)
         spheres = np.column_stack([self._camera.project(centers), in_pixels, 255 * colours])
         image = self._colours.copy()

@@ -60,33 +60,49 @@ def signed_distance(x: Vector, *, obstacle: Any) -> Scalar:
     return _signed_distance(x, obstacle)
 
 
+def _within(stretch: Vector, limit: Scalar) -> Vector:
+    """`stretch`, or where it nears `limit` in length, eased down to that."""
+    demand, width = _length(stretch) / (limit + 1e-15), 2 * (1 - STICKING)
+    capped = minimum(demand, STICKING + width)
+    kept = (capped - ramp(capped - STICKING, width)) / maximum(demand, STICKING)
+    return stretch * select(demand > STICKING, kept, 1.0)
+
+
 @law
 def touch(
     x: Vector,
-    stretch: Vector,
+    v: Vector,
+    slip: Vector,
     friction: Scalar,
     *,
     obstacle: Any,
     radius: Scalar,
+    dt: Scalar,
     stiffness: Scalar,
     smoothing: Scalar,
+    lead: Scalar,
 ) -> tuple[Vector, Vector, Scalar]:
-    """One obstacle's push [m/s²], what it leaves of `stretch` times its grip, and its grip [m/s²].
+    """One obstacle's push [m/s²], its next `slip` [m] times its grip, and that grip [m/s²].
 
-    Friction is a tangential spring (Cundall and Strack 1979), stretched by `stretch` [m], that
-    gives way smoothly as its force nears the grip, which is `friction` times the normal force.
+    Friction is a tangential spring, stretched by `slip`, that gives way as its force nears the
+    grip: `friction` times the normal force (Cundall and Strack 1979). It is as stiff as the normal
+    one is at that depth (Mindlin 1949). Both springs look `lead` [s] ahead, which damps them
+    without ever pulling.
     """
-    distance = _signed_distance(x, obstacle)
-    normal = gradient(distance, x)
-    pressure = stiffness * ramp(radius - distance, smoothing)
+    ahead = x + lead * v
+    distance = _signed_distance(ahead, obstacle)
+    normal, depth = gradient(distance, ahead), radius - distance
+    t = minimum(maximum(depth / smoothing, 0.0), 1.0)
+    pressure, slope = stiffness * ramp(depth, smoothing), stiffness * t * t * (3 - 2 * t)
+    # pressure / slope, in a form that is finite where both vanish
+    quotient = smoothing * t * (1 - 0.5 * t) / (3 - 2 * t) + maximum(depth - smoothing, 0.0)
+
+    def spring(time: Scalar) -> Vector:
+        stretch = slip + time * v
+        return _within(stretch - (stretch @ normal) * normal, friction * quotient)
+
     grip = friction * pressure
-    tangential = stretch - (stretch @ normal) * normal
-    demand = stiffness * _length(tangential) / (grip + NEGLIGIBLE)
-    width = 2 * (1 - STICKING)
-    capped = minimum(demand, STICKING + width)
-    kept = (capped - ramp(capped - STICKING, width)) / maximum(demand, STICKING)
-    spring = tangential * select(demand > STICKING, kept, 1.0)
-    return pressure * normal - stiffness * spring, grip * spring, grip
+    return pressure * normal - slope * spring(dt + lead), grip * spring(dt), grip
 
 
 @law

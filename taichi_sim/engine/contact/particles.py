@@ -1,5 +1,7 @@
 """The contact force on one particle from the obstacles near its tile, and its adjoint."""
 
+from typing import Any
+
 import taichi as ti
 
 from taichi_sim.engine.contact.laws import remembered_slip, signed_distance, touch
@@ -11,7 +13,8 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
     """Narrow the tile's range of obstacles to those that a particle in it might touch."""
     entry, block = launch.tile(step, tile), launch.variant.block
     center = (entry.corner + 0.5 * (block + 1)) * launch.cell
-    reach = 0.51 * block * launch.dimensions**0.5 * launch.cell + launch.largest_radius
+    lead = launch.contact_lead / launch.dt(step)  # in cells, since a faster particle is a fault
+    reach = (0.51 * block * launch.dimensions**0.5 + lead) * launch.cell + launch.largest_radius
     start, stop = launch.obstacle_count, 0
     for index in range(launch.obstacle_count):
         if signed_distance(center, obstacle=launch.row("obstacles", index)) < reach:
@@ -22,23 +25,13 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
 @ti.func
 def contact(launch: Ref, step: Index, tile: Index, p: Index):
     """The sums of `touch` over the obstacles."""
-    entry, state = launch.tile(step, tile), launch.state(step, p)
-    push, weighted = (
-        ti.Vector.zero(float, launch.dimensions),
-        ti.Vector.zero(float, launch.dimensions),
-    )
-    grip = 0.0
+    entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
+    push, weighted, grip = zero, zero, 0.0
     for index in range(entry.near_start, entry.near_stop):
-        obstacle, radius = launch.row("obstacles", index), launch.row("materials", p).radius
-        if signed_distance(state.x, obstacle=obstacle) < radius:
+        if _touches(launch, state, p, index):
+            friction = launch.friction[p * launch.obstacle_count + index]
             own_push, own_weighted, own_grip = touch(
-                state.x,
-                state.slip + launch.dt(step) * state.v,
-                launch.friction[p * launch.obstacle_count + index],
-                obstacle=obstacle,
-                radius=radius,
-                stiffness=launch.contact_stiffness,
-                smoothing=launch.contact_smoothing,
+                state.x, state.v, state.slip, friction, **_constants(launch, step, p, index)
             )
             push, weighted, grip = push + own_push, weighted + own_weighted, grip + own_grip
     return push, weighted, grip
@@ -46,29 +39,42 @@ def contact(launch: Ref, step: Index, tile: Index, p: Index):
 
 @ti.func
 def contact_adjoint(
-    launch: Ref, step: Index, tile: Index, p: Index, sums: Ref, push_bar: Ref, slip_bar: Ref
+    launch: Ref, step: Index, tile: Index, p: Index, sums: Ref, push_bar: Ref, next_slip_bar: Ref
 ):
-    """The cotangents of x and of the spring's stretch. `sums` are `weighted` and `grip`."""
-    entry, state = launch.tile(step, tile), launch.state(step, p)
-    x_bar, stretch_bar = (
-        ti.Vector.zero(float, launch.dimensions),
-        ti.Vector.zero(float, launch.dimensions),
-    )
+    """The cotangents of x, v and slip. `sums` are `weighted` and `grip` from `contact`."""
+    entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
+    x_bar, v_bar, slip_bar = zero, zero, zero
     for index in range(entry.near_start, entry.near_stop):
-        obstacle, radius = launch.row("obstacles", index), launch.row("materials", p).radius
-        if signed_distance(state.x, obstacle=obstacle) < radius:
+        if _touches(launch, state, p, index):
             pair = p * launch.obstacle_count + index
-            weighted_bar, grip_bar = remembered_slip.pullback(sums, slip_bar)
-            own_x_bar, own_stretch_bar, friction_bar = touch.pullback(
-                (state.x, state.slip + launch.dt(step) * state.v, launch.friction[pair]),
-                push_bar,
-                weighted_bar,
-                grip_bar,
-                obstacle=obstacle,
-                radius=radius,
-                stiffness=launch.contact_stiffness,
-                smoothing=launch.contact_smoothing,
+            weighted_bar, grip_bar = remembered_slip.pullback(sums, next_slip_bar)
+            own_x_bar, own_v_bar, own_slip_bar, friction_bar = touch.pullback(
+                (state.x, state.v, state.slip, launch.friction[pair]),
+                *(push_bar, weighted_bar, grip_bar),
+                **_constants(launch, step, p, index),
             )
-            x_bar, stretch_bar = x_bar + own_x_bar, stretch_bar + own_stretch_bar
+            x_bar, v_bar, slip_bar = x_bar + own_x_bar, v_bar + own_v_bar, slip_bar + own_slip_bar
             launch.friction_bars[pair] = launch.friction_bars[pair] + friction_bar
-    return x_bar, stretch_bar
+    return x_bar, v_bar, slip_bar
+
+
+@ti.func
+def _zero(launch: Ref):
+    return ti.Vector.zero(float, launch.dimensions)
+
+
+@ti.func
+def _touches(launch: Ref, state: Ref, p: Index, index: Index):
+    ahead, obstacle = state.x + launch.contact_lead * state.v, launch.row("obstacles", index)
+    return signed_distance(ahead, obstacle=obstacle) < launch.row("materials", p).radius
+
+
+def _constants(launch: Any, step: Any, p: Any, index: Any) -> dict[str, Any]:
+    return {
+        "obstacle": launch.row("obstacles", index),
+        "radius": launch.row("materials", p).radius,
+        "dt": launch.dt(step),
+        "stiffness": launch.contact_stiffness,
+        "smoothing": launch.contact_smoothing,
+        "lead": launch.contact_lead,
+    }

@@ -51,7 +51,7 @@ def _stretch_trace(first: Scalar, second: Scalar, J: Scalar) -> Scalar:
     """tr V, from the invariants of B: the largest root of (s² - first)² - 8 J s - 4 second."""
     s = sqrt(3 * first)  # an upper bound, and exact for equal stretches
     s = sqrt(first + 2 * sqrt(maximum(second + 2 * maximum(J, 0.0) * s, 0.0)))
-    for _ in range(4):
+    for _ in range(5):
         # At the root, one Newton step from a constant has the implicit function's derivative.
         s = held(s)
         excess = s * s - first

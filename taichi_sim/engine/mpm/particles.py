@@ -47,9 +47,11 @@ def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     launch.row("material_bars", p).add(mass=mass_bar + scattered_mass_bar, viscosity=viscosity_bar)
     F_bar = stress_and_force_adjoint(launch, step, tile, p, state.F, stress_bar, force_bar)
     bar = launch.row("state_bars", p)
-    x_bar, slip_bar = contact_adjoint(launch, step, tile, p, (weighted, grip), push_bar, bar.slip)
+    x_bar, contact_v_bar, slip_bar = contact_adjoint(
+        launch, step, tile, p, (weighted, grip), push_bar, bar.slip
+    )
     bar.add(x=x_bar + offset_bar * launch.inverse_cell, F=F_bar)
-    bar.write(v=v_bar + launch.dt(step) * slip_bar, C=C_bar, slip=slip_bar)
+    bar.write(v=v_bar + contact_v_bar, C=C_bar, slip=slip_bar)
 
 
 @ti.func

@@ -14,7 +14,7 @@ from taichi_sim.engine.layout import Launch
 
 
 class Stencil(Traced):
-    """A node holds four numbers: a vector, and a scalar in the fourth. `M` has a row for each axis."""
+    """A node's four numbers are a vector and a scalar. `M` has a row for each axis."""
 
     def __init__(self, launch: Launch, step: Any, tile: Any, x: Any) -> None:
         self._launch, self._strides = launch, launch.variant.strides
