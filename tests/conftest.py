@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import taichi_sim as ts
+
+DEFAULT_RUNTIME = ("cpu", "f64")
+
+
+def runtime_of(item):
+    marker = item.get_closest_marker("runtime")
+    return marker.args if marker else DEFAULT_RUNTIME
+
+
+def pytest_collection_modifyitems(items):
+    """Each restart of Taichi traces the kernels anew, so tests that share a runtime run together."""
+    items.sort(key=lambda item: (runtime_of(item) != DEFAULT_RUNTIME, runtime_of(item)))
+
+
+@pytest.fixture(autouse=True)
+def _runtime(request):
+    device, precision = runtime_of(request.node)
+    try:
+        ts.init(device, precision)
+    except ts.InputError as error:
+        if os.environ.get("CI") and device == "vulkan":
+            raise
+        pytest.skip(str(error.cause))
+
+
+@pytest.fixture
+def measured(record_property):
+    """Notes a figure for docs/validation.md, and hands it back."""
+
+    def note(name, value):
+        record_property(name, float(value))
+        return value
+
+    return note
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", []) + terminalreporter.stats.get("failed", [])
+    if terminalreporter.verbosity > 0:
+        for report in reports:
+            for name, value in report.user_properties:
+                terminalreporter.line(f"{report.head_line}: {name} = {value:.4g}")
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `taichi-sim` in a process of its own, in an empty folder."""
+
+    def run(*arguments, **environment):
+        return subprocess.run(
+            [sys.executable, "-m", "taichi_sim", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+
+    return run

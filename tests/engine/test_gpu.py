@@ -1,0 +1,59 @@
+"""The GPU path against the CPU's. Without a GPU, Mesa's lavapipe stands in as the Vulkan device."""
+
+import numpy as np
+import pytest
+
+import taichi_sim as ts
+from builders import block, everything, everything_job, relative_error
+from taichi_sim.engine import runtime, stepper, vulkan
+
+ON_VULKAN = pytest.mark.runtime("vulkan", "f32")
+GPUS = [
+    pytest.param(name, marks=pytest.mark.runtime(name, "f32"))
+    for name in ("vulkan", "cuda", "metal")
+]
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("device", GPUS)
+def test_states_and_gradients_match_the_cpu(device, dimensions, tmp_path, measured, monkeypatch):
+    monkeypatch.setattr(stepper.Packing, "occupied_blocks", lambda _: 0)  # the grid must grow too
+
+    def compute():
+        problem = ts.Problem(everything_job(dimensions, tmp_path), checkpoint_every=25)
+        return ts.simulate(everything(dimensions, tmp_path)), problem.value_and_grad({})[1]
+
+    run, gradient = compute()
+    ts.init("cpu", "f32")
+    reference, expected = compute()
+    assert (run.summary["device"], reference.summary["device"]) == (device, "cpu")
+    assert (
+        measured(
+            "positions [m]", np.abs(run.positions("block") - reference.positions("block")).max()
+        )
+        < 1e-6
+    )
+    assert relative_error(run.velocities("block"), reference.velocities("block")) < 1e-4
+    errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
+    assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
+
+
+@ON_VULKAN
+def test_a_divergence_is_reported():
+    with pytest.raises(ts.DivergenceError, match=r"'block'.*left the domain") as stop:
+        ts.simulate(block(duration=1))
+    assert stop.value.time == pytest.approx(np.sqrt(2 * 0.506 / 9.81), abs=0.003)
+
+
+@ON_VULKAN
+def test_the_probe_sees_the_driver():
+    assert set(vulkan.device_types()) & {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize(
+    ("types", "chosen"), [([4], False), ([], False), ([4, 2], True), ([1], True)]
+)
+def test_auto_takes_vulkan_only_for_hardware(types, chosen, monkeypatch):
+    monkeypatch.setattr(vulkan, "device_types", lambda: types)
+    assert ("vulkan" in list(runtime._candidates("f32"))) == chosen
+    assert list(runtime._candidates("f64")) == ["cuda", "cpu"]

@@ -1,0 +1,163 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+import taichi_sim as ts
+from builders import MODULUS, block, body, bouncing, box, floor, job, keyframes
+from taichi_sim.model.jobs import build_job
+from taichi_sim.model.model import Model
+from taichi_sim.model.timing import Schedule
+from taichi_sim.scene.loading import read_job, read_scene
+
+LEFT, RIGHT = box([-1, -1], [0.05, 1]), box([0.05, -1], [1, 1])
+
+
+def model_of(scene, **body_keys):
+    return Model(
+        read_scene(scene, {f"bodies.block.{key}": value for key, value in body_keys.items()})
+    )
+
+
+def muscle(signal, strength=1e3):
+    return {"region": LEFT, "direction": [0, 1], "strength": strength, "signal": signal}
+
+
+@pytest.mark.parametrize(
+    ("signal", "values"),
+    [
+        (0.7, [0.7] * 4),
+        (keyframes([0.1, 0.3], [1, 5]), [1, 2, 3, 5]),
+        (keyframes([0.1, 0.3], [1, 5], interpolation="cubic"), [1, 1.625, 3, 5]),
+        (keyframes([0.2], [4]), [4] * 4),
+        (
+            {
+                "type": "waves",
+                "frequency": 2.5,
+                "amplitudes": [0, 2],
+                "phases": [0, 90],
+                "offset": 1,
+            },
+            [3, 1, 3, -1],
+        ),
+        (
+            {"type": "waves", "frequency": 5, "amplitudes": [2], "squash": "tanh"},
+            np.tanh([0, -2, 0, 0]),
+        ),
+        (
+            {"type": "table", "file": "rows.csv", "columns": ["b"], "relative": True, "scale": 2},
+            [0, 2, 4, 8],
+        ),
+    ],
+)
+def test_signals(signal, values, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows.csv").write_text("time,a,b\n0.1,0,1\n0.2,0,\n0.3,0,5\n")
+    model = model_of(block(), muscles={"m": muscle(signal)})
+    key, times = ("bodies", "block", "muscles", "m", "signal"), np.array([0, 0.15, 0.2, 0.9])
+    assert model.controls.signals.sample(key, model.parameters.numbers, times)[
+        :, 0
+    ] == pytest.approx(values)
+
+
+def test_the_last_frame_is_at_the_duration_and_the_step_divides_a_frame():
+    schedule = Schedule.dividing(0.25, 10, 0.03)
+    assert (schedule.dt, schedule.frame_steps.tolist()) == (0.025, [0, 4, 8, 10])
+    assert schedule.frame_times.tolist() == [0, 0.1, 0.2, 0.25]
+    assert Schedule.dividing(0.256, 125, 5e-4).steps == 512
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"material.youngs_modulus": 5e5},
+        {"material.viscosity": 500},
+        {"muscles": {"m": muscle(1, 1e5)}},
+        {"velocity": [50, 0]},
+    ],
+    ids=["wave speed", "viscosity", "muscle", "speed"],
+)
+def test_the_automatic_step_accounts_for(change):
+    assert model_of(block(), **change).schedule.dt < model_of(block()).schedule.dt / 2
+
+
+def test_a_job_steps_safely_over_its_bounds():
+    strong = {
+        "scene.bodies.block.muscles": {
+            "m": muscle({"type": "waves", "frequency": 1, "amplitudes": [0]}, 1e5)
+        }
+    }
+    parameters = {
+        "E": {"path": MODULUS, "bounds": [1e4, 1e6]},
+        "rho": {"path": "bodies.block.material.density", "bounds": [100, 2000]},
+        "a": {"path": "bodies.block.muscles.m.signal.amplitudes", "bounds": [-9, 1]},
+    }
+    model = build_job(read_job(job(bouncing(), parameters), strong)).model
+    corners = product([1e4, 1e6], [100, 2000], [[-9], [1]])
+    values = (dict(zip(parameters, corner, strict=True)) for corner in corners)
+    limit = min(model.stable_step(model.parameters.apply(each)) for each in values)
+    assert 0.9 * limit < model.schedule.dt <= limit
+
+
+def test_later_regions_win_key_by_key():
+    regions = {
+        "all": {"region": box([-1, -1], [1, 1]), "material": {"density": 2000, "viscosity": 3}},
+        "right": {"region": RIGHT, "material": {"density": 500}},
+    }
+    inputs = model_of(block(), regions=regions).inputs({})
+    assert inputs.mass.sum() == pytest.approx(0.005 * 2500)
+    assert set(inputs.viscosity) == {3}
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "pair"),
+    [(0.9, 0.1, 0.3), (0.9, None, 0.9), (None, 0.1, 0.1), (None, None, 0.5)],
+)
+def test_friction_of_a_pair(own, other, pair):
+    model = model_of(
+        block(colliders={"floor": floor(friction=other)}), **{"material.friction": own}
+    )
+    assert model.inputs({}).friction == pytest.approx(pair)
+
+
+def test_a_star_stacks_in_file_order_or_shares():
+    scene = block()
+    scene["bodies"]["block"]["muscles"] = {
+        name: muscle(keyframes([0, 1, 2], [0, a, 2 * a])) for name, a in (("z", 1), ("a", 3))
+    }
+    paths = {
+        "values": "bodies.block.muscles.*.signal.values[1:]",
+        "strength": {"path": "bodies.block.muscles.*.strength", "shared": True},
+    }
+    model = build_job(read_job(job(scene, paths))).model
+    np.testing.assert_equal(model.parameters.initial, {"values": [[1, 2], [3, 6]], "strength": 1e3})
+    muscles = (
+        model.resolved({"values": [[0.1, 0.2], [0.3, 0.4]], "strength": 7}).bodies["block"].muscles
+    )
+    assert [(each.strength, each.signal.values) for each in muscles.values()] == [
+        (7, (0, 0.1, 0.2)),
+        (7, (0, 0.3, 0.4)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"colliders.floor": floor(height=0.01)}, "0.01 m inside 'floor'"),
+        ({"bodies.other": body(box([0.05, 0], [0.15, 0.1]))}, "50% inside 'block'"),
+        ({"bodies.other": body(box([0.12, 0], [0.2, 0.1]))}, "within 2 cells of 'block'"),
+        (
+            {
+                "bodies.block.shape": {
+                    "type": "difference",
+                    "of": [box([0, 0], [0.2, 0.2]), box([0.1, 0.05], [0.125, 1])],
+                }
+            },
+            "weld",
+        ),
+        ({"bodies.block.pins.p": {"region": LEFT, "motion": keyframes([0], [[1, 0]])}}, "at t = 0"),
+    ],
+)
+def test_warnings(changes, words):
+    with pytest.warns(ts.SceneWarning, match=words):
+        ts.load_scene(block(), changes)

@@ -1,0 +1,48 @@
+"""The silicone cantilever of Dubied et al. 2022, whose data is not part of this project.
+
+Set TAICHI_SIM_BEAM_TAKE to their take `gravity_a` as a `time,marker,x,y,z` table in SI.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import taichi_sim as ts
+from builders import ROOT, body, box, job
+
+TAKE = Path(os.environ.get("TAICHI_SIM_BEAM_TAKE", ROOT.parent / "shared/data/beam/gravity_a.csv"))
+TIPS = {
+    "tip_top": [0.1, 0.015, 0.036],
+    "tip_left": [0.1, -0.006, 0.024],
+    "tip_right": [0.1, 0.036, 0.006],
+}
+
+
+@pytest.mark.runtime("cpu", "f32")
+@pytest.mark.skipif(not TAKE.is_file(), reason="the measured take is not here")
+def test_the_fit_matches_the_motion_capture(measured):
+    beam = body(
+        box([0, 0, 0], [0.1, 0.03, 0.03]),
+        material={"youngs_modulus": 1.2e5, "poisson_ratio": 0.45, "density": 1070},
+        pins={"clamp": {"region": box([-1, -1, -1], [0, 1, 1])}},
+    )
+    scene = {
+        "duration": 0.5,
+        "fps": 100,
+        "gravity": [0, 0, -9.807],
+        "air": {"drag": 2},
+        "domain": {"min": [-0.1] * 3, "max": [0.2] * 3, "cell": 0.01, "walls": "open"},
+        "bodies": {"beam": beam},
+        "markers": {name: {"body": "beam", "at": at} for name, at in TIPS.items()},
+    }
+    parameters = {
+        "E": {"path": "bodies.beam.material.youngs_modulus", "bounds": [8e4, 5e5], "scale": "log"},
+        "drag": {"path": "air.drag", "bounds": [0.5, 20], "scale": "log"},
+    }
+    track = [{"type": "track", "data": TAKE, "axes": ["z"], "relative": True}]
+    result = ts.solve(
+        job(scene, parameters, track, optimizer={"method": "lbfgs", "iterations": 20})
+    )
+    assert measured("RMS [m]", result.best_loss**0.5) < 0.4e-3
+    assert 260e3 < measured("E [Pa]", result.parameters["E"]) < 340e3
