@@ -15,7 +15,7 @@ def runtime_of(item):
 
 
 def pytest_collection_modifyitems(items):
-    """Each restart of Taichi traces the kernels anew, so tests that share a runtime run together."""
+    """Each restart of Taichi traces the kernels anew, so tests are grouped by runtime."""
     items.sort(key=lambda item: (runtime_of(item) != DEFAULT_RUNTIME, runtime_of(item)))
 
 

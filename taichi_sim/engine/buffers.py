@@ -1,5 +1,7 @@
-"""Flat arrays where kernels can reach them: NumPy's own on the CPU, Taichi's on a GPU."""
+"""Arrays where kernels can reach them: NumPy's own on the CPU, Taichi's on a GPU."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,13 @@ class Buffer:
     """`count` numbers, or `count` vectors of `width` numbers. They start as zeros."""
 
     def __init__(self, runtime: Runtime, count: int, dtype: Any, width: int = 1) -> None:
-        self.dtype, self.on_host = np.dtype(dtype), runtime.device == "cpu"
+        self.dtype, self.width, self.on_host = np.dtype(dtype), width, runtime.device == "cpu"
         count = max(count, 1)  # Taichi has no empty arrays
-        self.bytes = count * width * self.dtype.itemsize
+        size = count * width * self.dtype.itemsize
         self.array: Any
         if self.on_host:
-            raw = np.zeros(self.bytes + _ALIGNMENT, np.uint8)
-            aligned = raw[-raw.ctypes.data % _ALIGNMENT :][: self.bytes].view(self.dtype)
+            raw = np.zeros(size + _ALIGNMENT, np.uint8)
+            aligned = raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(self.dtype)
             self.array = aligned.reshape(count, width) if width > 1 else aligned
         else:
             self.array = device_array(_TYPES[self.dtype.name], count, width)
@@ -43,30 +45,31 @@ class Buffer:
         return self.array if self.on_host else self.array.to_numpy()
 
     def read(self, start: int, count: int) -> np.ndarray:
+        """Of a buffer of vectors, as is `write`."""
         if self.on_host:
             return self.array[start : start + count]
-        values = np.zeros(count, self.dtype)
-        _copy(self.array, start, values, 0, count)
-        return values
+        rows = np.zeros((count, self.width), self.dtype)
+        _copier(self.dtype, self.width)(self.array, start, rows, count)
+        return rows
 
-    def write(self, start: int, values: np.ndarray) -> None:
-        values = np.ascontiguousarray(values, self.dtype).ravel()
+    def write(self, rows: np.ndarray) -> None:
+        """Replace the first rows."""
         if self.on_host:
-            self.array[start : start + len(values)] = values
+            self.array[: len(rows)] = rows
         else:
-            _copy(values, 0, self.array, start, len(values))
+            _copier(self.dtype, self.width)(rows, 0, self.array, len(rows))
 
     def clear(self) -> None:
         self.array.fill(0)
 
 
-@ti.kernel
-def _copy(
-    source: ti.types.ndarray(ndim=1),
-    source_start: ti.i32,
-    target: ti.types.ndarray(ndim=1),
-    target_start: ti.i32,
-    count: ti.i32,
-):
-    for i in range(count):
-        target[target_start + i] = source[source_start + i]
+@cache
+def _copier(dtype: np.dtype, width: int) -> Callable:
+    rows = ti.types.ndarray(ti.types.vector(width, _TYPES[dtype.name]), ndim=1)
+
+    @ti.kernel
+    def copy(source: rows, start: ti.i32, target: rows, count: ti.i32):
+        for row in range(count):
+            target[row] = source[start + row]
+
+    return copy

@@ -71,31 +71,36 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
     """A name that ends in `_bars` holds the cotangents of the array without that ending."""
     reals, quads = (ti.types.ndarray(kind, ndim=1) for kind in (real, ti.types.vector(4, real)))
     integers, cells = ti.types.ndarray(ti.i32, ndim=1), ti.types.vector(variant.dimensions, ti.i32)
+
+    def rows(name: str, scalar: Any = real) -> dict[str, Any]:
+        # As vectors, since a row's address is then worked out once and not for each number.
+        return {name: ti.types.ndarray(ti.types.vector(variant.records[name].size, scalar), ndim=1)}
+
     adjoint = {
-        "state_bars": reals,  # [particle]
-        "material_bars": reals,  # [particle]
+        **rows("state_bars"),  # [particle]
+        **rows("material_bars"),  # [particle]
         "friction_bars": reals,  # [particle, obstacle]
         "control_bars": quads,  # [step, tile, channel], so that no two threads share one
     }
     return (adjoint if backward else {}) | {
         # Kept for the way back. A run that will not be differentiated reuses two rows of each.
-        "states": reals,  # [row, particle]
+        **rows("states"),  # [row, particle]
         "links": integers,  # [row, particle]: on a GPU its tile, on the CPU the tile's next one
-        "tiles": integers,  # [row, tile]
+        **rows("tiles", ti.i32),  # [row, tile]
         "totals": quads,  # [row, tile, node]: momentum [kg m/s], and mass [kg] in the fourth
-        "reports": integers,  # [step]
+        **rows("reports", ti.i32),  # [step]
         # Scratch.
         "scattered": quads,  # [tile, node]: what the tile's own particles gave
         "sampled": quads,  # [tile, node]: what its particles will gather
         "directory": integers,  # [block]: its tile, if that tile's key agrees
         "turns": integers,  # [step, phase, 2]: work handed out, and work done
         # The scene.
-        "materials": reals,  # [particle]
+        **rows("materials"),  # [particle]
         "friction": reals,  # [particle, obstacle]
-        "drives": reals,  # [particle, slot]
+        **rows("drives"),  # [particle, slot]
         "controls": quads,  # [step of the whole run, channel]
-        "obstacles": reals,
-        "pins": integers,
+        **rows("obstacles"),
+        **rows("pins", ti.i32),
         "pin_distances": reals,
         **dict.fromkeys(("particle_count", "obstacle_count", "pin_count", "drive_slots"), ti.i32),
         **dict.fromkeys(("channel_count", "first_force", "tile_capacity", "workers"), ti.i32),

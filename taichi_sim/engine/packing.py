@@ -57,7 +57,7 @@ class Packing:
 
     def _rows(self, array: str, count: int, dtype: Any = None, **fields: Any) -> dict[str, Buffer]:
         rows = self.records[array].pack(count, dtype or self.runtime.dtype, **fields)
-        return {array: Buffer.holding(self.runtime, rows, rows.dtype)}
+        return {array: Buffer.holding(self.runtime, rows, rows.dtype, rows.shape[1])}
 
     def _grid(self) -> dict[str, Any]:
         domain, cell, block = self.model.scene.domain, self.model.cell, self.variant.block

@@ -1,4 +1,4 @@
-"""Named fields packed into the rows of a flat array, seen alike from NumPy and from kernels."""
+"""Named fields packed into the rows of an array, seen alike from NumPy and from kernels."""
 
 import math
 from typing import Any
@@ -34,7 +34,7 @@ class Row(Traced):
     """One row inside a kernel. Reading an attribute loads that field."""
 
     def __init__(self, record: Record, array: Any, index: Any) -> None:
-        self.record, self._array, self._start = record, array, named(index * record.size)
+        self.record, self._array, self._index = record, array, named(index)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.record.shapes:
@@ -64,5 +64,5 @@ class Row(Traced):
     def _places(self, name: str) -> np.ndarray:
         places = np.empty(self.record.shapes[name], dtype=object)
         for offset, index in enumerate(np.ndindex(places.shape), self.record.offsets[name]):
-            places[index] = element(self._array, self._start + offset)
+            places[index] = element(element(self._array, self._index), offset)
         return places

@@ -56,16 +56,15 @@ class Adjoint:
         self.state = records["states"].pack(model.particles, device.dtype)
         self.mass = np.zeros(model.particles)
         self.controls = np.zeros((model.schedule.steps, model.controls.count, 4))
-        sizes = {name: records[name].size for name in ("state_bars", "material_bars")}
         self.buffers = {
-            name: Buffer(device, model.particles * size, device.dtype)
-            for name, size in (sizes | {"friction_bars": len(model.obstacles)}).items()
-        }
+            name: Buffer(device, model.particles, device.dtype, records[name].size)
+            for name in ("state_bars", "material_bars")
+        } | {"friction_bars": Buffer(device, model.particles * len(model.obstacles), device.dtype)}
 
     def of_inputs(self) -> Inputs:
         """Once the pass has reached the first step."""
         count, record = self._model.particles, self._records["material_bars"]
-        rows = self.buffers["material_bars"].read_all().reshape(count, -1).astype(float)
+        rows = self.buffers["material_bars"].read_all().astype(float)
         fields = {name: record.field(rows, name) for name in record.shapes}
         fields["mass"] += self.mass
         friction = self.buffers["friction_bars"].read_all()[: count * len(self._model.obstacles)]
@@ -83,13 +82,14 @@ class Stepper:
     def __init__(self, model: Model) -> None:
         self.model, self.runtime = model, runtime.current()
         self.packing = Packing(model, self.runtime)
-        self._state_size = model.particles * self.packing.records["states"].size
         self._workers = min(self.runtime.threads, max(model.particles // PARTICLES_PER_WORKER, 1))
         self._reserve(self.packing.occupied_blocks())
 
     @property
     def state_bytes(self) -> int:
-        return self._state_size * self.runtime.dtype.itemsize
+        return (
+            self.model.particles * self.packing.records["states"].size * self.runtime.dtype.itemsize
+        )
 
     @property
     def bytes_per_saved_step(self) -> int:
@@ -104,7 +104,7 @@ class Stepper:
         row_mask = -1 if keep else 1
         while True:
             saved = self._borrow(steps, constants, rows=len(steps) if keep else 2)
-            saved.history["states"].write(0, state)
+            saved.history["states"].write(state)
             saved.history["reports"].clear()
             self._launch(saved, {"row_mask": row_mask}, backward=False)
             if self._had_room(saved):
@@ -119,16 +119,15 @@ class Stepper:
         self.runtime.require_alive()
         shape = (len(saved.steps), saved.tile_capacity, self.model.controls.count)
         control_bars = Buffer(self.runtime, int(np.prod(shape)), self.runtime.dtype, width=4)
-        adjoint.buffers["state_bars"].write(0, adjoint.state)
+        adjoint.buffers["state_bars"].write(adjoint.state)
         extra = adjoint.buffers | {"control_bars": control_bars, "row_mask": -1}
         self._launch(saved, extra, backward=True)
-        adjoint.state[...] = adjoint.buffers["state_bars"].read_all().reshape(adjoint.state.shape)
+        adjoint.state[...] = adjoint.buffers["state_bars"].read_all()
         by_tile = control_bars.read_all().reshape(*shape, 4)
         adjoint.controls[saved.steps.start : saved.steps.stop] += by_tile.sum(axis=1, dtype=float)
 
     def _state(self, saved: Saved, row: int) -> np.ndarray:
-        numbers = saved.history["states"].read(row * self._state_size, self._state_size)
-        return numbers.reshape(self.model.particles, -1)
+        return saved.history["states"].read(row * self.model.particles, self.model.particles)
 
     def _reserve(self, tiles: int) -> None:
         """Make room for this many tiles and then some."""
@@ -142,23 +141,23 @@ class Stepper:
 
     def _borrow(self, steps: range, constants: Buffers, rows: int) -> Saved:
         """Fresh memory costs a page fault for every few particles, so old buffers are reused."""
-        spare, device, records = self._spare[len(steps), rows], self.runtime, self.packing.records
-        tiles = rows * self._tile_capacity
-        history = (
-            spare.pop()
-            if spare
-            else {
-                "states": Buffer(device, (rows + 1) * self._state_size, device.dtype),
-                "links": Buffer(device, rows * self.model.particles, np.int32),
-                "tiles": Buffer(device, tiles * records["tiles"].size, np.int32),
-                "totals": Buffer(device, tiles * self.packing.variant.nodes, device.dtype, width=4),
-                "reports": Buffer(device, len(steps) * records["reports"].size, np.int32),
-                "turns": Buffer(device, len(steps) * cpu.TURNS_PER_STEP * 2, np.int32),
-            }
-        )
+        spare = self._spare[len(steps), rows]
+        history = spare.pop() if spare else self._allocate(len(steps), rows)
         saved = Saved(steps, self._tile_capacity, constants, history)
         weakref.finalize(saved, spare.append, history)
         return saved
+
+    def _allocate(self, steps: int, rows: int) -> Buffers:
+        device, records, particles = self.runtime, self.packing.records, self.model.particles
+        tiles = rows * self._tile_capacity
+        return {
+            "states": Buffer(device, (rows + 1) * particles, device.dtype, records["states"].size),
+            "links": Buffer(device, rows * particles, np.int32),
+            "tiles": Buffer(device, tiles, np.int32, records["tiles"].size),
+            "totals": Buffer(device, tiles * self.packing.variant.nodes, device.dtype, width=4),
+            "reports": Buffer(device, steps, np.int32, records["reports"].size),
+            "turns": Buffer(device, steps * cpu.TURNS_PER_STEP * 2, np.int32),
+        }
 
     def _launch(self, saved: Saved, extra: Mapping[str, Any], backward: bool) -> None:
         given = {
@@ -183,7 +182,7 @@ class Stepper:
     def _had_room(self, saved: Saved) -> bool:
         """Raises DivergenceError for a fault that came before any lack of tiles."""
         record = self.packing.records["reports"]
-        reports = saved.history["reports"].read_all().reshape(-1, record.size)
+        reports = saved.history["reports"].read_all()
         overflows = record.field(reports, "tiles") > saved.tile_capacity
         faults = record.field(reports, "fault")
         troubled = np.flatnonzero(overflows | (faults > 0))

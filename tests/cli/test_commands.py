@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -80,9 +81,10 @@ def test_a_stopped_run_can_be_read(how, status, code, tmp_path):
         tmp_path / "out",
     )
     markers = folder / "markers.csv"
-    with subprocess.Popen(
-        [sys.executable, "-m", "taichi_sim", "run", scene, "-o", folder, "--quiet"]
-    ) as process:
+    arguments = [sys.executable, "-m", "taichi_sim", "run", scene, "-o", folder, "--quiet"]
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(arguments, preexec_fn=listen) as process:
         while process.poll() is None and not (
             markers.exists() and markers.read_text().count("\n") > 3
         ):

@@ -92,7 +92,7 @@ def test_single_precision_is_within_a_percent(dimensions, tmp_path, measured):
 
 @pytest.mark.parametrize("part_of_a_step", [0, 0.25, 0.5, 0.75])
 def test_a_bounce(part_of_a_step, measured):
-    """Zhong, Han and Brikis 2022, task 1. The ball is hard, so that the contact holds the energy."""
+    """Zhong, Han and Brikis 2022, task 1. The ball is hard, so the contact holds the energy."""
     dt, nudge = 1e-5, 1e-6
 
     def problem(height):
@@ -113,7 +113,7 @@ def test_a_bounce(part_of_a_step, measured):
 
     start = 1 + part_of_a_step * 2 * dt
     rise, gradient = problem(start).value_and_grad({})
-    # A position is not a parameter, so this derivative is that of the discrete steps by differences.
+    # A position is not a parameter, so this derivative of the discrete steps is by differences.
     by_height = 1 + (problem(start + nudge).value({}) - problem(start - nudge).value({})) / (
         2 * nudge
     )
