@@ -70,7 +70,7 @@ def simulate(
 def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> Run:
     model, device = stepper.model, stepper.runtime
     trajectory, markers = Trajectory(stepper, values), len(model.probes.markers)
-    dtype = frame_dtype(model.particles, markers, model.dimensions, device.dtype)
+    dtype = frame_dtype(model.points, markers, model.dimensions, device.dtype)
     facts = {"device": device.device, "precision": device.precision}
     facts |= describe(model, trajectory.inputs.mass)
 

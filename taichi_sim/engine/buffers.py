@@ -65,11 +65,11 @@ class Buffer:
 
 @cache
 def _copier(dtype: np.dtype, width: int) -> Callable:
-    rows = ti.types.ndarray(ti.types.vector(width, _TYPES[dtype.name]), ndim=1)
+    rows: Any = ti.types.ndarray(ti.types.vector(width, _TYPES[dtype.name]), ndim=1)
 
     @ti.kernel
     def copy(source: rows, start: ti.i32, target: rows, count: ti.i32):
         for row in range(count):
-            target[row] = source[start + row]
+            target[row] = source[start + row]  # type: ignore[index]
 
     return copy

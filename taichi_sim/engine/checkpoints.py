@@ -60,7 +60,9 @@ class Plan:
         longest = max(min(LEG_BYTES, self._share) // self._stepper.bytes_per_saved_step - 1, 1)
         checkpoints = range(0, schedule.steps, self._every or schedule.steps)
         legs = []
-        for start, stop in pairwise(sorted({*schedule.frame_steps.tolist(), *checkpoints})):
+        for start, stop in pairwise(
+            sorted({*schedule.frame_steps.tolist(), *checkpoints, *self._stepper.physics.breaks})
+        ):
             length = math.ceil((stop - start) / math.ceil((stop - start) / longest))
             legs += [range(at, min(at + length, stop)) for at in range(start, stop, length)]
         return legs

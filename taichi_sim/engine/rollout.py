@@ -41,7 +41,7 @@ class TapedRollout:
         self.gradient: Values | None = None
         """Set when a Tape has gone back through the rollout."""
         counts = {"probes": len(model.probes.names)}
-        counts |= dict.fromkeys("xv" if particles else "", model.particles)
+        counts |= dict.fromkeys("xv" if particles else "", model.points)
         frames, dtype = len(model.schedule.frame_times), self.stepper.runtime.dtype
         self._series = {
             name: np.zeros((frames, count, model.dimensions), dtype)

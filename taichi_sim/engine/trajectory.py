@@ -21,7 +21,7 @@ class Frame:
     @property
     def positions(self) -> np.ndarray:
         """[m], (particles, dimensions)"""
-        return self._trajectory.field(self.state, "x") + self._trajectory.stepper.packing.origin
+        return self._trajectory.field(self.state, "x") + self._trajectory.stepper.physics.origin
 
     @property
     def velocities(self) -> np.ndarray:
@@ -33,7 +33,7 @@ class Frame:
         """[m], (probes, dimensions)"""
         run = self._trajectory
         x, F = (run.field(self.state, name) for name in ("x", "F"))
-        return run.model.probes.locate(x, F, run.inputs.mass) + run.stepper.packing.origin
+        return run.model.probes.locate(x, F, run.inputs.mass) + run.stepper.physics.origin
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Trajectory:
         stepper.runtime.require_alive()
         self.stepper, self.model, self.values = stepper, stepper.model, dict(values)
         self.inputs = self.model.inputs(values)
-        self.field = stepper.packing.records["states"].field
-        self._constants = stepper.packing.constants(self.inputs)
+        self.field = stepper.physics.records["states"].field
+        self._constants = stepper.constants(self.inputs)
         self._plan = Plan(stepper, checkpoints or Checkpoints())
         self._differentiable = checkpoints is not None
         self._frame_at = {int(step): i for i, step in enumerate(self.model.schedule.frame_steps)}
@@ -63,7 +63,7 @@ class Trajectory:
         self._checkpoints: list[tuple[np.ndarray, Segment]] = []
 
     def frames(self) -> Iterator[Frame]:
-        state = self.stepper.packing.initial_state(self.inputs)
+        state = self.stepper.physics.initial_state(self.inputs)
         yield Frame(0, self, state)
         segments = self._plan.segments()
         keep = self._differentiable and len(segments) == 1
@@ -78,13 +78,13 @@ class Trajectory:
                     yield Frame(self._frame_at[leg.stop], self, state)
 
     def gradient(self, seeds: Seeds) -> Values:
-        adjoint = Adjoint(self.stepper)
+        adjoint = Adjoint(self.stepper, self.inputs)
         for saved in self._backwards(self._saved, self._checkpoints):
             if saved.steps.stop in self._frame_at:
                 state = self.stepper.last_state(saved)
                 self._sow(seeds, self._frame_at[saved.steps.stop], state, adjoint)
             self.stepper.pull_back(saved, adjoint)
-        self._sow(seeds, 0, self.stepper.packing.initial_state(self.inputs), adjoint)
+        self._sow(seeds, 0, self.stepper.physics.initial_state(self.inputs), adjoint)
         return self.model.pull_back(self.values, adjoint.of_inputs())
 
     def _sow(self, seeds: Seeds, frame: int, state: np.ndarray, adjoint: Adjoint) -> None:

@@ -1,10 +1,11 @@
 """Named points that follow the material: markers, and each body's centre of mass."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from taichi_sim.model.bodies import Body, describe_bounds
+from taichi_sim.model.system import Body, describe_bounds
 from taichi_sim.scene.scene import Scene
 
 
@@ -19,7 +20,7 @@ class Marker:
 
 
 class Probes:
-    def __init__(self, scene: Scene, bodies: list[Body]) -> None:
+    def __init__(self, scene: Scene, bodies: Sequence[Body]) -> None:
         self.bodies = {body.name: body for body in bodies}
         self.markers = {name: self._attach(scene, name) for name in scene.markers}
         self.names = [*self.markers, *self.bodies]
@@ -61,16 +62,18 @@ class Probes:
 
     def _attach(self, scene: Scene, name: str) -> Marker:
         body = self.bodies[scene.markers[name].body]
-        offsets = np.array(scene.markers[name].at) - body.samples.positions
-        distances = np.linalg.norm(offsets, axis=1)
-        low, high = body.solid.bounds
-        if distances.min() > max(2 * scene.domain.cell, np.max(high - low) / 2):
-            cause = f"is {distances.min():.3g} m from '{body.name}' ({describe_bounds(low, high)})"
+        at = np.array(scene.markers[name].at)
+        near, weights = body.nearest(at)
+        offsets = at - body.positions[near]
+        low, high, distance = (
+            body.positions.min(axis=0),
+            body.positions.max(axis=0),
+            np.linalg.norm(weights @ offsets),
+        )
+        if distance > max(4 * body.spacing, np.max(high - low) / 2):
+            cause = f"is {distance:.3g} m from '{body.name}' ({describe_bounds(low, high)})"
             raise scene.source.error(("markers", name, "at"), cause, "Put it in or near the body.")
-        closeness = 1 - (distances - distances.min()) / body.spacing
-        near = np.flatnonzero(closeness > 0)
-        weights = closeness[near] ** 2 * body.samples.volumes[near]
-        return Marker(near + body.points.start, weights / weights.sum(), offsets[near])
+        return Marker(near + body.points.start, weights, offsets)
 
 
 def _center(x: np.ndarray, mass: np.ndarray) -> np.ndarray:

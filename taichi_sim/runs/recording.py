@@ -27,11 +27,11 @@ def describe(model: Model, mass: np.ndarray) -> dict[str, Any]:
         "frames": len(model.schedule.frame_times),
         "bodies": {
             body.name: {
-                "type": body.spec.type,
+                "type": model.scene.bodies[body.name].type,
                 "start": body.points.start,
-                "count": len(body.part_of),
+                "count": len(body.sizes),
                 "mass": float(mass[body.points].sum()),
-                "volume": float(body.samples.volumes.sum()),
+                "volume": float(body.sizes.sum()),
             }
             for body in model.bodies
         },

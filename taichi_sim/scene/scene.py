@@ -137,6 +137,12 @@ class Scene(FileSpec):
     colliders: dict[Name, Collider] = {}
     markers: dict[Name, Marker] = {}
 
+    @property
+    def grid(self) -> Domain:
+        """The domain of a scene that must have one."""
+        assert self.domain is not None
+        return self.domain
+
     @field_validator("settle", "integrator", mode="before")
     @classmethod
     def _refuse_reserved_values(cls, value: Any) -> Any:

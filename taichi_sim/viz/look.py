@@ -19,7 +19,7 @@ CONTRACTING, EXTENDING = np.array([0.92, 0.2, 0.2]), np.array([0.2, 0.45, 0.95])
 
 def particle_colours(model: Model, time: float) -> np.ndarray:
     """From 0 to 1, (particles, 3)."""
-    colours, used = np.zeros((model.particles, 3)), len(model.bodies)
+    colours, used = np.zeros((model.points, 3)), len(model.bodies)
     for index, body in enumerate(model.bodies):
         own = colours[body.points]
         own[:] = PALETTE[index % len(PALETTE)]
@@ -27,7 +27,7 @@ def particle_colours(model: Model, time: float) -> np.ndarray:
             if key[-2] == "regions":
                 own[selected], used = PALETTE[used % len(PALETTE)], used + 1
             elif key[-2] == "muscles":
-                signals, numbers = model.controls.signals, model.parameters.numbers
+                signals, numbers = model.system.signals, model.parameters.numbers
                 signal = signals.sample((*key, "signal"), numbers, np.array([time])).item()
                 tint = CONTRACTING if signal > 0 else EXTENDING
                 own[selected] = RELAXED + min(abs(signal), 1) * (tint - RELAXED)

@@ -28,12 +28,15 @@ def write_video(
     runtime.current()
     model, size = Model(run.scene), (size[0] + size[0] % 2, size[1] + size[1] % 2)
     paths = [run.positions(body.name) for body in model.bodies]
-    low = np.min([path.min(axis=(0, 1)) for path in paths], axis=0) - model.cell
-    high = np.max([path.max(axis=(0, 1)) for path in paths], axis=0) + model.cell
+    margin = 2 * max(body.spacing for body in model.bodies)
+    low = np.min([path.min(axis=(0, 1)) for path in paths], axis=0) - margin
+    high = np.max([path.max(axis=(0, 1)) for path in paths], axis=0) + margin
     camera = Camera.framing(low, high, np.array(run.scene.gravity), size)
-    renderer = Renderer(camera, paint_backdrop(camera, [each.solid for each in model.obstacles]))
-    radii = model.per_particle(
-        lambda body: np.full(len(body.part_of), SPHERE_RADIUS * body.spacing)
+    renderer = Renderer(
+        camera, paint_backdrop(camera, [each.solid for each in model.system.obstacles])
+    )
+    radii = model.system.per_point(
+        lambda body: np.full(len(body.sizes), SPHERE_RADIUS * body.spacing)
     )
 
     options = {"quality": 7, "macro_block_size": 1, "fps": max(run.scene.fps, 0.01)}

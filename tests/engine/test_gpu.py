@@ -5,7 +5,8 @@ import pytest
 
 import taichi_sim as ts
 from builders import block, everything, everything_job, relative_error
-from taichi_sim.engine import runtime, stepper, vulkan
+from taichi_sim.engine import runtime, vulkan
+from taichi_sim.engine.mpm import physics
 
 ON_VULKAN = pytest.mark.runtime("vulkan", "f32")
 GPUS = [
@@ -17,7 +18,9 @@ GPUS = [
 @pytest.mark.parametrize("dimensions", [2, 3])
 @pytest.mark.parametrize("device", GPUS)
 def test_states_and_gradients_match_the_cpu(device, dimensions, tmp_path, measured, monkeypatch):
-    monkeypatch.setattr(stepper.Packing, "occupied_blocks", lambda _: 0)  # the grid must grow too
+    monkeypatch.setattr(
+        physics.MpmPhysics, "roomy_tile_count", lambda _: 1
+    )  # the grid must grow too
 
     def compute():
         problem = ts.Problem(everything_job(dimensions, tmp_path), checkpoint_every=25)

@@ -6,7 +6,7 @@ import taichi as ti
 
 import taichi_sim as ts
 from builders import MODULUS, block, bouncing, central_difference, job, simulate
-from taichi_sim.engine import stepper
+from taichi_sim.engine.launch import Launch
 
 FRICTION = "colliders.floor.friction"
 
@@ -107,9 +107,7 @@ def test_a_problem_leaves_the_users_gradients_alone(loss):
 
 def test_other_numbers_and_sizes_compile_no_kernel(monkeypatch):
     ts.Problem(job(block())).value_and_grad({})
-    monkeypatch.setattr(
-        stepper.Launch, "__init__", lambda *_, **__: pytest.fail("a kernel was traced")
-    )
+    monkeypatch.setattr(Launch, "__init__", lambda *_, **__: pytest.fail("a kernel was traced"))
     changes = {
         "scene.domain.cell": 0.01,
         "scene.domain.walls": "sticky",

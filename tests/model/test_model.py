@@ -7,7 +7,7 @@ import taichi_sim as ts
 from builders import MODULUS, block, body, bouncing, box, floor, job, keyframes
 from taichi_sim.model.jobs import build_job
 from taichi_sim.model.model import Model
-from taichi_sim.model.timing import Schedule
+from taichi_sim.model.schedule import Schedule
 from taichi_sim.scene.loading import read_job, read_scene
 
 LEFT, RIGHT = box([-1, -1], [0.05, 1]), box([0.05, -1], [1, 1])
@@ -55,9 +55,9 @@ def test_signals(signal, values, tmp_path, monkeypatch):
     (tmp_path / "rows.csv").write_text("time,a,b\n0.1,0,1\n0.2,0,\n0.3,0,5\n")
     model = model_of(block(), muscles={"m": muscle(signal)})
     key, times = ("bodies", "block", "muscles", "m", "signal"), np.array([0, 0.15, 0.2, 0.9])
-    assert model.controls.signals.sample(key, model.parameters.numbers, times)[
-        :, 0
-    ] == pytest.approx(values)
+    assert model.system.signals.sample(key, model.parameters.numbers, times)[:, 0] == pytest.approx(
+        values
+    )
 
 
 def test_the_last_frame_is_at_the_duration_and_the_step_divides_a_frame():

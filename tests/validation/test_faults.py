@@ -8,7 +8,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import MODULUS, block, body, bouncing, box, everything_job, job, simulate
-from taichi_sim.engine import stepper
+from taichi_sim.engine.mpm import physics
 
 
 @pytest.mark.parametrize("factor", [1.5, 10])
@@ -102,13 +102,12 @@ def test_a_fit_from_a_hundred_times_off(start, tmp_path, measured):
 def test_the_grid_grows_by_itself_and_the_gradient_stays_right(monkeypatch):
     task = ts.load_job(job(bouncing()))
     roomy = ts.Problem(task).value_and_grad({})
-    monkeypatch.setattr(stepper.Packing, "occupied_blocks", lambda _: 0)
-    monkeypatch.setattr(stepper, "SPARE_TILES", 1)
+    monkeypatch.setattr(physics.MpmPhysics, "roomy_tile_count", lambda _: 1)
     np.testing.assert_equal(ts.Problem(task).value_and_grad({}), roomy)
 
 
 def test_neither_a_second_run_nor_the_threads_change_a_bit(tmp_path, monkeypatch):
-    monkeypatch.setattr(stepper, "PARTICLES_PER_WORKER", 1)
+    monkeypatch.setattr(physics, "PARTICLES_PER_WORKER", 1)
     task, results = ts.load_job(everything_job(2, tmp_path)), []
     for threads in (1, 4, 4):
         ts.init("cpu", "f64", threads)

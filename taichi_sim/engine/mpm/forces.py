@@ -4,7 +4,7 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.mpm.materials import MODELS, muscle
-from taichi_sim.model.controls import UNUSED
+from taichi_sim.model.mpm.controls import UNUSED
 
 
 @ti.func

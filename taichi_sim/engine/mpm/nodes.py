@@ -3,10 +3,11 @@
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
-from taichi_sim.engine.layout import NONE
+from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.mpm.laws import node_velocity
-from taichi_sim.model.controls import AIR, FIRST_PIN, GRAVITY
-from taichi_sim.model.pins import SAMPLES_PER_CELL
+from taichi_sim.model.mpm.controls import FIRST_PIN
+from taichi_sim.model.mpm.pins import SAMPLES_PER_CELL
+from taichi_sim.model.system import AIR, GRAVITY
 
 EMPTY = 1e-30
 """A node with less mass [kg] is out of every particle's reach."""

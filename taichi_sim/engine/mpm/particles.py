@@ -5,11 +5,12 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.engine.contact.laws import remembered_slip
-from taichi_sim.engine.contact.particles import contact, contact_adjoint
-from taichi_sim.engine.frontend import Index, Ref, config
-from taichi_sim.engine.layout import FAULT_KINDS, INVERTED, OUTSIDE, TOO_FAST
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.launch import FAULT_KINDS, exceeds
+from taichi_sim.engine.mpm.contact import contact, contact_adjoint
 from taichi_sim.engine.mpm.forces import is_made_of, stress_and_force, stress_and_force_adjoint
 from taichi_sim.engine.mpm.laws import advect, deposit, velocity_gradient
+from taichi_sim.engine.mpm.layout import INVERTED, OUTSIDE, TOO_FAST
 from taichi_sim.engine.mpm.materials import MODELS
 from taichi_sim.engine.mpm.stencil import Stencil
 
@@ -100,15 +101,7 @@ def _report_fault(launch: Ref, step: Index, p: Index, x: Ref, squared_cells: Ref
         if ti.static(not MODELS[name].survives_inversion):
             if is_made_of(launch, p, index) and J <= 0:
                 kind = INVERTED
-    if _exceeds(squared_cells, 1.0) or _exceeds(J, 1e12):
+    if exceeds(squared_cells, 1.0) or exceeds(J, 1e12):
         kind = TOO_FAST
     if kind:
-        ti.atomic_max(launch.row("reports", step).place("fault"), p * FAULT_KINDS + kind)
-
-
-def _exceeds(value: Any, limit: float) -> Any:
-    """|value| > limit, or NaN. It compares the bits, because fast math assumes NaN away."""
-    real = config().default_fp
-    bits = ti.u64 if real == ti.f64 else ti.u32
-    size, most = (ti.bit_cast(ti.cast(number, real), bits) << 1 for number in (value, limit))
-    return size > most
+        launch.report(step, "fault", p * FAULT_KINDS + kind)

@@ -10,13 +10,13 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.frontend import Traced, accumulate, assemble, element, entries, named
-from taichi_sim.engine.layout import Launch
+from taichi_sim.engine.mpm.layout import TiledLaunch
 
 
 class Stencil(Traced):
     """A node's four numbers are a vector and a scalar. `M` has a row for each axis."""
 
-    def __init__(self, launch: Launch, step: Any, tile: Any, x: Any) -> None:
+    def __init__(self, launch: TiledLaunch, step: Any, tile: Any, x: Any) -> None:
         self._launch, self._strides = launch, launch.variant.strides
         position = named(x * launch.inverse_cell - launch.tile(step, tile).corner)
         # The clamp keeps every index inside the tile, whatever became of x.

@@ -7,7 +7,7 @@ tile therefore needs no atomics, and `merge` adds up the overlaps in a fixed ord
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
-from taichi_sim.engine.layout import NONE
+from taichi_sim.engine.launch import NONE
 
 
 @ti.func

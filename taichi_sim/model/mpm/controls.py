@@ -14,17 +14,18 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.model.bodies import Body
+from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.system import AIR, channel
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
-GRAVITY, AIR, FIRST_PIN = 0, 1, 2
+FIRST_PIN = AIR + 1
 UNUSED = -1
 
 
 class Controls:
-    def __init__(self, bodies: list[Body], signals: Signals) -> None:
+    def __init__(self, bodies: list[ParticleBody], signals: Signals) -> None:
         self.signals = signals
         self.pins = [(*body.key, "pins", name) for body in bodies for name in body.spec.pins]
         self.muscles = [
@@ -42,44 +43,40 @@ class Controls:
         self.drives = self._drives(bodies)
         """The channels that act on each particle, and their weights: (particles, slots, 2)."""
 
-    def sample(self, numbers: Numbers, times: np.ndarray) -> Any:
-        """The channels for the steps between `times`: (steps, channels, 4)."""
-        starts, dt = times[:-1], np.diff(times)[:, None]
-        ones = np.ones_like(dt)
+    def sample(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
+        """The channels from FIRST_PIN on, for the steps between `times`: (steps, 4) each."""
 
         def signal(*key: str | int) -> Any:
-            return self.signals.sample(key, numbers, starts)
+            return self.signals.sample(key, numbers, times[:-1])
 
-        def channel(vector: Any, fourth: Any = 0.0) -> Any:
-            padding = np.zeros((len(dt), 3 - anp.shape(vector)[-1]))
-            return anp.concatenate([ones * vector, padding, ones * fourth], axis=1)
-
-        channels = [
-            channel(numbers["gravity",], dt),
-            channel(signal("air", "wind"), numbers["air", "drag"]),
-        ]
+        channels, dt = [], np.diff(times)[:, None]
         for key in self.pins:
             path = self.signals.sample((*key, "motion"), numbers, times)
-            channels += [channel(path[:-1] - path[0]), channel((path[1:] - path[:-1]) / dt)]
+            channels += [
+                channel(times, path[:-1] - path[0]),
+                channel(times, (path[1:] - path[:-1]) / dt),
+            ]
         for key in self.muscles:
             direction = numbers[(*key, "direction")]
             fibre = direction / anp.sqrt(anp.sum(direction**2))
-            channels.append(channel(fibre, numbers[(*key, "strength")] * signal(*key, "signal")))
-        channels += [channel(signal(*key, "force")) for key in self.forces]
-        return anp.stack(channels, axis=1)
+            channels.append(
+                channel(times, fibre, numbers[(*key, "strength")] * signal(*key, "signal"))
+            )
+        channels += [channel(times, signal(*key, "force")) for key in self.forces]
+        return channels
 
-    def _drives(self, bodies: list[Body]) -> np.ndarray:
+    def _drives(self, bodies: list[ParticleBody]) -> np.ndarray:
         driving: list[Key] = [*self.muscles, *self.forces]
         filled = np.zeros(bodies[-1].points.stop, dtype=int)
         entries = []
-        for channel, key in enumerate(driving, self.first_muscle):
+        for index, key in enumerate(driving, self.first_muscle):
             body = next(body for body in bodies if key in body.selections)
             local = np.flatnonzero(body.selections[key])
             weights = body.shares(key)[local] if key in self.forces else np.ones(len(local))
             particles = local + body.points.start
-            entries.append((particles, filled[particles], channel, weights))
+            entries.append((particles, filled[particles], index, weights))
             filled[particles] += 1
         drives = np.full((len(filled), filled.max(), 2), float(UNUSED))
-        for particles, slots, channel, weights in entries:
-            drives[particles, slots, 0], drives[particles, slots, 1] = channel, weights
+        for particles, slots, index, weights in entries:
+            drives[particles, slots, 0], drives[particles, slots, 1] = index, weights
         return drives

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from taichi_sim.engine.contact.particles import find_near_obstacles
 from taichi_sim.engine.mpm import nodes, particles, tiles
+from taichi_sim.engine.mpm.contact import find_near_obstacles
 
 
 class Over(Enum):

@@ -7,25 +7,18 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from taichi_sim.geometry.sampling import lattice, lattice_counts
-from taichi_sim.model.bodies import Body
-from taichi_sim.model.controls import Controls
+from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.obstacles import Obstacle
-from taichi_sim.scene.keys import Key
-from taichi_sim.scene.numbers import Numbers
+from taichi_sim.model.system import Finding
 from taichi_sim.scene.scene import Scene
 
-Finding = tuple[Key, str]
 WELDING_GAP = 2
 """In cells. Material on the two sides of a narrower gap shares grid nodes."""
 
 
 def find_warnings(
-    scene: Scene,
-    bodies: list[Body],
-    obstacles: list[Obstacle],
-    controls: Controls,
-    numbers: Numbers,
-) -> list[str]:
+    scene: Scene, bodies: list[ParticleBody], obstacles: list[Obstacle]
+) -> list[Finding]:
     """Raises InputError for a body that starts so deep in a collider that it would be shot out."""
     findings: list[Finding] = []
     for body in bodies:
@@ -33,26 +26,21 @@ def find_warnings(
         findings += _unresolved(scene, body)
     for first, second in combinations(bodies, 2):
         findings += _welded(scene, first, second)
-    for key in controls.pins:
-        start = controls.signals.sample((*key, "motion"), numbers, np.zeros(1))[0]
-        if np.linalg.norm(start) > 1e-6 * scene.domain.cell:
-            cause = f"is {start.tolist()} at t = 0; the pin moves by the change from that"
-            findings.append(((*key, "motion"), cause))
-    return [str(scene.source.error(key, cause)) for key, cause in findings]
+    return findings
 
 
-def _in_colliders(scene: Scene, body: Body, obstacles: list[Obstacle]) -> Iterator[Finding]:
+def _in_colliders(scene: Scene, body: ParticleBody, obstacles: list[Obstacle]) -> Iterator[Finding]:
     for obstacle in obstacles:
         depth = np.max(body.samples.radii - obstacle.solid.distance(body.samples.positions))
         cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}'"
-        if depth > scene.domain.cell:
+        if depth > scene.grid.cell:
             raise scene.source.error((*body.key, "shape"), cause, "Move one of them.")
         if depth > body.spacing / 2:
             yield (*body.key, "shape"), f"{cause}, and will be pushed out"
 
 
-def _unresolved(scene: Scene, body: Body) -> Iterator[Finding]:
-    key, cell = (*body.key, "shape"), scene.domain.cell
+def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
+    key, cell = (*body.key, "shape"), scene.grid.cell
     if body.samples.coverage < 0.9:
         lost = f"{1 - body.samples.coverage:.0%} of its volume"
         yield key, f"{lost} is too thin for `domain.cell`; that mass goes to the rest"
@@ -70,8 +58,8 @@ def _unresolved(scene: Scene, body: Body) -> Iterator[Finding]:
         yield key, f"has gaps under {WELDING_GAP} cells ({WELDING_GAP * cell:g} m), which weld shut"
 
 
-def _welded(scene: Scene, first: Body, second: Body) -> Iterator[Finding]:
-    reach = WELDING_GAP * scene.domain.cell
+def _welded(scene: Scene, first: ParticleBody, second: ParticleBody) -> Iterator[Finding]:
+    reach = WELDING_GAP * scene.grid.cell
     tree = KDTree(first.samples.positions)
     if tree.query(second.samples.positions, distance_upper_bound=reach)[0].min() < reach:
         overlap = first.solid.contains(second.samples.positions).mean()

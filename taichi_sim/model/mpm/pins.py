@@ -6,7 +6,8 @@ import numpy as np
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice
-from taichi_sim.model.bodies import Body, describe_bounds
+from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.system import describe_bounds
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.scene import Scene
 
@@ -26,12 +27,12 @@ class Pin:
     """To the region at rest, in cells, less the tolerance; one axis for each dimension."""
 
 
-def build_pins(scene: Scene, bodies: list[Body]) -> list[Pin]:
+def build_pins(scene: Scene, bodies: list[ParticleBody]) -> list[Pin]:
     return [_build_pin(scene, body, name) for body in bodies for name in body.spec.pins]
 
 
-def _build_pin(scene: Scene, body: Body, name: str) -> Pin:
-    key, cell, floor = (*body.key, "pins", name), scene.domain.cell, np.array(scene.domain.min)
+def _build_pin(scene: Scene, body: ParticleBody, name: str) -> Pin:
+    key, cell, floor = (*body.key, "pins", name), scene.grid.cell, np.array(scene.grid.min)
     region = build_solid(body.spec.pins[name].region, scene.dimensions)
 
     def distance(nodes: np.ndarray) -> np.ndarray:

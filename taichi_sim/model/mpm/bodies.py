@@ -7,6 +7,7 @@ import numpy as np
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import Samples, fill, lattice_counts
 from taichi_sim.geometry.solids import FAR, Solid
+from taichi_sim.model.system import Body, describe_bounds
 from taichi_sim.scene.bodies import MpmBody
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import walk
@@ -28,48 +29,34 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Body:
-    name: str
+class ParticleBody(Body):
     spec: MpmBody
     solid: Solid
-    spacing: float
-    """Between particles [m]."""
     samples: Samples
-    points: slice
-    """The body's place among the particles of the scene."""
     parts: list[Part]
     part_of: np.ndarray
     """For each particle an index into `parts`, (points,)."""
-    selections: dict[Key, np.ndarray]
-    """For each region, muscle and load, which particles it holds, (points,)."""
 
-    @property
-    def key(self) -> Key:
-        return ("bodies", self.name)
-
-    def shares(self, key: Key) -> np.ndarray:
-        """Each particle's part of a selection's volume, (points,)."""
-        volumes = self.samples.volumes * self.selections[key]
-        return volumes / volumes.sum()
+    def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distances = np.linalg.norm(at - self.positions, axis=1)
+        closeness = 1 - (distances - distances.min()) / self.spacing
+        near = np.flatnonzero(closeness > 0)
+        weights = closeness[near] ** 2 * self.sizes[near]
+        return near, weights / weights.sum()
 
 
-def build_bodies(scene: Scene) -> list[Body]:
-    bodies: list[Body] = []
+def build_bodies(scene: Scene) -> list[ParticleBody]:
+    bodies: list[ParticleBody] = []
     for name in scene.bodies:
         bodies.append(_build_body(scene, name, bodies[-1].points.stop if bodies else 0))
     return bodies
 
 
-def describe_bounds(low: np.ndarray, high: np.ndarray) -> str:
-    spans = zip("xyz", np.round(low, 12) + 0, np.round(high, 12) + 0, strict=False)
-    return ", ".join(f"{axis} {start:.4g} to {end:.4g}" for axis, start, end in spans)
-
-
-def _build_body(scene: Scene, name: str, start: int) -> Body:
+def _build_body(scene: Scene, name: str, start: int) -> ParticleBody:
     spec, key = scene.bodies[name], ("bodies", name)
     solid = build_solid(spec.shape, scene.dimensions)
     per_cell = spec.particles_per_cell or 2**scene.dimensions
-    spacing = scene.domain.cell / per_cell ** (1 / scene.dimensions)
+    spacing = scene.grid.cell / per_cell ** (1 / scene.dimensions)
     samples = _sample(scene, name, solid, spacing)
     selections: dict[Key, np.ndarray] = {}
     for group in ("regions", "muscles", "loads"):
@@ -82,12 +69,13 @@ def _build_body(scene: Scene, name: str, start: int) -> Body:
             selections[(*key, group, member)] = selected
     points = slice(start, start + len(samples.volumes))
     parts, part_of = _divide(spec, key, selections, len(samples.volumes))
-    return Body(name, spec, solid, spacing, samples, points, parts, part_of, selections)
+    common = (name, points, samples.positions, samples.volumes, spacing, selections)
+    return ParticleBody(*common, spec, solid, samples, parts, part_of)
 
 
 def _sample(scene: Scene, name: str, solid: Solid, spacing: float) -> Samples:
     key, (low, high) = ("bodies", name, "shape"), solid.bounds
-    floor, ceiling = np.array(scene.domain.min), np.array(scene.domain.max)
+    floor, ceiling = np.array(scene.grid.min), np.array(scene.grid.max)
     meshes = [shape for _, _, shape in walk(scene.bodies[name]) if isinstance(shape, Mesh)]
     unsized = any(not mesh.sized_by for mesh in meshes)
     if np.max(high - low) > FAR:

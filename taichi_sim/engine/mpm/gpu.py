@@ -1,11 +1,11 @@
-"""The GPU path: a launch for each step, a thread for each particle or node, and atomic sums."""
+"""MPM on a GPU: a launch for each step, a thread for each particle or node, and atomic sums."""
 
 import taichi as ti
 
 from taichi_sim.engine.frontend import Ref
-from taichi_sim.engine.layout import NONE
+from taichi_sim.engine.launch import NONE
+from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over
 from taichi_sim.engine.mpm.tiles import block_of, key_of, open_tile
-from taichi_sim.engine.step import BACKWARD, FORWARD, Over
 
 
 @ti.func
@@ -22,35 +22,35 @@ def backward(launch: Ref):
 @ti.func
 def _sort_into_tiles(launch: Ref):
     # All the particles of a block sign its entry. The one whose name stays opens the tile.
-    for p in range(launch.particle_count):
+    for p in range(launch.point_count):
         launch.directory[key_of(launch, block_of(launch, launch.step_start, p))] = NONE - p
-    for p in range(launch.particle_count):
+    for p in range(launch.point_count):
         step = launch.step_start
         block = block_of(launch, step, p)
         if launch.directory[key_of(launch, block)] == NONE - p:
-            tile = ti.atomic_add(launch.row("reports", step).place("tiles"), 1)
-            if tile < launch.tile_capacity:
+            tile = ti.atomic_add(launch.row("reports", step).place("lanes"), 1)
+            if tile < launch.lanes:
                 open_tile(launch, step, tile, block)
-    for p in range(launch.particle_count):
+    for p in range(launch.point_count):
         step = launch.step_start
         tile = launch.directory[key_of(launch, block_of(launch, step, p))]
-        launch.links[launch.particle_index(step, p)] = tile
+        launch.links[launch.point_index(step, p)] = tile
 
 
 @ti.func
 def _run_phases(launch: Ref, phases: Ref):
     for each in ti.static([each for passes in phases for each in passes]):
         if ti.static(each.over == Over.TILES):
-            for tile in range(launch.tile_capacity):
+            for tile in range(launch.lanes):
                 if tile < launch.tile_count(launch.step_start):
                     each.run(launch, launch.step_start, tile)
         elif ti.static(each.over == Over.NODES):
-            for index in range(launch.tile_capacity * launch.variant.nodes):
+            for index in range(launch.lanes * launch.variant.nodes):
                 tile, node = index // launch.variant.nodes, index % launch.variant.nodes
                 if tile < launch.tile_count(launch.step_start):
                     each.run(launch, launch.step_start, tile, node)
         else:
-            for p in range(launch.particle_count):
-                tile = launch.links[launch.particle_index(launch.step_start, p)]
+            for p in range(launch.point_count):
+                tile = launch.links[launch.point_index(launch.step_start, p)]
                 if tile >= 0:
                     each.run(launch, launch.step_start, tile, p)

@@ -1,0 +1,102 @@
+"""What the step kernels of every kind of physics are given.
+
+No number or size of a scene is compiled in, so none makes a kernel recompile. A name that ends in
+`_bars` holds the cotangents of the array without that ending.
+"""
+
+from typing import Any
+
+import numpy as np
+import taichi as ti
+
+from taichi_sim.engine.frontend import Traced, accumulate, assemble, config, element, entries, named
+from taichi_sim.engine.records import Record, Row
+from taichi_sim.model.system import GRAVITY
+
+NONE = -1
+"""Stands for no index."""
+FAULT_KINDS = 4
+"""A step reports its fault as point * FAULT_KINDS + kind, or else 0."""
+
+
+def array_of(scalar: Any, width: int | Record = 1) -> Any:
+    """The annotation of an array of numbers, or of rows of them."""
+    size = width.size if isinstance(width, Record) else width
+    return ti.types.ndarray(ti.types.vector(size, scalar) if size > 1 else scalar, ndim=1)
+
+
+def common_arguments(records: dict[str, Record], real: Any, backward: bool) -> dict[str, Any]:
+    adjoint = {
+        "state_bars": array_of(real, records["states"]),  # [point]
+        "control_bars": array_of(real, 4),  # [step, lane, channel]: no two threads share a lane
+    }
+    return (adjoint if backward else {}) | {
+        # A run that will not be differentiated reuses two rows of all that is kept by row.
+        "states": array_of(real, records["states"]),  # [row, point]
+        "reports": array_of(ti.i32, records["reports"]),  # [step]
+        "turns": array_of(ti.i32),  # [step, turn, 2]: work handed out, and work done
+        "controls": array_of(real, 4),  # [step of the whole run, channel]
+        "obstacles": array_of(real, records["obstacles"]),
+        **dict.fromkeys(("point_count", "obstacle_count", "channel_count", "lanes"), ti.i32),
+        **dict.fromkeys(("first_step", "step_start", "step_stop", "row_mask", "workers"), ti.i32),
+        **dict.fromkeys(("contact_stiffness", "contact_smoothing", "contact_lead"), real),
+    }
+
+
+def obstacle_record(dimensions: int) -> Record:
+    vector, matrix = (dimensions,), (dimensions, dimensions)
+    return Record(kind=(), center=vector, axes=matrix, half=vector, rounding=())
+
+
+def exceeds(value: Any, limit: float) -> Any:
+    """|value| > limit, or NaN. It compares the bits, because fast math assumes NaN away."""
+    real = config().default_fp
+    bits = ti.u64 if real == ti.f64 else ti.u32
+    size, most = (ti.bit_cast(ti.cast(number, real), bits) << 1 for number in (value, limit))
+    return size > most
+
+
+class Launch(Traced):
+    """The arguments of a kernel while it is traced, and the way to the rows in them."""
+
+    def __init__(self, variant: Any, **arguments: Any) -> None:
+        self.variant, self.dimensions, self._arguments = variant, variant.dimensions, arguments
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._arguments:
+            raise AttributeError(name)
+        return self._arguments[name]
+
+    def row(self, array: str, index: Any) -> Row:
+        return Row(self.variant.records[array], self._arguments[array], index)
+
+    def point_index(self, step: Any, point: Any) -> Any:
+        return (step & self.row_mask) * self.point_count + point
+
+    def state(self, step: Any, point: Any) -> Row:
+        return self.row("states", self.point_index(step, point))
+
+    def control(self, step: Any, channel: Any) -> tuple[Any, Any]:
+        index = (self.first_step + step) * self.channel_count + channel
+        return self.split(element(self.controls, index))
+
+    def dt(self, step: Any) -> Any:
+        return self.control(step, GRAVITY)[1]
+
+    def add_control_bar(self, step: Any, lane: Any, channel: Any, vector: Any, fourth: Any) -> None:
+        index = named((step * self.lanes + lane) * self.channel_count + channel)
+        accumulate(element(self.control_bars, index), self.join(vector, fourth), self.variant.gpu)
+
+    def report(self, step: Any, name: str, value: Any) -> None:
+        """Keep the largest `value` of the step."""
+        ti.atomic_max(self.row("reports", step).place(name), value)
+
+    def split(self, quad: Any) -> tuple[Any, Any]:
+        """The vector at the front of four numbers, and the fourth."""
+        numbers = entries(quad)
+        return assemble(numbers[: self.dimensions]), numbers[3]
+
+    def join(self, vector: Any, fourth: Any) -> Any:
+        numbers = np.full(4, 0.0, dtype=object)
+        numbers[: self.dimensions], numbers[3] = entries(vector), entries(fourth).item()
+        return assemble(numbers)

@@ -1,0 +1,61 @@
+"""MPM on the CPU: a tile to a thread, and no atomics on the physics."""
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.launch import NONE
+from taichi_sim.engine.mpm.layout import TiledLaunch
+from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over, Phases
+from taichi_sim.engine.mpm.tiles import block_of, key_of, look_up, open_tile
+from taichi_sim.engine.turns import Turn, once, run_steps
+
+
+@ti.func
+def _sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
+    """Chain the particles of each tile in rising order. A count above the capacity is overflow."""
+    count = 0
+    for done in range(launch.point_count):
+        p = launch.point_count - 1 - done
+        block = block_of(launch, step, p)
+        tile = look_up(launch, step, key_of(launch, block), count)
+        if tile == NONE:
+            tile, count = count, count + 1
+            if count > launch.lanes:
+                break
+            open_tile(launch, step, tile, block)
+        entry = launch.tile(step, tile)
+        launch.links[launch.point_index(step, p)] = entry.first_particle
+        entry.write(first_particle=p)
+    launch.row("reports", step).write(lanes=count)
+
+
+@ti.func
+def _run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
+    for each in ti.static(passes):
+        if ti.static(each.over == Over.TILES):
+            each.run(launch, step, tile)
+        elif ti.static(each.over == Over.NODES):
+            for node in range(launch.variant.nodes):
+                each.run(launch, step, tile, node)
+        else:
+            p = launch.tile(step, tile).first_particle
+            while p != NONE:
+                each.run(launch, step, tile, p)
+                p = launch.links[launch.point_index(step, p)]
+
+
+def _turns(phases: Phases) -> tuple[Turn, ...]:
+    return tuple(Turn(TiledLaunch.tile_count, _run_tile, passes) for passes in phases)
+
+
+_FORWARD, _BACKWARD = (Turn(once, _sort_into_tiles), *_turns(FORWARD)), _turns(BACKWARD)
+
+
+@ti.func
+def forward(launch: Ref):
+    run_steps(launch, _FORWARD, False)
+
+
+@ti.func
+def backward(launch: Ref):
+    run_steps(launch, _BACKWARD, True)

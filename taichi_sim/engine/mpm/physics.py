@@ -1,0 +1,158 @@
+"""MPM bodies in the form that the kernels read."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.frontend import make_kernel
+from taichi_sim.engine.mpm import cpu, gpu
+from taichi_sim.engine.mpm.layout import INVERTED, TOO_FAST, TiledLaunch, Variant, argument_types
+from taichi_sim.engine.physics import Buffers, Physics, Shape
+from taichi_sim.engine.runtime import PRECISIONS, Runtime
+from taichi_sim.model.model import Model
+from taichi_sim.model.mpm.system import Inputs, MpmSystem
+
+WALL_GIVE = 2
+"""Cells by which material may press into a wall before it counts as having left the domain."""
+PARTICLES_PER_WORKER = 300
+"""With fewer, another thread gains less than its waiting costs."""
+_UNSTABLE = "A muscle, load or impact is too strong for the material, or `dt` is too long for it."
+
+
+class MpmPhysics(Physics):
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        super().__init__(model, runtime)
+        assert isinstance(model.system, MpmSystem)
+        self.system, self.domain, self.rows = model.system, model.system.domain, model.points
+        models = sorted({part.model for body in self.system.bodies for part in body.parts})
+        self.variant = Variant(model.dimensions, tuple(models), runtime.device != "cpu")
+        positions, floor = (
+            self.system.per_point(lambda body: body.positions),
+            np.array(self.domain.min),
+        )
+        self._origin_node = np.round((positions.mean(axis=0) - floor) / self.domain.cell).astype(
+            int
+        )
+        self.origin = floor + self._origin_node * self.domain.cell
+        self._positions = positions - self.origin
+        self.structure = self._grid() | self._pins() | self._drives()
+        self.structure |= self._contact([obstacle.solid for obstacle in self.system.obstacles])
+        self.workers = model.points // PARTICLES_PER_WORKER
+        self.capacities = {"lanes": self.roomy_tile_count()}
+
+    def roomy_tile_count(self) -> int:
+        nodes = self._positions / self.domain.cell - self.structure["grid_corner"]
+        return len(np.unique((nodes - 0.5) // self.variant.block, axis=0)) * 3 // 2 + 4
+
+    def kernel(self, backward: bool) -> Callable:
+        return _kernel(self.variant, self.runtime.precision, backward)
+
+    def initial_state(self, inputs: Inputs) -> np.ndarray:
+        fields = {"x": self._positions, "v": inputs.velocity, "F": np.eye(self.model.dimensions)}
+        return self.records["states"].pack(self.rows, self.runtime.dtype, **fields)
+
+    def constants(self, inputs: Inputs) -> Buffers:
+        per_point, models = self.system.per_point, self.variant.models
+        return self._rows(
+            "materials",
+            self.rows,
+            **{name: getattr(inputs, name) for name in self.records["material_bars"].shapes},
+            volume=per_point(lambda body: body.sizes),
+            radius=per_point(lambda body: body.samples.radii),
+            model=per_point(
+                lambda body: np.array([models.index(p.model) for p in body.parts])[body.part_of]
+            ),
+        ) | {"friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype)}
+
+    def scratch(self) -> dict[str, Shape]:
+        nodes = Shape(self.capacities["lanes"] * self.variant.nodes, self.runtime.dtype, 4)
+        return {"scattered": nodes, "sampled": nodes}
+
+    def history(self, steps: int, rows: int) -> dict[str, Shape]:
+        tiles = rows * self.capacities["lanes"]
+        return {
+            "links": Shape(rows * self.rows, np.int32),
+            "tiles": Shape(tiles, np.int32, self.records["tiles"].size),
+            "totals": Shape(tiles * self.variant.nodes, self.runtime.dtype, 4),
+        }
+
+    def adjoints(self) -> dict[str, Shape]:
+        return {
+            "material_bars": Shape(
+                self.rows, self.runtime.dtype, self.records["material_bars"].size
+            ),
+            "friction_bars": Shape(self.rows * len(self.system.obstacles), self.runtime.dtype),
+        }
+
+    def input_bars(
+        self, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        record, obstacles = self.records["material_bars"], len(self.system.obstacles)
+        return {name: record.field(bars["material_bars"], name) for name in record.shapes} | {
+            "velocity": self.records["states"].field(state_bar, "v"),
+            "friction": bars["friction_bars"][: self.rows * obstacles].reshape(
+                self.rows, obstacles
+            ),
+        }
+
+    def cause(self, fault_kind: int) -> str:
+        if fault_kind == TOO_FAST:
+            return f"it moved more than a cell in one step. {_UNSTABLE}"
+        if fault_kind == INVERTED:
+            return f"it was crushed inside out. {_UNSTABLE}"
+        if self.domain.walls == "open":
+            return "it left the domain. Enlarge `domain`, or give it `walls`."
+        return "it went through a wall. Slow it down, or raise `contact.stiffness`."
+
+    def _grid(self) -> dict[str, Any]:
+        domain, cell, block = self.domain, self.domain.cell, self.variant.block
+        give = 0 if domain.walls == "open" else WALL_GIVE * cell
+        low, high = domain.min - self.origin - give, domain.max - self.origin + give
+        # An empty ring of blocks lies around all that a particle may reach.
+        corner = np.floor(low / cell).astype(int) - 2 - block
+        blocks = (np.ceil(high / cell).astype(int) + 1 - corner) // block + 2
+        return {
+            "directory": Buffer(self.runtime, int(np.prod(blocks)), np.int32),
+            "largest_radius": max(float(body.samples.radii.max()) for body in self.system.bodies),
+            "cell": cell,
+            "inverse_cell": 1 / cell,
+            "grid_corner": corner.tolist(),
+            "grid_blocks": blocks.tolist(),
+            "allowed_low": low.tolist(),
+            "allowed_high": high.tolist(),
+        }
+
+    def _pins(self) -> dict[str, Any]:
+        pins = self.system.pins
+        distances = np.concatenate([np.zeros(0), *(pin.distances.ravel() for pin in pins)])
+        return self._rows(
+            "pins",
+            len(pins),
+            np.int32,
+            corner=[pin.corner - self._origin_node for pin in pins],
+            shape=[pin.distances.shape for pin in pins],
+            start=np.cumsum([0, *(pin.distances.size for pin in pins)])[:-1],
+        ) | {
+            "pin_distances": Buffer.holding(self.runtime, distances, self.runtime.dtype),
+            "pin_count": len(pins),
+        }
+
+    def _drives(self) -> dict[str, Any]:
+        controls = self.system.controls
+        channels, weights = controls.drives.reshape(-1, 2).T
+        return self._rows("drives", len(channels), channel=channels, weight=weights) | {
+            "drive_slots": controls.drives.shape[1],
+            "channel_count": controls.count,
+            "first_force": controls.first_force,
+        }
+
+
+@cache
+def _kernel(variant: Variant, precision: str, backward: bool) -> Callable:
+    path = gpu if variant.gpu else cpu
+    name, body = ("mpm_backward", path.backward) if backward else ("mpm_forward", path.forward)
+    types = argument_types(variant, PRECISIONS[precision], backward)
+    return make_kernel(name, types, partial(TiledLaunch, variant), body)

@@ -1,0 +1,98 @@
+"""What the stepper needs from each kind of physics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.records import Record
+from taichi_sim.engine.runtime import Runtime
+from taichi_sim.geometry.solids import Primitive
+from taichi_sim.model.model import Model
+
+Buffers = dict[str, Buffer]
+
+
+class Shape(NamedTuple):
+    """The arguments of a `Buffer`."""
+
+    rows: int
+    dtype: Any
+    width: int = 1
+
+
+class Physics(ABC):
+    """A model's arrays in the form that its kernels read."""
+
+    variant: Any
+    """All that the kernels are compiled for: `dimensions`, `gpu`, and `records` by array name."""
+    origin: np.ndarray
+    """The point [m] that the kernels measure from: near the bodies, where f32 is finest."""
+    rows: int
+    """Of a state."""
+    workers: int
+    """The most threads that pay off."""
+    capacities: dict[str, int]
+    """Kernel arguments that grow as needed, `lanes` among them. A step reports what it needs of
+    each, under the same name."""
+    structure: dict[str, Any]
+    """The kernel arguments that no parameter changes."""
+    breaks: tuple[int, ...] = ()
+    """The steps before which `prepare` has work."""
+
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        self.model, self.runtime = model, runtime
+
+    @property
+    def records(self) -> dict[str, Record]:
+        return self.variant.records
+
+    @abstractmethod
+    def kernel(self, backward: bool) -> Callable: ...
+
+    @abstractmethod
+    def initial_state(self, inputs: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def constants(self, inputs: Any) -> Buffers:
+        """The kernel arguments that parameters change, apart from the controls."""
+
+    def prepare(self, state: np.ndarray, constants: Buffers, step: int) -> None:  # noqa: B027
+        """Make the discrete choices that depend on the state before `step`."""
+
+    @abstractmethod
+    def scratch(self) -> dict[str, Shape]: ...
+
+    @abstractmethod
+    def history(self, steps: int, rows: int) -> dict[str, Shape]:
+        """What is kept for the way back, apart from the states and the reports."""
+
+    @abstractmethod
+    def adjoints(self) -> dict[str, Shape]:
+        """Where the cotangents of the constants add up."""
+
+    @abstractmethod
+    def input_bars(
+        self, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The adjoint of `initial_state` and `constants`, by the name of each input."""
+
+    @abstractmethod
+    def cause(self, fault_kind: int) -> str: ...
+
+    def _rows(self, array: str, count: int, dtype: Any = None, **fields: Any) -> Buffers:
+        rows = self.records[array].pack(count, dtype or self.runtime.dtype, **fields)
+        return {array: Buffer.holding(self.runtime, rows, rows.dtype, rows.shape[1])}
+
+    def _contact(self, solids: list[Primitive]) -> dict[str, Any]:
+        model, names = self.model, self.records["obstacles"].shapes
+        fields = {name: [getattr(solid, name) for solid in solids] for name in names}
+        fields["center"] = [solid.center - self.origin for solid in solids]
+        return self._rows("obstacles", len(solids), **fields) | {
+            "obstacle_count": len(solids),
+            "contact_stiffness": model.contact_stiffness,
+            "contact_smoothing": model.contact_smoothing,
+            "contact_lead": 2 * model.scene.contact.damping / model.contact_stiffness**0.5,
+        }

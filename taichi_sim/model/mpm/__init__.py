@@ -1,0 +1,1 @@
+"""Bodies of particles on a grid."""

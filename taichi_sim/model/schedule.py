@@ -1,0 +1,40 @@
+"""The steps and the frames of a run."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Frames every 1 / fps and at the end, each reached in equal steps of at most `dt`."""
+
+    dt: float
+    """[s]"""
+    frame_times: np.ndarray
+    """[s], (frames,)"""
+    frame_steps: np.ndarray
+    """The number of steps before each frame, (frames,)."""
+
+    @classmethod
+    def dividing(cls, duration: float, fps: float, longest_step: float) -> "Schedule":
+        times = np.append(np.arange(_fitting(duration, 1 / fps)) / fps, duration)
+        dt = float(times[1] / _fitting(times[1], longest_step))
+        counts = np.full(len(times) - 1, _fitting(times[1], dt))
+        counts[-1] = _fitting(times[-1] - times[-2], dt)
+        return cls(dt, times, np.append(0, np.cumsum(counts)))
+
+    @property
+    def steps(self) -> int:
+        return int(self.frame_steps[-1])
+
+    @property
+    def step_times(self) -> np.ndarray:
+        """[s], (steps + 1,)"""
+        return np.interp(np.arange(self.steps + 1), self.frame_steps, self.frame_times)
+
+
+def _fitting(span: float, longest: float) -> int:
+    """The fewest pieces of at most `longest`, give or take rounding."""
+    return max(math.ceil(span / longest * (1 - 1e-9)), 1)
