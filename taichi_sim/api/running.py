@@ -10,6 +10,7 @@ import numpy as np
 from taichi_sim.api.loading import as_scene
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.engine import runtime
+from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.errors import DivergenceError, InputError
@@ -35,6 +36,7 @@ class Destination:
     def prepared(
         cls, spec: FileSpec, output: Path | str | None, force: bool, video: bool, progress: bool
     ) -> "Destination":
+        refuse_open_tape("this")
         runtime.current()  # a missing device must not cost the user an earlier result
         if output is not None:
             prepare_folder(Path(output), force, spec)
@@ -71,8 +73,10 @@ def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> R
     model, device = stepper.model, stepper.runtime
     trajectory, markers = Trajectory(stepper, values), len(model.probes.markers)
     dtype = frame_dtype(model.points, markers, model.dimensions, device.dtype)
-    facts = {"device": device.device, "precision": device.precision}
-    facts |= describe(model, trajectory.inputs.mass)
+    facts: dict[str, Any] = {"device": device.device, "precision": device.precision}
+    facts |= describe(model, trajectory.inputs.mass) | {
+        "warnings": model.warnings + stepper.warnings
+    }
 
     def frames() -> Iterator[np.ndarray]:
         times = model.schedule.frame_times

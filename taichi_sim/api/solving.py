@@ -133,7 +133,12 @@ class _Log:
         }
         facts = {"device": device.device, "precision": device.precision}
         self.update(
-            facts | {"dt": loss.model.schedule.dt, "iterations": 0, "warnings": loss.model.warnings}
+            facts
+            | {
+                "dt": loss.model.schedule.dt,
+                "iterations": 0,
+                "warnings": loss.model.warnings + loss.rollout.stepper.warnings,
+            }
         )
 
     def update(self, facts: Mapping[str, Any]) -> None:

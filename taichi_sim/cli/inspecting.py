@@ -41,6 +41,7 @@ def check(
             model = build_job(read_job(file, overrides)).model
         else:
             model = Model(read_scene(file, overrides))
+        model.warnings += model.f32_warnings()
         summary = {
             "status": "valid",
             **describe(model, model.inputs({}).mass),

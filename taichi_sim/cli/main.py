@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from taichi_sim.cli import computing, inspecting
+from taichi_sim.cli.options import exit_status
+from taichi_sim.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 for command in (
@@ -17,6 +19,16 @@ for command in (
     inspecting.schema,
 ):
     app.command()(command)
+
+
+def _not_supported(context: typer.Context) -> None:
+    with exit_status(debug=False):
+        raise InputError("this command is not supported in this version", key=context.info_name)
+
+
+for name in ("verify", "view", "render", "export", "sweep"):
+    anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+    app.command(name, hidden=True, context_settings=anything)(_not_supported)
 
 
 def _show_version(asked: bool) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -65,8 +66,8 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return overrides
 
 
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
+def warn(messages: Iterable[str]) -> None:
+    for warning in messages:
         print(f"warning: {warning}", file=sys.stderr)
 
 
@@ -81,7 +82,9 @@ def report(summary: dict[str, Any], lines: Iterable[str], as_json: bool, quiet: 
 def exit_status(debug: bool) -> Iterator[None]:
     """Turn what goes wrong into a few lines on stderr and an exit status."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn([str(message)])
+            yield
     except typer.Exit:
         raise
     except (Exception, KeyboardInterrupt) as error:

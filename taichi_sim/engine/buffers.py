@@ -70,6 +70,6 @@ def _copier(dtype: np.dtype, width: int) -> Callable:
     @ti.kernel
     def copy(source: rows, start: ti.i32, target: rows, count: ti.i32):
         for row in range(count):
-            target[row] = source[start + row]  # type: ignore[index]
+            target[row] = source[start + row]
 
     return copy

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from numbers import Real
 
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.errors import InputError
@@ -25,14 +26,14 @@ class Checkpoints:
 
     def __post_init__(self) -> None:
         for key, value in (("checkpoint_every", self.every), ("memory_budget", self.budget)):
-            if value is not None and value < 1:
-                raise InputError(f"must be at least 1, but is {value}", key=key)
+            if value is not None and not (isinstance(value, Real) and 1 <= float(value) < math.inf):
+                raise InputError(f"must be a number of at least 1, but is {value!r}", key=key)
 
 
 class Plan:
     def __init__(self, stepper: Stepper, checkpoints: Checkpoints) -> None:
-        self._stepper, self._every = stepper, checkpoints.every
-        self._budget = checkpoints.budget or default_budget()
+        self._stepper, self._every = stepper, int(checkpoints.every or 0)
+        self._budget = int(checkpoints.budget or default_budget())
         self._share = self._budget // SHARES
 
     def segments(self) -> list[Segment]:

@@ -118,3 +118,8 @@ def _operation_adjoint(
 
 
 _show_off_tape = ti.ad.no_grad(TapedRollout._show)
+
+
+def refuse_open_tape(what: str) -> None:
+    if open_tape() is not None:
+        raise Error(f"{what} cannot run under a ti.ad.Tape: use a ts.Rollout there")

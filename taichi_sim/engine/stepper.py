@@ -1,5 +1,6 @@
 """The engine's two calls: `advance` some steps, and `pull_back` cotangents through them."""
 
+import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from taichi_sim.engine.launch import FAULT_KINDS
 from taichi_sim.engine.mpm.physics import MpmPhysics
 from taichi_sim.engine.physics import Buffers, Physics, Shape
 from taichi_sim.engine.turns import TURNS_PER_STEP
-from taichi_sim.errors import DivergenceError
+from taichi_sim.errors import DivergenceError, SceneWarning
 from taichi_sim.model.model import Model
 from taichi_sim.model.mpm.system import MpmSystem
 
@@ -56,6 +57,9 @@ class Stepper:
         self.model, self.runtime = model, runtime.current()
         self.physics = PHYSICS[type(model.system)](model, self.runtime)
         self._reserve()
+        self.warnings = model.f32_warnings() if self.runtime.precision == "f32" else []
+        for message in self.warnings:
+            warnings.warn(message, SceneWarning, stacklevel=2)
 
     @property
     def state_bytes(self) -> int:

@@ -1,6 +1,7 @@
 """A whole run, frame by frame, and the way back through it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -52,8 +53,8 @@ class Trajectory:
         self, stepper: Stepper, values: Mapping[str, Any], checkpoints: Checkpoints | None = None
     ) -> None:
         stepper.runtime.require_alive()
-        self.stepper, self.model, self.values = stepper, stepper.model, dict(values)
-        self.inputs = self.model.inputs(values)
+        self.stepper, self.model, self.inputs = stepper, stepper.model, stepper.model.inputs(values)
+        self.values = deepcopy(values)
         self.field = stepper.physics.records["states"].field
         self._constants = stepper.constants(self.inputs)
         self._plan = Plan(stepper, checkpoints or Checkpoints())
@@ -100,18 +101,26 @@ class Trajectory:
         """Every leg from last to first: those that were saved, or else each computed again."""
         yield from reversed(saved)
         for state, legs in reversed(checkpoints):
-            yield from self._backwards(*self._recompute(state, legs))
+            pieces = self._plan.split(legs)
+            if len(pieces) == 1:
+                yield from self._backwards(self._save(state, legs), ())
+            else:
+                yield from self._backwards((), self._checkpoint(state, pieces))
 
-    def _recompute(
-        self, state: np.ndarray, legs: Segment
-    ) -> tuple[list[Saved], list[tuple[np.ndarray, Segment]]]:
-        """The legs saved, or if they do not fit, checkpoints within them."""
-        *earlier, last = self._plan.split(legs)
-        kept, checkpoints = [], []
-        for segment in earlier or [last]:
-            checkpoints.append((state, segment))
-            for leg in segment:
-                state, saved = self.stepper.advance(state, self._constants, leg, keep=not earlier)
-                if saved:
-                    kept.append(saved)
-        return kept, [*checkpoints, (state, last)] if earlier else []
+    def _save(self, state: np.ndarray, legs: Segment) -> list[Saved]:
+        kept = []
+        for leg in legs:
+            state, saved = self.stepper.advance(state, self._constants, leg, keep=True)
+            assert saved
+            kept.append(saved)
+        return kept
+
+    def _checkpoint(
+        self, state: np.ndarray, pieces: list[Segment]
+    ) -> list[tuple[np.ndarray, Segment]]:
+        starts = [state]
+        for piece in pieces[:-1]:
+            for leg in piece:
+                state, _ = self.stepper.advance(state, self._constants, leg, keep=False)
+            starts.append(state)
+        return list(zip(starts, pieces, strict=True))

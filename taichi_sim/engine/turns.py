@@ -24,7 +24,7 @@ That happens when the cores are oversubscribed. The thread that it waited for is
 @dataclass(frozen=True)
 class Turn:
     count: Callable
-    """Of (launch, step): the pieces. It must not change later, since a late thread reads it late."""
+    """Of (launch, step): the pieces. It must not change later, as a late thread reads it late."""
     run: Callable
     """A `ti.func` of (launch, step, piece, passes)."""
     passes: tuple = ()

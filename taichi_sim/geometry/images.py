@@ -62,10 +62,20 @@ def read_mask(file: Path, solid: str) -> np.ndarray:
         raise InputError(f"is not a readable picture: {error}", file=file) from error
     dark = grey < (grey.min() + grey.max()) / 2 if np.ptp(grey) else grey < 128
     if solid == "auto":
-        border = np.concatenate([dark[0], dark[-1], dark[:, 0], dark[:, -1]])
-        solid = "opaque" if not opaque.all() else "light" if border.mean() > 0.5 else "dark"
+        clear, dark_border = _border(~opaque), _border(dark & opaque)
+        if clear < 0.1 and 0.5 < dark_border < 0.9:
+            fix = "Say which with `solid: dark` or `solid: light`."
+            raise InputError(
+                "has a border of both tones, so either may be the body", file=file, fix=fix
+            )
+        solid = "opaque" if clear >= 0.1 else "light" if dark_border > 0.5 else "dark"
     mask = opaque & {"opaque": True, "dark": dark, "light": ~dark}[solid]
     if not mask.any():
         fix = "Say which pixels are material with `solid`."
         raise InputError(f"has no {solid} pixels", file=file, fix=fix)
     return mask[::-1].T
+
+
+def _border(mask: np.ndarray) -> float:
+    """The part of the picture's edge that is set."""
+    return float(np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from taichi_sim.model.model import Model
-from taichi_sim.model.objective import Samples, build_objective
+from taichi_sim.model.objective import Residuals, build_objective
 from taichi_sim.scene.job import Job
 
 
@@ -11,7 +11,7 @@ from taichi_sim.scene.job import Job
 class JobModel:
     job: Job
     model: Model
-    terms: list[Samples]
+    terms: list[Residuals]
 
 
 def build_job(job: Job) -> JobModel:

@@ -1,7 +1,7 @@
 """A scene made ready to simulate."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import autograd
@@ -13,6 +13,7 @@ from taichi_sim.model.mpm.system import MpmSystem
 from taichi_sim.model.parameters import Parameters, Values
 from taichi_sim.model.probes import Probes
 from taichi_sim.model.schedule import Schedule
+from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.system import Body, Finding, power_of_two
 from taichi_sim.scene.document import Source
@@ -48,24 +49,25 @@ class Model:
         self.bodies, self.points = self.system.bodies, self.system.bodies[-1].points.stop
         self.probes = Probes(scene, self.bodies)
         numbers, contact = self.parameters.numbers, scene.contact
-        findings = self.system.findings(numbers) + self._displaced_pins()
-        self.warnings = [str(scene.source.error(key, cause)) for key, cause in findings]
+        findings = self.system.findings(numbers)
+        self.warnings: list[str] = []
 
-        def least(measure: Callable[[Numbers], float], covering: bool) -> float:
-            return self.parameters.least(measure) if covering else measure(numbers)
+        stiffest = self.system.contact_stiffness(numbers)
+        if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
+            stiffest = self.parameters.extreme(max, self.system.contact_stiffness)
+        self.contact_stiffness = _given(contact.stiffness, power_of_two(stiffest))
+        self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
+        safe = self.parameters.extreme(min, self.stable_step) if cover_ranges else None
+        self.schedule = self._schedule(safe or self.stable_step(numbers))
+        self.warn(findings + check_signals(self.system, self.parameters, self.schedule))
 
-        smoothing, stiffness = contact.smoothing, contact.stiffness
-        self.contact_smoothing = (
-            self.system.contact_smoothing(numbers) if smoothing == "auto" else smoothing
-        )
-        if stiffness == "auto":
-            # A given `dt` may suit only the start, and a stiffer contact must not make it unstable.
-            covering = cover_ranges and scene.dt == "auto"
-            stiffness = power_of_two(
-                -least(lambda each: -self.system.contact_stiffness(each), covering)
-            )
-        self.contact_stiffness = stiffness
-        self.schedule = self._schedule(safe=least(self.stable_step, cover_ranges))
+    def warn(self, findings: list[Finding], source: Source | None = None) -> None:
+        self.warnings += [str((source or self.scene.source).error(*each)) for each in findings]
+
+    def f32_warnings(self) -> list[str]:
+        findings = self.system.too_fine_for_f32(self.parameters.numbers, self.schedule.dt)
+        advice = "which f32 cannot resolve: use the precision f64"
+        return [str(self.scene.source.error(key, f"{cause}, {advice}")) for key, cause in findings]
 
     def body_of(self, point: int) -> Body:
         return next(body for body in self.bodies if point < body.points.stop)
@@ -109,23 +111,14 @@ class Model:
         changes["contact", "stiffness"] = self.contact_stiffness
         return with_values(self.scene, changes)
 
-    def _displaced_pins(self) -> list[Finding]:
-        findings = []
-        for body in self.bodies:
-            for key in ((*pin, "motion") for pin in self.system.pin_keys(body)):
-                start = self.system.signals.sample(key, self.parameters.numbers, np.zeros(1))[0]
-                if np.linalg.norm(start) > 1e-6 * body.spacing:
-                    cause = f"is {start.tolist()} at t = 0; the pin moves by the change from that"
-                    findings.append((key, cause))
-        return findings
-
     def _schedule(self, safe: float) -> Schedule:
         scene, stable = self.scene, self.stable_step(self.parameters.numbers)
         longest = safe if scene.dt == "auto" else scene.dt
         if min(longest, 1 / scene.fps) * MAX_STEPS < scene.duration:
             cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"
             fix = "Shorten it, enlarge `domain.cell`, or look for a stiffness or signal far off."
-            raise scene.source.error(("duration",), cause, fix)
+            key = "fps" if 1 / scene.fps < longest else "duration" if scene.dt == "auto" else "dt"
+            raise scene.source.error((key,), f"the run {cause}", fix)
         schedule = Schedule.dividing(scene.duration, scene.fps, longest)
         if schedule.dt > LEEWAY * stable:
             cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
@@ -133,8 +126,12 @@ class Model:
         bounded = any(binding.spec.bounds for binding in self.parameters.bindings.values())
         if bounded and schedule.dt > LEEWAY * safe:
             cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
-            self.warnings.append(str(scene.source.error(("dt",), cause)))
+            self.warn([(("dt",), cause)])
         return schedule
+
+
+def _given(setting: float | str, automatic: float) -> float:
+    return automatic if isinstance(setting, str) else setting
 
 
 def _round_down(value: float) -> float:

@@ -13,7 +13,7 @@ AXES = "xyz"
 
 
 @dataclass(frozen=True)
-class Samples:
+class Residuals:
     """A term is Σ weights · rᵖᵒʷᵉʳ, where r = probe(time) - probe(reference time) - target."""
 
     name: str
@@ -31,7 +31,7 @@ class Samples:
     """(rows, dimensions), without the term's own `weight`."""
 
 
-def build_objective(job: Job, model: Model) -> list[Samples]:
+def build_objective(job: Job, model: Model) -> list[Residuals]:
     return [
         _track(job, model, index, term)
         if isinstance(term, Track)
@@ -40,7 +40,7 @@ def build_objective(job: Job, model: Model) -> list[Samples]:
     ]
 
 
-def _single(job: Job, model: Model, index: int, term: Position | Travel) -> Samples:
+def _single(job: Job, model: Model, index: int, term: Position | Travel) -> Residuals:
     key, names, duration = ("objective", index), model.probes.names, job.scene.duration
     if term.of not in names:
         cause = f"the scene has no marker or body '{term.of}'"
@@ -51,12 +51,12 @@ def _single(job: Job, model: Model, index: int, term: Position | Travel) -> Samp
     times = np.array([duration if term.time is None else term.time])
     if isinstance(term, Position):
         target = np.array([term.target])
-        return Samples(name, 2, probes, times, None, target, np.ones_like(target))
+        return Residuals(name, 2, probes, times, None, target, np.ones_like(target))
     backwards = -np.array([term.direction]) / np.linalg.norm(term.direction)
-    return Samples(name, 1, probes, times, np.zeros(1), 0 * backwards, backwards)
+    return Residuals(name, 1, probes, times, np.zeros(1), 0 * backwards, backwards)
 
 
-def _track(job: Job, model: Model, index: int, term: Track) -> Samples:
+def _track(job: Job, model: Model, index: int, term: Track) -> Residuals:
     key, table, duration = ("objective", index), CsvTable(term.data), job.scene.duration
     axes = list(term.axes or AXES[: model.dimensions])
     markers = list(term.markers or model.probes.markers)
@@ -68,10 +68,10 @@ def _track(job: Job, model: Model, index: int, term: Track) -> Samples:
         known = ~np.isnan(series.values)
         used = (-slack <= shifted) & (shifted <= duration + slack) & known.any(axis=1)
         first = np.flatnonzero(used & known.all(axis=1))[:1]
-        if not len(first):
+        if not len(first) or used.sum() == 1 < len(used):
             span = f"{shifted[0]:g} to {shifted[-1]:g} s"
             cause = (
-                f"has no whole row of '{marker}' in the scene's 0 to {duration:g} s (it has {span})"
+                f"has too few rows of '{marker}' in the scene's 0 to {duration:g} s (it has {span})"
             )
             raise job.source.error(
                 (*key, "data"), cause, "Times are in seconds; see `time_offset`."
@@ -89,7 +89,7 @@ def _track(job: Job, model: Model, index: int, term: Track) -> Samples:
     ):
         cause = f"holds values up to {np.max(np.abs(targets[known])):g}, far outside the domain"
         raise job.source.error((*key, "data"), cause, "Positions must be in metres.")
-    return Samples(
+    return Residuals(
         f"{term.type}_{index}",
         2,
         np.array(probes),

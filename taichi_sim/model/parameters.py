@@ -76,6 +76,8 @@ class Parameters:
 
     def apply(self, values: Mapping[str, Any]) -> Numbers:
         """The scene's numbers with `values` in place. The other parameters keep their start."""
+        if not isinstance(values, Mapping):
+            raise InputError(f"must map parameter names to values, but is {values!r}", key="values")
         numbers = self.numbers | {key: self.numbers[key].copy() for key in self.keys}
         for name, value in values.items():
             array, binding = self.checked(name, value), self.bindings[name]
@@ -90,15 +92,16 @@ class Parameters:
             gradient[name] = rows if binding.stacked else np.asarray(rows.sum(axis=0))
         return gradient
 
-    def least(self, measure: Callable[[Numbers], float]) -> float:
-        """The least that `measure` gets as each parameter in turn goes to an end of its range."""
-        values, lowest = self.initial, measure(self.numbers)
+    def extreme(self, choose: Callable, measure: Callable[[Numbers], float]) -> float:
+        """The `min` or `max` of `measure`, as each parameter in turn goes to its range's ends."""
+        values, best = self.initial, measure(self.numbers)
         # Twice, since one parameter can hide another: a strength means nothing at zero signal.
         for name in 2 * list(values):
             for end in self._ends(name):
-                if (result := measure(self.apply(values | {name: end}))) <= lowest:
-                    values[name], lowest = end, result
-        return lowest
+                result = measure(self.apply(values | {name: end}))
+                if choose(result, best) == result:
+                    values[name], best = end, result
+        return best
 
     def _ends(self, name: str) -> list[np.ndarray]:
         """The ends of a parameter's range. Without `bounds`: half and twice the start."""
@@ -122,8 +125,13 @@ def _bind(spec: Parameter, quantities: Mapping[Key, Quantity]) -> Binding:
         fix = f"Sizes, counts and times have none, and an optional key needs a value first. {known}"
         raise InputError(cause, key="path", fix=fix)
     rows = [np.take(quantities[key].value, indices) for key, indices in places]
-    if len({row.shape for row in rows}) > 1:
-        raise InputError("matches values of different shapes", key="path", fix="Split it up.")
+    if (
+        len({(row.shape, quantities[key].rule) for row, (key, _) in zip(rows, places, strict=True)})
+        > 1
+    ):
+        raise InputError(
+            "matches values of different shapes or kinds", key="path", fix="Split it up."
+        )
     if spec.shared and any(np.any(row != rows[0]) for row in rows):
         cause = f"needs one starting value, but the scene has {np.array(rows).tolist()}"
         raise InputError(cause, key="shared")
@@ -153,7 +161,7 @@ def _match(pattern: Pattern, quantities: Mapping[Key, Quantity]) -> Iterator[Pla
 
 def _bounds(spec: Parameter, quantity: Quantity) -> tuple[np.ndarray, np.ndarray]:
     start = quantity.value
-    margin = 1e-9 * np.abs(start) * quantity.exclusive
+    margin = 1e-9 * np.where(start, np.abs(start), 1) * quantity.exclusive
     try:
         ends = spec.bounds or (quantity.low + margin, quantity.high - margin)
         low, high = (np.broadcast_to(np.array(end, dtype=float), start.shape) for end in ends)

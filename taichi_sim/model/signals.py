@@ -4,7 +4,8 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from scipy.interpolate import CubicSpline
+from autograd.extend import defvjp, primitive
+from scipy.linalg import solve_banded
 
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers, walk
@@ -16,7 +17,7 @@ from taichi_sim.scene.tables import Series
 class Signals:
     def __init__(self, scene: Scene, tables: dict[Key, Series]) -> None:
         self._specs = {key: value for key, _, value in walk(scene)}
-        self._tables = tables
+        self.tables = tables
 
     def sample(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
         """The signal at `key`, (times, components)."""
@@ -31,7 +32,7 @@ class Signals:
             return _interpolate(np.array(spec.times), rows("values"), times, cubic)
         if isinstance(spec, Table):
             values = numbers[(*key, "scale")] * rows("values")
-            return _interpolate(self._tables[key].times, values, times, cubic=False)
+            return _interpolate(self.tables[key].times, values, times, cubic=False)
         if isinstance(spec, Waves):
             harmonics = np.outer(times, np.arange(1, len(spec.amplitudes) + 1))
             turns = numbers[(*key, "frequency")] * harmonics + numbers[(*key, "phases")] / 360
@@ -63,9 +64,19 @@ class Signals:
         changes = np.linalg.norm(np.diff(self.sample(key, numbers, times), axis=0), axis=1)
         return float(np.max(changes / np.diff(times), initial=0))
 
+    def briefest(self, numbers: Numbers) -> dict[Key, float]:
+        """For each signal, the shortest time [s] in which it can rise and fall again."""
+        spans = {}
+        for key, spec in self._specs.items():
+            if isinstance(spec, Waves):
+                spans[key] = 1 / float(numbers[(*key, "frequency")] * len(spec.amplitudes))
+            elif isinstance(spec, Keyframes) and len(spec.times) > 2:
+                spans[key] = float(np.min(np.subtract(spec.times[2:], spec.times[:-2])))
+        return spans
+
     def _knots(self, key: Key) -> np.ndarray:
         """The times of the signal's rows and some between, where a spline may overshoot."""
-        spec = self._tables.get(key, self._specs[key])
+        spec = self.tables.get(key, self._specs[key])
         times = spec.times if isinstance(spec, Keyframes | Series) else [0.0]
         return np.interp(np.arange(0, len(times) - 0.9, 0.25), np.arange(len(times)), times)
 
@@ -79,6 +90,24 @@ def _interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool)
     start, change = values[before], values[before + 1] - values[before]
     if not cubic:
         return start + t * change
-    slopes = anp.dot(CubicSpline(knots, np.eye(len(knots)), bc_type="clamped")(knots, 1), values)
+    slopes = _spline_slopes(np.diff(knots)[:, None], values)
     bend = (1 - t) * (width * slopes[before] - change) - t * (width * slopes[before + 1] - change)
     return start + t * change + t * (1 - t) * bend
+
+
+def _spline_slopes(widths: np.ndarray, values: Any) -> Any:
+    """At the knots, for a continuous second derivative and ends at rest."""
+    rest, inverse = np.zeros((1, anp.shape(values)[1])), 1 / widths[:, 0]
+    if len(widths) == 1:
+        return np.concatenate([rest, rest])
+    pulls = 3 * (values[1:] - values[:-1]) / widths**2
+    bands = np.array([inverse[:-1], 2 * (inverse[:-1] + inverse[1:]), inverse[1:]])
+    return anp.concatenate([rest, _solve_symmetric(bands, pulls[:-1] + pulls[1:]), rest])
+
+
+@primitive
+def _solve_symmetric(bands: np.ndarray, right: Any) -> Any:
+    return solve_banded((1, 1), bands, right)
+
+
+defvjp(_solve_symmetric, None, lambda _, bands, right: lambda bar: _solve_symmetric(bands, bar))

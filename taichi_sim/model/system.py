@@ -99,6 +99,10 @@ class System(ABC):
         """What runs, but probably not as meant. Raises InputError for what would not."""
 
     @abstractmethod
+    def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
+        """The bodies whose strain or motion would be lost to rounding."""
+
+    @abstractmethod
     def contact_smoothing(self, numbers: Numbers) -> float:
         """What `auto` stands for [m]."""
 

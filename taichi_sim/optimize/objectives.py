@@ -8,7 +8,7 @@ import taichi as ti
 from taichi_sim.engine.fields import borrow_field, roomy
 from taichi_sim.engine.frontend import Ref
 from taichi_sim.engine.runtime import Runtime
-from taichi_sim.model.objective import Samples
+from taichi_sim.model.objective import Residuals
 
 FRAMES = 4
 """A sample mixes the two frames around its time, less the two around its reference time."""
@@ -16,7 +16,7 @@ FRAMES = 4
 
 class Term:
     def __init__(
-        self, samples: Samples, weight: float, frame_times: np.ndarray, runtime: Runtime
+        self, samples: Residuals, weight: float, frame_times: np.ndarray, runtime: Runtime
     ) -> None:
         self.name, self._power, self._weight = samples.name, samples.power, weight
         self._rows = len(samples.times)

@@ -15,6 +15,7 @@ RETREATS = 12
 SETTLED = 1e-4
 """L-BFGS has converged when a step under this part of the spans fails, or two come in a row."""
 _RAN_OUT, _BLOCKED = "the iterations ran out", "every further step diverged"
+_STALLED = "no step down the gradient lowers the loss; if it is rough, try adam"
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ def adam(search: Search, point: Point) -> str:
             try:
                 point = search.evaluate(np.clip(point.x - step, search.low, search.high))
                 break
-            except DivergenceError:
-                mean /= 2
+            except DivergenceError as error:
+                mean, blocked = mean / 2, f"{_BLOCKED}: {error}"
         else:
-            return _BLOCKED
+            return blocked
         search.accept(point)
     return _RAN_OUT
 
@@ -68,15 +69,17 @@ def lbfgs(search: Search, point: Point) -> str:
         try:
             with suppress(_Settled):
                 run.descend(reach)
-        except DivergenceError:
+        except DivergenceError as error:
             retreats = retreats + 1 if run.iterations == before else 1
+            run.take_best_trial()
             reach = np.abs(run.tried - run.point.x).max() / 2
             if retreats > RETREATS or reach < SETTLED:
-                return _BLOCKED
+                return f"{_BLOCKED}: {error}"
             continue
-        if np.abs(run.point.x - center).max() < 0.99 * reach:
-            return "converged" if run.iterations < search.settings.iterations else _RAN_OUT
-        reach *= 2
+        if run.take_best_trial() or np.abs(run.point.x - center).max() >= 0.99 * reach:
+            reach *= 2
+        elif run.iterations < search.settings.iterations:
+            return "converged" if run.steepness(run.point) <= 0.05 * run.steepest else _STALLED
     return _RAN_OUT
 
 
@@ -91,12 +94,29 @@ def _is_near(a: Point, b: Point) -> bool:
 class _LbfgsRun:
     def __init__(self, search: Search, point: Point) -> None:
         self.search, self.point, self.tried, self.iterations = search, point, point.x, 0
+        self.best, self.steepest = point, self.steepness(point)
+
+    def steepness(self, point: Point) -> float:
+        """The length of the gradient, less what points out of the bounds."""
+        free = np.where(point.gradient > 0, point.x > self.search.low, point.x < self.search.high)
+        return float(np.linalg.norm(point.gradient[free]))
+
+    def take_best_trial(self) -> bool:
+        """A line search that fails may have seen a lower loss on its way."""
+        better = self.best.loss < self.point.loss and not _is_near(self.best, self.point)
+        if better and self.iterations < self.search.settings.iterations:
+            self._accept(self.best)
+        return better
+
+    def _accept(self, point: Point) -> None:
+        self.point, self.iterations = point, self.iterations + 1
+        self.steepest = max(self.steepest, self.steepness(point))
+        self.search.accept(point)
 
     def descend(self, reach: float) -> None:
         """From `point`, and no further than `reach` along any axis."""
         search, start = self.search, self.point
-        free = np.where(start.gradient > 0, start.x > search.low, start.x < search.high)
-        steepness = np.linalg.norm(start.gradient[free])
+        steepness = self.steepness(start)
         if not steepness:
             return
         # SciPy's first step is the gradient, cut to length 1. In these units it has that length,
@@ -109,6 +129,7 @@ class _LbfgsRun:
             self.tried = start.x + unit * y
             if not np.array_equal(self.tried, latest.x):
                 latest = search.evaluate(self.tried)
+                self.best = min(self.best, latest, key=lambda point: point.loss)
                 if latest.loss >= self.point.loss and _is_near(latest, self.point):
                     raise _Settled  # from here on, the line search would follow only rounding
             return (latest.loss - start.loss) / (steepness * unit), latest.gradient / steepness
@@ -116,8 +137,7 @@ class _LbfgsRun:
         def on_iteration(_: np.ndarray) -> None:
             nonlocal small_steps
             small_steps = small_steps + 1 if _is_near(latest, self.point) else 0
-            self.point, self.iterations = latest, self.iterations + 1
-            search.accept(latest)
+            self._accept(latest)
             if small_steps == 2:
                 raise _Settled
 
@@ -133,7 +153,7 @@ class _LbfgsRun:
             method="L-BFGS-B",
             bounds=scipy.optimize.Bounds(low / unit, high / unit),
             callback=on_iteration,
-            options={"maxiter": remaining, "ftol": 0, "gtol": 1e-9, "maxls": 8},
+            options={"maxiter": remaining, "ftol": 0, "gtol": 1e-9},
         )
 
 

@@ -1,7 +1,6 @@
 """Output folders, in which nothing is overwritten unasked and nothing foreign is removed."""
 
 import json
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from taichi_sim.errors import InputError
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
-from taichi_sim.scene.writing import INPUTS
+from taichi_sim.scene.writing import copied_inputs
 
 FORMAT_VERSION = 1
 SUMMARY, SCENE, TRAJECTORY, MARKERS = "summary.json", "scene.yaml", "trajectory.npy", "markers.csv"
@@ -63,19 +62,14 @@ def _files_of(spec: FileSpec) -> list[Path]:
 def _remove_results(folder: Path, needed: Iterable[Path]) -> None:
     doomed = _results_in(folder)
     for file in needed:
-        if any(file.is_relative_to(path.resolve()) for path in doomed):
+        if file in map(Path.resolve, doomed):
             cause = f"holds {file.name}, which is an input and would be replaced"
             raise InputError(cause, file=folder, fix="Choose another folder with -o.")
     for path in doomed:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        path.unlink()
 
 
 def _results_in(folder: Path) -> list[Path]:
-    """A folder called `inputs` is ours only if there is a summary beside it."""
-    names = (*_FILES, INPUTS) if (folder / SUMMARY).is_file() else _FILES
-    own = [folder / name for name in names if (folder / name).exists()]
+    own = [folder / name for name in _FILES if (folder / name).exists()] + copied_inputs(folder)
     runs = [folder / name for name in (INITIAL_RUN, BEST_RUN) if (folder / name).is_dir()]
     return own + [path for run in runs for path in _results_in(run)]

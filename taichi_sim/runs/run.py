@@ -10,8 +10,9 @@ import numpy as np
 from taichi_sim.errors import InputError
 from taichi_sim.runs.folders import BEST_RUN, SCENE, SUMMARY, TRAJECTORY, read_summary
 from taichi_sim.runs.trajectory_file import read_trajectory
+from taichi_sim.scene.document import open_document
 from taichi_sim.scene.keys import suggest
-from taichi_sim.scene.loading import read_scene
+from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.scene import Scene
 
 
@@ -70,4 +71,5 @@ def load_run(folder: Path | str) -> Run:
     if missing := {"bodies", "markers"} - summary.keys():
         raise InputError(f"is damaged: it has no `{min(missing)}`", file=folder / SUMMARY)
     frames = read_trajectory(folder / TRAJECTORY)
-    return Run(summary | {"frames": len(frames)}, frames, lambda: read_scene(folder / SCENE))
+    scene = open_document(folder / SCENE)  # now, since a later run may replace it
+    return Run(summary | {"frames": len(frames)}, frames, lambda: validate_scene(scene))

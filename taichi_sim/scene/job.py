@@ -12,7 +12,7 @@ from taichi_sim.scene.spec import (
     File,
     Name,
     Number,
-    Numbers,
+    OneOrMany,
     Spec,
     Text,
     Vector,
@@ -25,13 +25,13 @@ from taichi_sim.scene.spec import (
 
 
 class Parameter(Spec):
-    """Numbers of the scene that the optimiser may change. The scene's values are the start."""
+    """OneOrMany of the scene that the optimiser may change. The scene's values are the start."""
 
     reserved = ("per", "filter", "volume_fraction")
 
     path: str
     """Such as `bodies.walker.muscles.*.signal.amplitudes` or `gravity[1]`."""
-    bounds: tuple[Numbers, Numbers] | None = None
+    bounds: tuple[OneOrMany, OneOrMany] | None = None
     """The lowest and the highest value: a number each, or one for each component."""
     scale: Literal["linear", "log"] = "linear"
     shared: bool = False

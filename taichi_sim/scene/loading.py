@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
+from os.path import isfile
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from taichi_sim.errors import InputError
 from taichi_sim.scene.document import Document, open_document
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.scene import FileSpec, Scene
 from taichi_sim.scene.spec import Context, explain
 
-Origin = Path | str | Mapping[str, Any]
+Origin = Path | str | Mapping[str, Any] | FileSpec
 Overrides = Mapping[str, Any] | None
 SpecType = TypeVar("SpecType", bound=FileSpec)
 
@@ -24,9 +27,12 @@ def is_job(document: Document) -> bool:
 
 
 def read_scene(origin: Origin, overrides: Overrides = None) -> Scene:
-    document = open_document(origin)
+    document = _open(origin, overrides)
     if is_job(document):
         raise document.source.error((), "this is a job, not a scene", "Give it to `optimize`.")
+    for path in overrides or {}:
+        if path.startswith("scene."):
+            raise InputError("this is the scene itself", key=path, fix="Leave out `scene.`.")
     return validate_scene(document.overridden(overrides or {}))
 
 
@@ -36,7 +42,7 @@ def validate_scene(document: Document) -> Scene:
 
 def read_job(origin: Origin, overrides: Overrides = None) -> Job:
     """In `overrides`, a path that starts with `scene.` reaches into the scene."""
-    document = open_document(origin)
+    document = _open(origin, overrides)
     if not is_job(document) and "bodies" in document.data:
         raise document.source.error((), "this is a scene, not a job", "Give it to `run`.")
     changes = dict(overrides or {})
@@ -45,10 +51,23 @@ def read_job(origin: Origin, overrides: Overrides = None) -> Job:
         for path in list(changes)
         if path.startswith("scene.")
     }
+    for path in changes:
+        if path.partition(".")[0] in Scene.model_fields.keys() - Job.model_fields.keys():
+            raise InputError("is not a key of a job", key=path, fix=f"Did you mean 'scene.{path}'?")
     document = document.overridden(changes)
     scene = validate_scene(_scene_of(document).overridden(scene_changes))
     job = Document(document.data | {"scene": scene}, document.source)
     return _validate(Job, job, scene.dimensions)
+
+
+def _open(origin: Origin, overrides: Overrides) -> Document:
+    if not isinstance(overrides, Mapping | None):
+        raise InputError(f"must map paths to values, but is {overrides!r}", key="overrides")
+    if isinstance(origin, FileSpec):
+        return Document(origin.as_data(), origin.source)
+    if not isinstance(origin, str | PathLike | Mapping):
+        raise InputError(f"a scene or a job must be a path or a dict, but is {origin!r}")
+    return open_document(origin)
 
 
 def _scene_of(job: Document) -> Document:
@@ -60,7 +79,7 @@ def _scene_of(job: Document) -> Document:
     if not isinstance(scene, str):
         raise job.source.error(("scene",), "must be the path of a scene file, or a scene")
     file = job.source.folder / scene
-    if not file.is_file():
+    if not isfile(file):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
         fix = "A path is relative to the file it is in."
         raise job.source.error(("scene",), f"there is no file {file}", fix)
     return open_document(file)

@@ -87,7 +87,8 @@ def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
     table = CsvTable(signal.file)
     width = 1 if key[-1] == "signal" else scene.dimensions
     if signal.marker is None:
-        columns = list(signal.columns or table.value_columns)
+        named = table.value_columns
+        columns = list(signal.columns or (sorted(named) if {*named} <= {*"xyz"} else named))
     elif signal.marker in table.markers:
         columns = list("xyz"[: scene.dimensions])
     else:

@@ -112,7 +112,7 @@ class FileSpec(Spec):
 
 
 class Scene(FileSpec):
-    """What to simulate. Numbers are SI, and angles are in degrees."""
+    """What to simulate. OneOrMany are SI, and angles are in degrees."""
 
     reserved = ("initial", "attachments", "view")
 
@@ -142,6 +142,13 @@ class Scene(FileSpec):
         """The domain of a scene that must have one."""
         assert self.domain is not None
         return self.domain
+
+    @field_validator("markers", mode="before")
+    @classmethod
+    def _refuse_markers_from_a_file(cls, markers: Any) -> Any:
+        if isinstance(markers, dict) and isinstance(markers.get("file"), str):
+            raise refusal(f"markers from a file {NOT_YET}", "file")
+        return markers
 
     @field_validator("settle", "integrator", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from taichi_sim.scene.spec import (
     Direction,
     File,
     Number,
-    Numbers,
+    OneOrMany,
     Spec,
     Vector,
     choose,
@@ -21,14 +21,16 @@ from taichi_sim.scene.spec import (
 
 
 class Placed(Spec):
-    rotate: Numbers | None = None
+    rotate: OneOrMany | None = None
     """Degrees about x, then y, then z, through the origin. In 2D one angle, anticlockwise."""
     translate: Vector | None = None
     """A displacement [m], applied after `rotate`."""
 
     @field_validator("rotate")
     @classmethod
-    def _angles_fit_dimensions(cls, angles: Numbers | None, info: ValidationInfo) -> Numbers | None:
+    def _angles_fit_dimensions(
+        cls, angles: OneOrMany | None, info: ValidationInfo
+    ) -> OneOrMany | None:
         count = len(angles) if isinstance(angles, tuple) else 1
         needed, wording = (3, "three angles") if context(info).dimensions == 3 else (1, "one angle")
         if angles is not None and count != needed:
@@ -120,7 +122,7 @@ class Image(Imported):
 
     type: Literal["image"]
     solid: Literal["auto", "dark", "light", "opaque"] = "auto"
-    """Which pixels are material. `auto`: the opaque ones, or else those unlike the border."""
+    """Which pixels are material. `auto`: those unlike the border, by opacity or else by tone."""
 
     @model_validator(mode="after")
     def _is_2d_and_sized(self, info: ValidationInfo) -> "Image":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from os.path import isfile
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -131,9 +132,11 @@ def explain(error: ValidationError) -> tuple[Key, str, str | None]:
     return key, f"{cause}, but is {given if len(given) < 60 else given[:57] + '...'}", None
 
 
-def _refuse_boolean(value: Any) -> Any:
+def _require_usable(value: Any) -> Any:
     if isinstance(value, bool):
         raise refusal(f"must be a number, but is {str(value).lower()}")
+    if isinstance(value, int | float) and abs(value) > 1e30:
+        raise refusal(f"must be under 1e30 in size, but is {value}")
     return value
 
 
@@ -152,10 +155,10 @@ def _refuse_zero(vector: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _find_file(path: Path, info: ValidationInfo) -> Path:
-    file = (context(info).folder / path).resolve()
-    if not file.is_file():
+    file = context(info).folder / path
+    if not isfile(file):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
         raise refusal(f"there is no file {file}", fix="A path is relative to the file it is in.")
-    return file
+    return file.resolve()
 
 
 def _check_name(name: str) -> str:
@@ -168,9 +171,9 @@ def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-Number = Annotated[float, BeforeValidator(_refuse_boolean)]
-Count = Annotated[int, BeforeValidator(_refuse_boolean)]
-Numbers = Annotated[
+Number = Annotated[float, BeforeValidator(_require_usable)]
+Count = Annotated[int, BeforeValidator(_require_usable)]
+OneOrMany = Annotated[
     Annotated[Number, Tag(tag("one"))] | Annotated[tuple[Number, ...], Tag(tag("many"))],
     choose(lambda value: "many" if isinstance(value, list | tuple) else "one"),
 ]

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,7 @@ class CsvTable:
         if marker is not None:
             column = self._column("marker")
             rows = [(line, cells) for line, cells in rows if cells[column] == marker]
+            self._refuse_misspelling(marker, {cells[self._column("time")] for _, cells in rows})
         indices = [self._column(name) for name in ("time", *columns)]
         numbers = np.array(
             [[self._number(cells, index, line) for index in indices] for line, cells in rows]
@@ -89,6 +91,15 @@ class CsvTable:
             if wrong.any():
                 raise InputError(cause, file=self.file, line=rows[order[wrong][0]][0], key="time")
         return Series(times, numbers[order, 1:])
+
+    def _refuse_misspelling(self, marker: str, own_times: set[str]) -> None:
+        """A row of "Tip" at a time that "tip" lacks is the same marker, and would be lost."""
+        name, time = self._column("marker"), self._column("time")
+        twins = {other for other in self.markers if _letters(other) == _letters(marker)}
+        for line, cells in self.rows:
+            if cells[name] in twins and cells[time] not in own_times:
+                cause = f"'{cells[name]}' looks like another spelling of '{marker}'"
+                raise InputError(cause, file=self.file, line=line, key="marker")
 
     def _column(self, name: str) -> int:
         count = self.header.count(name.lower())
@@ -108,3 +119,7 @@ class CsvTable:
             cause = f"'{cells[column]}' is not a number"
             raise InputError(cause, file=self.file, line=line, key=self.header[column])
         return float(text)
+
+
+def _letters(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .")

@@ -16,6 +16,8 @@ from taichi_sim.scene.numbers import read_tables, walk
 from taichi_sim.scene.scene import Scene
 
 INPUTS = "inputs"
+_LEDGER = ".copied"
+"""Lists the files in INPUTS that were put there, since the user may keep others beside them."""
 
 
 def with_values(scene: Scene, values: Mapping[Key, Any]) -> Scene:
@@ -42,6 +44,13 @@ def write_scene(scene: Scene, file: Path) -> None:
         data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
     )
     file.write_text(text, encoding="utf-8")
+
+
+def copied_inputs(folder: Path) -> list[Path]:
+    """What `write_scene` put into `inputs/` in `folder`."""
+    ledger = folder / INPUTS / _LEDGER
+    names = [*ledger.read_text(encoding="utf-8").splitlines(), _LEDGER] if ledger.is_file() else []
+    return [file for file in ledger.parent.glob("*") if file.name in names]
 
 
 class _Dumper(yaml.SafeDumper):
@@ -73,4 +82,6 @@ def _copy(source: Path, folder: Path) -> Path:
         target = folder / f"{source.stem}_{number}{source.suffix}"
     if not target.exists():
         shutil.copyfile(source, target)
+        with (folder / _LEDGER).open("a", encoding="utf-8") as ledger:
+            ledger.write(f"{target.name}\n")
     return target

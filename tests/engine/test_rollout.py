@@ -86,6 +86,8 @@ def test_misuse_is_refused(loss):
         rollout.positions("blok")
     with pytest.raises(ts.InputError, match="at least 0"):
         rollout.set(FRICTION, -1)
+    with pytest.raises(ts.Error, match="cannot run under"), ti.ad.Tape(loss):
+        ts.simulate(block())
     with pytest.raises(ts.Error, match="second call"), ti.ad.Tape(loss):
         rollout()
         rollout()
@@ -114,7 +116,10 @@ def test_other_numbers_and_sizes_compile_no_kernel(monkeypatch):
         f"scene.{MODULUS}": 2e4,
         "scene.fps": 70,
     }
-    assert ts.Problem(ts.load_job(job(bouncing()), changes)).value_and_grad({})[1]["stiffness"]
+    assert (
+        abs(ts.Problem(ts.load_job(job(bouncing()), changes)).value_and_grad({})[1]["stiffness"])
+        > 0
+    )
 
 
 @pytest.mark.runtime("cpu", "f32")

@@ -152,3 +152,13 @@ def test_an_image_is_upright_whatever_its_colours(paint, tmp_path):
     filled = samples({"type": "image", "file": tmp_path / "it.png", "size": 0.4}, 2)
     assert filled.volumes.sum() == pytest.approx(0.06)
     assert center(filled) == pytest.approx([0.2, 0.25], abs=1e-3)
+
+
+def test_an_image_that_is_cropped_to_its_body_must_say_which_tone_that_is(tmp_path):
+    tones = np.zeros((40, 30), np.uint8)
+    tones[:30, 10:] = 255
+    Image.fromarray(tones).save(tmp_path / "it.png")
+    shape = {"type": "image", "file": tmp_path / "it.png", "size": 0.4}
+    with pytest.raises(ts.InputError, match="solid: dark"):
+        samples(shape, 2)
+    assert samples(shape | {"solid": "dark"}, 2).volumes.sum() == pytest.approx(0.06)

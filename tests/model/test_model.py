@@ -2,6 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.interpolate import CubicSpline
 
 import taichi_sim as ts
 from builders import MODULUS, block, body, bouncing, box, floor, job, keyframes
@@ -156,8 +157,32 @@ def test_a_star_stacks_in_file_order_or_shares():
             "weld",
         ),
         ({"bodies.block.pins.p": {"region": LEFT, "motion": keyframes([0], [[1, 0]])}}, "at t = 0"),
+        ({"air.wind": [1, 0]}, "no effect"),
+        ({"domain.cell": 0.08}, "under two cells"),
+        ({"bodies.block.muscles.m": muscle(keyframes([0, 1e-4, 2e-4], [0, 1, 0]))}, "smaller `dt`"),
+        (
+            {"bodies.block.regions.r": {"region": box([0, 0.006], [1, 0.007]), "material": {}}},
+            "thin",
+        ),
     ],
 )
 def test_warnings(changes, words):
     with pytest.warns(ts.SceneWarning, match=words):
         ts.load_scene(block(), changes)
+
+
+def test_a_cubic_signal_is_the_clamped_spline():
+    times, values, at = [0, 0.1, 0.25, 0.3, 0.7], [0, 2, -1, 0.5, 3], np.linspace(0, 0.7, 29)
+    model = model_of(
+        block(), muscles={"m": muscle(keyframes(times, values, interpolation="cubic"))}
+    )
+    sampled = model.system.signals.sample(
+        ("bodies", "block", "muscles", "m", "signal"), model.parameters.numbers, at
+    )
+    assert sampled[:, 0] == pytest.approx(CubicSpline(times, values, bc_type="clamped")(at))
+
+
+def test_columns_named_for_axes_go_by_name(tmp_path):
+    (tmp_path / "wind.csv").write_text("time,y,x\n0,1,2\n")
+    scene = block(air={"drag": 1, "wind": {"type": "table", "file": tmp_path / "wind.csv"}})
+    assert model_of(scene).parameters.numbers["air", "wind", "values"].tolist() == [[2, 1]]

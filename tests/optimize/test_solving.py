@@ -7,7 +7,9 @@ import pytest
 
 import taichi_sim as ts
 from builders import block, box, everything_job, job
+from taichi_sim.optimize.optimizers import Point, Search, lbfgs
 from taichi_sim.optimize.solver import Solver
+from taichi_sim.scene.job import Optimizer
 
 THROW = {"v": {"path": "bodies.block.velocity", "bounds": [[-2, -2], [2, 0.5]]}}
 
@@ -107,3 +109,29 @@ def test_a_gradient_that_is_not_finite_is_not_hidden():
     }
     with pytest.raises(ts.DivergenceError, match="'mu' is not finite"):
         ts.solve(job(scene, {"mu": "colliders.step.friction"}))
+
+
+def test_lbfgs_reaches_an_optimum_far_beyond_its_first_step():
+    scene = block(gravity=[0, 0], dt=1e-4)
+    scene["bodies"]["block"]["loads"] = {"push": {"region": box([-1, -1], [1, 1]), "force": [0, 0]}}
+    objective = [{"type": "position", "of": "block", "target": [0.35, 0.05]}]
+    optimizer = {"method": "lbfgs", "learning_rate": 1e-3}
+    result = ts.solve(
+        job(scene, {"f": "bodies.block.loads.push.force[0]"}, objective, optimizer=optimizer)
+    )
+    assert result.parameters["f"] == pytest.approx(2 * 10 * 0.3 / 0.1**2, rel=0.01)
+    assert result.summary["stopped_because"] == "converged"
+
+
+def test_lbfgs_does_not_call_a_stall_convergence():
+    def misleading(x):
+        return Point(x, float(x[0]), -np.ones(1), {})
+
+    search = Search(misleading, pytest.fail, -np.ones(1), np.ones(1), Optimizer(method="lbfgs"))
+    assert "no step" in lbfgs(search, misleading(np.zeros(1)))
+
+
+def test_zero_friction_on_an_untouched_collider_has_no_gradient():
+    scene = block(colliders={"far": {"shape": box([-1, -1], [1, -0.4]), "friction": 0}})
+    scene["bodies"]["block"]["material"]["friction"] = 0.5
+    assert ts.Problem(job(scene, {"mu": "colliders.far.friction"})).value_and_grad({})[1]["mu"] == 0

@@ -77,3 +77,19 @@ def test_a_bad_folder_is_refused(folder, name, content, words):
     (folder / name).write_text(content)
     with pytest.raises(ts.InputError, match=words):
         ts.load_run(folder)
+
+
+def test_force_removes_only_the_inputs_that_a_run_copied(tmp_path):
+    (tmp_path / "wind.csv").write_text("time,x,y\n0,1,0\n")
+    folder, windy = (
+        tmp_path / "run",
+        {"drag": 1, "wind": {"type": "table", "file": tmp_path / "wind.csv"}},
+    )
+    (folder / "inputs").mkdir(parents=True)
+    (folder / "inputs" / "mine.txt").write_text("mine")
+    first = ts.load_run(ts.simulate(block(air=windy), folder, force=True) and folder)
+    assert (folder / "inputs" / "wind.csv").exists()
+    second = ts.simulate(block(duration=0.02), folder, force=True)
+    assert [file.name for file in (folder / "inputs").iterdir()] == ["mine.txt"]
+    ts.simulate(block(duration=0.04), folder, force=True)
+    assert (len(first.times), second.scene.duration) == (6, 0.02)

@@ -115,7 +115,7 @@ def refusal(tmp_path, name, old, new):
             "bodies.jelly.muscles.leg.signal.values",
             "1 values for 2",
         ),
-        ("min: [0, 0.4]", "min: [0, 0.7]", 18, "bodies.jelly.pins.hand.region", "no grid node"),
+        ("min: [0, 0.4]", "min: [0, 0.7]", 18, "bodies.jelly.pins.hand.region", "does not touch"),
         ("body: jelly", "body: jely", 22, "markers.nose.body", "Did you mean 'jelly'"),
         ("at: [0.4, 0.3]", "at: [400, 300]", 22, "markers.nose.at", "m from 'jelly'"),
         ("    type: mpm", "\ttype: mpm", 6, None, "spaces"),
@@ -158,10 +158,17 @@ def test_in_a_scene(tmp_path, old, new, line, key, words):
             "parameters.pull.path",
             "belongs to the parameter 'E'",
         ),
+        (
+            "material.youngs_modulus",
+            "material.*",
+            3,
+            "parameters.E.path",
+            "different shapes or kinds",
+        ),
         ("of: nose", "of: noze", 6, "objective[0].of", "Did you mean 'nose'"),
         ("of: nose", "of: nose, time: 2", 6, "objective[0].time", "after the scene's end"),
         ("axes: [x]", "axes: [z]", 7, "objective[1].axes", "no z"),
-        ("axes: [x]", "time_offset: 5", 7, "objective[1].data", "no whole row"),
+        ("axes: [x]", "time_offset: 5", 7, "objective[1].data", "too few rows"),
         ("method: adam", "method: cma", 8, "optimizer.method", "not supported"),
     ],
 )
@@ -178,6 +185,7 @@ def test_in_a_job(tmp_path, old, new, line, key, words):
         (",0\n", "\n", 2, "4 cells"),
         ("time", "t", 1, "header"),
         ("0\n", "0\n0,nose,1,1,1\n", 3, "repeats"),
+        ("0\n", "0\n1,Nose,1,1,1\n", 3, "another spelling"),
     ],
 )
 def test_in_a_table(tmp_path, old, new, line, words):
@@ -196,3 +204,19 @@ def test_aliases_cannot_blow_up(tmp_path):
     (tmp_path / "scene.yaml").write_text("a: &a [*a]\n")
     with pytest.raises(ts.InputError, match="exceeds"):
         ts.load_scene(tmp_path / "scene.yaml")
+
+
+def test_a_loaded_scene_takes_overrides_and_other_things_are_refused(tmp_path):
+    (tmp_path / "scene.yaml").write_text(SCENE)
+    scene = ts.load_scene(tmp_path / "scene.yaml")
+    assert ts.load_scene(scene, {"duration": 2}).duration == 2
+    for call, words in (
+        (lambda: ts.solve(scene), "not a job"),
+        (lambda: ts.load_scene(3), "a path or a dict"),
+        (lambda: ts.load_scene(scene, ["duration=1"]), "must map"),
+        (lambda: ts.load_scene(scene, {"domain.cell": 1e300}), "under 1e30"),
+        (lambda: ts.load_job({"scene": "x" * 999}), "no file"),
+        (lambda: ts.Rollout(scene, memory_budget="1GB"), "must be a number"),
+    ):
+        with pytest.raises(ts.InputError, match=words):
+            call()

@@ -8,6 +8,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import MODULUS, block, body, bouncing, box, everything_job, job, simulate
+from taichi_sim.engine import turns
 from taichi_sim.engine.mpm import physics
 
 
@@ -114,3 +115,24 @@ def test_neither_a_second_run_nor_the_threads_change_a_bit(tmp_path, monkeypatch
         results.append(ts.Problem(task).value_and_grad({}))
     np.testing.assert_equal(results[1], results[0])
     np.testing.assert_equal(results[2], results[0])
+
+
+@pytest.mark.runtime("cpu", "f32")
+@pytest.mark.parametrize(
+    "changes",
+    [{MODULUS: 2e9}, {"gravity": [0, 0], "bodies.block.velocity": [1e-3, 0], "dt": 1e-6}],
+    ids=str,
+)
+def test_what_f32_cannot_resolve_is_warned_of(changes):
+    with pytest.warns(ts.SceneWarning, match="f64"):
+        run = ts.simulate(ts.load_scene(block(duration=1e-3), changes))
+    assert "f64" in run.summary["warnings"][0]
+
+
+def test_a_thread_that_gives_up_waiting_changes_nothing(tmp_path, monkeypatch):
+    task = ts.load_job(everything_job(2, tmp_path))
+    patient = ts.Problem(task).value_and_grad({})
+    monkeypatch.setattr(physics, "PARTICLES_PER_WORKER", 1)
+    monkeypatch.setattr(turns, "PATIENCE", 1)
+    ts.init("cpu", "f64", threads=3)  # traces the kernels anew
+    np.testing.assert_equal(ts.Problem(task).value_and_grad({}), patient)

@@ -70,7 +70,7 @@ def test_with_the_state_equal_to_the_target():
 
 @pytest.mark.parametrize(
     "options",
-    [{"checkpoint_every": 1}, {"checkpoint_every": 7}, {"memory_budget": 200_000}],
+    [{"checkpoint_every": 1}, {"checkpoint_every": 7}, {"memory_budget": 2e5}],
     ids=str,
 )
 def test_checkpoints_change_no_bit(options, tmp_path):

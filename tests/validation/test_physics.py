@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import taichi_sim as ts
-from builders import block, body, box, floor, keyframes, simulate, sphere
+from builders import block, body, box, floor, job, keyframes, simulate, sphere
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.model.model import Model
@@ -197,3 +197,43 @@ def test_a_sticky_wall_lets_go():
 def test_each_collider_bears_a_body(shape):
     run = simulate(block(3, duration=0.6, air={"drag": 15}, colliders={"it": {"shape": shape}}))
     assert run.positions("block")[-1, :, 1].min() - 0.025 / 4 == pytest.approx(-0.02, abs=0.025 / 4)
+
+
+def hanging(**pin):
+    """The block hangs by its top face, which the pin only touches."""
+    scene = block(duration=1, air={"drag": 20})
+    scene["bodies"]["block"]["pins"] = {"top": {"region": box([-1, 0.1], [1, 1]), **pin}}
+    return scene
+
+
+@pytest.mark.parametrize("cells", [0, 0.1, 0.5, 0.9])
+def test_a_pin_holds_a_face_wherever_that_lies_between_nodes(cells, measured):
+    """A bar under its own weight lengthens by ρ g L² / 2E."""
+    material = {"youngs_modulus": 5e4, "poisson_ratio": 0}
+    run = simulate(
+        hanging(),
+        domain__min=[-0.5, -0.5 + 0.0125 * cells],
+        domain__cell=0.0125,
+        bodies__block__material=material,
+    )
+    drop = (run.positions("block")[0] - run.positions("block")[-1])[:, 1].max()
+    assert measured("drop / theory", drop / (1000 * G * 0.01 / 1e5)) == pytest.approx(1, abs=0.2)
+
+
+def test_a_moving_pin_keeps_a_face_and_the_gradient_sees_the_trend():
+    scene = hanging(motion=keyframes([0, 0.5], [[0, 0], [0, 0.03]]))
+    rise = [{"type": "travel", "of": "block", "direction": [0, -1]}]
+    problem = ts.Problem(job(scene, {"lift": "bodies.block.pins.top.motion.values[1, 1]"}, rise))
+    for lift in np.linspace(0.001, 0.06, 7):
+        value, gradient = problem.value_and_grad({"lift": lift})
+        assert value == pytest.approx(lift, abs=0.001)
+        assert gradient["lift"] == pytest.approx(1, abs=0.05)
+
+
+def test_a_floor_on_the_domains_wall_keeps_its_friction():
+    slab = body(box([-0.4, 0], [-0.1, 0.05]), material={"youngs_modulus": 5e5}, velocity=[1, 0])
+    scene = block(
+        duration=0.3, bodies={"block": slab}, markers={}, colliders={"floor": floor(friction=0.2)}
+    )
+    run = simulate(scene, domain__min=[-0.5, 0], domain__walls="slip")
+    assert run.velocities("block")[-1, :, 0].mean() == pytest.approx(1 - 0.2 * G * 0.3, abs=0.02)

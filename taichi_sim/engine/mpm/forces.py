@@ -3,6 +3,7 @@
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.mpm.laws import anchor
 from taichi_sim.engine.mpm.materials import MODELS, muscle
 from taichi_sim.model.mpm.controls import UNUSED
 
@@ -17,7 +18,7 @@ def is_made_of(launch: Ref, p: Index, index: Ref):
 
 
 @ti.func
-def stress_and_force(launch: Ref, step: Index, p: Index, F: Ref):
+def stress_and_force(launch: Ref, step: Index, p: Index, x: Ref, F: Ref):
     """[Pa] and [N]."""
     material = launch.row("materials", p)
     stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
@@ -30,7 +31,19 @@ def stress_and_force(launch: Ref, step: Index, p: Index, F: Ref):
         channel = ti.cast(drive.channel, ti.i32)
         if channel != UNUSED:
             vector, activation = launch.control(step, channel)
-            if channel < launch.first_force:
+            if channel < launch.first_muscle:
+                own_stress, own_force = anchor(
+                    x,
+                    F,
+                    vector,
+                    material.mu,
+                    material.lam,
+                    drive=drive,
+                    volume=material.volume,
+                    cell=launch.cell,
+                )
+                stress, force = stress + own_stress, force + own_force
+            elif channel < launch.first_force:
                 stress = stress + muscle(F, vector, activation)
             else:
                 force = force + drive.weight * vector
@@ -39,10 +52,11 @@ def stress_and_force(launch: Ref, step: Index, p: Index, F: Ref):
 
 @ti.func
 def stress_and_force_adjoint(
-    launch: Ref, step: Index, tile: Index, p: Index, F: Ref, stress_bar: Ref, force_bar: Ref
+    launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F: Ref, stress_bar: Ref, force_bar: Ref
 ):
-    """The cotangent of F. Those of the material and the controls are added where they are kept."""
+    """The cotangents of x and F. Those of the material and the controls are added in place."""
     material = launch.row("materials", p)
+    x_bar = ti.Vector.zero(float, launch.dimensions)
     F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
     for index, name in ti.static(enumerate(launch.variant.models)):
         if is_made_of(launch, p, index):
@@ -54,7 +68,18 @@ def stress_and_force_adjoint(
         drive = launch.row("drives", p * launch.drive_slots + slot)
         channel = ti.cast(drive.channel, ti.i32)
         if channel != UNUSED:
-            if channel < launch.first_force:
+            if channel < launch.first_muscle:
+                own_x_bar, own_F_bar, displacement_bar, mu_bar, lam_bar = anchor.pullback(
+                    (x, F, launch.control(step, channel)[0], material.mu, material.lam),
+                    *(stress_bar, force_bar),
+                    drive=drive,
+                    volume=material.volume,
+                    cell=launch.cell,
+                )
+                x_bar, F_bar = x_bar + own_x_bar, F_bar + own_F_bar
+                launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
+                launch.add_control_bar(step, tile, channel, displacement_bar, 0.0)
+            elif channel < launch.first_force:
                 fibre, activation = launch.control(step, channel)
                 own_F_bar, fibre_bar, activation_bar = muscle.pullback(
                     (F, fibre, activation), stress_bar
@@ -63,4 +88,4 @@ def stress_and_force_adjoint(
                 launch.add_control_bar(step, tile, channel, fibre_bar, activation_bar)
             else:
                 launch.add_control_bar(step, tile, channel, drive.weight * force_bar, 0.0)
-    return F_bar
+    return x_bar, F_bar

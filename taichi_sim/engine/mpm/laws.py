@@ -4,10 +4,12 @@
 node gets `w(o) (q + o M)` from the particle, and gives it `w(o) u`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from taichi_sim.engine.law import law
-from taichi_sim.engine.symbolic import Matrix, Scalar, Vector
+from taichi_sim.engine.symbolic import Matrix, Scalar, Vector, maximum, minimum
 
 
 @law
@@ -39,6 +41,44 @@ def node_velocity(
     """Drag is implicit, so that it never limits the step."""
     u = momentum / mass
     return u + (gravity + drag * (wind - u)) * (dt / (1 + dt * drag))
+
+
+@law
+def anchor(
+    x: Vector,
+    F: Matrix,
+    displacement: Vector,
+    mu: Scalar,
+    lam: Scalar,
+    *,
+    drive: Any,
+    volume: Scalar,
+    cell: Scalar,
+) -> tuple[Matrix, Vector]:
+    """The stress [Pa] and the force [N] of a spring from a point of the material to its pin.
+
+    At two particles to a cell, a layer of these is as stiff as half a cell of the material.
+    """
+    arm = F @ drive.offset
+    pull = (drive.anchor + displacement - x - arm) * (4 * (lam + 2 * mu) / (cell * cell))
+    return -np.outer(pull, arm), volume * pull
+
+
+@law
+def interpolate(at: Vector, *, corners: Vector) -> Scalar:
+    """Between the values at the corners of a unit box."""
+    values = corners.reshape([2] * len(at))
+    for fraction in at:
+        values = values[0] + fraction * (values[1] - values[0])
+    return values
+
+
+@law
+def held_velocity(u: Vector, imposed: Vector, at: Vector, *, corners: Vector) -> Vector:
+    """A node's velocity under a pin, which lets go as its distance goes from 0 to 1."""
+    t = minimum(maximum(interpolate.formula(at, corners=corners), 0.0), 1.0)
+    hold = (1 - t) * (1 - t) * (1 + 2 * t)
+    return imposed + (1 - hold * hold) * (u - imposed)
 
 
 @law

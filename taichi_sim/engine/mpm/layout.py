@@ -51,7 +51,7 @@ class Variant:
                 mass=(), mu=(), lam=(), viscosity=(), volume=(), radius=(), model=()
             ),
             "material_bars": Record(mass=(), mu=(), lam=(), viscosity=()),
-            "drives": Record(channel=(), weight=()),
+            "drives": Record(channel=(), weight=(), offset=vector, anchor=vector),
             "obstacles": obstacle_record(self.dimensions),
             "pins": Record(corner=vector, shape=vector, start=()),
             "tiles": Record(key=(), first_particle=(), corner=vector, near_start=(), near_stop=()),
@@ -84,7 +84,7 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         "drives": array_of(real, records["drives"]),  # [particle, slot]
         "pins": array_of(ti.i32, records["pins"]),
         "pin_distances": array_of(real),
-        **dict.fromkeys(("pin_count", "drive_slots", "first_force"), ti.i32),
+        **dict.fromkeys(("pin_count", "drive_slots", "first_muscle", "first_force"), ti.i32),
         **dict.fromkeys(("cell", "inverse_cell", "largest_radius"), real),
         **dict.fromkeys(("grid_corner", "grid_blocks"), cells),  # the first node; the counts
         **dict.fromkeys(("allowed_low", "allowed_high"), point),

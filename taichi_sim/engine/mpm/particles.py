@@ -20,7 +20,7 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
     state, material = launch.state(step, p), launch.row("materials", p)
     push, weighted, grip = contact(launch, step, tile, p)
     launch.state(step + 1, p).write(slip=remembered_slip(weighted, grip))
-    stress, force = stress_and_force(launch, step, p, state.F)
+    stress, force = stress_and_force(launch, step, p, state.x, state.F)
     stencil, mass = Stencil(launch, step, tile, state.x), material.mass
     q, M = deposit(
         *(stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity),
@@ -33,7 +33,7 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
 def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     state, material = launch.state(step, p), launch.row("materials", p)
     push, weighted, grip = contact(launch, step, tile, p)
-    stress, force = stress_and_force(launch, step, p, state.F)
+    stress, force = stress_and_force(launch, step, p, state.x, state.F)
     stencil, mass = Stencil(launch, step, tile, state.x), material.mass
     arguments = ti.static(
         (stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity)
@@ -46,12 +46,14 @@ def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     )
     offset_bar = offset_bar + stencil.slope(launch.sampled, q, mass, M)
     launch.row("material_bars", p).add(mass=mass_bar + scattered_mass_bar, viscosity=viscosity_bar)
-    F_bar = stress_and_force_adjoint(launch, step, tile, p, state.F, stress_bar, force_bar)
+    anchor_x_bar, F_bar = stress_and_force_adjoint(
+        launch, step, tile, p, state.x, state.F, stress_bar, force_bar
+    )
     bar = launch.row("state_bars", p)
     x_bar, contact_v_bar, slip_bar = contact_adjoint(
         launch, step, tile, p, (weighted, grip), push_bar, bar.slip
     )
-    bar.add(x=x_bar + offset_bar * launch.inverse_cell, F=F_bar)
+    bar.add(x=x_bar + anchor_x_bar + offset_bar * launch.inverse_cell, F=F_bar)
     bar.write(v=v_bar + contact_v_bar, C=C_bar, slip=slip_bar)
 
 

@@ -105,7 +105,7 @@ class MpmPhysics(Physics):
             return f"it was crushed inside out. {_UNSTABLE}"
         if self.domain.walls == "open":
             return "it left the domain. Enlarge `domain`, or give it `walls`."
-        return "it went through a wall. Slow it down, or raise `contact.stiffness`."
+        return "it went through a wall. It is too fast or too soft (is `youngs_modulus` in Pa?)."
 
     def _grid(self) -> dict[str, Any]:
         domain, cell, block = self.domain, self.domain.cell, self.variant.block
@@ -142,9 +142,15 @@ class MpmPhysics(Physics):
 
     def _drives(self) -> dict[str, Any]:
         controls = self.system.controls
-        channels, weights = controls.drives.reshape(-1, 2).T
-        return self._rows("drives", len(channels), channel=channels, weight=weights) | {
-            "drive_slots": controls.drives.shape[1],
+        channel, weight, offset = controls.drives
+        vectors = {"offset": offset, "anchor": self._positions[:, None] + offset}
+        fields = {name: value.reshape(-1, offset.shape[-1]) for name, value in vectors.items()}
+        rows = self._rows(
+            "drives", channel.size, channel=channel.ravel(), weight=weight.ravel(), **fields
+        )
+        return rows | {
+            "drive_slots": channel.shape[1],
+            "first_muscle": controls.first_muscle,
             "channel_count": controls.count,
             "first_force": controls.first_force,
         }

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy.spatial import KDTree
 
+from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice, lattice_counts
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.obstacles import Obstacle
@@ -41,6 +42,13 @@ def _in_colliders(scene: Scene, body: ParticleBody, obstacles: list[Obstacle]) -
 
 def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
     key, cell = (*body.key, "shape"), scene.grid.cell
+    if (length := np.ptp(body.solid.bounds, axis=0).max()) < 2 * cell:
+        yield key, f"is only {length:.3g} m long, which is under two cells"
+    for name, part in body.spec.regions.items():
+        width = np.ptp(build_solid(part.region, scene.dimensions).bounds, axis=0).min()
+        if width < 0.9 * body.spacing:
+            cause = f"is {width:.3g} m thin, but acts as a layer of particles, {body.spacing:.3g} m"
+            yield (*body.key, "regions", name), cause
     if body.samples.coverage < 0.9:
         lost = f"{1 - body.samples.coverage:.0%} of its volume"
         yield key, f"{lost} is too thin for `domain.cell`; that mass goes to the rest"

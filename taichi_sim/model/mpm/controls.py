@@ -9,12 +9,13 @@
 | one for each load with a force | force [N] | |
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.mpm.pins import Pin
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.system import AIR, channel
 from taichi_sim.scene.keys import Key
@@ -24,8 +25,18 @@ FIRST_PIN = AIR + 1
 UNUSED = -1
 
 
+class Drives(NamedTuple):
+    """The channels that act on each particle, as (particles, slots) and a vector's axis."""
+
+    channel: np.ndarray
+    weight: np.ndarray
+    """A load's share."""
+    offset: np.ndarray
+    """To the point at which a pin anchors the particle [m]."""
+
+
 class Controls:
-    def __init__(self, bodies: list[ParticleBody], signals: Signals) -> None:
+    def __init__(self, bodies: list[ParticleBody], pins: list[Pin], signals: Signals) -> None:
         self.signals = signals
         self.pins = [(*body.key, "pins", name) for body in bodies for name in body.spec.pins]
         self.muscles = [
@@ -40,8 +51,7 @@ class Controls:
         self.first_muscle = FIRST_PIN + 2 * len(self.pins)
         self.first_force = self.first_muscle + len(self.muscles)
         self.count = self.first_force + len(self.forces)
-        self.drives = self._drives(bodies)
-        """The channels that act on each particle, and their weights: (particles, slots, 2)."""
+        self.drives = self._drives(bodies, pins)
 
     def sample(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
         """The channels from FIRST_PIN on, for the steps between `times`: (steps, 4) each."""
@@ -65,18 +75,25 @@ class Controls:
         channels += [channel(times, signal(*key, "force")) for key in self.forces]
         return channels
 
-    def _drives(self, bodies: list[ParticleBody]) -> np.ndarray:
+    def _drives(self, bodies: list[ParticleBody], pins: list[Pin]) -> Drives:
+        entries: list[tuple[np.ndarray, Drives]] = [
+            (pin.anchored, Drives(np.array(FIRST_PIN + 2 * index), np.ones(()), pin.offsets))
+            for index, pin in enumerate(pins)
+        ]
         driving: list[Key] = [*self.muscles, *self.forces]
-        filled = np.zeros(bodies[-1].points.stop, dtype=int)
-        entries = []
         for index, key in enumerate(driving, self.first_muscle):
             body = next(body for body in bodies if key in body.selections)
             local = np.flatnonzero(body.selections[key])
-            weights = body.shares(key)[local] if key in self.forces else np.ones(len(local))
-            particles = local + body.points.start
-            entries.append((particles, filled[particles], index, weights))
+            entry = Drives(np.array(index), body.shares(key)[local], np.zeros(()))
+            entries.append((local + body.points.start, entry))
+        filled = np.zeros(bodies[-1].points.stop, dtype=int)
+        slots = np.bincount(
+            np.concatenate([filled[:0], *(at for at, _ in entries)]), minlength=1
+        ).max()
+        shape, dimensions = (len(filled), slots), bodies[0].positions.shape[1]
+        drives = Drives(np.full(shape, UNUSED), np.zeros(shape), np.zeros((*shape, dimensions)))
+        for particles, entry in entries:
+            for table, values in zip(drives, entry, strict=True):
+                table[particles, filled[particles]] = values
             filled[particles] += 1
-        drives = np.full((len(filled), filled.max(), 2), float(UNUSED))
-        for particles, slots, index, weights in entries:
-            drives[particles, slots, 0], drives[particles, slots, 1] = index, weights
         return drives

@@ -1,4 +1,7 @@
-"""Pins, as distance fields that the grid's nodes look themselves up in."""
+"""Pins: a distance field that grid nodes look themselves up in, and anchors for the material.
+
+Nodes alone would let go of a face that lies between two planes of them, or that moves off one.
+"""
 
 from dataclasses import dataclass
 
@@ -8,23 +11,27 @@ from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.system import describe_bounds
-from taichi_sim.scene.keys import Key
 from taichi_sim.scene.scene import Scene
 
 SAMPLES_PER_CELL = 2
 TOLERANCE = 1e-3
 """A node this many cells outside a region is on it."""
+FADE = 0.75
+"""Cells beyond a moving region over which its hold on a node fades, so that no loss jumps."""
 REACH = 3
 """Cells around its body within which a pin acts."""
 
 
 @dataclass(frozen=True)
 class Pin:
-    key: Key
     corner: np.ndarray
     """The node at which the field starts, counted from `domain.min`, (dimensions,)."""
     distances: np.ndarray
-    """To the region at rest, in cells, less the tolerance; one axis for each dimension."""
+    """To the region at rest, in widths of its fading edge; one axis for each dimension."""
+    anchored: np.ndarray
+    """The particles whose material is in or touches the region."""
+    offsets: np.ndarray
+    """From each of those to the nearest point of the region [m], (anchored, dimensions)."""
 
 
 def build_pins(scene: Scene, bodies: list[ParticleBody]) -> list[Pin]:
@@ -35,17 +42,23 @@ def _build_pin(scene: Scene, body: ParticleBody, name: str) -> Pin:
     key, cell, floor = (*body.key, "pins", name), scene.grid.cell, np.array(scene.grid.min)
     region = build_solid(body.spec.pins[name].region, scene.dimensions)
 
-    def distance(nodes: np.ndarray) -> np.ndarray:
-        return region.distance(floor + nodes * cell) / cell - TOLERANCE
+    gaps = region.distance(body.positions)
+    anchored = np.flatnonzero(gaps <= body.samples.radii + 0.1 * body.spacing)
+    if not len(anchored):
+        cause = f"does not touch '{body.name}' ({describe_bounds(*body.solid.bounds)})"
+        raise scene.source.error((*key, "region"), cause, "Move it, or enlarge it.")
+    at, nudges = body.positions[anchored], 1e-3 * cell * np.eye(scene.dimensions)
+    slopes = np.column_stack(
+        [region.distance(at + each) - region.distance(at - each) for each in nudges]
+    )
+    offsets = -np.maximum(gaps[anchored, None], 0) * slopes / (2e-3 * cell)
 
-    nearest = np.unique(np.round((body.samples.positions - floor) / cell), axis=0)
-    stencil = lattice(np.full(scene.dimensions, 3)) - 1
-    if not np.any(distance(np.unique(np.vstack(nearest[:, None] + stencil), axis=0)) <= 0):
-        cause = f"holds no grid node of '{body.name}' ({describe_bounds(*body.solid.bounds)})"
-        fix = f"Nodes lie at `domain.min` plus whole cells of {cell:g} m: move it, or enlarge it."
-        raise scene.source.error((*key, "region"), cause, fix)
+    nodes = (body.positions - floor) / cell
     low, high = ((corner - floor) / cell for corner in region.bounds)
-    low = np.maximum(np.floor(low) - 1, nearest.min(axis=0) - REACH).astype(int)
-    high = np.minimum(np.ceil(high) + 1, nearest.max(axis=0) + REACH).astype(int)
+    low = np.floor(np.maximum(low - 1, nodes.min(axis=0) - REACH)).astype(int)
+    high = np.ceil(np.minimum(high + 1, nodes.max(axis=0) + REACH)).astype(int)
     counts = (high - low) * SAMPLES_PER_CELL + 1
-    return Pin(key, low, distance(low + lattice(counts) / SAMPLES_PER_CELL).reshape(counts))
+    cells = region.distance(floor + (low + lattice(counts) / SAMPLES_PER_CELL) * cell) / cell
+    width = TOLERANCE if body.spec.pins[name].motion is None else FADE
+    distances = ((cells - TOLERANCE) / width).reshape(counts)
+    return Pin(low, distances, anchored + body.points.start, offsets)

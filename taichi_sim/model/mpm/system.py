@@ -13,6 +13,7 @@ from taichi_sim.model.mpm.pins import build_pins
 from taichi_sim.model.obstacles import build_obstacles
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.system import Finding, System, oscillator_step
+from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 
@@ -49,10 +50,40 @@ class MpmSystem(System):
         super().__init__(scene, signals, build_bodies(scene))
         self.obstacles = build_obstacles(scene)
         self.pins = build_pins(scene, self.bodies)
-        self.controls = Controls(self.bodies, signals)
+        self.controls = Controls(self.bodies, self.pins, signals)
 
     def findings(self, numbers: Numbers) -> list[Finding]:
         return find_warnings(self.scene, self.bodies, self.obstacles)
+
+    def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
+        """A clamped beam at a strain of 1e-4 is 1% off in f32, and at 1e-5 it is 15% off."""
+        findings, gravity = [], float(np.linalg.norm(numbers["gravity",]))
+        for body in self.bodies:
+            mu, _, density, _ = min(_material(part, numbers) for part in body.parts)
+            length, volume = float(np.ptp(body.solid.bounds, axis=0).max()), body.sizes.sum()
+            forces = (key for key in self.controls.forces if key in body.selections)
+            muscles = (key for key in self.controls.muscles if key in body.selections)
+            stress = (
+                density * gravity * length
+                + self.top_speed(body, numbers, 0.0) * math.sqrt(2 * mu * density)
+                + sum(self.signals.largest((*key, "force"), numbers) for key in forces)
+                * length
+                / volume
+                + sum(self._active_stress(key, numbers) for key in muscles)
+            )
+            if 0 < (strain := stress / (2 * mu)) < 1e-4:
+                findings.append(((*body.key, "material"), f"its strain is only about {strain:.0e}"))
+            elif (
+                0 < (travel := dt * self.top_speed(body, numbers, length)) < 1e-6 * length
+                and strain < 1e-2
+            ):
+                findings.append((body.key, f"it moves only about {travel:.0e} m in a step"))
+        return findings
+
+    def _active_stress(self, muscle: Key, numbers: Numbers) -> float:
+        return float(numbers[(*muscle, "strength")]) * self.signals.largest(
+            (*muscle, "signal"), numbers
+        )
 
     def contact_smoothing(self, numbers: Numbers) -> float:
         return self.domain.cell / 4
@@ -67,15 +98,15 @@ class MpmSystem(System):
         contact = contact_stiffness if self.obstacles else 0.0
         contact_damping, cell = 2 * self.scene.contact.damping * contact**0.5, self.domain.cell
 
+        anchoring = 1.25 * bool(self.pins)
+
         def step(part: Part) -> float:
             mu, lam, density, viscosity = _material(part, numbers)
-            active = sum(
-                float(numbers[(*key, "strength")]) * self.signals.largest((*key, "signal"), numbers)
-                for key in part.muscles
-            )
+            active = sum(self._active_stress(key, numbers) for key in part.muscles)
             modulus = (
                 2 * mu + self.scene.dimensions * max(lam, 0) + active * min(2 + active / mu, 12)
             )
+            modulus += anchoring * (lam + 2 * mu)
             inertia = density * cell**2 / 4
             return oscillator_step(
                 modulus / inertia + contact, 2 * viscosity / inertia + contact_damping

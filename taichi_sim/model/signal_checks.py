@@ -1,0 +1,35 @@
+"""Signals that would not do what their author meant."""
+
+import numpy as np
+
+from taichi_sim.model.parameters import Parameters
+from taichi_sim.model.schedule import Schedule
+from taichi_sim.model.system import Finding, System
+
+
+def check_signals(system: System, parameters: Parameters, schedule: Schedule) -> list[Finding]:
+    signals, numbers, duration = system.signals, parameters.numbers, system.scene.duration
+    findings: list[Finding] = []
+    for body in system.bodies:
+        for key in ((*pin, "motion") for pin in system.pin_keys(body)):
+            start = signals.sample(key, numbers, np.zeros(1))[0]
+            if np.linalg.norm(start) > 1e-6 * body.spacing:
+                cause = f"is {start.tolist()} at t = 0; the pin moves by the change from that"
+                findings.append((key, cause))
+    for key, series in signals.tables.items():
+        if series.times[0] > duration:
+            findings.append((key, f"starts at {series.times[0]:g} s, after the scene has ended"))
+    for key, seconds in signals.briefest(numbers).items():
+        if seconds < 4 * schedule.dt:
+            cause = (
+                f"rises and falls within {seconds:.2g} s, which steps of {schedule.dt:.2g} s miss"
+            )
+            findings.append((key, f"{cause}: set a smaller `dt`"))
+    still = not any(numbers.get(("air", name), 0) for name in ("drag", "density"))
+    if (
+        still
+        and ("air", "drag") not in parameters.keys
+        and signals.largest(("air", "wind"), numbers)
+    ):
+        findings.append((("air", "wind"), "has no effect while `air.drag` is 0"))
+    return findings
