@@ -25,7 +25,7 @@ from taichi_sim.scene.spec import (
 
 
 class Parameter(Spec):
-    """OneOrMany of the scene that the optimiser may change. The scene's values are the start."""
+    """Numbers of the scene that the optimiser may change. The scene's values are the start."""
 
     reserved = ("per", "filter", "volume_fraction")
 

@@ -112,7 +112,7 @@ class FileSpec(Spec):
 
 
 class Scene(FileSpec):
-    """What to simulate. OneOrMany are SI, and angles are in degrees."""
+    """What to simulate. Numbers are SI, and angles are in degrees."""
 
     reserved = ("initial", "attachments", "view")
 
