@@ -1,4 +1,4 @@
-"""A differentiable simulator for soft bodies. See docs/python.md."""
+"""A differentiable simulator for soft bodies, cloth and rope. See docs/python.md."""
 
 import os
 from importlib import import_module

@@ -12,6 +12,7 @@ from taichi_sim.scene.shapes import (
     Image,
     Imported,
     Mesh,
+    Placed,
     Plane,
     Rod,
     Shape,
@@ -23,6 +24,11 @@ METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 
 def build_solid(shape: Shape, dimensions: int) -> Solid:
     return _build(shape, np.eye(dimensions), np.zeros(dimensions))
+
+
+def place(shape: Placed, points: np.ndarray) -> np.ndarray:
+    """The points after the shape's `rotate` and `translate`."""
+    return points @ _rotation(shape, points.shape[1]).T + np.array(shape.translate or 0.0)
 
 
 def _build(shape: Shape, outer_rotation: np.ndarray, outer_shift: np.ndarray) -> Solid:
@@ -79,7 +85,7 @@ def half_space(point: np.ndarray, normal: np.ndarray) -> Primitive:
     return Primitive(Kind.HALF_SPACE, point, frame_along(normal), half)
 
 
-def _rotation(shape: Shape, dimensions: int) -> np.ndarray:
+def _rotation(shape: Placed, dimensions: int) -> np.ndarray:
     if shape.rotate is None:
         return np.eye(dimensions)
     angles = np.r_[0, 0, shape.rotate] if dimensions == 2 else shape.rotate

@@ -64,6 +64,14 @@ class Primitive(Solid):
     def moved(self, rotation: np.ndarray, shift: np.ndarray) -> "Primitive":
         return replace(self, center=rotation @ self.center + shift, axes=self.axes @ rotation.T)
 
+    def extruded(self) -> "Primitive":
+        """In 3D: a 2D one goes on without end along z."""
+        axes, flat = np.eye(3), len(self.center)
+        axes[:flat, :flat] = self.axes
+        return replace(
+            self, center=in_space(self.center), axes=axes, half=np.append(self.half, FAR)[:3]
+        )
+
     def distance(self, points: np.ndarray) -> np.ndarray:
         local = (points - self.center) @ self.axes.T
         if self.kind == Kind.HALF_SPACE:
@@ -131,3 +139,8 @@ def frame_along(direction: np.ndarray) -> np.ndarray:
     """Orthonormal rows, of which the first points along `direction`."""
     axes = np.linalg.svd(direction[None])[2]
     return axes * np.sign(axes[0] @ direction)
+
+
+def in_space(points: np.ndarray) -> np.ndarray:
+    """Points of a 2D scene lie in the plane z = 0."""
+    return np.pad(points, [(0, 0)] * (points.ndim - 1) + [(0, 3 - points.shape[-1])])

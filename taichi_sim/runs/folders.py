@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from taichi_sim.errors import InputError
+from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
 from taichi_sim.scene.writing import copied_inputs
 
 FORMAT_VERSION = 1
-SUMMARY, SCENE, TRAJECTORY, MARKERS = "summary.json", "scene.yaml", "trajectory.npy", "markers.csv"
+SUMMARY, SCENE, MARKERS = "summary.json", "scene.yaml", "markers.csv"
 VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT = "video.mp4", "best.yaml", "history.csv", "loss.png"
-INITIAL_RUN, BEST_RUN = "initial", "best"
-_FILES = (SUMMARY, SCENE, TRAJECTORY, MARKERS, VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT)
+INITIAL_RUN, BEST_RUN, FACES = "initial", "best", "faces.npy"
+_FILES = (FACES, SUMMARY, SCENE, TRAJECTORY, MARKERS, VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT)
 
 
 def prepare_folder(folder: Path, force: bool, spec: FileSpec) -> None:
@@ -56,7 +57,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def _files_of(spec: FileSpec) -> list[Path]:
     values = [spec, *(value for _, _, value in walk(spec))]
     files = [value.source.file if isinstance(value, FileSpec) else value for value in values]
-    return [file.resolve() for file in files if isinstance(file, Path)]
+    paths = [file.resolve() for file in files if isinstance(file, Path)]
+    return [path / TRAJECTORY if path.is_dir() else path for path in paths]
 
 
 def _remove_results(folder: Path, needed: Iterable[Path]) -> None:

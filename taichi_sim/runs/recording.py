@@ -11,11 +11,13 @@ import numpy as np
 
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.model import Model
-from taichi_sim.runs.folders import FORMAT_VERSION, MARKERS, SCENE, TRAJECTORY, write_summary
+from taichi_sim.runs.folders import FACES, FORMAT_VERSION, MARKERS, SCENE, write_summary
 from taichi_sim.runs.run import Run, load_run
-from taichi_sim.runs.trajectory_file import TrajectoryWriter
+from taichi_sim.scene.frames import TRAJECTORY, TrajectoryWriter
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.writing import write_scene
+
+MEASURES = {"mpm": "volume", "cloth": "area", "rope": "length"}
 
 
 def describe(model: Model, mass: np.ndarray) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def describe(model: Model, mass: np.ndarray) -> dict[str, Any]:
                 "start": body.points.start,
                 "count": len(body.sizes),
                 "mass": float(mass[body.points].sum()),
-                "volume": float(body.sizes.sum()),
+                MEASURES[model.scene.bodies[body.name].type]: float(body.sizes.sum()),
             }
             for body in model.bodies
         },
@@ -53,18 +55,25 @@ def record(
     dtype: np.dtype,
     scene: Scene,
     facts: dict[str, Any],
+    faces: dict[str, np.ndarray],
     folder: Path | None,
 ) -> Run:
-    """If `frames` raises, a folder keeps those so far, and its summary says why they end."""
+    """`facts` may gain keys while the frames come.
+
+    If `frames` raises, a folder keeps those so far, and its summary says why they end.
+    """
     summary = {"format_version": FORMAT_VERSION, "status": "running", **facts}
     began = time.perf_counter()
     if folder is None:
         kept = np.fromiter(frames, dtype, facts["frames"])
-        summary |= {"status": "done", "seconds": time.perf_counter() - began}
-        return Run(summary, kept, lambda: scene)
+        summary |= facts | {"status": "done", "seconds": time.perf_counter() - began}
+        return Run(summary, kept, faces, lambda: scene)
 
     write_summary(folder, summary)
     write_scene(scene, folder / SCENE)
+    if faces:
+        triangles = np.vstack([own + facts["bodies"][name]["start"] for name, own in faces.items()])
+        np.save(folder / FACES, triangles.astype(np.int32))
     summary["frames"] = 0
     try:
         with ExitStack() as files:
@@ -82,5 +91,6 @@ def record(
         summary |= status_of(error)
         raise
     finally:
-        write_summary(folder, summary | {"seconds": time.perf_counter() - began})
+        progress = {"frames": summary["frames"], "seconds": time.perf_counter() - began}
+        write_summary(folder, summary | facts | progress)
     return load_run(folder)

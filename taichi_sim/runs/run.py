@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.errors import InputError
-from taichi_sim.runs.folders import BEST_RUN, SCENE, SUMMARY, TRAJECTORY, read_summary
-from taichi_sim.runs.trajectory_file import read_trajectory
+from taichi_sim.runs.folders import BEST_RUN, FACES, SCENE, SUMMARY, read_summary
 from taichi_sim.scene.document import open_document
+from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.scene import Scene
@@ -20,11 +20,15 @@ class Run:
     """Recorded frames, from `simulate` or `load_run`."""
 
     def __init__(
-        self, summary: dict[str, Any], frames: np.ndarray, scene: Callable[[], Scene]
+        self,
+        summary: dict[str, Any],
+        frames: np.ndarray,
+        faces: dict[str, np.ndarray],
+        scene: Callable[[], Scene],
     ) -> None:
         self.summary = summary
         """What `summary.json` holds."""
-        self._frames, self._scene = frames, scene
+        self._frames, self._faces, self._scene = frames, faces, scene
 
     @cached_property
     def scene(self) -> Scene:
@@ -43,6 +47,11 @@ class Run:
     def velocities(self, body: str) -> np.ndarray:
         """[m/s], (frames, points, dimensions)"""
         return np.asarray(self._frames["velocities"][:, self._points(body)])
+
+    def faces(self, body: str) -> np.ndarray:
+        """A cloth's triangles as indices into its points, (faces, 3). Other bodies have none."""
+        require_name("body", body, self.summary["bodies"])
+        return self._faces.get(body, np.zeros((0, 3), dtype=int)).copy()
 
     def marker(self, name: str) -> np.ndarray:
         """[m], (frames, dimensions)"""
@@ -72,4 +81,17 @@ def load_run(folder: Path | str) -> Run:
         raise InputError(f"is damaged: it has no `{min(missing)}`", file=folder / SUMMARY)
     frames = read_trajectory(folder / TRAJECTORY)
     scene = open_document(folder / SCENE)  # now, since a later run may replace it
-    return Run(summary | {"frames": len(frames)}, frames, lambda: validate_scene(scene))
+    faces = _read_faces(folder / FACES, summary["bodies"])
+    return Run(summary | {"frames": len(frames)}, frames, faces, lambda: validate_scene(scene))
+
+
+def _read_faces(file: Path, bodies: dict[str, Any]) -> dict[str, np.ndarray]:
+    cloths = {name: entry for name, entry in bodies.items() if entry["type"] == "cloth"}
+    try:
+        faces = np.load(file).astype(int).reshape(-1, 3) if cloths else np.zeros((0, 3))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"is not readable: {error}", file=file) from error
+    own = {name: faces - entry["start"] for name, entry in cloths.items()}
+    return {
+        name: at[(at[:, 0] >= 0) & (at[:, 0] < cloths[name]["count"])] for name, at in own.items()
+    }

@@ -1,6 +1,6 @@
 """Bodies, their materials, and the parts that act on them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -15,7 +15,6 @@ from taichi_sim.scene.spec import (
     Spec,
     Vector,
     by_default,
-    one_of,
     physical,
     refusal,
 )
@@ -100,7 +99,14 @@ class Load(Spec):
 class Pin(Spec):
     """Imposes its velocity on the grid nodes inside or on its region, which moves with it."""
 
-    reserved = ("rotation", "pivot", "grab", "release", "grip", "direction")
+    reserved: ClassVar[tuple[str, ...]] = (
+        "rotation",
+        "pivot",
+        "grab",
+        "release",
+        "grip",
+        "direction",
+    )
 
     region: Shape
     motion: VectorSignal | None = None
@@ -130,6 +136,3 @@ class MpmBody(Spec):
     muscles: dict[Name, Muscle] = {}
     loads: dict[Name, Load] = {}
     pins: dict[Name, Pin] = {}
-
-
-Body = Annotated[MpmBody, one_of("mpm", reserved=("cloth", "rope", "rigid"))]

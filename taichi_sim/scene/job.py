@@ -63,10 +63,16 @@ class Travel(_TermAtTime):
     direction: Direction
 
 
+class Distance(_TermAtTime):
+    """The squared distance between two things [m²]."""
+
+    type: Literal["distance"]
+    to: Name
+    """A marker, a body or a collider, as `of` may be here. A collider stands for its centre."""
+
+
 class Track(_Term):
     """The mean squared error [m²] of markers against a `time,marker,x,y,z` table."""
-
-    reserved = ("time",)
 
     type: Literal["track"]
     data: File
@@ -78,18 +84,22 @@ class Track(_Term):
     """Compare displacements from each marker's first row."""
     time_offset: Number = 0.0
     """Added to the table's times [s]. Rows that then fall outside the scene are left out."""
+    time: Number | None = Field(None, ge=0)
+    """Compare the table, which then holds one static shape, with the scene at this time [s]."""
 
 
 Term = Annotated[
     Annotated[Position, Tag(tag("position"))]
     | Annotated[Travel, Tag(tag("travel"))]
+    | Annotated[Distance, Tag(tag("distance"))]
     | Annotated[Track, Tag(tag("track"))],
     choose(type_of),
     one_of(
         "position",
         "travel",
+        "distance",
         "track",
-        reserved=("distance", "shape", "velocity", "effort", "smoothness"),
+        reserved=("shape", "velocity", "effort", "smoothness"),
     ),
 ]
 

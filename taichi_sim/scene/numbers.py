@@ -78,6 +78,8 @@ def quantities(scene: Scene, tables: dict[Key, Series]) -> dict[Key, Quantity]:
                 for name in ("gt", "ge", "lt")
                 if hasattr(rule, name)
             }
+            if field.json_schema_extra == {"differentiable": "positive"}:
+                limits["gt"] = 0
             low, high = limits.get("gt", limits.get("ge", -math.inf)), limits.get("lt", math.inf)
             found[key] = Quantity(np.array(value, dtype=float), low, high, "gt" in limits)
     return found
@@ -85,7 +87,8 @@ def quantities(scene: Scene, tables: dict[Key, Series]) -> dict[Key, Quantity]:
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
     table = CsvTable(signal.file)
-    width = 1 if key[-1] == "signal" else scene.dimensions
+    scalar = key[-1] in ("signal", "grip") or (key[-1], scene.dimensions) == ("rotation", 2)
+    width = 1 if scalar else scene.dimensions
     if signal.marker is None:
         named = table.value_columns
         columns = list(signal.columns or (sorted(named) if {*named} <= {*"xyz"} else named))

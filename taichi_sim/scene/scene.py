@@ -1,10 +1,20 @@
 """The scene file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PrivateAttr, Tag, field_validator, model_validator
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from taichi_sim.scene.bodies import Body
+from taichi_sim.scene.bodies import MpmBody
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.shapes import Box, Plane, Rod, Shape, Sphere, require_ordered
@@ -12,20 +22,36 @@ from taichi_sim.scene.signals import VectorSignal
 from taichi_sim.scene.spec import (
     NOT_YET,
     Count,
+    File,
     Name,
     Number,
     Spec,
     Vector,
     by_default,
     choose,
+    context,
+    find_run,
+    one_of,
     physical,
     refusal,
     tag,
+    type_of,
 )
+from taichi_sim.scene.tables import CsvTable
+from taichi_sim.scene.thin import Cloth, Rope
 
 AutoOrPositive = Annotated[
     Annotated[Literal["auto"], Tag(tag("auto"))] | Annotated[Number, Field(gt=0), Tag(tag("set"))],
     choose(lambda value: "auto" if value == "auto" else "set"),
+]
+
+
+Body = Annotated[
+    Annotated[MpmBody, Tag(tag("mpm"))]
+    | Annotated[Cloth, Tag(tag("cloth"))]
+    | Annotated[Rope, Tag(tag("rope"))],
+    choose(type_of),
+    one_of("mpm", "cloth", "rope", reserved=("rigid",)),
 ]
 
 
@@ -36,6 +62,8 @@ class Air(Spec):
     """[1/s]"""
     wind: Annotated[VectorSignal, by_default(0, 0, 0)] = physical(None, validate_default=True)
     """[m/s]; zero by default."""
+    density: Number | None = physical(None, gt=0)
+    """[kg/m³]. With it (air has 1.2), the air also pushes on cloth along its normal."""
 
 
 class Contact(Spec):
@@ -45,6 +73,10 @@ class Contact(Spec):
     """The acceleration of a particle for each metre of overlap beyond that [1/s²]."""
     damping: Number = Field(0.25, ge=0)
     """The damping ratio of one particle in contact. At 0, contact loses energy only by friction."""
+    law: Literal["linear", "hertz"] = "linear"
+    """For cloth and rope: whether the force then grows with the overlap, or with its power 1.5."""
+    static_friction_ratio: Number = Field(1.0, ge=1)
+    """For cloth and rope: how much higher friction is near rest."""
 
 
 class RoughWalls(Spec):
@@ -96,6 +128,22 @@ class Marker(Spec):
     """At the start [m]."""
 
 
+class Initial(Spec):
+    """Start from a frame of an earlier run of the same bodies. Their shapes stay the rest shapes."""
+
+    run: Annotated[Path, AfterValidator(find_run)]
+    """A run folder."""
+    time: Number | None = Field(None, ge=0)
+    """[s]; by default the last frame."""
+
+
+class MarkerFile(Spec):
+    """A marker for each name in a `time,marker,x,y,z` table, where its first row puts it."""
+
+    file: File
+    body: Name
+
+
 class FileSpec(Spec):
     """The whole of a file, which knows where it came from."""
 
@@ -114,7 +162,7 @@ class FileSpec(Spec):
 class Scene(FileSpec):
     """What to simulate. Numbers are SI, and angles are in degrees."""
 
-    reserved = ("initial", "attachments", "view")
+    reserved = ("attachments", "view")
 
     dimensions: Literal[2, 3] = 3
     """2 is plane strain, 1 m deep."""
@@ -124,7 +172,9 @@ class Scene(FileSpec):
     """Recorded frames a second. The first is the initial state, the last is at `duration`."""
     dt: AutoOrPositive = "auto"
     """The time step [s]. A number is shortened until it divides a frame."""
-    settle: Literal[0] = 0
+    settle: Number = Field(0.0, ge=0)
+    """Seconds run before t = 0, with the signals held."""
+    initial: Initial | None = None
     integrator: Literal["explicit"] = "explicit"
     gravity: Annotated[Vector, by_default(0, -9.81, 0)] = physical(None, validate_default=True)
     """[m/s²]; by default 9.81 along -y. "Up" in pictures is opposite to it."""
@@ -132,10 +182,12 @@ class Scene(FileSpec):
     """For the quadrature of irregular volumes, and for the directions of `gradcheck`."""
     air: Air = Field({}, validate_default=True)
     contact: Contact = Contact()
-    domain: Domain
+    domain: Domain | None = None
+    """Needed only with an mpm body."""
     bodies: dict[Name, Body] = Field(min_length=1)
     colliders: dict[Name, Collider] = {}
     markers: dict[Name, Marker] = {}
+    """Or `{file: take.csv, body: cord}`: each marker of a table, where its first row puts it."""
 
     @property
     def grid(self) -> Domain:
@@ -145,18 +197,40 @@ class Scene(FileSpec):
 
     @field_validator("markers", mode="before")
     @classmethod
-    def _refuse_markers_from_a_file(cls, markers: Any) -> Any:
-        if isinstance(markers, dict) and isinstance(markers.get("file"), str):
-            raise refusal(f"markers from a file {NOT_YET}", "file")
-        return markers
+    def _read_markers(cls, markers: Any, info: ValidationInfo) -> Any:
+        if not (isinstance(markers, dict) and isinstance(markers.get("file"), str)):
+            return markers
+        source = MarkerFile.model_validate(markers, context=info.context)
+        table, axes = CsvTable(source.file), "xyz"[: context(info).dimensions]
+        rows = {name: table.series(axes, name).values for name in table.markers}
+        whole = {name: values[~np.isnan(values).any(axis=1)] for name, values in rows.items()}
+        return {
+            name: {"body": source.body, "at": at[0].tolist()}
+            for name, at in whole.items()
+            if len(at)
+        }
 
-    @field_validator("settle", "integrator", mode="before")
+    @field_validator("integrator", mode="before")
     @classmethod
     def _refuse_reserved_values(cls, value: Any) -> Any:
-        settles = type(value) in (int, float) and value > 0
-        if settles or value in ("implicit", "implicit_euler", "static"):
+        if value in ("implicit", "implicit_euler", "static"):
             raise refusal(f"'{value}' {NOT_YET}")
         return value
+
+    @model_validator(mode="after")
+    def _keys_suit_the_bodies(self) -> "Scene":
+        kinds = {body.type for body in self.bodies.values()}
+        if "mpm" in kinds:
+            if len(kinds) > 1:
+                raise refusal(f"an mpm body beside cloth or rope {NOT_YET}", "bodies")
+            if self.domain is None:
+                raise refusal("is required with an mpm body", "domain")
+            for key in ("law", "static_friction_ratio"):
+                if getattr(self.contact, key) != getattr(Contact(), key):
+                    raise refusal(f"for an mpm body, this key {NOT_YET}", "contact", key)
+        if self.air.density and "cloth" not in kinds:
+            raise refusal("acts only on cloth", "air", "density", fix="Use `drag`.")
+        return self
 
     @model_validator(mode="after")
     def _markers_have_bodies(self) -> "Scene":

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, Tag, ValidationInfo, model_validator
 
 from taichi_sim.scene.spec import (
     File,
@@ -12,6 +12,7 @@ from taichi_sim.scene.spec import (
     Text,
     Vector,
     choose,
+    context,
     one_of,
     physical,
     refusal,
@@ -127,4 +128,27 @@ VectorSignal = Annotated[
     | Annotated[Table, Tag(tag("table"))],
     choose(type_of),
     _TYPES,
+]
+
+
+def _kind_of_angle(value: Any) -> str:
+    """In 2D an angle is one number, and in 3D a vector."""
+    rows = value.get("values", value.get("amplitudes")) if isinstance(value, dict) else [value]
+    vector = isinstance(value, VectorKeyframes | VectorWaves) or (
+        isinstance(rows, list) and any(isinstance(row, list | tuple) for row in rows)
+    )
+    return "vector" if vector else "scalar"
+
+
+def _angle_fits_dimensions(value: Any, info: ValidationInfo) -> Any:
+    wanted = "vector" if context(info).dimensions == 3 else "scalar"
+    if type_of(value) != "table" and _kind_of_angle(value) != wanted:
+        raise refusal("needs three numbers for each value in 3D, and one in 2D")
+    return value
+
+
+AngleSignal = Annotated[
+    Annotated[ScalarSignal, Tag(tag("scalar"))] | Annotated[VectorSignal, Tag(tag("vector"))],
+    choose(_kind_of_angle),
+    BeforeValidator(_angle_fits_dimensions),
 ]

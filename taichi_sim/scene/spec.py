@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.keys import Key, suggest
 
 NOT_YET = "is not supported in this version"
@@ -65,9 +66,13 @@ class Spec(BaseModel):
         return data
 
 
-def physical(default: Any = ..., **options: Any) -> Any:
-    """A field that has a gradient, so that a job can make it a parameter."""
-    return Field(default, json_schema_extra={"differentiable": True}, **options)
+def physical(default: Any = ..., positive: bool = False, **options: Any) -> Any:
+    """A field that has a gradient, so that a job can make it a parameter.
+
+    `positive` is for a union, whose limits are on its members and so are not the field's own.
+    """
+    marks: dict[str, Any] = {"differentiable": "positive" if positive else True}
+    return Field(default, json_schema_extra=marks, **options)
 
 
 def by_default(*components: float) -> BeforeValidator:
@@ -159,6 +164,10 @@ def _find_file(path: Path, info: ValidationInfo) -> Path:
     if not isfile(file):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
         raise refusal(f"there is no file {file}", fix="A path is relative to the file it is in.")
     return file.resolve()
+
+
+def find_run(path: Path, info: ValidationInfo) -> Path:
+    return _find_file(path / TRAJECTORY, info).parent
 
 
 def _check_name(name: str) -> str:

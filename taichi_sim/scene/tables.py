@@ -28,21 +28,21 @@ class Series:
 
 
 class CsvTable:
-    """A table whose header is the first row with a `time` column. Letter case is ignored."""
+    """A table whose header is the first row with the column `key`. Letter case is ignored."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, key: str = "time") -> None:
         self.file = file
         text = read_text(file)
         for delimiter in ",;\t":
             rows = self._split(text, delimiter)
             for start, (line, cells) in enumerate(rows):
                 names = [cell.lower() for cell in cells]
-                if "time" in names and len(names) > 1:
+                if key in names and len(names) > 1:
                     self.header, self.header_line, self.rows = names, line, rows[start + 1 :]
                     self.decimal_comma = delimiter != ","
                     self._check_shape()
                     return
-        fix = "The header must name a `time` column, in seconds, and at least one more."
+        fix = f"The header must name a `{key}` column, in SI units, and at least one more."
         raise InputError("has no header", file=file, line=1, fix=fix)
 
     def _split(self, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -91,6 +91,18 @@ class CsvTable:
             if wrong.any():
                 raise InputError(cause, file=self.file, line=rows[order[wrong][0]][0], key="time")
         return Series(times, numbers[order, 1:])
+
+    def path(self, columns: Sequence[str]) -> np.ndarray:
+        """The given columns in the file's order. Of a table with times, the first time's rows."""
+        timed = ["time"] * ("time" in self.header)
+        indices = [self._column(name) for name in (*columns, *timed)]
+        numbers = np.array(
+            [[self._number(cells, i, line) for i in indices] for line, cells in self.rows]
+        )
+        wanted = numbers[:, -1] == numbers[0, -1] if timed else np.full(len(numbers), True)
+        for row in np.flatnonzero(wanted & np.isnan(numbers).any(axis=1)):
+            raise InputError("has a gap", file=self.file, line=self.rows[row][0])
+        return numbers[wanted, : len(columns)]
 
     def _refuse_misspelling(self, marker: str, own_times: set[str]) -> None:
         """A row of "Tip" at a time that "tip" lacks is the same marker, and would be lost."""

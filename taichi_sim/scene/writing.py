@@ -10,10 +10,11 @@ import numpy as np
 import yaml
 
 from taichi_sim.scene.document import Document
+from taichi_sim.scene.frames import TRAJECTORY, read_frame
 from taichi_sim.scene.keys import Key, assign
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.numbers import read_tables, walk
-from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.scene import Initial, Scene
 
 INPUTS = "inputs"
 _LEDGER = ".copied"
@@ -38,7 +39,9 @@ def write_scene(scene: Scene, file: Path) -> None:
     """Write every key, defaults included, and copy the files it reads into `inputs/` beside it."""
     data = scene.as_data()
     for key, _, value in walk(scene):
-        if isinstance(value, Path):
+        if isinstance(value, Initial):
+            data["initial"] = {"run": _copy_frame(value, file.parent / INPUTS)}
+        elif isinstance(value, Path) and value.is_file():
             assign(data, key, f"{INPUTS}/{_copy(value, file.parent / INPUTS).name}")
     text = yaml.dump(
         data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
@@ -82,6 +85,18 @@ def _copy(source: Path, folder: Path) -> Path:
         target = folder / f"{source.stem}_{number}{source.suffix}"
     if not target.exists():
         shutil.copyfile(source, target)
-        with (folder / _LEDGER).open("a", encoding="utf-8") as ledger:
-            ledger.write(f"{target.name}\n")
+        _note_in_ledger(target)
     return target
+
+
+def _copy_frame(initial: Initial, folder: Path) -> str:
+    """Only the one frame, as a run of its own."""
+    folder.mkdir(exist_ok=True)
+    np.save(folder / TRAJECTORY, read_frame(initial.run, initial.time))
+    _note_in_ledger(folder / TRAJECTORY)
+    return INPUTS
+
+
+def _note_in_ledger(file: Path) -> None:
+    with (file.parent / _LEDGER).open("a", encoding="utf-8") as ledger:
+        ledger.write(f"{file.name}\n")

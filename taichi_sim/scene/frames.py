@@ -1,4 +1,7 @@
-"""The trajectory: a NumPy `.npy` file with one record for each frame, which grows as they come."""
+"""The trajectory: a NumPy `.npy` file with one record for each frame, which grows as they come.
+
+It is a run's output, and through `initial` a scene's input.
+"""
 
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -8,17 +11,19 @@ from numpy.lib import format as npy
 
 from taichi_sim.errors import InputError
 
+TRAJECTORY = "trajectory.npy"
 
-def frame_dtype(points: int, markers: int, dimensions: int, real: Any) -> np.dtype:
+
+def frame_dtype(points: int, markers: int, dimensions: int, real: Any, deforms: bool) -> np.dtype:
     vectors = (points, dimensions)
-    return np.dtype(
-        [
-            ("time", np.float64),
-            ("positions", real, vectors),
-            ("velocities", real, vectors),
-            ("markers", np.float64, (markers, dimensions)),
-        ]
-    )
+    fields = [
+        ("time", np.float64),
+        ("positions", real, vectors),
+        ("velocities", real, vectors),
+        ("markers", np.float64, (markers, dimensions)),
+        ("deformations", real, (points * deforms, dimensions, dimensions)),
+    ]
+    return np.dtype(fields)
 
 
 class TrajectoryWriter:
@@ -49,9 +54,20 @@ def read_trajectory(file: Path) -> np.ndarray:
             npy.read_magic(stream)
             (count,), _, dtype = npy.read_array_header_1_0(stream)
             start = stream.tell()
-        if dtype.names != frame_dtype(0, 0, 0, float).names or dtype.hasobject:
+        if dtype.names != frame_dtype(0, 0, 0, float, False).names or dtype.hasobject:
             raise ValueError("it holds other data")
         count = min(count, (file.stat().st_size - start) // dtype.itemsize)
         return np.memmap(file, dtype, "r", start, (count,)) if count else np.zeros(0, dtype)
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"is not a readable trajectory: {error}", file=file) from error
+
+
+def read_frame(folder: Path, time: float | None) -> np.ndarray:
+    """The frame at `time`, or the last, as an array of one."""
+    frames = read_trajectory(folder / TRAJECTORY)
+    found = frames[-1:] if time is None else frames[np.abs(frames["time"] - time) < 1e-4]
+    if not len(found):
+        nearest = sorted(frames["time"], key=lambda each: abs(each - (time or 0)))[:2]
+        fix = f"The nearest are at {' and '.join(f'{each:.4f}' for each in sorted(nearest))} s."
+        raise InputError(f"has no frame at {time} s", file=folder, fix=fix if nearest else None)
+    return np.array(found[[np.argmin(np.abs(found["time"] - (time or 0)))]])

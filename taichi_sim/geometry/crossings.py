@@ -1,0 +1,40 @@
+"""Where cloth and rope pass through each other."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+
+def find_crossings(vertices: np.ndarray, edges: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """A vertex of each side of each crossing, (crossings, 2).
+
+    In 3D an edge crosses a face, and in 2D another edge. Two ropes in 3D have no inside to cross.
+    """
+    dimensions = vertices.shape[1]
+    barriers = faces if dimensions == 3 else edges
+    if not len(barriers):
+        return np.zeros((0, 2), dtype=int)
+    (a, reach_a), (b, reach_b) = (
+        _spheres(vertices[each].astype(float)) for each in (edges, barriers)
+    )
+    near = KDTree(a).sparse_distance_matrix(
+        KDTree(b), reach_a.max() + reach_b.max(), output_type="ndarray"
+    )
+    near = near[near["v"] <= reach_a[near["i"]] + reach_b[near["j"]]]
+    near = near if dimensions == 3 else near[near["i"] < near["j"]]
+    edge, barrier = edges[near["i"]], barriers[near["j"]]
+    apart = (edge[:, :, None] != barrier[:, None, :]).all(axis=(1, 2))
+    edge, barrier = edge[apart], barrier[apart]
+
+    # The edge's start, less a part of its length, is the barrier's corner plus parts of its sides.
+    ends, corners = vertices[edge].astype(float), vertices[barrier].astype(float)
+    sides = np.concatenate([ends[:, :1] - ends[:, 1:], corners[:, 1:] - corners[:, :1]], axis=1)
+    askew = np.abs(np.linalg.det(sides)) > 1e-5 * np.prod(np.linalg.norm(sides, axis=2), axis=1)
+    gaps = (ends[:, 0] - corners[:, 0])[askew, :, None]
+    parts = np.linalg.solve(sides[askew].transpose(0, 2, 1), gaps)[..., 0]
+    hit = (parts >= 0).all(axis=1) & (parts[:, 0] <= 1) & (parts[:, 1:].sum(axis=1) <= 1)
+    return np.column_stack([edge[askew][hit, 0], barrier[askew][hit, 0]])
+
+
+def _spheres(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    centers = corners.mean(axis=1)
+    return centers, np.linalg.norm(corners - centers[:, None], axis=2).max(axis=1)

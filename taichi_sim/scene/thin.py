@@ -1,0 +1,204 @@
+"""Cloth and rope: their shapes, materials, pins and muscles."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, Tag, ValidationInfo, model_validator
+
+from taichi_sim.scene.bodies import Load, Pin
+from taichi_sim.scene.shapes import Mesh, Placed, Shape
+from taichi_sim.scene.signals import AngleSignal, ScalarSignal
+from taichi_sim.scene.spec import (
+    Count,
+    Direction,
+    File,
+    Name,
+    Number,
+    Spec,
+    Vector,
+    by_default,
+    choose,
+    context,
+    one_of,
+    physical,
+    refusal,
+    tag,
+    type_of,
+)
+
+Positive = Annotated[Number, Field(gt=0)]
+Divisions = Annotated[Count, Field(ge=1, le=100_000)]
+
+
+class Grid(Placed):
+    """A parallelogram of cloth."""
+
+    type: Literal["grid"]
+    origin: Vector
+    u: Direction
+    """One side [m]."""
+    v: Direction
+    """The other side [m]."""
+    resolution: tuple[Divisions, Divisions]
+    """Cells along u and along v."""
+
+
+class Line(Placed):
+    type: Literal["line"]
+    start: Vector = Field(alias="from")
+    end: Vector = Field(alias="to")
+    segments: Divisions
+
+
+class Polyline(Placed):
+    type: Literal["polyline"]
+    points: tuple[Vector, ...] | None = Field(None, min_length=2)
+    file: File | None = None
+    """A CSV file with the columns x, y and z. Of a table with times, the first time's rows."""
+    segments: Divisions | None = None
+    """Divide the path anew into this many equal parts."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "Polyline":
+        if (self.points is None) == (self.file is None):
+            raise refusal("needs either `points` or a `file`")
+        return self
+
+
+class _ThinMaterial(Spec):
+    damping: Number = physical(1e-4, ge=0)
+    """[s], times the stiffness. It leaves rigid motion alone."""
+    friction: Number | None = physical(None, ge=0)
+    """Coulomb's coefficient."""
+
+
+class ClothMaterial(_ThinMaterial):
+    area_density: Number = physical(gt=0)
+    """[kg/m²]"""
+    stretch_stiffness: Annotated[
+        Annotated[Positive, Tag(tag("one"))]
+        | Annotated[tuple[Positive, Positive], Tag(tag("two"))],
+        choose(lambda value: "two" if isinstance(value, list | tuple) else "one"),
+    ] = physical(positive=True)
+    """[N/m]; on a grid also [along u, along v]."""
+    shear_stiffness: Number | None = physical(None, ge=0)
+    """[N/m], on a grid. By default a tenth of the stretch stiffness, and less for oblong cells."""
+    bending_stiffness: Number = physical(1e-6, ge=0)
+    """[N·m]"""
+    thickness: Number = physical(0.002, gt=0)
+    """[m]: how far apart two layers stay."""
+
+
+class RopeMaterial(_ThinMaterial):
+    linear_density: Number = physical(gt=0)
+    """[kg/m]"""
+    stretch_stiffness: Number = physical(gt=0)
+    """EA [N]"""
+    bending_stiffness: Number = physical(0.0, ge=0)
+    """EI [N·m²]"""
+    radius: Number = physical(0.004, gt=0)
+    """[m]"""
+
+
+class Gripper(Pin):
+    """Holds the vertices that are inside or on its region, which moves with it, at `grab`."""
+
+    reserved: ClassVar[tuple[str, ...]] = ()
+
+    rotation: AngleSignal | None = None
+    """A rotation vector [degrees] about `pivot`, applied before `motion`. In 2D one angle."""
+    pivot: Vector | None = None
+    """By default the centre of the region."""
+    grab: Number | None = Field(None, ge=0)
+    """[s]; by default the start, or when `grip` first rises above 0."""
+    release: Number | None = Field(None, gt=0)
+    """[s]; by default never."""
+    grip: ScalarSignal | None = None
+    """From 0, where the vertices are free, to 1, where they follow exactly."""
+    direction: Direction | None = None
+    """On a rope, clamps the tangent too. It points from the rope's start towards its end."""
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> "Gripper":
+        if self.release is not None and self.release <= (self.grab or 0):
+            raise refusal("must come after `grab`", "release")
+        if self.pivot is not None and self.rotation is None:
+            raise refusal("has no effect without a `rotation`", "pivot")
+        if isinstance(self.rotation, float | tuple) and self.rotation not in (0, (0, 0, 0)):
+            fix = "Use keyframes that start from zero."
+            raise refusal("a constant rotation would be a jump at t = 0", "rotation", fix=fix)
+        return self
+
+
+class SpringMuscle(Spec):
+    """Shortens the rest lengths in its region by `strength` times `signal` over the stiffness."""
+
+    region: Shape
+    direction: Direction | None = None
+    """Only springs along this direction act; by default all do."""
+    strength: Number = physical(ge=0)
+    """The pull with the length held: [N] on a rope, [N/m] on cloth."""
+    signal: ScalarSignal = physical()
+    """+1 contracts, -1 extends."""
+
+
+class _ThinBody(Spec):
+    reserved = ("regions", "occupancy", "angular_velocity")
+
+    velocity: Annotated[Vector, by_default(0, 0, 0)] = physical(None, validate_default=True)
+    """At the start [m/s]; zero by default."""
+    self_collision: Annotated[bool, Field(strict=True)] = True
+    pins: dict[Name, Gripper] = {}
+    muscles: dict[Name, SpringMuscle] = {}
+    loads: dict[Name, Load] = {}
+
+
+class Cloth(_ThinBody):
+    """A sheet of masses and springs, in 3D."""
+
+    type: Literal["cloth"]
+    shape: Annotated[
+        Annotated[Grid, Tag(tag("grid"))] | Annotated[Mesh, Tag(tag("mesh"))],
+        choose(type_of),
+        one_of("grid", "mesh"),
+    ]
+    material: ClothMaterial
+    rest_shape: Literal["initial", "straight", "flat"] = "initial"
+    """`initial` keeps the given curvature; `straight` and `flat` both mean none."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_3d(cls, data: Any, info: ValidationInfo) -> Any:
+        if context(info).dimensions != 3:
+            raise refusal("cloth needs a 3D scene", "type", fix="In 2D, use a rope.")
+        return data
+
+    @model_validator(mode="after")
+    def _suits_its_shape(self) -> "Cloth":
+        if isinstance(self.shape, Mesh):
+            if isinstance(self.material.stretch_stiffness, tuple):
+                raise refusal(
+                    "a mesh has no u and v: give one number", "material", "stretch_stiffness"
+                )
+            if self.material.shear_stiffness is not None:
+                raise refusal(
+                    "on a mesh it follows from the stretch", "material", "shear_stiffness"
+                )
+        for name, pin in self.pins.items():
+            if pin.direction is not None:
+                fix = "To clamp cloth, pin two rows of vertices."
+                raise refusal("is for a rope", "pins", name, "direction", fix=fix)
+        return self
+
+
+class Rope(_ThinBody):
+    """A chain of masses and springs. It bends, but does not resist twisting."""
+
+    type: Literal["rope"]
+    shape: Annotated[
+        Annotated[Line, Tag(tag("line"))] | Annotated[Polyline, Tag(tag("polyline"))],
+        choose(type_of),
+        one_of("line", "polyline"),
+    ]
+    material: RopeMaterial
+    rest_shape: Literal["straight", "initial"] = "straight"
+    """`initial` keeps the size of the given curvature."""
