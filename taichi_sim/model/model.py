@@ -15,6 +15,7 @@ from taichi_sim.model.probes import Probes
 from taichi_sim.model.schedule import Schedule
 from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.model.system import Body, Finding, power_of_two
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
@@ -45,7 +46,8 @@ class Model:
         self.parameters = Parameters(
             quantities(scene, tables), parameters or {}, source or Source()
         )
-        self.system = MpmSystem(scene, Signals(scene, tables))
+        has_particles = any(body.type == "mpm" for body in scene.bodies.values())
+        self.system = (MpmSystem if has_particles else SpringSystem)(scene, Signals(scene, tables))
         self.bodies, self.points = self.system.bodies, self.system.bodies[-1].points.stop
         self.probes = Probes(scene, self.bodies)
         numbers, contact = self.parameters.numbers, scene.contact
@@ -68,6 +70,10 @@ class Model:
         findings = self.system.too_fine_for_f32(self.parameters.numbers, self.schedule.dt)
         advice = "which f32 cannot resolve: use the precision f64"
         return [str(self.scene.source.error(key, f"{cause}, {advice}")) for key, cause in findings]
+
+    def device_for(self, asked: str) -> str:
+        """Cloth and rope run only on the CPU, so for them that is what `auto` means."""
+        return "cpu" if asked == "auto" and isinstance(self.system, SpringSystem) else asked
 
     def body_of(self, point: int) -> Body:
         return next(body for body in self.bodies if point < body.points.stop)
@@ -114,12 +120,12 @@ class Model:
     def _schedule(self, safe: float) -> Schedule:
         scene, stable = self.scene, self.stable_step(self.parameters.numbers)
         longest = safe if scene.dt == "auto" else scene.dt
-        if min(longest, 1 / scene.fps) * MAX_STEPS < scene.duration:
+        if min(longest, 1 / scene.fps) * MAX_STEPS < scene.settle + scene.duration:
             cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"
-            fix = "Shorten it, enlarge `domain.cell`, or look for a stiffness or signal far off."
+            fix = "Shorten it, coarsen the bodies, or look for a stiffness or signal far off."
             key = "fps" if 1 / scene.fps < longest else "duration" if scene.dt == "auto" else "dt"
             raise scene.source.error((key,), f"the run {cause}", fix)
-        schedule = Schedule.dividing(scene.duration, scene.fps, longest)
+        schedule = Schedule.dividing(scene.duration, scene.fps, longest, scene.settle)
         if schedule.dt > LEEWAY * stable:
             cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
             raise scene.source.error(("dt",), cause, "Use that or less, or `dt: auto`.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from taichi_sim.model.model import Model
-from taichi_sim.scene.job import Job, Position, Track, Travel
+from taichi_sim.scene.job import Distance, Job, Position, Track, Travel
 from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.tables import CsvTable
 
@@ -14,7 +14,7 @@ AXES = "xyz"
 
 @dataclass(frozen=True)
 class Residuals:
-    """A term is Σ weights · rᵖᵒʷᵉʳ, where r = probe(time) - probe(reference time) - target."""
+    """A term is Σ weights · rᵖᵒʷᵉʳ, where r = probe(time) - reference(its time) - target."""
 
     name: str
     power: int
@@ -29,6 +29,8 @@ class Residuals:
     """[m], (rows, dimensions)"""
     weights: np.ndarray
     """(rows, dimensions), without the term's own `weight`."""
+    references: np.ndarray | None = None
+    """Indices into `Probes.names`; by default the probes themselves."""
 
 
 def build_objective(job: Job, model: Model) -> list[Residuals]:
@@ -40,20 +42,52 @@ def build_objective(job: Job, model: Model) -> list[Residuals]:
     ]
 
 
-def _single(job: Job, model: Model, index: int, term: Position | Travel) -> Residuals:
-    key, names, duration = ("objective", index), model.probes.names, job.scene.duration
-    if term.of not in names:
-        cause = f"the scene has no marker or body '{term.of}'"
-        raise job.source.error((*key, "of"), cause, suggest(term.of, names))
-    if term.time is not None and term.time > duration:
-        raise job.source.error((*key, "time"), f"is after the scene's end at {duration:g} s")
-    name, probes = f"{term.type}_{index}", np.array([names.index(term.of)])
-    times = np.array([duration if term.time is None else term.time])
+def _single(job: Job, model: Model, index: int, term: Position | Travel | Distance) -> Residuals:
+    key, names = ("objective", index), model.probes.names
+    name, times = f"{term.type}_{index}", np.array([_moment(job, key, term.time)])
+    if isinstance(term, Distance):
+        return _distance(job, model, key, term, times)
+    probes = np.array([names.index(_known(job, (*key, "of"), term.of, names))])
     if isinstance(term, Position):
         target = np.array([term.target])
         return Residuals(name, 2, probes, times, None, target, np.ones_like(target))
     backwards = -np.array([term.direction]) / np.linalg.norm(term.direction)
     return Residuals(name, 1, probes, times, np.zeros(1), 0 * backwards, backwards)
+
+
+def _distance(job: Job, model: Model, key: Key, term: Distance, times: np.ndarray) -> Residuals:
+    names, ones = model.probes.names, np.ones((1, model.dimensions))
+    fixed = {
+        str(each.key[1]): each.solid.center
+        for each in model.system.obstacles
+        if each.key[0] == "colliders"
+    }
+    ends = [_known(job, (*key, end), getattr(term, end), [*names, *fixed]) for end in ("of", "to")]
+    moving = [np.array([names.index(end)]) for end in ends if end in names]
+    if not moving or term.of == term.to:
+        raise job.source.error(key, "this distance cannot change")
+    if len(moving) == 2:
+        return Residuals(
+            f"distance_{key[1]}", 2, moving[0], times, times, 0 * ones, ones, moving[1]
+        )
+    center = next(fixed[end] for end in ends if end not in names)
+    return Residuals(f"distance_{key[1]}", 2, moving[0], times, None, center * ones, ones)
+
+
+def _known(job: Job, key: Key, name: str, names: list[str]) -> str:
+    if name not in names:
+        raise job.source.error(
+            key, f"the scene has no marker or body '{name}'", suggest(name, names)
+        )
+    return name
+
+
+def _moment(job: Job, key: Key, time: float | None) -> float:
+    if time is not None and time > job.scene.duration:
+        raise job.source.error(
+            (*key, "time"), f"is after the scene's end at {job.scene.duration:g} s"
+        )
+    return job.scene.duration if time is None else time
 
 
 def _track(job: Job, model: Model, index: int, term: Track) -> Residuals:
@@ -65,6 +99,11 @@ def _track(job: Job, model: Model, index: int, term: Track) -> Residuals:
     for marker in markers:
         series = table.series(axes, marker)
         shifted, slack = series.times + term.time_offset, 1e-9 * duration
+        if term.time is not None:
+            if len(shifted) > 1 or term.relative or term.time_offset:
+                cause = "needs one row for each marker, and neither `relative` nor `time_offset`"
+                raise job.source.error((*key, "time"), cause)
+            shifted = np.array([_moment(job, key, term.time)])
         known = ~np.isnan(series.values)
         used = (-slack <= shifted) & (shifted <= duration + slack) & known.any(axis=1)
         first = np.flatnonzero(used & known.all(axis=1))[:1]
@@ -83,11 +122,9 @@ def _track(job: Job, model: Model, index: int, term: Track) -> Residuals:
     targets = np.full((len(times), model.dimensions), np.nan)
     targets[:, [AXES.index(axis) for axis in axes]] = values
     known = ~np.isnan(targets)
-    if (
-        np.max(np.abs(targets[known]))
-        > 10 * np.abs([job.scene.domain.min, job.scene.domain.max]).max()
-    ):
-        cause = f"holds values up to {np.max(np.abs(targets[known])):g}, far outside the domain"
+    extent = np.abs(model.system.per_point(lambda body: body.positions)).max()
+    if np.max(np.abs(targets[known])) > 100 * extent:
+        cause = f"holds values up to {np.max(np.abs(targets[known])):g}, far from the scene"
         raise job.source.error((*key, "data"), cause, "Positions must be in metres.")
     return Residuals(
         f"{term.type}_{index}",

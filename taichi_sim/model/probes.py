@@ -18,6 +18,13 @@ class Marker:
     offsets: np.ndarray
     """From each particle to the marker at rest [m], (particles, dimensions)."""
 
+    def locate(self, x: np.ndarray, F: np.ndarray | None) -> np.ndarray:
+        """Cloth and rope have no F, so there the offset does not turn."""
+        arms = (
+            self.offsets if F is None else np.einsum("pij,pj->pi", F[self.particles], self.offsets)
+        )
+        return self.weights @ (x[self.particles] + arms)
+
 
 class Probes:
     def __init__(self, scene: Scene, bodies: Sequence[Body]) -> None:
@@ -25,13 +32,9 @@ class Probes:
         self.markers = {name: self._attach(scene, name) for name in scene.markers}
         self.names = [*self.markers, *self.bodies]
 
-    def locate(self, x: np.ndarray, F: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    def locate(self, x: np.ndarray, F: np.ndarray | None, mass: np.ndarray) -> np.ndarray:
         """Where every probe is [m], (probes, dimensions)."""
-        markers = [
-            marker.weights
-            @ (x[marker.particles] + np.einsum("pij,pj->pi", F[marker.particles], marker.offsets))
-            for marker in self.markers.values()
-        ]
+        markers = [marker.locate(x, F) for marker in self.markers.values()]
         centers = [_center(x[body.points], mass[body.points]) for body in self.bodies.values()]
         return np.array(markers + centers)
 
@@ -40,7 +43,7 @@ class Probes:
         cotangents: np.ndarray,
         x: np.ndarray,
         mass: np.ndarray,
-        into: tuple[np.ndarray, np.ndarray, np.ndarray],
+        into: tuple[np.ndarray, np.ndarray | None, np.ndarray],
     ) -> None:
         """Add the adjoint of `locate` to the cotangents of x, F and mass."""
         x_bar, F_bar, mass_bar = into
@@ -50,7 +53,8 @@ class Probes:
             if marker := self.markers.get(name):
                 shares = np.outer(marker.weights, cotangent)
                 x_bar[marker.particles] += shares
-                F_bar[marker.particles] += shares[:, :, None] * marker.offsets[:, None, :]
+                if F_bar is not None:
+                    F_bar[marker.particles] += shares[:, :, None] * marker.offsets[:, None, :]
             else:
                 points = self.bodies[name].points
                 pull, arms = (

@@ -16,14 +16,18 @@ class Schedule:
     """[s], (frames,)"""
     frame_steps: np.ndarray
     """The number of steps before each frame, (frames,)."""
+    settle: float
+    """[s] before the first frame."""
 
     @classmethod
-    def dividing(cls, duration: float, fps: float, longest_step: float) -> "Schedule":
+    def dividing(
+        cls, duration: float, fps: float, longest_step: float, settle: float = 0
+    ) -> "Schedule":
         times = np.append(np.arange(_fitting(duration, 1 / fps)) / fps, duration)
         dt = float(times[1] / _fitting(times[1], longest_step))
         counts = np.full(len(times) - 1, _fitting(times[1], dt))
         counts[-1] = _fitting(times[-1] - times[-2], dt)
-        return cls(dt, times, np.append(0, np.cumsum(counts)))
+        return cls(dt, times, np.cumsum([_fitting(settle, dt) if settle else 0, *counts]), settle)
 
     @property
     def steps(self) -> int:
@@ -32,7 +36,8 @@ class Schedule:
     @property
     def step_times(self) -> np.ndarray:
         """[s], (steps + 1,)"""
-        return np.interp(np.arange(self.steps + 1), self.frame_steps, self.frame_times)
+        steps, times = np.append(0, self.frame_steps), np.append(-self.settle, self.frame_times)
+        return np.interp(np.arange(self.steps + 1), steps, times) + 0.0
 
 
 def _fitting(span: float, longest: float) -> int:

@@ -21,7 +21,7 @@ class Signals:
 
     def sample(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
         """The signal at `key`, (times, components)."""
-        spec = self._specs[key]
+        spec, times = self._specs[key], np.maximum(times, 0)  # held while the scene settles
 
         def rows(name: str) -> Any:
             values = numbers[(*key, name)]

@@ -8,7 +8,9 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
+from taichi_sim.model.obstacles import Obstacle
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.start import find_start
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -28,7 +30,7 @@ class Body(ABC):
     points: slice
     """The body's place among the points of the scene."""
     positions: np.ndarray
-    """At the start [m], (points, dimensions)."""
+    """At rest [m], (points, dimensions)."""
     sizes: np.ndarray
     """The volume [m³], area [m²] or length [m] that each point stands for, (points,)."""
     spacing: float
@@ -40,6 +42,11 @@ class Body(ABC):
     def key(self) -> Key:
         return ("bodies", self.name)
 
+    @property
+    def faces(self) -> np.ndarray:
+        """Indices into the body's own points, (faces, 3)."""
+        return np.zeros((0, 3), dtype=int)
+
     def shares(self, key: Key) -> np.ndarray:
         """Each point's part of a selection, (points,)."""
         sizes = self.sizes * self.selections[key]
@@ -50,10 +57,6 @@ class Body(ABC):
         loads = (key for key in self.selections if (*key, "mass") in numbers)
         return sum((numbers[(*key, "mass")] * self.shares(key) for key in loads), 0 * self.sizes)
 
-    def velocity(self, numbers: Numbers) -> Any:
-        """At the start [m/s], (points, dimensions)."""
-        return np.ones((len(self.sizes), 1)) * numbers[(*self.key, "velocity")]
-
     @abstractmethod
     def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points that a marker follows, and their weights, which add up to 1."""
@@ -62,12 +65,23 @@ class Body(ABC):
 class System(ABC):
     """All the bodies of one kind of physics."""
 
+    obstacles: list[Obstacle]
+
     def __init__(self, scene: Scene, signals: Signals, bodies: Sequence[Body]) -> None:
         self.scene, self.signals, self.bodies = scene, signals, bodies
+        self.start = find_start(scene, self.per_point(lambda body: body.positions))
 
     def per_point(self, values: Callable[[Any], Any]) -> Any:
         """`values` of each body, end to end."""
         return anp.concatenate([values(body) for body in self.bodies])
+
+    def positions(self, body: Body) -> np.ndarray:
+        """At the start [m], (points, dimensions)."""
+        return self.start.positions[body.points]
+
+    def velocities(self, body: Body, numbers: Numbers) -> Any:
+        """At the start [m/s], (points, dimensions)."""
+        return self.start.velocities[body.points] + numbers[(*body.key, "velocity")]
 
     def air_channels(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
         """GRAVITY and AIR, for the steps between `times`."""
@@ -82,10 +96,13 @@ class System(ABC):
 
     def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:
         """The highest speed [m/s] that can be foreseen, if `body` may fall by `height` [m]."""
-        duration, gravity = self.scene.duration, float(np.linalg.norm(numbers["gravity",]))
+        duration, gravity = (
+            self.scene.settle + self.scene.duration,
+            float(np.linalg.norm(numbers["gravity",])),
+        )
         carried = min(float(numbers["air", "drag"]) * duration, 1)
         imposed = [
-            float(np.linalg.norm(numbers[(*body.key, "velocity")])),
+            float(np.linalg.norm(self.velocities(body, numbers), axis=1).max()),
             carried * self.signals.largest(("air", "wind"), numbers),
             *(self.signals.fastest((*key, "motion"), numbers) for key in self.pin_keys(body)),
         ]

@@ -54,6 +54,7 @@ def build_bodies(scene: Scene) -> list[ParticleBody]:
 
 def _build_body(scene: Scene, name: str, start: int) -> ParticleBody:
     spec, key = scene.bodies[name], ("bodies", name)
+    assert isinstance(spec, MpmBody)
     solid = build_solid(spec.shape, scene.dimensions)
     per_cell = spec.particles_per_cell or 2**scene.dimensions
     spacing = scene.grid.cell / per_cell ** (1 / scene.dimensions)

@@ -25,14 +25,14 @@ def find_warnings(
     for body in bodies:
         findings += _in_colliders(scene, body, obstacles)
         findings += _unresolved(scene, body)
-    for first, second in combinations(bodies, 2):
+    for first, second in combinations(bodies if scene.initial is None else (), 2):
         findings += _welded(scene, first, second)
     return findings
 
 
 def _in_colliders(scene: Scene, body: ParticleBody, obstacles: list[Obstacle]) -> Iterator[Finding]:
     for obstacle in obstacles:
-        depth = np.max(body.samples.radii - obstacle.solid.distance(body.samples.positions))
+        depth = np.max(body.samples.radii - obstacle.solid.distance(body.positions))
         cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}'"
         if depth > scene.grid.cell:
             raise scene.source.error((*body.key, "shape"), cause, "Move one of them.")
@@ -68,8 +68,8 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
 
 def _welded(scene: Scene, first: ParticleBody, second: ParticleBody) -> Iterator[Finding]:
     reach = WELDING_GAP * scene.grid.cell
-    tree = KDTree(first.samples.positions)
-    if tree.query(second.samples.positions, distance_upper_bound=reach)[0].min() < reach:
-        overlap = first.solid.contains(second.samples.positions).mean()
+    tree = KDTree(first.positions)
+    if tree.query(second.positions, distance_upper_bound=reach)[0].min() < reach:
+        overlap = first.solid.contains(second.positions).mean()
         where = f"{overlap:.0%} inside" if overlap else f"within {WELDING_GAP} cells of"
         yield (*second.key, "shape"), f"starts {where} '{first.name}', so the two move as one there"

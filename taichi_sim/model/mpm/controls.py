@@ -50,7 +50,6 @@ class Controls:
         ]
         self.first_muscle = FIRST_PIN + 2 * len(self.pins)
         self.first_force = self.first_muscle + len(self.muscles)
-        self.count = self.first_force + len(self.forces)
         self.drives = self._drives(bodies, pins)
 
     def sample(self, numbers: Numbers, times: np.ndarray) -> list[Any]:

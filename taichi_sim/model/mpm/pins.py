@@ -10,6 +10,7 @@ import numpy as np
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.start import Start
 from taichi_sim.model.system import describe_bounds
 from taichi_sim.scene.scene import Scene
 
@@ -34,26 +35,30 @@ class Pin:
     """From each of those to the nearest point of the region [m], (anchored, dimensions)."""
 
 
-def build_pins(scene: Scene, bodies: list[ParticleBody]) -> list[Pin]:
-    return [_build_pin(scene, body, name) for body in bodies for name in body.spec.pins]
+def build_pins(scene: Scene, bodies: list[ParticleBody], start: Start) -> list[Pin]:
+    return [
+        _build_pin(scene, body, name, start.positions[body.points])
+        for body in bodies
+        for name in body.spec.pins
+    ]
 
 
-def _build_pin(scene: Scene, body: ParticleBody, name: str) -> Pin:
+def _build_pin(scene: Scene, body: ParticleBody, name: str, positions: np.ndarray) -> Pin:
     key, cell, floor = (*body.key, "pins", name), scene.grid.cell, np.array(scene.grid.min)
     region = build_solid(body.spec.pins[name].region, scene.dimensions)
 
-    gaps = region.distance(body.positions)
+    gaps = region.distance(positions)
     anchored = np.flatnonzero(gaps <= body.samples.radii + 0.1 * body.spacing)
     if not len(anchored):
         cause = f"does not touch '{body.name}' ({describe_bounds(*body.solid.bounds)})"
         raise scene.source.error((*key, "region"), cause, "Move it, or enlarge it.")
-    at, nudges = body.positions[anchored], 1e-3 * cell * np.eye(scene.dimensions)
+    at, nudges = positions[anchored], 1e-3 * cell * np.eye(scene.dimensions)
     slopes = np.column_stack(
         [region.distance(at + each) - region.distance(at - each) for each in nudges]
     )
     offsets = -np.maximum(gaps[anchored, None], 0) * slopes / (2e-3 * cell)
 
-    nodes = (body.positions - floor) / cell
+    nodes = (positions - floor) / cell
     low, high = ((corner - floor) / cell for corner in region.bounds)
     low = np.floor(np.maximum(low - 1, nodes.min(axis=0) - REACH)).astype(int)
     high = np.ceil(np.minimum(high + 1, nodes.max(axis=0) + REACH)).astype(int)

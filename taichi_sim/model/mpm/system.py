@@ -1,6 +1,7 @@
 """The MPM bodies of a scene as arrays, and their stable step."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import autograd.numpy as anp
@@ -49,11 +50,12 @@ class MpmSystem(System):
             raise scene.source.error(("domain", "cell"), cause, "Enlarge it, or shrink the domain.")
         super().__init__(scene, signals, build_bodies(scene))
         self.obstacles = build_obstacles(scene)
-        self.pins = build_pins(scene, self.bodies)
+        self.pins = build_pins(scene, self.bodies, self.start)
         self.controls = Controls(self.bodies, self.pins, signals)
 
     def findings(self, numbers: Numbers) -> list[Finding]:
-        return find_warnings(self.scene, self.bodies, self.obstacles)
+        moved = [replace(body, positions=self.positions(body)) for body in self.bodies]
+        return find_warnings(self.scene, moved, self.obstacles)
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """A clamped beam at a strain of 1e-4 is 1% off in f32, and at 1e-5 it is 15% off."""
@@ -137,7 +139,7 @@ class MpmSystem(System):
         volume = self.per_point(lambda body: body.sizes)
         channels = self.air_channels(numbers, times) + self.controls.sample(numbers, times)
         return Inputs(
-            self.per_point(lambda body: body.velocity(numbers)),
+            self.per_point(lambda body: self.velocities(body, numbers)),
             volume * material("density") + self.per_point(lambda body: body.added_mass(numbers)),
             *_lame(material("youngs_modulus"), material("poisson_ratio")),
             material("viscosity"),

@@ -1,0 +1,1 @@
+"""Cloth and rope, as masses joined by springs and hinges."""

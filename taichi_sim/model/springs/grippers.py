@@ -1,0 +1,104 @@
+"""Pins on cloth and rope, which may turn, take hold in mid-run and let go."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.geometry.solids import Solid
+from taichi_sim.model.signals import Signals
+from taichi_sim.model.system import AIR, channel
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.thin import Gripper
+
+FIRST_PIN, MAX_PINS = AIR + 1, 31
+PIVOT, VELOCITY, TANGENT, SPIN, PIN_CHANNELS = 0, 1, 2, 3, 6
+"""A pin's channels: its pivot [m] from `origin`; its velocity [m/s], and the part of that which a
+vertex takes on in a step; its direction and its grip; three rows of (R - I) / dt [1/s]."""
+HALF_GRIP_RATE = 50.0
+"""[1/s]: how fast a grip of ½ draws a vertex's velocity to its own."""
+
+
+@dataclass(frozen=True)
+class Pin:
+    key: Key
+    spec: Gripper
+    region: Solid
+    pivot: np.ndarray
+    """[m], (3,)"""
+    points: slice
+    """Its body's place among the points of the scene."""
+    tolerance: float
+    """[m]"""
+
+    @property
+    def permanent(self) -> bool:
+        return not self.spec.grab and self.spec.release is None and self.spec.grip is None
+
+    def grip(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> Any:
+        """From 0 to 1, for the steps between `times`: (steps, 1)."""
+        middles = (times[:-1, None] + times[1:, None]) / 2
+        closed = (middles > (self.spec.grab or -np.inf)) & (middles < (self.spec.release or np.inf))
+        if self.spec.grip is None:
+            return closed * 1.0
+        grip = signals.sample((*self.key, "grip"), numbers, times[:-1])
+        return closed * anp.where(grip < 0, 0.0, anp.where(grip > 1, 1.0, grip))
+
+    def grab_step(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> int | None:
+        """Before which of the steps between `times` it takes its vertices, if at all."""
+        closing = (
+            self
+            if self.spec.grab is None
+            else replace(self, spec=self.spec.model_copy(update={"grip": None}))
+        )
+        return next(iter(np.flatnonzero(closing.grip(signals, numbers, times)).tolist()), None)
+
+    def pose(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> tuple[Any, Any]:
+        """From the start to each time: the rotation (times, 3, 3) and the displacement [m]."""
+        path, turns = (
+            signals.sample((*self.key, name), numbers, np.append(0.0, times))
+            for name in ("motion", "rotation")
+        )
+        path = anp.concatenate([path, np.zeros((len(path), 3 - path.shape[1]))], axis=1)
+        if self.spec.rotation is None:
+            return np.tile(np.eye(3), (len(times), 1, 1)), path[1:] - path[0]
+        rotations = _rotations(np.pi / 180 * turns * ([0, 0, 1] if turns.shape[1] == 1 else 1))
+        return anp.einsum("tij,kj->tik", rotations[1:], rotations[0]), path[1:] - path[0]
+
+    def takes(
+        self, signals: Signals, numbers: Numbers, time: float, positions: np.ndarray
+    ) -> np.ndarray:
+        """Which of its body's vertices are in the region at `time`."""
+        (rotation,), (shift,) = self.pose(signals, numbers, np.array([time]))
+        dimensions = positions.shape[1]
+        arms = positions - (self.pivot + shift)[:dimensions]
+        at_start = np.einsum("pi,ij->pj", arms, rotation[:dimensions, :dimensions])
+        return self.region.distance(at_start + self.pivot[:dimensions]) <= self.tolerance
+
+    def channels(
+        self, signals: Signals, numbers: Numbers, times: np.ndarray, origin: np.ndarray
+    ) -> list[Any]:
+        (rotation, shift), dt = self.pose(signals, numbers, times), np.diff(times)[:, None]
+        grip = self.grip(signals, numbers, times)
+        pull = grip * dt * HALF_GRIP_RATE
+        direction = np.append(self.spec.direction or (1, 0), 0)[:3]
+        tangent = anp.einsum("tij,j->ti", rotation[:-1], direction / np.linalg.norm(direction))
+        spin = anp.einsum("tij,tkj->tik", rotation[1:] - rotation[:-1], rotation[:-1])
+        return [
+            channel(times, self.pivot - origin + shift[:-1]),
+            channel(times, (shift[1:] - shift[:-1]) / dt, pull / (1 - grip + pull)),
+            channel(times, tangent, grip),
+            *(channel(times, spin[:, row] / dt) for row in range(3)),
+        ]
+
+
+def _rotations(vectors: Any) -> Any:
+    """Rodrigues' formula, in a form that has a derivative at zero."""
+    half = anp.sqrt(anp.sum(vectors**2, axis=1) + 1e-20)[:, None, None] / 2
+    cross = anp.einsum(
+        "tk,kij->tij", vectors, np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1)
+    )
+    ratio = anp.sin(half) / half
+    return np.eye(3) + ratio * anp.cos(half) * cross + ratio**2 / 2 * anp.matmul(cross, cross)

@@ -1,0 +1,190 @@
+"""The cloths and ropes of a scene as arrays, and their stable step."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.geometry.crossings import find_crossings
+from taichi_sim.geometry.solids import Kind as SolidKind
+from taichi_sim.geometry.solids import in_space
+from taichi_sim.model.obstacles import build_obstacles, pair_friction
+from taichi_sim.model.signals import Signals
+from taichi_sim.model.springs.bodies import Builder, ThinBody
+from taichi_sim.model.springs.checks import find_warnings
+from taichi_sim.model.springs.features import find_features
+from taichi_sim.model.system import Finding, System, channel, oscillator_step, power_of_two
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.thin import Cloth, Rope
+
+TRAVEL_PER_STEP = 0.2
+"""In spacings, at the highest speed that can be foreseen."""
+CLOTH_CROWD, CROWD = 12, 3
+"""About how many contacts act on one vertex as if they were its own: between cloths, and else."""
+
+
+class Inputs(NamedTuple):
+    velocity: np.ndarray
+    """At the start [m/s], (vertices, dimensions)."""
+    mass: np.ndarray
+    """[kg], (vertices,)"""
+    radius: np.ndarray
+    """[m], (vertices,)"""
+    stiffness: np.ndarray
+    """In each kind's own unit, (elements,)."""
+    damping: np.ndarray
+    """[s], (elements,)"""
+    friction: np.ndarray
+    """(bodies, bodies and then obstacles)"""
+    controls: np.ndarray
+    """(steps, channels, 4): gravity, air, the pins, and then the muscles and the loads."""
+
+
+class SpringSystem(System):
+    bodies: list[ThinBody]
+
+    def __init__(self, scene: Scene, signals: Signals) -> None:
+        builder = Builder(scene)
+        thin = {name: spec for name, spec in scene.bodies.items() if isinstance(spec, Cloth | Rope)}
+        super().__init__(scene, signals, [builder.build(*each) for each in thin.items()])
+        self.pins, self._driven = builder.pins, builder.signals
+        self.obstacles = build_obstacles(scene)
+        self.features = find_features([obstacle.solid for obstacle in self.obstacles])
+        self.origin = in_space(self.start.positions.mean(axis=0))
+        """The point [m] that the kernels measure from."""
+        self.groups = sorted(
+            ((body, group) for body in self.bodies for group in body.elements),
+            key=lambda pair: pair[1].kind,
+        )
+        """All elements with their bodies, in the order of `Inputs.stiffness`."""
+        self.edges = self.per_point(lambda body: body.net.edges + body.points.start)
+        self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
+        self.has_pairs = len(self.bodies) > 1 or self.bodies[0].spec.self_collision
+
+    def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
+        """The two bodies of each crossing that contact should have prevented."""
+        found = (
+            find_crossings(positions, self.edges, self.faces)
+            if self.has_pairs
+            else np.zeros((0, 2))
+        )
+        owners = np.searchsorted([body.points.stop for body in self.bodies], found, side="right")
+        pairs = [(self.bodies[a], self.bodies[b]) for a, b in owners]
+        return [(a, b) for a, b in pairs if a is not b or a.spec.self_collision]
+
+    def findings(self, numbers: Numbers) -> list[Finding]:
+        crossings = self.crossings(self.start.positions)
+        moved = [replace(body, positions=self.positions(body)) for body in self.bodies]
+        return find_warnings(self.scene, moved, self.obstacles, crossings, numbers)
+
+    def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
+        findings = []
+        for body in self.bodies:
+            stiffness = np.median(body.elements[0].stiffness(body.material(numbers)))
+            stretch = (
+                self._load(body, numbers)
+                / stiffness
+                / (len(body.sizes) ** 0.5 if body.is_cloth else 1)
+            )
+            if 0 < stretch < 1e-6 * np.abs(in_space(body.positions) - self.origin).max():
+                key = (*body.key, "material", "stretch_stiffness")
+                findings.append((key, f"a spring stretches by only about {stretch:.0e} m"))
+        return findings
+
+    def contact_smoothing(self, numbers: Numbers) -> float:
+        return power_of_two(min(float(body.radius(numbers)) for body in self.bodies) / 2)
+
+    def contact_stiffness(self, numbers: Numbers) -> float:
+        """Enough to stop the speeds and to bear the loads, and about that of the springs.
+
+        A given `dt` lowers it as far as it must.
+        """
+        needed = 1.0
+        for body in self.bodies:
+            reach, mass = 2 * float(body.radius(numbers)), np.median(body.mass(numbers))
+            speed = self.top_speed(body, numbers, self._fall(body, numbers))
+            springs = np.median(body.elements[0].stiffness(body.material(numbers))) / mass
+            bearing = self._load(body, numbers) / (mass * reach)
+            needed = max(needed, (2 * speed / reach) ** 2, bearing, springs)
+        stiffness, dt = power_of_two(needed), self.scene.dt
+        while dt != "auto" and stiffness > 1 and min(self.stable_steps(numbers, stiffness)) < dt:
+            stiffness /= 2
+        return stiffness
+
+    def stable_steps(self, numbers: Numbers, contact_stiffness: float) -> list[float]:
+        """By Gershgorin's bound on the fastest mode."""
+        cloths = [body for body in self.bodies if body.is_cloth]
+        layered = len(cloths) > 1 or any(body.spec.self_collision for body in cloths)
+        crowd = CLOTH_CROWD if layered else CROWD if self.has_pairs or self.obstacles else 0
+        contact = crowd * contact_stiffness * (3 if self.scene.contact.law == "hertz" else 1)
+        contact_damping = (
+            2 * self.scene.contact.damping * contact / max(contact_stiffness, 1e-30) ** 0.5
+        )
+        steps = []
+        for body in self.bodies:
+            material, mass, rows = body.material(numbers), body.mass(numbers), 0 * body.sizes
+            for group in body.elements:
+                levers = np.broadcast_to(group.levers, group.vertices.shape)
+                shares = (
+                    group.stiffness(material)[:, None] * levers * levers.sum(axis=1, keepdims=True)
+                )
+                rows = rows + np.bincount(group.vertices.ravel(), shares.ravel(), len(rows))
+            speed = self.top_speed(body, numbers, self._fall(body, numbers))
+            airspeed = speed + self.signals.largest(("air", "wind"), numbers)
+            air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
+            damping = (material["damping"] * rows + air) / mass + contact_damping
+            step = oscillator_step(rows / mass + contact, damping).min()
+            steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
+        return steps
+
+    def inputs(self, numbers: Numbers, times: np.ndarray) -> Inputs:
+        materials = {body.name: body.material(numbers) for body in self.bodies}
+        stiffness = [group.stiffness(materials[body.name]) for body, group in self.groups]
+        damping = [
+            materials[body.name]["damping"] * np.ones(len(group.vertices))
+            for body, group in self.groups
+        ]
+        own = [(*body.key, "material", "friction") for body in self.bodies]
+        friction = [
+            [numbers[a] if a == b and a in numbers else pair_friction(numbers, a, b) for b in own]
+            + [obstacle.friction(numbers, a) for obstacle in self.obstacles]
+            for a in own
+        ]
+        channels = self.air_channels(numbers, times)
+        for pin in self.pins:
+            channels += pin.channels(self.signals, numbers, times, self.origin)
+        for key in self._driven:
+            is_muscle = key[-2] == "muscles"
+            signal = self.signals.sample(
+                (*key, "signal" if is_muscle else "force"), numbers, times[:-1]
+            )
+            pull = (np.zeros(3), numbers[(*key, "strength")] * signal) if is_muscle else (signal,)
+            channels.append(channel(times, *pull))
+        return Inputs(
+            self.per_point(lambda body: self.velocities(body, numbers)),
+            self.per_point(lambda body: body.mass(numbers)),
+            self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes))),
+            anp.concatenate(stiffness),
+            anp.concatenate(damping),
+            anp.array(friction),
+            anp.stack(channels, axis=1),
+        )
+
+    def _load(self, body: ThinBody, numbers: Numbers) -> float:
+        """Its weight and the forces on it [N]."""
+        forces = (key for key in self._driven if key in body.selections and key[-2] == "loads")
+        weight = float(body.mass(numbers).sum() * np.linalg.norm(numbers["gravity",]))
+        return weight + sum(self.signals.largest((*key, "force"), numbers) for key in forces)
+
+    def _fall(self, body: ThinBody, numbers: Numbers) -> float:
+        """How far it may fall before it meets something [m]."""
+        down = numbers["gravity",] / max(float(np.linalg.norm(numbers["gravity",])), 1e-30)
+        swing = float(np.linalg.norm(np.ptp(body.positions, axis=0))) * bool(body.pins)
+        solids = [obstacle.solid for obstacle in self.obstacles]
+        marks: list[Any] = [
+            [each.center] if each.kind == SolidKind.HALF_SPACE else each.bounds for each in solids
+        ]
+        lowest = np.max(np.vstack([*marks, self.start.positions]) @ down)
+        return max(float(lowest - np.min(self.positions(body) @ down)), swing, body.spacing)
