@@ -1,5 +1,6 @@
 """Running a scene."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,16 @@ from taichi_sim.api.loading import as_scene
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.engine import runtime
 from taichi_sim.engine.rollout import refuse_open_tape
+from taichi_sim.engine.springs.layout import DEPTH_UNIT
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import Trajectory
-from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.errors import DivergenceError, InputError, SceneWarning
 from taichi_sim.model.model import Model
+from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.runs.folders import VIDEO, prepare_folder
 from taichi_sim.runs.recording import describe, record
 from taichi_sim.runs.run import Run, load_run
-from taichi_sim.runs.trajectory_file import frame_dtype
+from taichi_sim.scene.frames import frame_dtype
 from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import FileSpec, Scene
 from taichi_sim.viz.video import write_video
@@ -72,11 +75,22 @@ def simulate(
 def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> Run:
     model, device = stepper.model, stepper.runtime
     trajectory, markers = Trajectory(stepper, values), len(model.probes.markers)
-    dtype = frame_dtype(model.points, markers, model.dimensions, device.dtype)
+    dtype = frame_dtype(
+        model.points,
+        markers,
+        model.dimensions,
+        device.dtype,
+        "F" in stepper.physics.records["states"].shapes,
+    )
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}
     facts |= describe(model, trajectory.inputs.mass) | {
         "warnings": model.warnings + stepper.warnings
     }
+
+    watch, faces = (
+        _ContactWatch(trajectory),
+        {body.name: body.faces for body in model.bodies if len(body.faces)},
+    )
 
     def frames() -> Iterator[np.ndarray]:
         times = model.schedule.frame_times
@@ -84,17 +98,45 @@ def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> R
             for frame in trajectory.frames():
                 if frame.index:
                     advance()
-                fields = (frame.positions, frame.velocities, frame.probes[:markers])
+                facts.update(watch(frame.positions))
+                fields = (
+                    frame.positions,
+                    frame.velocities,
+                    frame.probes[:markers],
+                    frame.deformations,
+                )
                 yield np.array((times[frame.index], *fields), dtype)
 
     try:
-        run = record(frames(), dtype, model.resolved(values), facts, to.folder)
+        run = record(frames(), dtype, model.resolved(values), facts, faces, to.folder)
     except DivergenceError:
         if to.folder:  # the frames so far are the best clue to the cause
             _film(load_run(to.folder), to)
         raise
+    if run.summary.get("crossings"):
+        warnings.warn(run.summary["warnings"][-1], SceneWarning, stacklevel=3)
     _film(run, to)
     return run
+
+
+class _ContactWatch:
+    """Called with each frame's positions, it gives what the summary says of cloth and rope."""
+
+    def __init__(self, trajectory: Trajectory) -> None:
+        self._trajectory, self._crossings = trajectory, 0
+
+    def __call__(self, positions: np.ndarray) -> dict[str, Any]:
+        model, stepper = self._trajectory.model, self._trajectory.stepper
+        if not isinstance(model.system, SpringSystem):
+            return {}
+        self._crossings = max(self._crossings, len(model.system.crossings(positions)))
+        depth = DEPTH_UNIT * self._trajectory.setup.peaks["depth"]
+        facts: dict[str, Any] = {"penetration": depth, "crossings": self._crossings}
+        if self._crossings:
+            fix = "Raise `contact.stiffness` or the thickness."
+            message = f"cloth or rope passed through itself at {self._crossings} places. {fix}"
+            facts["warnings"] = [*model.warnings, *stepper.warnings, message]
+        return facts
 
 
 def _film(run: Run, to: Destination) -> None:

@@ -39,11 +39,11 @@ def run(
         from taichi_sim.api.running import Destination, init, run_model
         from taichi_sim.engine.stepper import Stepper
 
-        init(device.value, precision.value, threads)
-        folder = output or _default_folder(file)
+        init(model.device_for(device.value), precision.value, threads)
+        stepper, folder = Stepper(model), output or _default_folder(file)
         to = Destination.prepared(model.scene, folder, force, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
-            summary = run_model(Stepper(model), {}, to).summary
+            summary = run_model(stepper, {}, to).summary
         took = f"{summary['steps']:,} steps in {summary['seconds']:.1f} s on {summary['device']}"
         o.report(summary, [f"{took}; {summary['frames']} frames are in {folder}"], as_json, quiet)
 
@@ -95,7 +95,7 @@ def gradcheck(
         loss = _load_loss(file, settings, device, precision, threads)
 
         from taichi_sim.api.progress import progress_bar
-        from taichi_sim.optimize.gradcheck import TOLERANCE, compare_gradients
+        from taichi_sim.optimize.gradcheck import compare_gradients
 
         rows, lines = {}, [f"{'parameter':<20}{'adjoint':>17}{'differences':>17}{'error':>10}"]
         with progress_bar("checking", len(loss.job.parameters), not quiet) as advance:
@@ -119,7 +119,7 @@ def gradcheck(
         passed = all(row["passed"] for row in rows.values())
         summary = {
             "status": "passed" if passed else "failed",
-            "tolerance": TOLERANCE,
+            "tolerance": each.tolerance,
             "parameters": rows,
         }
         o.report(summary, lines, as_json, quiet and passed)
@@ -143,7 +143,7 @@ def _load_loss(
     from taichi_sim.engine.checkpoints import Checkpoints
     from taichi_sim.optimize.loss import Loss
 
-    runtime.start(device.value, precision.value, threads)
+    runtime.start(prepared.model.device_for(device.value), precision.value, threads)
     return Loss(prepared, Checkpoints())
 
 

@@ -59,7 +59,8 @@ def check(
 
 def _describe(summary: dict[str, Any], parameter_sizes: dict[str, int]) -> Iterator[str]:
     for name, body in summary["bodies"].items():
-        yield f"  body {name}: {body['count']:,} particles, {body['mass']:.4g} kg"
+        points = "particles" if body["type"] == "mpm" else "vertices"
+        yield f"  body {name}: {body['count']:,} {points}, {body['mass']:.4g} kg"
     for name, size in parameter_sizes.items():
         yield f"  parameter {name}: {size} number{'s' * (size > 1)}"
     yield f"  time step: {summary['dt']:.3g} s (stable up to {summary['stable_dt']:.3g} s)"

@@ -43,7 +43,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """A differentiable simulator for soft bodies. Start with `taichi-sim examples`."""
+    """Differentiable soft bodies, cloth and rope. Start with `taichi-sim examples`."""
 
 
 def main() -> None:

@@ -66,6 +66,8 @@ def _lift(value: Any) -> Any:
         return SimpleNamespace(
             **{name: _lift(getattr(value, name)) for name in value.record.shapes}
         )
+    if isinstance(value, dict):
+        return SimpleNamespace(**{name: _lift(item) for name, item in value.items()})
     return each(lambda scalar: Node("input", scalar), entries(value))[()]
 
 

@@ -11,6 +11,7 @@ from taichi_sim.engine.records import Record
 from taichi_sim.engine.runtime import Runtime
 from taichi_sim.geometry.solids import Primitive
 from taichi_sim.model.model import Model
+from taichi_sim.scene.numbers import Numbers
 
 Buffers = dict[str, Buffer]
 
@@ -49,6 +50,14 @@ class Physics(ABC):
     def records(self) -> dict[str, Record]:
         return self.variant.records
 
+    def field(self, state: np.ndarray, name: str) -> np.ndarray:
+        """A view of x, v or another part of a state, for the model's points in its dimensions."""
+        values = self.records["states"].field(state, name)
+        return values[: self.model.points, : self.model.dimensions]
+
+    def deformation(self, state: np.ndarray) -> np.ndarray | None:
+        return self.field(state, "F") if "F" in self.records["states"].shapes else None
+
     @abstractmethod
     def kernel(self, backward: bool) -> Callable: ...
 
@@ -59,7 +68,7 @@ class Physics(ABC):
     def constants(self, inputs: Any) -> Buffers:
         """The kernel arguments that parameters change, apart from the controls."""
 
-    def prepare(self, state: np.ndarray, constants: Buffers, step: int) -> None:  # noqa: B027
+    def prepare(self, state: np.ndarray, constants: Buffers, numbers: Numbers, step: int) -> None:  # noqa: B027
         """Make the discrete choices that depend on the state before `step`."""
 
     @abstractmethod
@@ -75,7 +84,7 @@ class Physics(ABC):
 
     @abstractmethod
     def input_bars(
-        self, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+        self, inputs: Any, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         """The adjoint of `initial_state` and `constants`, by the name of each input."""
 

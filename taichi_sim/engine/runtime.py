@@ -40,9 +40,9 @@ class Runtime:
             raise Error("this object was made before Taichi was started again: make a new one")
 
 
-def current() -> Runtime:
+def current(device: str = "auto") -> Runtime:
     """The runtime in use, even if the user started it with `ti.init`. Starts one if need be."""
-    return _running() or start()
+    return _running() or start(device)
 
 
 def start(device: str = "auto", precision: str = "f32", threads: int | None = None) -> Runtime:

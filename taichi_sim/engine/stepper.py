@@ -14,12 +14,26 @@ from taichi_sim.engine.buffers import Buffer
 from taichi_sim.engine.launch import FAULT_KINDS
 from taichi_sim.engine.mpm.physics import MpmPhysics
 from taichi_sim.engine.physics import Buffers, Physics, Shape
+from taichi_sim.engine.springs.physics import SpringPhysics
 from taichi_sim.engine.turns import TURNS_PER_STEP
 from taichi_sim.errors import DivergenceError, SceneWarning
 from taichi_sim.model.model import Model
 from taichi_sim.model.mpm.system import MpmSystem
+from taichi_sim.model.springs.system import SpringSystem
+from taichi_sim.scene.numbers import Numbers
 
-PHYSICS: dict[type, type[Physics]] = {MpmSystem: MpmPhysics}
+PHYSICS: dict[type, type[Physics]] = {MpmSystem: MpmPhysics, SpringSystem: SpringPhysics}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the steps of one run share."""
+
+    numbers: Numbers
+    buffers: Buffers
+    channels: int
+    peaks: dict[str, int]
+    """The most that any step has reported so far, by the report's name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +42,7 @@ class Saved:
 
     steps: range
     capacities: dict[str, int]
-    constants: Buffers
+    setup: Setup
     history: Buffers
 
 
@@ -37,7 +51,7 @@ class Adjoint:
 
     def __init__(self, stepper: "Stepper", inputs: Any) -> None:
         physics, record = stepper.physics, stepper.physics.records["states"]
-        self._physics, self._kind = physics, type(inputs)
+        self._physics, self._inputs = physics, inputs
         self.state = record.pack(physics.rows, stepper.runtime.dtype)
         self.mass, self.controls = np.zeros_like(inputs.mass), np.zeros_like(inputs.controls)
         states = {"state_bars": Shape(physics.rows, stepper.runtime.dtype, record.size)}
@@ -46,15 +60,17 @@ class Adjoint:
     def of_inputs(self) -> Any:
         """Once the pass has reached the first step."""
         sums = {name: buffer.read_all().astype(float) for name, buffer in self.buffers.items()}
-        bars = self._physics.input_bars(self.state.astype(float), sums)
-        return self._kind(**bars | {"mass": bars["mass"] + self.mass, "controls": self.controls})
+        bars = self._physics.input_bars(self._inputs, self.state.astype(float), sums)
+        return type(self._inputs)(
+            **bars | {"mass": bars["mass"] + self.mass, "controls": self.controls}
+        )
 
 
 class Stepper:
     """A state is an array of rows in the layout `physics.records["states"]`."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.runtime = model, runtime.current()
+        self.model, self.runtime = model, runtime.current(model.device_for("auto"))
         self.physics = PHYSICS[type(model.system)](model, self.runtime)
         self._reserve()
         self.warnings = model.f32_warnings() if self.runtime.precision == "f32" else []
@@ -76,19 +92,20 @@ class Stepper:
     def allocate(self, shapes: Mapping[str, Shape]) -> Buffers:
         return {name: Buffer(self.runtime, *shape) for name, shape in shapes.items()}
 
-    def constants(self, inputs: Any) -> Buffers:
+    def set_up(self, numbers: Numbers, inputs: Any) -> Setup:
         controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
-        return self.physics.constants(inputs) | {"controls": controls}
+        buffers = self.physics.constants(inputs) | {"controls": controls}
+        return Setup(numbers, buffers, inputs.controls.shape[1], defaultdict(int))
 
     def advance(
-        self, state: np.ndarray, constants: Buffers, steps: range, keep: bool
+        self, state: np.ndarray, setup: Setup, steps: range, keep: bool
     ) -> tuple[np.ndarray, Saved | None]:
         """A new state after `steps`, and with `keep` what `pull_back` needs."""
         self.runtime.require_alive()
-        self.physics.prepare(state, constants, steps.start)
+        self.physics.prepare(state, setup.buffers, setup.numbers, steps.start)
         row_mask = -1 if keep else 1
         while True:
-            saved = self._borrow(steps, constants, rows=len(steps) if keep else 2)
+            saved = self._borrow(steps, setup, rows=len(steps) if keep else 2)
             saved.history["states"].write(state)
             saved.history["reports"].clear()
             self._launch(saved, {"row_mask": row_mask}, backward=False)
@@ -127,22 +144,29 @@ class Stepper:
             "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
         }
 
-    def _borrow(self, steps: range, constants: Buffers, rows: int) -> Saved:
+    def _borrow(self, steps: range, setup: Setup, rows: int) -> Saved:
         """Fresh memory costs a page fault for every few points, so old buffers are reused."""
         spare = self._spare[len(steps), rows]
         history = spare.pop() if spare else self.allocate(self._history(len(steps), rows))
-        saved = Saved(steps, dict(self.physics.capacities), constants, history)
+        saved = Saved(steps, dict(self.physics.capacities), setup, history)
         weakref.finalize(saved, spare.append, history)
         return saved
 
     def _launch(self, saved: Saved, extra: Mapping[str, Any], backward: bool) -> None:
         physics, count = self.physics, len(saved.steps)
-        given = {**physics.structure, **self._scratch, **saved.constants, **saved.history, **extra}
+        given = {
+            **physics.structure,
+            **self._scratch,
+            **saved.setup.buffers,
+            **saved.history,
+            **extra,
+        }
         arguments = {name: getattr(value, "array", value) for name, value in given.items()}
         arguments |= saved.capacities | {
             "first_step": saved.steps.start,
             "point_count": physics.rows,
         }
+        arguments["channel_count"] = saved.setup.channels
         arguments["workers"] = max(min(self.runtime.threads, physics.workers), 1)
         kernel = physics.kernel(backward)
         if physics.variant.gpu:
@@ -166,4 +190,6 @@ class Stepper:
             point, kind = divmod(int(faults[step]), FAULT_KINDS)
             time = float(self.model.schedule.step_times[saved.steps[step] + 1])
             raise DivergenceError(self.model.body_of(point).name, time, self.physics.cause(kind))
+        for name, peak in zip(record.shapes, reports.max(axis=0).tolist(), strict=True):
+            saved.setup.peaks[name] = max(saved.setup.peaks[name], peak)
         return {}

@@ -105,10 +105,14 @@ def identity_like(A: Matrix) -> Matrix:
     return np.eye(len(A))
 
 
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[[1, 2, 0]] * b[[2, 0, 1]] - a[[2, 0, 1]] * b[[1, 2, 0]]
+
+
 def det(A: Matrix) -> Scalar:
     if len(A) == 2:
         return A[0, 0] * A[1, 1] - A[0, 1] * A[1, 0]
-    return A[0] @ (A[1, [1, 2, 0]] * A[2, [2, 0, 1]] - A[1, [2, 0, 1]] * A[2, [1, 2, 0]])
+    return A[0] @ cross(A[1], A[2])
 
 
 def gram(A: Matrix) -> Matrix:

@@ -22,19 +22,26 @@ class Frame:
     @property
     def positions(self) -> np.ndarray:
         """[m], (particles, dimensions)"""
-        return self._trajectory.field(self.state, "x") + self._trajectory.stepper.physics.origin
+        return self._trajectory.field(self.state, "x") + self._trajectory.origin
 
     @property
     def velocities(self) -> np.ndarray:
         """[m/s], (particles, dimensions)"""
         return self._trajectory.field(self.state, "v")
 
+    @property
+    def deformations(self) -> np.ndarray:
+        """F, (particles, dimensions, dimensions). Cloth and rope have no particles."""
+        run = self._trajectory
+        F = run.stepper.physics.deformation(self.state)
+        return np.zeros((0, run.model.dimensions, run.model.dimensions)) if F is None else F
+
     @cached_property
     def probes(self) -> np.ndarray:
         """[m], (probes, dimensions)"""
         run = self._trajectory
-        x, F = (run.field(self.state, name) for name in ("x", "F"))
-        return run.model.probes.locate(x, F, run.inputs.mass) + run.stepper.physics.origin
+        x, F = run.field(self.state, "x"), run.stepper.physics.deformation(self.state)
+        return run.model.probes.locate(x, F, run.inputs.mass) + run.origin
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,9 @@ class Trajectory:
         stepper.runtime.require_alive()
         self.stepper, self.model, self.inputs = stepper, stepper.model, stepper.model.inputs(values)
         self.values = deepcopy(values)
-        self.field = stepper.physics.records["states"].field
-        self._constants = stepper.constants(self.inputs)
+        self.field = stepper.physics.field
+        self.setup = stepper.set_up(self.model.parameters.apply(values), self.inputs)
+        self.origin = stepper.physics.origin[: self.model.dimensions]
         self._plan = Plan(stepper, checkpoints or Checkpoints())
         self._differentiable = checkpoints is not None
         self._frame_at = {int(step): i for i, step in enumerate(self.model.schedule.frame_steps)}
@@ -65,14 +73,15 @@ class Trajectory:
 
     def frames(self) -> Iterator[Frame]:
         state = self.stepper.physics.initial_state(self.inputs)
-        yield Frame(0, self, state)
+        if 0 in self._frame_at:
+            yield Frame(0, self, state)
         segments = self._plan.segments()
         keep = self._differentiable and len(segments) == 1
         for segment in segments:
             if self._differentiable and not keep:
                 self._checkpoints.append((state, segment))
             for leg in segment:
-                state, saved = self.stepper.advance(state, self._constants, leg, keep)
+                state, saved = self.stepper.advance(state, self.setup, leg, keep)
                 if saved:
                     self._saved.append(saved)
                 if leg.stop in self._frame_at:
@@ -85,13 +94,18 @@ class Trajectory:
                 state = self.stepper.last_state(saved)
                 self._sow(seeds, self._frame_at[saved.steps.stop], state, adjoint)
             self.stepper.pull_back(saved, adjoint)
-        self._sow(seeds, 0, self.stepper.physics.initial_state(self.inputs), adjoint)
+        if 0 in self._frame_at:
+            self._sow(seeds, 0, self.stepper.physics.initial_state(self.inputs), adjoint)
         return self.model.pull_back(self.values, adjoint.of_inputs())
 
     def _sow(self, seeds: Seeds, frame: int, state: np.ndarray, adjoint: Adjoint) -> None:
         for name, points, cotangents in seeds.particles:
             self.field(adjoint.state, name)[points] += cotangents[frame]
-        into = (self.field(adjoint.state, "x"), self.field(adjoint.state, "F"), adjoint.mass)
+        into = (
+            self.field(adjoint.state, "x"),
+            self.stepper.physics.deformation(adjoint.state),
+            adjoint.mass,
+        )
         x = self.field(state, "x")
         self.model.probes.pull_back(seeds.probes[frame], x, self.inputs.mass, into)
 
@@ -110,7 +124,7 @@ class Trajectory:
     def _save(self, state: np.ndarray, legs: Segment) -> list[Saved]:
         kept = []
         for leg in legs:
-            state, saved = self.stepper.advance(state, self._constants, leg, keep=True)
+            state, saved = self.stepper.advance(state, self.setup, leg, keep=True)
             assert saved
             kept.append(saved)
         return kept
@@ -121,6 +135,6 @@ class Trajectory:
         starts = [state]
         for piece in pieces[:-1]:
             for leg in piece:
-                state, _ = self.stepper.advance(state, self._constants, leg, keep=False)
+                state, _ = self.stepper.advance(state, self.setup, leg, keep=False)
             starts.append(state)
         return list(zip(starts, pieces, strict=True))

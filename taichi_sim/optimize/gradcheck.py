@@ -7,9 +7,11 @@ import numpy as np
 
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.parameters import Values
+from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.optimize.loss import Loss
 
-TOLERANCE = 1e-5
+TOLERANCE, SELF_CONTACT_TOLERANCE = 1e-5, 1e-3
+"""Where the closest point passes from a face to an edge, a contact force has a kink."""
 STEPS = (1e-6, 1e-5, 1e-7, 1e-4, 1e-8, 1e-3)
 """Relative to the parameter's size. Rounding spoils the short ones and curvature the long ones."""
 
@@ -22,6 +24,7 @@ class Comparison:
     adjoint: float
     differences: float
     step: float
+    tolerance: float
 
     @property
     def error(self) -> float:
@@ -32,13 +35,16 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        return self.error <= TOLERANCE
+        return self.error <= self.tolerance
 
 
 def compare_gradients(loss: Loss) -> Iterator[Comparison]:
     """At the start, for each parameter, with the step that agrees best."""
     start = loss.model.parameters.initial
     value, gradient = loss.value_and_grad(start)
+    system = loss.model.system
+    self_contact = isinstance(system, SpringSystem) and system.has_pairs
+    tolerance = SELF_CONTACT_TOLERANCE if self_contact else TOLERANCE
     random = np.random.default_rng(loss.model.scene.seed)
     for name, center in start.items():
         binding = loss.model.parameters.bindings[name]
@@ -54,8 +60,8 @@ def compare_gradients(loss: Loss) -> Iterator[Comparison]:
         adjoint, tries = float(np.sum(gradient[name] * direction)), []
         for step in (size * part for part in STEPS):
             slope = _difference(loss, start, value, name, step * direction) / step
-            tries.append(Comparison(name, adjoint, slope, step))
-            if tries[-1].error < TOLERANCE / 10:
+            tries.append(Comparison(name, adjoint, slope, step, tolerance))
+            if tries[-1].error < tolerance / 10:
                 break
         yield min(tries, key=lambda comparison: comparison.error)
 

@@ -27,6 +27,8 @@ class Term:
             frame_times,
         )
 
+        references = samples.probes if samples.references is None else samples.references
+
         def table(values: np.ndarray) -> Any:
             field = borrow_field(self, runtime, (roomy(self._rows),), values.shape[1], False)
             padding = ((0, field.shape[0] - self._rows), (0, 0))
@@ -34,7 +36,7 @@ class Term:
             return field
 
         self._tables = (
-            table(np.column_stack([frames, earlier, samples.probes])),
+            table(np.column_stack([frames, earlier, samples.probes, references])),
             table(np.column_stack([shares, -their_shares * relative])),
             table(samples.targets),
             table(samples.weights),
@@ -76,8 +78,8 @@ def _add_term(
             residual = (
                 shares[row][0] * probes[at[0], at[FRAMES]][axis]
                 + shares[row][1] * probes[at[1], at[FRAMES]][axis]
-                + shares[row][2] * probes[at[2], at[FRAMES]][axis]
-                + shares[row][3] * probes[at[3], at[FRAMES]][axis]
+                + shares[row][2] * probes[at[2], at[FRAMES + 1]][axis]
+                + shares[row][3] * probes[at[3], at[FRAMES + 1]][axis]
                 - targets[row][axis]
             )
             part = weights[row][axis] * residual * (residual if ti.static(power == 2) else 1.0)

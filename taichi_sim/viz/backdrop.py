@@ -47,8 +47,8 @@ def _trace(solid: Primitive, points: np.ndarray, camera: Camera) -> np.ndarray:
     for _ in range(200):  # sphere tracing: the distance is a step that cannot overshoot
         distance = solid.distance(points[rays] + np.outer(along[rays], back))
         hit = distance < camera.pixel / 2
-        result[rays[hit]] = along[rays[hit]]
         along[rays] -= distance
+        result[rays[hit]] = along[rays[hit]] - camera.pixel  # lest it show through cloth on it
         rays = rays[~hit & (along[rays] > middle - radius)]
     return result
 

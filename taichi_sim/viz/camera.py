@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from taichi_sim.geometry.sampling import lattice
+from taichi_sim.geometry.solids import in_space
 
 AZIMUTH, ELEVATION = np.radians(30), np.radians(22)
 MARGIN = 1.25
@@ -51,10 +52,6 @@ class Camera:
         return self.center + self.pixel * (
             np.outer(columns, self.axes[0]) - np.outer(rows, self.axes[1])
         )
-
-
-def in_space(points: np.ndarray) -> np.ndarray:
-    return np.pad(points, [(0, 0)] * (points.ndim - 1) + [(0, 3 - points.shape[-1])])
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""The colours of the particles: each body and region has its own, and muscles show their signal."""
+"""How bodies are drawn. Each body and region has its own colour, and muscles show their signal."""
 
 import numpy as np
 
 from taichi_sim.model.model import Model
+from taichi_sim.model.springs.bodies import ThinBody
 
 PALETTE = np.array(
     [
@@ -17,7 +18,43 @@ RELAXED = np.array([0.95, 0.93, 0.9])
 CONTRACTING, EXTENDING = np.array([0.92, 0.2, 0.2]), np.array([0.2, 0.45, 0.95])
 
 
-def particle_colours(model: Model, time: float) -> np.ndarray:
+SPHERE_RADIUS = 0.75
+"""In particle spacings. The spheres overlap, so that a body looks whole."""
+
+
+class Figure:
+    """A sphere for each particle, a string of spheres for a rope, and triangles for cloth."""
+
+    def __init__(self, model: Model, pixel: float) -> None:
+        self._model, mixes, radii, faces, count = model, [], [], [], 0
+        for body in model.bodies:
+            places, radius = np.arange(len(body.sizes), dtype=float), SPHERE_RADIUS * body.spacing
+            if isinstance(body, ThinBody):
+                radius = (
+                    0.0
+                    if body.is_cloth
+                    else max(float(body.radius(model.parameters.numbers)), pixel)
+                )
+                beads = 1 if body.is_cloth else int(np.ceil(4 * body.spacing / radius))
+                places = np.linspace(0, places[-1], beads * (len(places) - 1) + 1)
+            mixes.append(places + body.points.start)
+            radii.append(np.full(len(places), radius))
+            faces.append(body.faces + count)
+            count += len(places)
+        self._places, self._radii, self._faces = map(np.concatenate, (mixes, radii, faces))
+
+    def at(self, positions: np.ndarray, time: float) -> tuple[np.ndarray, ...]:
+        """The arguments of `Renderer.draw`."""
+
+        def along(values: np.ndarray) -> np.ndarray:
+            return np.column_stack(
+                [np.interp(self._places, np.arange(len(values)), each) for each in values.T]
+            )
+
+        return along(positions), self._radii, along(_colours(self._model, time)), self._faces
+
+
+def _colours(model: Model, time: float) -> np.ndarray:
     """From 0 to 1, (particles, 3)."""
     colours, used = np.zeros((model.points, 3)), len(model.bodies)
     for index, body in enumerate(model.bodies):

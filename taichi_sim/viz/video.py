@@ -13,12 +13,10 @@ from taichi_sim.model.model import Model
 from taichi_sim.runs.run import Run
 from taichi_sim.viz.backdrop import paint_backdrop
 from taichi_sim.viz.camera import Camera
-from taichi_sim.viz.look import particle_colours
+from taichi_sim.viz.look import Figure
 from taichi_sim.viz.renderer import Renderer
 
 SIZE = (960, 540)
-SPHERE_RADIUS = 0.75
-"""In particle spacings. The spheres overlap, so that a body looks whole."""
 
 
 def write_video(
@@ -35,9 +33,7 @@ def write_video(
     renderer = Renderer(
         camera, paint_backdrop(camera, [each.solid for each in model.system.obstacles])
     )
-    radii = model.system.per_point(
-        lambda body: np.full(len(body.sizes), SPHERE_RADIUS * body.spacing)
-    )
+    figure = Figure(model, camera.pixel)
 
     options = {"quality": 7, "macro_block_size": 1, "fps": max(run.scene.fps, 0.01)}
     try:
@@ -45,7 +41,7 @@ def write_video(
             stream.send(None)
             for frame, time in enumerate(run.times):
                 centers = np.concatenate([path[frame] for path in paths])
-                stream.send(renderer.draw(centers, radii, particle_colours(model, time)))
+                stream.send(renderer.draw(*figure.at(centers, time)))
                 on_frame()
     except (OSError, RuntimeError) as error:
         raise Error(f"{file}: ffmpeg failed: {error}") from error

@@ -30,7 +30,7 @@ class MpmPhysics(Physics):
         models = sorted({part.model for body in self.system.bodies for part in body.parts})
         self.variant = Variant(model.dimensions, tuple(models), runtime.device != "cpu")
         positions, floor = (
-            self.system.per_point(lambda body: body.positions),
+            self.system.start.positions,
             np.array(self.domain.min),
         )
         self._origin_node = np.round((positions.mean(axis=0) - floor) / self.domain.cell).astype(
@@ -51,7 +51,7 @@ class MpmPhysics(Physics):
         return _kernel(self.variant, self.runtime.precision, backward)
 
     def initial_state(self, inputs: Inputs) -> np.ndarray:
-        fields = {"x": self._positions, "v": inputs.velocity, "F": np.eye(self.model.dimensions)}
+        fields = {"x": self._positions, "v": inputs.velocity, "F": self.system.start.deformations}
         return self.records["states"].pack(self.rows, self.runtime.dtype, **fields)
 
     def constants(self, inputs: Inputs) -> Buffers:
@@ -88,7 +88,7 @@ class MpmPhysics(Physics):
         }
 
     def input_bars(
-        self, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+        self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         record, obstacles = self.records["material_bars"], len(self.system.obstacles)
         return {name: record.field(bars["material_bars"], name) for name in record.shapes} | {
@@ -143,7 +143,11 @@ class MpmPhysics(Physics):
     def _drives(self) -> dict[str, Any]:
         controls = self.system.controls
         channel, weight, offset = controls.drives
-        vectors = {"offset": offset, "anchor": self._positions[:, None] + offset}
+        inverse = np.linalg.inv(self.system.start.deformations)
+        vectors = {
+            "offset": offset @ np.swapaxes(inverse, -1, -2),
+            "anchor": self._positions[:, None] + offset,
+        }
         fields = {name: value.reshape(-1, offset.shape[-1]) for name, value in vectors.items()}
         rows = self._rows(
             "drives", channel.size, channel=channel.ravel(), weight=weight.ravel(), **fields
@@ -151,7 +155,6 @@ class MpmPhysics(Physics):
         return rows | {
             "drive_slots": channel.shape[1],
             "first_muscle": controls.first_muscle,
-            "channel_count": controls.count,
             "first_force": controls.first_force,
         }
 

@@ -1,0 +1,81 @@
+"""One pass that serves every kind of element, and its adjoint."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref, assemble, entries
+from taichi_sim.engine.law import law
+from taichi_sim.engine.springs import laws
+from taichi_sim.model.springs.elements import Kind
+from taichi_sim.model.springs.grippers import FIRST_PIN, PIN_CHANNELS
+
+
+@dataclass(frozen=True)
+class ElementLaw:
+    kind: Kind
+    size: int
+    forces: law
+    controlled: bool = True
+
+    def vertices(self, launch: Any, index: Any) -> Any:
+        return assemble(entries(launch.row("members", index).vertices)[: self.size])
+
+    def arguments(self, launch: Any, step: Any, index: Any) -> tuple:
+        element = launch.row("elements", index)
+        control = (
+            launch.control(step, launch.row("members", index).channel) if self.controlled else ()
+        )
+        motion = launch.motion(step, self.vertices(launch, index))
+        return (*motion, element.stiffness, element.damping, *control)
+
+
+ELEMENT_LAWS = (
+    ElementLaw(Kind.SPRING, 2, laws.spring, controlled=False),
+    ElementLaw(Kind.HINGE, 4, laws.hinge, controlled=False),
+    ElementLaw(Kind.BEND, 3, laws.bend, controlled=False),
+    ElementLaw(Kind.CLAMP, 2, laws.clamp),
+    ElementLaw(Kind.MUSCLE, 2, laws.muscle),
+    ElementLaw(Kind.LOAD, 1, laws.load),
+    ElementLaw(Kind.SAIL, 3, laws.sail),
+)
+
+
+@ti.func
+def add_forces(launch: Ref, step: Index, lane: Index, index: Index, each: Ref):
+    if _acts(launch, index, each):
+        forces = each.forces(
+            *each.arguments(launch, step, index), element=launch.row("elements", index)
+        )
+        launch.spread("force_sums", lane, each.vertices(launch, index), value=forces)
+
+
+@ti.func
+def add_forces_adjoint(launch: Ref, step: Index, lane: Index, index: Index, each: Ref):
+    if _acts(launch, index, each):
+        vertices = each.vertices(launch, index)
+        bars = ti.static(
+            each.forces.pullback(
+                each.arguments(launch, step, index),
+                launch.stacked("force_bars", "value", 0, vertices),
+                element=launch.row("elements", index),
+            )
+        )
+        launch.spread("state_bar_sums", lane, vertices, x=bars[0], v=bars[1])
+        launch.row("element_bars", index).add(stiffness=bars[2], damping=bars[3])
+        if ti.static(each.controlled):
+            launch.add_control_bar(
+                step, lane, launch.row("members", index).channel, bars[4], bars[5]
+            )
+
+
+@ti.func
+def _acts(launch: Ref, index: Index, each: Ref):
+    """A clamp acts on a segment that has one end in its pin."""
+    acts = True
+    if ti.static(each.kind == Kind.CLAMP):
+        member = launch.row("members", index)
+        differing = launch.held[member.vertices[0]] ^ launch.held[member.vertices[1]]
+        acts = (differing >> (member.channel - FIRST_PIN) // PIN_CHANNELS) & 1 == 1
+    return acts

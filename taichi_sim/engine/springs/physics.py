@@ -1,0 +1,248 @@
+"""Cloth and rope in the form that the kernels read."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.frontend import make_kernel
+from taichi_sim.engine.physics import Buffers, Physics, Shape
+from taichi_sim.engine.runtime import PRECISIONS, Runtime
+from taichi_sim.engine.springs import step
+from taichi_sim.engine.springs.layout import OUTSIDE, SpringLaunch, Variant, argument_types
+from taichi_sim.engine.springs.search import WIDEST
+from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.geometry.nets import lengths
+from taichi_sim.geometry.solids import FAR, in_space
+from taichi_sim.model.model import Model
+from taichi_sim.model.springs.elements import Kind
+from taichi_sim.model.springs.system import Inputs, SpringSystem
+from taichi_sim.scene.numbers import Numbers
+
+VERTICES_PER_LANE, MOST_LANES = 250, 8
+MARGIN = 0.25
+"""Of the pair search, in edge lengths. A wider one would list a flat cloth's own neighbours."""
+FIRST_ROOM = 16
+
+
+class SpringPhysics(Physics):
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        super().__init__(model, runtime)
+        assert isinstance(model.system, SpringSystem)
+        self.system, self.origin = model.system, model.system.origin
+        if runtime.device != "cpu":
+            raise InputError("cloth and rope run only on the CPU", key="device", fix="Use cpu.")
+        self.variant = Variant()
+        self._at_rest, self._positions = (
+            np.vstack([in_space(free), self.system.features.vertices]) - self.origin
+            for free in (
+                self.system.per_point(lambda body: body.positions),
+                self.system.start.positions,
+            )
+        )
+        self.rows = len(self._positions)
+        # The lanes follow from the size alone, so that the number of threads changes no bit.
+        lanes = min(1 << max(model.points // VERTICES_PER_LANE // 2, 0).bit_length(), MOST_LANES)
+        self.workers = lanes
+        rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
+        self.capacities = rooms | {"lanes": self.workers}
+        self.structure = self._elements() | self._search() | self._limits()
+        self.structure |= self._contact([each.solid.extruded() for each in self.system.obstacles])
+        times, numbers = model.schedule.step_times, model.parameters.numbers
+        self._grabs = [
+            pin.grab_step(self.system.signals, numbers, times) for pin in self.system.pins
+        ]
+        self.breaks = tuple(step for step in self._grabs if step is not None)
+
+    def kernel(self, backward: bool) -> Callable:
+        return _kernel(self.variant, self.runtime.precision, backward)
+
+    def initial_state(self, inputs: Inputs) -> np.ndarray:
+        state = self.records["states"].pack(self.rows, self.runtime.dtype, x=self._positions)
+        self.field(state, "v")[...] = inputs.velocity
+        return state
+
+    def constants(self, inputs: Inputs) -> Buffers:
+        bodies, features, groups = self.system.bodies, self.system.features, self.system.groups
+
+        def by_body(values: list[Any], fixed: Any = 0) -> np.ndarray:
+            free = np.repeat(values, [len(body.sizes) for body in bodies])
+            return np.append(free, np.broadcast_to(fixed, features.radii.shape))
+
+        def by_element(name: str) -> np.ndarray:
+            return np.concatenate(
+                [getattr(each, name) * np.ones(len(each.vertices)) for _, each in groups]
+            )
+
+        vertices = self._rows(
+            "vertices",
+            self.rows,
+            inverse_mass=np.append(1 / inputs.mass, 0 * features.radii),
+            radius=np.append(inputs.radius, features.radii),
+            group=by_body(list(range(len(bodies))), len(bodies) + features.owners),
+            collides=by_body([body.spec.self_collision for body in bodies]),
+            is_cloth=by_body([body.is_cloth for body in bodies]),
+            rest=self._at_rest,
+        )
+        fields = {"stiffness": inputs.stiffness, "damping": inputs.damping}
+        fields |= {name: by_element(name) for name in ("rest", "floor")}
+        return {
+            **vertices,
+            **self._rows("elements", len(inputs.stiffness), **fields),
+            "friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype),
+            "held": Buffer(self.runtime, self.rows, np.int32),
+        }
+
+    def prepare(self, state: np.ndarray, constants: Buffers, numbers: Numbers, step: int) -> None:
+        """A pin takes the vertices that are in it when it closes."""
+        for bit, pin in enumerate(self.system.pins):
+            if self._grabs[bit] == step:
+                time = float(self.model.schedule.step_times[step])
+                positions = (
+                    self.field(state, "x")[pin.points] + self.origin[: self.model.dimensions]
+                )
+                taken = pin.takes(self.system.signals, numbers, time, positions)
+                if not taken.any():
+                    cause = f"its pin '{pin.key[-1]}' closed on no vertex. Move it, or enlarge it."
+                    raise DivergenceError(str(pin.key[1]), time, cause)
+                held = constants["held"].read_all().copy()
+                held[pin.points] |= taken.astype(np.int32) << bit
+                constants["held"] = Buffer.holding(self.runtime, held, np.int32)
+
+    def scratch(self) -> dict[str, Shape]:
+        lanes, buckets = self.capacities["lanes"], self.structure["bucket_count"]
+        return {
+            **self._shapes(force_sums=lanes * self.rows, searched_at=self.rows),
+            **self._shapes(boxes=self.structure["primitive_count"]),
+            **self._shapes(candidates=lanes * self.capacities["candidate_room"]),
+            "candidate_counts": Shape(lanes, np.int32),
+            "bucket_counts": Shape(buckets, np.int32),
+            "buckets": Shape(buckets * self.capacities["bucket_size"], np.int32),
+        }
+
+    def history(self, steps: int, rows: int) -> dict[str, Shape]:
+        lists = rows * self.capacities["lanes"]
+        kept = self._shapes(
+            forces=rows * self.rows, touching=lists * self.capacities["touching_room"]
+        )
+        return kept | {"touching_counts": Shape(lists, np.int32)}
+
+    def adjoints(self) -> dict[str, Shape]:
+        own, groups = (
+            self.capacities["lanes"] * self.rows,
+            len(self.system.bodies) + len(self.system.obstacles),
+        )
+        elements = sum(len(group.vertices) for _, group in self.system.groups)
+        shapes = self._shapes(
+            force_bars=self.rows, state_bar_sums=own, vertex_bars=own, element_bars=elements
+        )
+        return shapes | {"friction_bars": Shape(own * groups, self.runtime.dtype)}
+
+    def input_bars(
+        self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        def by_vertex(name: str) -> np.ndarray:
+            return (
+                bars[name]
+                .reshape(self.capacities["lanes"], self.rows, -1)
+                .sum(axis=0)[: self.model.points]
+            )
+
+        (inverse_mass, radius), friction = by_vertex("vertex_bars").T, by_vertex("friction_bars")
+        stiffness, damping = bars["element_bars"].T
+        return {
+            "velocity": self.field(state_bar, "v"),
+            "mass": -inverse_mass / inputs.mass**2,
+            "radius": radius,
+            "stiffness": stiffness,
+            "damping": damping,
+            "friction": np.array(
+                [friction[body.points].sum(axis=0) for body in self.system.bodies]
+            ),
+        }
+
+    def cause(self, fault_kind: int) -> str:
+        if fault_kind == OUTSIDE:
+            return "it left the domain. Enlarge `domain`, or leave it out."
+        return "it flew apart. A pin, load or impact is too violent for it, or `dt` is too long."
+
+    def _shapes(self, **counts: int) -> dict[str, Shape]:
+        return {
+            name: Shape(count, self.runtime.dtype, self.records[name].size)
+            for name, count in counts.items()
+        }
+
+    def _elements(self) -> dict[str, Any]:
+        groups = self.system.groups
+        counts, kinds = (
+            [len(group.vertices) for _, group in groups],
+            [group.kind for _, group in groups],
+        )
+        vertices = [
+            np.pad(group.vertices + body.points.start, ((0, 0), (0, 4 - group.vertices.shape[1])))
+            for body, group in groups
+        ]
+        channels = np.repeat([group.channel for _, group in groups], counts)
+        starts = np.searchsorted(np.repeat(kinds, counts), np.arange(len(Kind) + 1))
+        return {
+            **self._rows(
+                "members", sum(counts), np.int32, vertices=np.vstack(vertices), channel=channels
+            ),
+            "kind_starts": Buffer.holding(self.runtime, starts, np.int32),
+            "free_count": self.model.points,
+            "pin_count": len(self.system.pins),
+            "body_count": len(self.system.bodies),
+        }
+
+    def _search(self) -> dict[str, Any]:
+        system, free = self.system, self.model.points
+        edges = np.vstack([system.edges, system.features.edges + free])
+        # Where only colliders can touch, only they look for pairs. Without faces, no vertex does.
+        seekers = np.arange(0 if system.has_pairs else free, self.rows if len(system.faces) else 0)
+        primitives = np.vstack(
+            [system.faces, edges[:, [0, 1, 1]], np.repeat(seekers[:, None], 3, axis=1)]
+        )
+        searches = system.has_pairs or len(system.features.radii) > 0
+        sizes, spacing = (
+            lengths(self._at_rest, system.edges),
+            min(body.spacing for body in system.bodies),
+        )
+        reach = 2 * max(float(body.radius(self.model.parameters.numbers)) for body in system.bodies)
+        margin = max(MARGIN * spacing, reach / 4)
+        face_stop, edge_stop = len(system.faces), len(system.faces) + len(system.edges)
+        stride = max(int((edge_stop / 16) ** 0.5), WIDEST) | 1
+        return self._rows("primitives", len(primitives), np.int32, vertices=primitives) | {
+            "face_stop": face_stop,
+            "edge_stop": edge_stop,
+            "first_query": face_stop if system.has_pairs else edge_stop,
+            "fixed_edge_stop": face_stop + len(edges),
+            "primitive_count": len(primitives) * searches,
+            "margin": margin,
+            "inverse_cell": 1 / (max(np.median(sizes), sizes.max() / 2) + reach + margin),
+            "bucket_stride": stride,
+            "bucket_count": 2 << (WIDEST * stride**2).bit_length(),
+        }
+
+    def _limits(self) -> dict[str, Any]:
+        scene, spacing = self.model.scene, max(body.spacing for body in self.system.bodies)
+        low, high = np.full(3, -FAR), np.full(3, FAR)
+        if scene.domain and scene.domain.walls == "open":
+            low[: scene.dimensions], high[: scene.dimensions] = scene.domain.min, scene.domain.max
+        return {
+            "allowed_low": (low - self.origin).tolist(),
+            "allowed_high": (high - self.origin).tolist(),
+            "top_speed": 2 * spacing / self.model.schedule.dt,
+            "contact_hertz": float(scene.contact.law == "hertz"),
+            "contact_static": scene.contact.static_friction_ratio,
+        }
+
+
+@cache
+def _kernel(variant: Variant, precision: str, backward: bool) -> Callable:
+    name, body = (
+        ("springs_backward", step.backward) if backward else ("springs_forward", step.forward)
+    )
+    types = argument_types(variant, PRECISIONS[precision], backward)
+    return make_kernel(name, types, partial(SpringLaunch, variant), body)

@@ -1,0 +1,95 @@
+"""From the forces on a vertex to its next state, and back."""
+
+from typing import Any
+
+import numpy as np
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref, assemble, entries
+from taichi_sim.engine.launch import FAULT_KINDS, NONE, exceeds
+from taichi_sim.engine.springs.laws import free_velocity, held_velocity
+from taichi_sim.engine.springs.layout import OUTSIDE, TOO_FAST
+from taichi_sim.model.springs.grippers import FIRST_PIN, PIN_CHANNELS, PIVOT, SPIN, VELOCITY
+from taichi_sim.model.system import AIR, GRAVITY
+
+
+@ti.func
+def move(launch: Ref, step: Index, lane: Index, vertex: Index):
+    force, v = ti.Vector.zero(float, 3), ti.Vector.zero(float, 3)
+    for other in range(launch.lanes):
+        total = launch.own("force_sums", other, vertex)
+        force = force + total.value
+        total.write(value=v)
+    launch.row("forces", launch.point_index(step, vertex)).write(value=force)
+    x = launch.state(step, vertex).x
+    if vertex < launch.free_count:
+        v = free_velocity(*_free_arguments(launch, step, vertex), dt=launch.dt(step))
+        channel = _pin_channel(launch, step, vertex)
+        if channel != NONE:
+            v = held_velocity(*_held_arguments(launch, step, vertex, v, channel))
+        x = x + launch.dt(step) * v
+        if exceeds(v.norm_sqr() / launch.top_speed**2, 1.0):
+            launch.report(step, "fault", vertex * FAULT_KINDS + TOO_FAST)
+        elif (x < launch.allowed_low).any() or (x > launch.allowed_high).any():
+            launch.report(step, "fault", vertex * FAULT_KINDS + OUTSIDE)
+    launch.state(step + 1, vertex).write(x=x, v=v)
+
+
+@ti.func
+def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
+    bar, dt = launch.row("state_bars", vertex), launch.dt(step)
+    arguments = ti.static(_free_arguments(launch, step, vertex))
+    next_v_bar, channel = bar.v + dt * bar.x, _pin_channel(launch, step, vertex)
+    if channel != NONE:
+        x_bar, next_v_bar, pivot_bar, velocity_bar, spin_bar, share_bar = held_velocity.pullback(
+            _held_arguments(launch, step, vertex, free_velocity(*arguments, dt=dt), channel),
+            next_v_bar,
+        )
+        bar.add(x=x_bar)
+        launch.add_control_bar(step, lane, channel + PIVOT, pivot_bar, 0.0)
+        launch.add_control_bar(step, lane, channel + VELOCITY, velocity_bar, share_bar)
+        for row in ti.static(range(3)):
+            launch.add_control_bar(step, lane, channel + SPIN + row, spin_bar[row, :], 0.0)
+    v_bar, force_bar, inverse_mass_bar, gravity_bar, wind_bar, drag_bar = free_velocity.pullback(
+        arguments, next_v_bar, dt=dt
+    )
+    bar.write(v=v_bar)
+    launch.row("force_bars", vertex).write(value=force_bar)
+    launch.own("vertex_bars", lane, vertex).add(inverse_mass=inverse_mass_bar)
+    launch.add_control_bar(step, lane, GRAVITY, gravity_bar, 0.0)
+    launch.add_control_bar(step, lane, AIR, wind_bar, drag_bar)
+
+
+@ti.func
+def collect_state_bars(launch: Ref, step: Index, lane: Index, vertex: Index):
+    zero = ti.Vector.zero(float, 3)
+    for other in range(launch.lanes):
+        total = launch.own("state_bar_sums", other, vertex)
+        launch.row("state_bars", vertex).add(x=total.x, v=total.v)
+        total.write(x=zero, v=zero)
+
+
+@ti.func
+def _pin_channel(launch: Ref, step: Index, vertex: Index):
+    """The first channel of the pin that grips the vertex hardest, or NONE."""
+    chosen, hardest = NONE, 0.0
+    if launch.held[vertex]:
+        for pin in range(launch.pin_count):
+            channel = FIRST_PIN + PIN_CHANNELS * pin
+            share = launch.control(step, channel + VELOCITY)[1]
+            if (launch.held[vertex] >> pin) & 1 and share > 0 and share >= hardest:
+                chosen, hardest = channel, share
+    return chosen
+
+
+def _free_arguments(launch: Any, step: Any, vertex: Any) -> tuple:
+    force = launch.row("forces", launch.point_index(step, vertex)).value
+    own = (launch.state(step, vertex).v, force, launch.row("vertices", vertex).inverse_mass)
+    return (*own, launch.control(step, GRAVITY)[0], *launch.control(step, AIR))
+
+
+def _held_arguments(launch: Any, step: Any, vertex: Any, v: Any, channel: Any) -> tuple:
+    velocity, share = launch.control(step, channel + VELOCITY)
+    spin = np.stack([entries(launch.control(step, channel + SPIN + row)[0]) for row in range(3)])
+    pivot = launch.control(step, channel + PIVOT)[0]
+    return launch.state(step, vertex).x, v, pivot, velocity, assemble(spin), share
