@@ -1,4 +1,4 @@
-"""Makes the mesh and the table that the examples use: `python assets/make_assets.py`."""
+"""Makes the mesh and the tables that the examples use: `python assets/make_assets.py`."""
 
 import csv
 from pathlib import Path
@@ -9,9 +9,11 @@ import trimesh
 import taichi_sim as ts
 
 HERE = Path(__file__).parent
-TRUTH = {"bodies.beam.material.youngs_modulus": 2.5e5, "bodies.beam.material.viscosity": 150}
-NOISE = 1e-4
-"""[m], about that of a motion-capture system."""
+RUBBER = {"bodies.beam.material.youngs_modulus": 2.5e5, "bodies.beam.material.viscosity": 150}
+FABRIC = {
+    "bodies.swatch.material.stretch_stiffness": 200,
+    "bodies.swatch.material.bending_stiffness": 2e-4,
+}
 
 
 def starfish() -> trimesh.Trimesh:
@@ -24,18 +26,34 @@ def starfish() -> trimesh.Trimesh:
     return mesh
 
 
-def write_simulated_take(file: Path) -> None:
-    """What a camera would have seen of the cantilever, if it were made of TRUTH."""
-    ts.init("cpu", "f64")
-    run = ts.simulate(ts.load_scene(HERE.parent / "scenes/cantilever.yaml", TRUTH))
-    tip = run.marker("tip") + np.random.default_rng(0).normal(0, NOISE, (len(run.times), 3))
-    with file.open("w", newline="") as stream:
+def overhand_knot() -> np.ndarray:
+    """[m]: a trefoil, cut open at the outside of its top lobe, with its ends led away along x."""
+    t = np.pi + np.linspace(0.5, 2 * np.pi - 0.5, 61)
+    x, y, z = np.sin(t) + 2 * np.sin(2 * t), 2 * np.cos(2 * t) - np.cos(t), -np.sin(3 * t)
+    loop = 0.015 * np.column_stack([x, y, z])
+    ends = [[0.15 * np.sign(point[0]), point[1] + 0.01, 0] for point in (loop[0], loop[-1])]
+    return np.vstack([ends[0], loop, ends[1]])
+
+
+def write_simulated_take(name: str, truth: dict[str, float], noise: float) -> None:
+    """What a camera with this noise [m] would have seen of a scene made of `truth`."""
+    run = ts.simulate(ts.load_scene(HERE.parent / "scenes" / f"{name}.yaml", truth))
+    random = np.random.default_rng(0)
+    with (HERE / f"{name}_simulated.csv").open("w", newline="") as stream:
         table = csv.writer(stream, lineterminator="\n")
         table.writerow(["time", "marker", "x", "y", "z"])
-        for time, point in zip(run.times, tip, strict=True):
-            table.writerow([f"{time:.2f}", "tip", *(f"{value:.5f}" for value in point)])
+        for marker in run.summary["markers"]:
+            for time, point in zip(
+                run.times, random.normal(run.marker(marker), noise), strict=True
+            ):
+                table.writerow([f"{time:.2f}", marker, *(f"{value:.6f}" for value in point)])
 
 
 if __name__ == "__main__":
+    ts.init("cpu", "f64")
     starfish().export(HERE / "starfish_mm.ply")
-    write_simulated_take(HERE / "cantilever_simulated.csv")
+    np.savetxt(
+        HERE / "overhand_knot.csv", overhand_knot(), "%.5f", ",", header="x,y,z", comments=""
+    )
+    write_simulated_take("cantilever", RUBBER, noise=1e-4)
+    write_simulated_take("swatch", FABRIC, noise=1e-5)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,29 @@ def speed(device: str) -> None:
             f"{dimensions}D gradient: {ours:.0f} ns a particle-step, plain_mpm.py "
             f"{plain['gradient_ns']:.0f} ns: {plain['gradient_ns'] / ours:.1f} times as fast"
         )
+
+
+def cloth(device: str) -> None:
+    if find_spec("newton") is None:
+        print("cloth gradient: left out, since the baseline needs `pip install newton`")
+        return
+    peer = measure("newton_cloth.py")
+    seconds = measure("gradient.py", HERE / "cloth.yaml", "--device", device)["warm"]
+    ours = 1e9 * seconds / (peer["vertices"] * 1000)
+    print(
+        f"cloth gradient: {ours:.0f} ns a vertex-step, newton_cloth.py "
+        f"{peer['gradient_ns']:.0f} ns: {peer['gradient_ns'] / ours:.1f} times as fast"
+    )
+
+
+def contact(device: str) -> None:
+    step = measure("springs.py")
+    rope, launch, ratio = 1e6 * step["rope"], 1e6 * step["launch"], step["64"] / step["apart"]
+    print(f"a step of a 100-segment rope: {rope:.1f} µs; an empty launch: {launch:.1f} µs")
+    print(f"a step of a 64 x 64 drape: {ratio:.1f} times as long with self-collision")
+    for cells in (32, 64, 128):
+        each = 1e9 * step[str(cells)] / (cells + 1) ** 2
+        print(f"a step of a {cells} x {cells} drape: {each:.0f} ns a vertex")
 
 
 def compiling(device: str) -> None:
@@ -60,10 +84,10 @@ def memory(device: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, compiling, memory)}
+    parts = {part.__name__: part for part in (speed, cloth, contact, compiling, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--device", default="cpu", help="the baseline always runs on the CPU")
+    parser.add_argument("--device", default="cpu", help="the baselines and `contact` use the CPU")
     args = parser.parse_args()
     for name in [args.only] if args.only else parts:
         parts[name](args.device)

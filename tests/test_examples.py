@@ -2,6 +2,8 @@
 
 import json
 
+import ipctk
+import numpy as np
 import pytest
 
 import taichi_sim as ts
@@ -35,3 +37,69 @@ def test_the_starfish_ends_on_the_floor():
     heights = ts.simulate(ROOT / "scenes/starfish.yaml").positions("starfish")[-1, :, 1]
     assert abs(heights.min()) < 0.005  # half a cell
     assert heights.mean() < 0.04
+
+
+@pytest.mark.parametrize("name", ["drape", "flag", "pile", "fold_twice", "knot"])
+def test_no_frame_has_a_crossing(name):
+    """As counted by the IPC Toolkit. A rope has no faces, so it is wrapped in a tube."""
+    run = ts.simulate(ROOT / "scenes" / f"{name}.yaml")
+    (body,) = run.summary["bodies"]
+    assert run.summary["crossings"] == 0
+    for points in run.positions(body).astype(float):
+        vertices, faces = tube(points) if name == "knot" else (points, run.faces(body))
+        assert not has_crossing(vertices, faces)
+
+
+def has_crossing(vertices, faces):
+    return ipctk.has_intersections(
+        ipctk.CollisionMesh(vertices, ipctk.edges(faces), faces), vertices
+    )
+
+
+def tube(points, radius=0.002):
+    tangents, rings, side = np.gradient(points, axis=0), [], np.array([0.1, 0.3, 1.0])
+    for point, tangent in zip(
+        points, tangents / np.linalg.norm(tangents, axis=1)[:, None], strict=True
+    ):
+        side = side - (side @ tangent) * tangent
+        side /= np.linalg.norm(side)
+        other = np.cross(tangent, side)
+        rings += [point + radius * each for each in (side, other, -side, -other)]
+    a = np.arange(len(rings) - 4)
+    b = a // 4 * 4 + (a + 1) % 4
+    return np.array(rings), np.vstack(
+        [np.column_stack([a, b, b + 4]), np.column_stack([a, b + 4, a + 4])]
+    )
+
+
+def test_the_check_for_crossings_can_fail():
+    loop = [
+        [0, 0, 0],
+        [0.05, 0, 0],
+        [0.1, 0, 0],
+        [0.1, 0.05, 0],
+        [0.06, 0.05, 0],
+        [0.06, -0.05, 0.001],
+    ]
+    assert has_crossing(*tube(np.array(loop)))
+
+
+def test_the_knot_ends_tight_and_is_still_a_knot():
+    """An overhand knot takes up about five diameters of rope, and an unknotted rope none."""
+    points = ts.simulate(ROOT / "scenes/knot.yaml").positions("cord")[-1]
+    length = np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
+    assert 4 < (length - np.linalg.norm(points[-1] - points[0])) / 0.008 < 12
+
+
+def test_the_fabric_fit_finds_what_made_its_data():
+    found = ts.solve(ROOT / "optimize/fabric_fit.yaml").parameters
+    assert (found["stretch"], found["bending"]) == pytest.approx((200, 2e-4), rel=0.02)
+
+
+def test_the_grippers_learn_to_fold(measured):
+    terms = ts.solve(ROOT / "optimize/fold.yaml").summary["terms"]
+    assert measured("gap / side", max(terms["distance_2"], terms["distance_3"]) ** 0.5 / 0.3) < 0.03
+
+
+def test_the_whip_learns_to_hit(measured):
+    assert measured("miss [m]", ts.solve(ROOT / "optimize/whip.yaml").best_loss ** 0.5) < 0.02

@@ -123,8 +123,9 @@ def test_reading_needs_no_taichi(tmp_path):
 def test_the_copied_examples_are_valid_and_edits_to_them_are_safe(command, tmp_path):
     names = json.loads(command("examples", "mine", "--json").stdout)["examples"]
     assert "optimize/walker.yaml" in names
-    for name in names:
-        assert json.loads(command("check", f"mine/{name}", "--json").stdout)["warnings"] == []
+    assert json.loads(command("check", "mine/scenes/knot.yaml", "--json").stdout)["warnings"] == []
+    for name in names:  # a warning is an error here
+        (ts.load_scene if name.startswith("scenes") else ts.load_job)(tmp_path / "mine" / name)
     (tmp_path / "mine/scenes/walker.yaml").write_text("edited")
     assert command("examples", "mine").returncode == 2
     assert (tmp_path / "mine/scenes/walker.yaml").read_text() == "edited"

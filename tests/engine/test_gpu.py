@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import taichi_sim as ts
+import thin_builders
 from builders import block, everything, everything_job, relative_error
 from taichi_sim.engine import runtime, vulkan
 from taichi_sim.engine.mpm import physics
@@ -39,6 +40,12 @@ def test_states_and_gradients_match_the_cpu(device, dimensions, tmp_path, measur
     assert relative_error(run.velocities("block"), reference.velocities("block")) < 1e-4
     errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
+
+
+@ON_VULKAN
+def test_cloth_and_rope_are_refused_by_name():
+    with pytest.raises(ts.InputError, match="only on the CPU"):
+        ts.simulate(thin_builders.everything())
 
 
 @ON_VULKAN

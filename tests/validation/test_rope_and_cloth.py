@@ -1,0 +1,242 @@
+"""Cases of rope and cloth with a known answer. Each is set up from its physical constants."""
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+from scipy.spatial.transform import Rotation
+
+import taichi_sim as ts
+from builders import box, floor, keyframes, simulate, sphere
+from taichi_sim.model.model import Model
+from thin_builders import cloth, grid, irregular_strip, line, pin, rope, scene
+
+G = 9.81
+ROOT_OF_STRIP = box([-1, -1, -1], [0, 1, 1])
+
+
+@pytest.mark.parametrize(("gamma", "ratio"), [(1, 0.12456), (10, 1.0668), (100, 5.8881)])
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_heavy_rope_cantilever(gamma, ratio, dimensions, measured):
+    """Romero et al. 2021: drop over reach, at Γ = w L³ / B."""
+    x = np.eye(dimensions)[0]
+    material = {"bending_stiffness": 0.03 * G * 0.3**3 / gamma, "damping": 0}
+    clamp = pin(sphere(0 * x, 1e-3), direction=x)
+    cord = rope(line(0 * x, 0.3 * x, 40), material, pins={"clamp": clamp}, self_collision=False)
+    tip = simulate(scene(2, {"it": cord}, dimensions=dimensions, air={"drag": 14})).positions("it")[
+        -1, -1
+    ]
+    assert measured("ratio / reference", -tip[1] / tip[0] / ratio) == pytest.approx(1, abs=0.03)
+
+
+def strip(kind, cells, folder):
+    """0.2 m long and 0.04 m wide, with one more row of cells behind x = 0."""
+    spacing = 0.2 / cells
+    if kind == "irregular":
+        return irregular_strip(folder / "strip.obj", 0.2, 0.04, spacing)
+    sides, counts = [[0.2 + spacing, 0, 0], [0, 0, 0.04]], [cells + 1, cells // 5]
+    order = 1 if kind == "along u" else -1
+    return grid([-spacing, 0, 0], *sides[::order], counts[::order])
+
+
+STRIPS = pytest.mark.parametrize(
+    ("kind", "cells", "tolerance"),
+    [
+        (kind, cells, 0.15 if kind == "irregular" else 0.07)
+        for kind in ("along u", "along v", "irregular")
+        for cells in (20, 40)
+    ],
+)
+
+
+@STRIPS
+def test_a_heavy_cloth_cantilever(kind, cells, tolerance, tmp_path, measured):
+    material = {"bending_stiffness": 0.2 * G * 0.2**3 / 10, "damping": 0}
+    sheet = cloth(
+        strip(kind, cells, tmp_path),
+        material,
+        pins={"clamp": pin(ROOT_OF_STRIP)},
+        self_collision=False,
+    )
+    start, end = simulate(scene(1, {"it": sheet}, air={"drag": 20})).positions("it")[[0, -1]]
+    tip = end[start[:, 0] > 0.2 - 1e-6].mean(axis=0)
+    assert measured("ratio / reference", -tip[1] / tip[0] / 1.0668) == pytest.approx(
+        1, abs=tolerance
+    )
+
+
+@STRIPS
+def test_a_cloth_strip_under_tension(kind, cells, tolerance, tmp_path, measured):
+    stiffness = {"along u": [100, 300], "along v": [300, 100], "irregular": 100}[kind]
+    pull = {"region": box([0.2, -1, -1], [1, 1, 1]), "force": [0.004, 0, 0]}
+    sheet = cloth(
+        strip(kind, cells, tmp_path),
+        {"stretch_stiffness": stiffness},
+        pins={"clamp": pin(ROOT_OF_STRIP)},
+        loads={"pull": pull},
+        self_collision=False,
+    )
+    start, end = simulate(
+        scene(0.2, {"it": sheet}, gravity=[0, 0, 0], air={"drag": 300})
+    ).positions("it")[[0, -1]]
+    strain = (end - start)[start[:, 0] > 0.2 - 1e-6, 0].mean() / 0.2
+    assert measured("strain / theory", strain / (0.004 / 0.04 / 100)) == pytest.approx(
+        1, abs=tolerance
+    )
+
+
+def test_a_slack_rope_hangs_as_a_catenary(measured):
+    ends = {
+        "a": pin(sphere([0, 0, 0], 1e-3)),
+        "b": pin(sphere([1, 0, 0], 1e-3), motion=keyframes([0, 0.5], [[0, 0, 0], [-0.2, 0, 0]])),
+    }
+    cord = rope(
+        line([0, 0, 0], [1, 0, 0], 40),
+        {"stretch_stiffness": 500, "bending_stiffness": 0},
+        pins=ends,
+        self_collision=False,
+    )
+    sag = -simulate(scene(3, {"it": cord}, air={"drag": 8})).positions("it")[-1, :, 1].min()
+    a = brentq(lambda a: 2 * a * np.sinh(0.4 / a) - 1, 0.1, 10)
+    assert measured("sag / theory", sag / (a * (np.cosh(0.4 / a) - 1))) == pytest.approx(
+        1, abs=0.01
+    )
+
+
+def test_a_rope_slips_over_a_cylinder_at_the_capstan_ratio(measured):
+    """While it slides, the acceleration of two weights tells the ratio of the two tensions."""
+    radius, light, heavy = 0.052, 0.05, 0.15
+    arc = [[-radius * np.cos(t), radius * np.sin(t), 0] for t in np.linspace(0, np.pi, 40)]
+    shape = {
+        "type": "polyline",
+        "points": [[-radius, -0.3, 0], *arc, [radius, -0.1, 0]],
+        "segments": 70,
+    }
+    weights = {
+        "light": {"region": sphere([-radius, -0.3, 0], 1e-3), "mass": light},
+        "heavy": {"region": sphere([radius, -0.1, 0], 1e-3), "mass": heavy},
+    }
+    material = {
+        "linear_density": 0.003,
+        "stretch_stiffness": 200,
+        "bending_stiffness": 0,
+        "radius": 0.002,
+        "damping": 2e-5,
+    }
+    drum = {
+        "shape": {"type": "cylinder", "from": [0, 0, -0.1], "to": [0, 0, 0.1], "radius": 0.05},
+        "friction": 0.25,
+    }
+    run = simulate(
+        scene(0.5, {"it": rope(shape, material, loads=weights)}, fps=200, colliders={"drum": drum})
+    )
+    acceleration = -2 * np.polyfit(run.times, run.positions("it")[:, -1, 1], 2)[0]
+    ratio = heavy * (G - acceleration) / (light * (G + acceleration))
+    assert measured("ratio / exp(μπ)", ratio / np.exp(0.25 * np.pi)) == pytest.approx(1, abs=0.1)
+
+
+def on_a_slope(angle, **keys):
+    sheet = cloth(grid([0, 0.001, 0], [0.1, 0, 0], [0, 0, 0.1], [4, 4]))
+    gravity = [G * np.sin(angle), -G * np.cos(angle), 0]
+    run = simulate(
+        scene(
+            0.5, {"it": sheet}, gravity=gravity, colliders={"slope": floor(3, friction=0.4)}, **keys
+        )
+    )
+    return run.velocities("it")[..., 0].mean(axis=1)
+
+
+def test_cloth_slides_down_a_slope_or_stays(measured):
+    speed = on_a_slope(np.radians(30))
+    ratio = (speed[-1] - speed[4]) / 0.3 / (G * (0.5 - 0.4 * np.sqrt(0.75)))
+    assert measured("acceleration / theory", ratio) == pytest.approx(1, abs=0.05)
+    assert measured("creep [m/s]", abs(on_a_slope(np.arctan(0.2))[-1])) < 1e-3
+
+
+def test_static_friction_holds_where_sliding_friction_would_not():
+    slope = np.arctan(0.45)
+    assert on_a_slope(slope)[-1] > 0.15
+    assert on_a_slope(slope, contact={"static_friction_ratio": 2, "stiffness": 1e8})[-1] < 0.005
+
+
+def test_colliding_bodies_keep_their_momentum(measured):
+    sheet = cloth(grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [5, 5]), velocity=[0.1, 0.5, 0])
+    cord = rope(line([-0.02, 0.02, 0.03], [0.12, 0.03, 0.06], 10), velocity=[0, -0.5, 0.2])
+    model = Model(ts.load_scene(scene(0.2, {"sheet": sheet, "cord": cord}, gravity=[0, 0, 0])))
+    run, mass = ts.simulate(model.scene), model.inputs({}).mass
+    v = np.concatenate([run.velocities(name) for name in ("sheet", "cord")], axis=1)
+    momentum, energy = np.einsum("p,fpd->fd", mass, v), (v**2).sum(axis=2) @ mass
+    assert (
+        measured("drift", np.abs(momentum - momentum[0]).max() / np.abs(momentum[0]).max()) < 1e-5
+    )
+    assert energy[-1] < 0.9 * energy[0] == 0.9 * energy.max()
+
+
+@pytest.mark.parametrize("kind", ["cloth", "rope"])
+def test_damping_leaves_rigid_motion_alone(kind):
+    """A pin spins the whole body up, and lets go."""
+    spin = pin(
+        box([-1] * 3, [1] * 3),
+        pivot=[0, 0, 0],
+        rotation=keyframes([0, 1], [[0, 0, 0], [40, 50, 60]]),
+        release=0.05,
+    )
+    arc = {
+        "type": "polyline",
+        "points": [[0.1 * np.cos(t), 0.1 * np.sin(t), 0.02 * t] for t in np.arange(3)],
+    }
+
+    def end(damping):
+        material = {"damping": damping, "bending_stiffness": 1e-3}
+        keys = {"pins": {"spin": spin}, "self_collision": False, "rest_shape": "initial"}
+        body = (
+            rope(arc, material, **keys)
+            if kind == "rope"
+            else cloth(grid([0, 0, 0], [0.1, 0, 0], [0, 0.03, 0.1], [2, 2]), material, **keys)
+        )
+        return simulate(scene(1, {"it": body}, gravity=[0, 0, 0], dt=2e-5)).positions("it")[-1]
+
+    assert np.abs(end(5e-3) - end(0)).max() < 1e-4
+
+
+def test_a_gripper_takes_hold_in_mid_run_turns_and_lets_go():
+    path = keyframes([0, 0.2, 0.3, 0.5], [[0, 0, 0], [0, -0.1, 0], [0, -0.1, 0], [0.1, 0, 0]])
+    turn = keyframes([0.3, 0.5], [[0, 0, 0], [0, 450, 0]])
+    hand = pin(sphere([0.05, 0.1, 0], 0.06), motion=path, rotation=turn, grab=0.25, release=0.6)
+    cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), pins={"hand": hand})
+    x = simulate(scene(0.7, {"it": cord}, gravity=[0, 0, 0])).positions("it")
+    assert x[5] == pytest.approx(x[0], abs=1e-12)
+    turned = Rotation.from_rotvec([0, 90, 0], degrees=True).apply(x[0] - [0.05, 0, 0])
+    assert x[11] == pytest.approx(turned + np.array([0.15, 0.1, 0]), abs=1e-9)
+
+
+def test_a_gripper_that_closes_on_nothing_says_so():
+    cord = rope(
+        line([0, 0, 0], [0.1, 0, 0], 4), pins={"hand": pin(sphere([0, 0, 0], 0.01), grab=0.1)}
+    )
+    with pytest.raises(ts.DivergenceError, match=r"t = 0\.1.*'hand' closed on no vertex"):
+        simulate(scene(0.2, {"it": cord}))
+
+
+def test_a_muscle_shortens_a_rope_by_its_strength_over_the_stiffness():
+    muscle = {"region": box([-1] * 3, [1] * 3), "strength": 5, "signal": 1}
+    cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), {"damping": 1e-3}, muscles={"all": muscle})
+    assert np.ptp(simulate(scene(0.2, {"it": cord})).positions("it")[-1, :, 0]) == pytest.approx(
+        0.09
+    )
+
+
+def test_a_flat_sheet_falls_at_the_speed_of_a_plate():
+    sheet = cloth(grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [8, 8]), self_collision=False)
+    speed = (
+        -simulate(scene(1, {"it": sheet}, air={"density": 1.2})).velocities("it")[-1, :, 1].mean()
+    )
+    assert speed == pytest.approx(np.sqrt(2 * 0.2 * G / 1.2 / 1.2), rel=0.01)
+
+
+def test_settling_is_a_run_before_the_start():
+    cord = rope(line([0, 0, 0], [0.2, 0, 0], 8), pins={"end": pin(sphere([0, 0, 0], 1e-3))})
+    whole, settled = (
+        simulate(scene(0.3 - before, {"it": cord}, dt=5e-5, settle=before)) for before in (0, 0.2)
+    )
+    assert settled.times[0] == 0
+    assert settled.positions("it") == pytest.approx(whole.positions("it")[4:], abs=1e-9)
