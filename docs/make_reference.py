@@ -27,7 +27,7 @@ def values(node: dict[str, Any]) -> str:
     if "enum" in node or "const" in node:
         return ", ".join(f"`{each}`" for each in node.get("enum") or [node["const"]])
     if "prefixItems" in node:
-        return f"two of: {values(node['prefixItems'][0])}"
+        return f"[two of: {values(node['prefixItems'][0])}]"
     if "items" in node:
         return f"[{values(node['items'])}, …]"
     if isinstance(node.get("additionalProperties"), dict):
