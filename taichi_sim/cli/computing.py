@@ -39,7 +39,7 @@ def run(
         from taichi_sim.api.running import Destination, init, run_model
         from taichi_sim.engine.stepper import Stepper
 
-        init(model.device_for(device.value), precision.value, threads)
+        init(device.value, precision.value, threads)
         stepper, folder = Stepper(model), output or _default_folder(file)
         to = Destination.prepared(model.scene, folder, force, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
@@ -143,7 +143,7 @@ def _load_loss(
     from taichi_sim.engine.checkpoints import Checkpoints
     from taichi_sim.optimize.loss import Loss
 
-    runtime.start(prepared.model.device_for(device.value), precision.value, threads)
+    runtime.start(device.value, precision.value, threads)
     return Loss(prepared, Checkpoints())
 
 

@@ -70,6 +70,10 @@ class Launch(Traced):
     def row(self, array: str, index: Any) -> Row:
         return Row(self.variant.records[array], self._arguments[array], index)
 
+    def summed(self, array: str, index: Any) -> Row:
+        """A row that is one thread's on the CPU, and that many add to on a GPU."""
+        return Row(self.variant.records[array], self._arguments[array], index, self.variant.gpu)
+
     def point_index(self, step: Any, point: Any) -> Any:
         return (step & self.row_mask) * self.point_count + point
 

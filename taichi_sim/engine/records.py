@@ -33,8 +33,8 @@ class Record:
 class Row(Traced):
     """One row inside a kernel. Reading an attribute loads that field."""
 
-    def __init__(self, record: Record, array: Any, index: Any) -> None:
-        self.record, self._array, self._index = record, array, named(index)
+    def __init__(self, record: Record, array: Any, index: Any, atomic: bool = False) -> None:
+        self.record, self._array, self._index, self._atomic = record, array, named(index), atomic
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.record.shapes:
@@ -50,9 +50,9 @@ class Row(Traced):
             assign(place, value)
 
     def add(self, **fields: Any) -> None:
-        """For a row that no other thread is adding to."""
+        """Unless the row is `atomic`, no other thread may be adding to it."""
         for place, value in self._pair(fields):
-            accumulate(place, value, atomic=False)
+            accumulate(place, value, self._atomic)
 
     def _pair(self, fields: dict[str, Any]) -> list[tuple[Any, Any]]:
         return [

@@ -32,6 +32,13 @@ class Runtime:
         return np.dtype(np.float64 if self.precision == "f64" else np.float32)
 
     @property
+    def gpu_threads(self) -> int:
+        """For each pass; 0 on the CPU. A software driver pays for every idle thread."""
+        if self.device == "cpu":
+            return 0
+        return 128 if self.device == "vulkan" and not vulkan.has_hardware() else 2**15
+
+    @property
     def alive(self) -> bool:
         return self.program is frontend.program()
 
@@ -40,9 +47,9 @@ class Runtime:
             raise Error("this object was made before Taichi was started again: make a new one")
 
 
-def current(device: str = "auto") -> Runtime:
+def current() -> Runtime:
     """The runtime in use, even if the user started it with `ti.init`. Starts one if need be."""
-    return _running() or start(device)
+    return _running() or start()
 
 
 def start(device: str = "auto", precision: str = "f32", threads: int | None = None) -> Runtime:

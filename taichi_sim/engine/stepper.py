@@ -70,7 +70,7 @@ class Stepper:
     """A state is an array of rows in the layout `physics.records["states"]`."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.runtime = model, runtime.current(model.device_for("auto"))
+        self.model, self.runtime = model, runtime.current()
         self.physics = PHYSICS[type(model.system)](model, self.runtime)
         self._reserve()
         self.warnings = model.f32_warnings() if self.runtime.precision == "f32" else []

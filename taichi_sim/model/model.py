@@ -71,10 +71,6 @@ class Model:
         advice = "which f32 cannot resolve: use the precision f64"
         return [str(self.scene.source.error(key, f"{cause}, {advice}")) for key, cause in findings]
 
-    def device_for(self, asked: str) -> str:
-        """Cloth and rope run only on the CPU, so for them that is what `auto` means."""
-        return "cpu" if asked == "auto" and isinstance(self.system, SpringSystem) else asked
-
     def body_of(self, point: int) -> Body:
         return next(body for body in self.bodies if point < body.points.stop)
 

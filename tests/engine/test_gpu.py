@@ -42,10 +42,20 @@ def test_states_and_gradients_match_the_cpu(device, dimensions, tmp_path, measur
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
 
 
-@ON_VULKAN
-def test_cloth_and_rope_are_refused_by_name():
-    with pytest.raises(ts.InputError, match="only on the CPU"):
-        ts.simulate(thin_builders.everything())
+@pytest.mark.parametrize("device", GPUS)
+def test_cloth_and_rope_match_the_cpu(device, measured):
+    def compute():
+        problem = ts.Problem(thin_builders.everything_job(), checkpoint_every=25)
+        return ts.simulate(thin_builders.everything()), problem.value_and_grad({})[1]
+
+    run, gradient = compute()
+    ts.init("cpu", "f32")
+    reference, expected = compute()
+    assert run.summary["device"] == device
+    gaps = [run.positions(name) - reference.positions(name) for name in run.summary["bodies"]]
+    assert measured("positions [m]", max(np.abs(gap).max() for gap in gaps)) < 1e-6
+    errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
+    assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
 
 
 @ON_VULKAN

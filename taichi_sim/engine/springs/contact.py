@@ -54,7 +54,7 @@ def touch_pair(launch: Ref, step: Index, lane: Index, index: Index):
         launch.spread("force_sums", lane, vertices, value=forces)
         _report_depth(launch, step, reach - distance)
         at = launch.lane_index(step, lane)
-        slot = take_slot(launch.touching_counts, at)
+        slot = launch.take_slot("touching_counts", at)
         if slot < launch.touching_room:
             kept = launch.row("touching", at * launch.touching_room + slot)
             kept.write(query=pair.query, target=pair.target, cap=pair.cap)
@@ -93,6 +93,7 @@ def touch_pair_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
 
 @ti.func
 def touch_obstacles(launch: Ref, step: Index, lane: Index, vertex: Index):
+    deepest = 0.0
     for index in range(launch.obstacle_count):
         obstacle = launch.row("obstacles", index)
         distance = signed_distance(launch.ahead(step, vertex), obstacle=obstacle)
@@ -104,7 +105,8 @@ def touch_obstacles(launch: Ref, step: Index, lane: Index, vertex: Index):
                 settings=_settings(launch, step, 1.0),
             )
             launch.own("force_sums", lane, vertex).add(value=force)
-            _report_depth(launch, step, depth)
+            deepest = ti.max(deepest, depth)
+    _report_depth(launch, step, deepest)
 
 
 @ti.func
@@ -133,14 +135,6 @@ def forget_touching(launch: Ref, step: Index, lane: Index, index: Index):
 
 
 @ti.func
-def take_slot(counts: Ref, index: Index):
-    """The count before it goes up by one."""
-    slot = counts[index]
-    counts[index] = slot + 1
-    return slot
-
-
-@ti.func
 def _report_depth(launch: Ref, step: Index, depth: Ref):
     units = ti.cast(ti.min(depth, 1.0) / DEPTH_UNIT, ti.i32)
     if units > launch.row("reports", step).depth:
@@ -162,7 +156,7 @@ def _pair_friction_index(launch: Any, vertices: Any) -> Any:
 
 def _add_friction_bar(launch: Any, lane: Any, vertex: Any, group: Any, bar: Any) -> None:
     index = _friction_index(launch, lane * launch.point_count + vertex, group)
-    accumulate(element(launch.friction_bars, index), bar, atomic=False)
+    accumulate(element(launch.friction_bars, index), bar, launch.variant.gpu)
 
 
 def _is_layered(launch: Any, vertices: Any) -> Any:

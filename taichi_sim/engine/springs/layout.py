@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import assemble, element, entries, named
+from taichi_sim.engine.frontend import accumulate, assemble, element, entries, named
 from taichi_sim.engine.launch import Launch, array_of, common_arguments, obstacle_record
 from taichi_sim.engine.records import Record, Row
 
@@ -21,7 +21,7 @@ _PAIR = Record(query=(), target=(), cap=())
 
 @dataclass(frozen=True)
 class Variant:
-    gpu: ClassVar[bool] = False
+    gpu_threads: int
     dimensions: ClassVar[int] = 3
     records: ClassVar[dict[str, Record]] = {
         **dict.fromkeys(("states", "state_bars", "state_bar_sums"), _STATE),
@@ -42,9 +42,13 @@ class Variant:
         ),
     }
 
+    @property
+    def gpu(self) -> bool:
+        return self.gpu_threads > 0
+
 
 def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any]:
-    """Each lane has sums of its own, so that no two threads add to one."""
+    """Each lane has sums of its own, so that no two threads add to one. A GPU has one lane."""
 
     def rows(scalar: Any, *names: str) -> dict[str, Any]:
         return {name: array_of(scalar, variant.records[name]) for name in names}
@@ -60,8 +64,8 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         **rows(real, "searched_at"),  # [vertex]
         **rows(real, "boxes"),  # [primitive]
         **rows(real, "candidates"),  # [lane, pair]: those that may touch before the next search
-        "candidate_counts": array_of(ti.i32),  # [lane]
-        "bucket_counts": array_of(ti.i32),  # [bucket]
+        "candidate_counts": array_of(real),  # [lane]
+        "bucket_counts": array_of(real),  # [bucket]
         "buckets": array_of(ti.i32),  # [bucket, slot]: faces in even buckets, edges in odd ones
         **dict.fromkeys(("bucket_count", "bucket_size", "bucket_stride", "candidate_room"), ti.i32),
         **dict.fromkeys(("inverse_cell", "margin", "top_speed"), real),
@@ -73,7 +77,7 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         # Kept for the way back.
         **rows(real, "forces"),  # [row, vertex]
         **rows(real, "touching"),  # [row, lane, pair]
-        "touching_counts": array_of(ti.i32),  # [row, lane]
+        "touching_counts": array_of(real),  # [row, lane]
         # The scene. The colliders' fixed vertices follow the free ones.
         **rows(real, "vertices", "elements"),
         **rows(ti.i32, "members"),  # [element]
@@ -106,7 +110,7 @@ class SpringLaunch(Launch):
         return named(state.x + self.contact_lead * state.v)
 
     def own(self, array: str, lane: Any, vertex: Any) -> Row:
-        return self.row(array, lane * self.point_count + vertex)
+        return self.summed(array, lane * self.point_count + vertex)
 
     def spread(self, array: str, lane: Any, vertices: Any, **fields: Any) -> None:
         """Add to the lane's sums for several vertices. Each field's first axis is the vertex."""
@@ -114,6 +118,21 @@ class SpringLaunch(Launch):
         for index, vertex in enumerate(entries(vertices)):
             parts = {name: assemble(value[index, ...]) for name, value in values.items()}
             self.own(array, lane, vertex).add(**parts)
+
+    def count(self, array: str, index: Any) -> Any:
+        return named(ti.cast(element(getattr(self, array), index), ti.i32))
+
+    def take_slot(self, array: str, index: Any) -> Any:
+        """A count, before it goes up by one.
+
+        Counts are reals, because lavapipe 22 cuts short any loop with an integer atomic in it.
+        """
+        place = element(getattr(self, array), index)
+        if self.variant.gpu:
+            return named(ti.cast(ti.atomic_add(place, 1.0), ti.i32))
+        slot = self.count(array, index)
+        accumulate(place, 1.0, atomic=False)
+        return slot
 
     def lane_index(self, step: Any, lane: Any) -> Any:
         return (step & self.row_mask) * self.lanes + lane

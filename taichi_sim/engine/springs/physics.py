@@ -13,7 +13,7 @@ from taichi_sim.engine.runtime import PRECISIONS, Runtime
 from taichi_sim.engine.springs import step
 from taichi_sim.engine.springs.layout import OUTSIDE, SpringLaunch, Variant, argument_types
 from taichi_sim.engine.springs.search import WIDEST
-from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.nets import lengths
 from taichi_sim.geometry.solids import FAR, in_space
 from taichi_sim.model.model import Model
@@ -32,9 +32,7 @@ class SpringPhysics(Physics):
         super().__init__(model, runtime)
         assert isinstance(model.system, SpringSystem)
         self.system, self.origin = model.system, model.system.origin
-        if runtime.device != "cpu":
-            raise InputError("cloth and rope run only on the CPU", key="device", fix="Use cpu.")
-        self.variant = Variant()
+        self.variant = Variant(runtime.gpu_threads)
         self._at_rest, self._positions = (
             np.vstack([in_space(free), self.system.features.vertices]) - self.origin
             for free in (
@@ -45,7 +43,7 @@ class SpringPhysics(Physics):
         self.rows = len(self._positions)
         # The lanes follow from the size alone, so that the number of threads changes no bit.
         lanes = min(1 << max(model.points // VERTICES_PER_LANE // 2, 0).bit_length(), MOST_LANES)
-        self.workers = lanes
+        self.workers = 1 if self.variant.gpu else lanes
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"lanes": self.workers}
         self.structure = self._elements() | self._search() | self._limits()
@@ -117,8 +115,8 @@ class SpringPhysics(Physics):
             **self._shapes(force_sums=lanes * self.rows, searched_at=self.rows),
             **self._shapes(boxes=self.structure["primitive_count"]),
             **self._shapes(candidates=lanes * self.capacities["candidate_room"]),
-            "candidate_counts": Shape(lanes, np.int32),
-            "bucket_counts": Shape(buckets, np.int32),
+            "candidate_counts": Shape(lanes, self.runtime.dtype),
+            "bucket_counts": Shape(buckets, self.runtime.dtype),
             "buckets": Shape(buckets * self.capacities["bucket_size"], np.int32),
         }
 
@@ -127,7 +125,7 @@ class SpringPhysics(Physics):
         kept = self._shapes(
             forces=rows * self.rows, touching=lists * self.capacities["touching_room"]
         )
-        return kept | {"touching_counts": Shape(lists, np.int32)}
+        return kept | {"touching_counts": Shape(lists, self.runtime.dtype)}
 
     def adjoints(self) -> dict[str, Shape]:
         own, groups = (

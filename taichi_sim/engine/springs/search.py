@@ -1,15 +1,15 @@
 """Finding the pairs that may touch, with a spatial hash. It is not differentiated.
 
 A search lists all pairs within their reach plus a margin, and holds until some vertex has moved
-half that margin. The list is sorted, and a pair out of reach adds nothing, so when the searches
-happen changes no bit of the result.
+half that margin. On the CPU the list is sorted, and a pair out of reach adds nothing, so when
+the searches happen changes no bit of the result.
 """
 
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.launch import FAULT_KINDS
-from taichi_sim.engine.springs.contact import closest, pair_reach, pair_vertices, take_slot
+from taichi_sim.engine.springs.contact import closest, pair_reach, pair_vertices
 from taichi_sim.engine.springs.layout import TORN
 from taichi_sim.geometry.solids import FAR
 
@@ -53,22 +53,24 @@ def enter_primitive(launch: Ref, step: Index, lane: Index, index: Index):
         if (last - first >= WIDEST).any():
             launch.report(step, "fault", vertices[0] * FAULT_KINDS + TORN)
         else:
+            fullest = 0
             for i in range(first[0], last[0] + 1):
                 for j in range(first[1], last[1] + 1):
                     for k in range(first[2], last[2] + 1):
                         bucket = _bucket(launch, ti.Vector([i, j, k]), index >= launch.face_stop)
-                        slot = take_slot(launch.bucket_counts, bucket)
+                        slot = launch.take_slot("bucket_counts", bucket)
                         if slot < launch.bucket_size:
                             launch.buckets[bucket * launch.bucket_size + slot] = index
-                        else:
-                            launch.report(step, "bucket_size", slot + 1)
+                        fullest = ti.max(fullest, slot + 1)
+            if fullest > launch.bucket_size:
+                launch.report(step, "bucket_size", fullest)
 
 
 @ti.func
 def find_candidates(launch: Ref, step: Index, lane: Index, query: Index):
     """The faces near a vertex, or the earlier edges near an edge."""
     box, is_edge = launch.row("boxes", query), query < launch.fixed_edge_stop
-    low, high, listed = box.low, box.high, launch.candidate_counts[lane]
+    low, high, listed = box.low, box.high, launch.count("candidate_counts", lane)
     first, last = _cell(launch, low), _cell(launch, high)
     stop = ti.min(query, launch.edge_stop) if is_edge else launch.face_stop
     # A collider's edge or ball can cover more cells than there are things to test.
@@ -80,7 +82,7 @@ def find_candidates(launch: Ref, step: Index, lane: Index, query: Index):
     else:
         for cell in ti.grouped(ti.ndrange(*[(first[a], last[a] + 1) for a in ti.static(range(3))])):
             bucket = _bucket(launch, cell, is_edge)
-            for slot in range(ti.min(launch.bucket_counts[bucket], launch.bucket_size)):
+            for slot in range(ti.min(launch.count("bucket_counts", bucket), launch.bucket_size)):
                 target = launch.buckets[bucket * launch.bucket_size + slot]
                 if target < stop:
                     other = launch.row("boxes", target)
@@ -89,6 +91,11 @@ def find_candidates(launch: Ref, step: Index, lane: Index, query: Index):
                         # Of all the cells that both boxes cover, one alone counts the pair.
                         if (_cell(launch, corner) == cell).all():
                             _consider(launch, step, lane, query, target, listed)
+
+
+@ti.func
+def report_candidates(launch: Ref, step: Index, lane: Index, index: Index):
+    launch.report(step, "candidate_room", launch.count("candidate_counts", lane))
 
 
 @ti.func
@@ -120,19 +127,18 @@ def _consider(launch: Ref, step: Index, lane: Index, query: Index, target: Index
 def _list(
     launch: Ref, step: Index, lane: Index, query: Index, target: Index, cap: Ref, listed: Index
 ):
-    slot, base = take_slot(launch.candidate_counts, lane), lane * launch.candidate_room
+    slot, base = launch.take_slot("candidate_counts", lane), lane * launch.candidate_room
     if slot < launch.candidate_room:
-        while slot > listed:
-            before = launch.row("candidates", base + slot - 1)
-            if before.target < target:
-                break
-            launch.row("candidates", base + slot).write(
-                query=query, target=before.target, cap=before.cap
-            )
-            slot -= 1
+        if ti.static(not launch.variant.gpu):
+            while slot > listed:
+                before = launch.row("candidates", base + slot - 1)
+                if before.target < target:
+                    break
+                launch.row("candidates", base + slot).write(
+                    query=query, target=before.target, cap=before.cap
+                )
+                slot -= 1
         launch.row("candidates", base + slot).write(query=query, target=target, cap=cap)
-    else:
-        launch.report(step, "candidate_room", slot + 1)
 
 
 @ti.func

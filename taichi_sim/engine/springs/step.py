@@ -6,7 +6,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, element
+from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.springs import contact, elements, search, vertices
 from taichi_sim.engine.turns import Turn, once, run_steps
 
@@ -41,11 +41,11 @@ def _watched(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
 
 
 def _candidates(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
-    return 0, ti.min(element(launch.candidate_counts, lane), launch.candidate_room)
+    return 0, ti.min(launch.count("candidate_counts", lane), launch.candidate_room)
 
 
 def _touching(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
-    return 0, element(launch.touching_counts, launch.lane_index(step, lane))
+    return 0, launch.count("touching_counts", launch.lane_index(step, lane))
 
 
 def _over_elements(run: Any) -> list[Pass]:
@@ -66,6 +66,7 @@ FORWARD = (
     (
         Pass(_between(0, 1, searching=True), search.forget_candidates, shared=False),
         Pass(_between("first_query", "primitive_count", searching=True), search.find_candidates),
+        Pass(_between(0, 1, searching=True), search.report_candidates, shared=False),
         Pass(_between(0, 1), contact.forget_touching, shared=False),
         *_over_elements(elements.add_forces),
         Pass(_FREE, contact.touch_obstacles),
@@ -109,10 +110,30 @@ _FORWARD_TURNS, _BACKWARD_TURNS = (
 
 
 @ti.func
+def _run_on_gpu(launch: Ref, phases: Ref):
+    """A loop whose bounds come from an array would cost a second launch."""
+    threads = ti.static(launch.variant.gpu_threads)
+    for each in ti.static([each for passes in phases for each in passes]):
+        for thread in range(threads):
+            start, stop = each.span(launch, launch.step_start, 0)
+            for round_ in range((stop - start + threads - 1) // threads):
+                index = start + round_ * threads + thread
+                if index < stop:
+                    each.run(launch, launch.step_start, 0, index, *each.extra)
+
+
+@ti.func
 def forward(launch: Ref):
-    run_steps(launch, _FORWARD_TURNS, False)
+    if ti.static(launch.variant.gpu):
+        _run_on_gpu(launch, (HASHING,))
+        _run_on_gpu(launch, FORWARD)
+    else:
+        run_steps(launch, _FORWARD_TURNS, False)
 
 
 @ti.func
 def backward(launch: Ref):
-    run_steps(launch, _BACKWARD_TURNS, True)
+    if ti.static(launch.variant.gpu):
+        _run_on_gpu(launch, BACKWARD)
+    else:
+        run_steps(launch, _BACKWARD_TURNS, True)
