@@ -3,7 +3,6 @@ duration: 1
 fps: 30
 gravity: [0, 0, 0]
 air: {drag: 20}
-contact: {damping: 1}  # calms the chatter in the knot, which would roughen a gradient
 bodies:
   cord:
     type: rope

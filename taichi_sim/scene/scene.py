@@ -129,7 +129,7 @@ class Marker(Spec):
 
 
 class Initial(Spec):
-    """Start from a frame of an earlier run of the same bodies. Their shapes stay the rest shapes."""
+    """Start from a frame of an earlier run of the same bodies, which keep their rest shapes."""
 
     run: Annotated[Path, AfterValidator(find_run)]
     """A run folder."""

@@ -180,4 +180,6 @@ def _settings(launch: Any, step: Any, crowd: Any) -> dict[str, Any]:
 
 
 def _pair_settings(launch: Any, step: Any, vertices: Any) -> dict[str, Any]:
-    return _settings(launch, step, CROWD + (CLOTH_CROWD - CROWD) * _is_layered(launch, vertices))
+    """With less than twice `CROWD`, friction chatters in a tight knot."""
+    crowd = 2 * CROWD + (CLOTH_CROWD - 2 * CROWD) * _is_layered(launch, vertices)
+    return _settings(launch, step, crowd)
