@@ -56,9 +56,14 @@ drape(4, True, duration=0.01)
 line = {"type": "line", "from": [0, 0, 0], "to": [1, 0, 0], "segments": 100}
 rope = {"type": "rope", "shape": line, "self_collision": False}
 rope["material"] = {"linear_density": 0.03, "stretch_stiffness": 200, "bending_stiffness": 1e-4}
+# In turns, so that a busy moment of the machine spoils neither.
+turns = [
+    (seconds_per_step({"duration": 0.5, "bodies": {"rope": rope}}, {}, repeats=3), launch())
+    for _ in range(5)
+]
 figures = {
-    "rope": seconds_per_step({"duration": 0.5, "bodies": {"rope": rope}}, {}, repeats=3),
-    "launch": min(launch() for _ in range(3)),
+    "rope": min(step for step, _ in turns),
+    "launch": min(empty for _, empty in turns),
     "apart": drape(64, False),
     **{str(cells): drape(cells, True) for cells in (32, 64, 128)},
 }

@@ -26,6 +26,9 @@ from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import FileSpec, Scene
 from taichi_sim.viz.video import write_video
 
+SUSPECT_OVERLAP = 90
+"""[%]. What passes right through between two frames leaves no crossing to count."""
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -113,8 +116,8 @@ def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> R
         if to.folder:  # the frames so far are the best clue to the cause
             _film(load_run(to.folder), to)
         raise
-    if run.summary.get("crossings"):
-        warnings.warn(run.summary["warnings"][-1], SceneWarning, stacklevel=3)
+    if watch.warning:
+        warnings.warn(watch.warning, SceneWarning, stacklevel=3)
     _film(run, to)
     return run
 
@@ -123,7 +126,7 @@ class _ContactWatch:
     """Called with each frame's positions, it gives what the summary says of cloth and rope."""
 
     def __init__(self, trajectory: Trajectory) -> None:
-        self._trajectory, self._crossings = trajectory, 0
+        self._trajectory, self._crossings, self.warning = trajectory, 0, ""
 
     def __call__(self, positions: np.ndarray) -> dict[str, Any]:
         model, stepper = self._trajectory.model, self._trajectory.stepper
@@ -132,10 +135,14 @@ class _ContactWatch:
         self._crossings = max(self._crossings, len(model.system.crossings(positions)))
         depth = DEPTH_UNIT * self._trajectory.setup.peaks["depth"]
         facts: dict[str, Any] = {"penetration": depth, "crossings": self._crossings}
+        overlap, cause = self._trajectory.setup.peaks["overlap"], None
         if self._crossings:
-            fix = "Raise `contact.stiffness` or the thickness."
-            message = f"cloth or rope passed through itself at {self._crossings} places. {fix}"
-            facts["warnings"] = [*model.warnings, *stepper.warnings, message]
+            cause = f"passed through itself at {self._crossings} places"
+        elif overlap >= SUSPECT_OVERLAP:
+            cause = f"overlapped by {overlap}% of its thickness, and may have passed through itself"
+        if cause:
+            self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
+            facts["warnings"] = [*model.warnings, *stepper.warnings, self.warning]
         return facts
 
 

@@ -1,6 +1,7 @@
 """Where to cut a run so that its gradient fits in memory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from numbers import Real
@@ -31,7 +32,8 @@ class Checkpoints:
 
 
 class Plan:
-    def __init__(self, stepper: Stepper, checkpoints: Checkpoints) -> None:
+    def __init__(self, stepper: Stepper, checkpoints: Checkpoints, breaks: Iterable[int]) -> None:
+        self._breaks = breaks
         self._stepper, self._every = stepper, int(checkpoints.every or 0)
         self._budget = int(checkpoints.budget or default_budget())
         self._share = self._budget // SHARES
@@ -56,13 +58,13 @@ class Plan:
         return sum(len(leg) + 1 for leg in legs) * self._stepper.bytes_per_saved_step
 
     def _legs(self) -> Segment:
-        """None crosses a frame or a checkpoint that the user set."""
+        """None crosses a frame, a break or a checkpoint that the user set."""
         schedule = self._stepper.model.schedule
         longest = max(min(LEG_BYTES, self._share) // self._stepper.bytes_per_saved_step - 1, 1)
         checkpoints = range(0, schedule.steps, self._every or schedule.steps)
         legs = []
         for start, stop in pairwise(
-            sorted({*schedule.frame_steps.tolist(), *checkpoints, *self._stepper.physics.breaks})
+            sorted({*schedule.frame_steps.tolist(), *checkpoints, *self._breaks})
         ):
             length = math.ceil((stop - start) / math.ceil((stop - start) / longest))
             legs += [range(at, min(at + length, stop)) for at in range(start, stop, length)]

@@ -1,7 +1,7 @@
 """What the stepper needs from each kind of physics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,8 +40,6 @@ class Physics(ABC):
     each, under the same name."""
     structure: dict[str, Any]
     """The kernel arguments that no parameter changes."""
-    breaks: tuple[int, ...] = ()
-    """The steps before which `prepare` has work."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime = model, runtime
@@ -68,8 +66,12 @@ class Physics(ABC):
     def constants(self, inputs: Any) -> Buffers:
         """The kernel arguments that parameters change, apart from the controls."""
 
-    def prepare(self, state: np.ndarray, constants: Buffers, numbers: Numbers, step: int) -> None:  # noqa: B027
-        """Make the discrete choices that depend on the state before `step`."""
+    def breaks(self, numbers: Numbers) -> Mapping[int, Callable[[np.ndarray, Buffers], Buffers]]:
+        """The discrete choices that depend on the state, by the step that they come before.
+
+        Each takes that state and the constants so far, and gives those that it replaces.
+        """
+        return {}
 
     @abstractmethod
     def scratch(self) -> dict[str, Shape]: ...

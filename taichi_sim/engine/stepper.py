@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,11 +29,15 @@ PHYSICS: dict[type, type[Physics]] = {MpmSystem: MpmPhysics, SpringSystem: Sprin
 class Setup:
     """What the steps of one run share."""
 
-    numbers: Numbers
-    buffers: Buffers
+    breaks: Mapping[int, Callable]
+    constants: dict[int, Buffers]
+    """Those that hold from each break on, and from -1 the first."""
     channels: int
     peaks: dict[str, int]
     """The most that any step has reported so far, by the report's name."""
+
+    def constants_at(self, step: int) -> Buffers:
+        return self.constants[max(start for start in self.constants if start <= step)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,14 +99,18 @@ class Stepper:
     def set_up(self, numbers: Numbers, inputs: Any) -> Setup:
         controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
         buffers = self.physics.constants(inputs) | {"controls": controls}
-        return Setup(numbers, buffers, inputs.controls.shape[1], defaultdict(int))
+        return Setup(
+            self.physics.breaks(numbers), {-1: buffers}, inputs.controls.shape[1], defaultdict(int)
+        )
 
     def advance(
         self, state: np.ndarray, setup: Setup, steps: range, keep: bool
     ) -> tuple[np.ndarray, Saved | None]:
         """A new state after `steps`, and with `keep` what `pull_back` needs."""
         self.runtime.require_alive()
-        self.physics.prepare(state, setup.buffers, setup.numbers, steps.start)
+        if choose := setup.breaks.get(steps.start):
+            before = setup.constants_at(steps.start - 1)
+            setup.constants[steps.start] = before | choose(state, before)
         row_mask = -1 if keep else 1
         while True:
             saved = self._borrow(steps, setup, rows=len(steps) if keep else 2)
@@ -157,7 +165,7 @@ class Stepper:
         given = {
             **physics.structure,
             **self._scratch,
-            **saved.setup.buffers,
+            **saved.setup.constants_at(saved.steps.start),
             **saved.history,
             **extra,
         }

@@ -65,7 +65,7 @@ class Trajectory:
         self.field = stepper.physics.field
         self.setup = stepper.set_up(self.model.parameters.apply(values), self.inputs)
         self.origin = stepper.physics.origin[: self.model.dimensions]
-        self._plan = Plan(stepper, checkpoints or Checkpoints())
+        self._plan = Plan(stepper, checkpoints or Checkpoints(), self.setup.breaks)
         self._differentiable = checkpoints is not None
         self._frame_at = {int(step): i for i, step in enumerate(self.model.schedule.frame_steps)}
         self._saved: list[Saved] = []

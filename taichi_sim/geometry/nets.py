@@ -100,9 +100,9 @@ def _rope(shape: Line | Polyline, dimensions: int) -> Net:
     if isinstance(shape, Line):
         points = np.array([shape.start, shape.end])
     elif shape.file is None:
-        points = np.array(shape.points)
+        points = shape.scale * np.array(shape.points)
     else:
-        points = CsvTable(shape.file, "x").path("xyz"[:dimensions])
+        points = shape.scale * CsvTable(shape.file, "x").points(dimensions)
     steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
     distinct = np.append(True, steps > 1e-9 * steps.sum())
     if distinct.sum() < 2:

@@ -11,7 +11,8 @@ def check_signals(system: System, parameters: Parameters, schedule: Schedule) ->
     signals, numbers, duration = system.signals, parameters.numbers, system.scene.duration
     findings: list[Finding] = []
     for body in system.bodies:
-        for key in ((*pin, "motion") for pin in system.pin_keys(body)):
+        names = ["motion"] + ["rotation"] * (system.scene.bodies[body.name].type != "mpm")
+        for key in ((*pin, name) for pin in system.pin_keys(body) for name in names):
             start = signals.sample(key, numbers, np.zeros(1))[0]
             if np.linalg.norm(start) > 1e-6 * body.spacing:
                 cause = f"is {start.tolist()} at t = 0; the pin moves by the change from that"

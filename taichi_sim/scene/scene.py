@@ -125,7 +125,7 @@ class Marker(Spec):
 
     body: Name
     at: Vector
-    """At the start [m]."""
+    """In the body's `shape` [m], also where the scene has an `initial` state."""
 
 
 class Initial(Spec):

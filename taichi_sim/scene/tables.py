@@ -92,7 +92,15 @@ class CsvTable:
                 raise InputError(cause, file=self.file, line=rows[order[wrong][0]][0], key="time")
         return Series(times, numbers[order, 1:])
 
-    def path(self, columns: Sequence[str]) -> np.ndarray:
+    def points(self, dimensions: int) -> np.ndarray:
+        """x, y and z. In 2D a column z may be there, if it is constant."""
+        points = self._path("xyz" if dimensions == 3 or "z" in self.header else "xy")
+        if np.ptp(points[:, dimensions:], axis=0).any():
+            cause = "has a z that varies, which a 2D scene would lose"
+            raise InputError(cause, file=self.file, fix="Remove that column.")
+        return points[:, :dimensions]
+
+    def _path(self, columns: Sequence[str]) -> np.ndarray:
         """The given columns in the file's order. Of a table with times, the first time's rows."""
         timed = ["time"] * ("time" in self.header)
         indices = [self._column(name) for name in (*columns, *timed)]

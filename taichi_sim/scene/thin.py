@@ -54,6 +54,8 @@ class Polyline(Placed):
     points: tuple[Vector, ...] | None = Field(None, min_length=2)
     file: File | None = None
     """A CSV file with the columns x, y and z. Of a table with times, the first time's rows."""
+    scale: Number = Field(1.0, gt=0)
+    """Metres to one unit: 0.001 for millimetres."""
     segments: Divisions | None = None
     """Divide the path anew into this many equal parts."""
 
@@ -109,10 +111,10 @@ class Gripper(Pin):
     pivot: Vector | None = None
     """By default the centre of the region."""
     grab: Number | None = Field(None, ge=0)
-    """[s]; by default the start, or when `grip` first rises above 0."""
+    """[s]; by default the start, or each time that `grip` rises above 0."""
     release: Number | None = Field(None, gt=0)
     """[s]; by default never."""
-    grip: ScalarSignal | None = None
+    grip: ScalarSignal | None = physical(None)
     """From 0, where the vertices are free, to 1, where they follow exactly."""
     direction: Direction | None = None
     """On a rope, clamps the tangent too. It points from the rope's start towards its end."""
@@ -121,6 +123,9 @@ class Gripper(Pin):
     def _makes_sense(self) -> "Gripper":
         if self.release is not None and self.release <= (self.grab or 0):
             raise refusal("must come after `grab`", "release")
+        grips = getattr(self.grip, "values", [self.grip] if isinstance(self.grip, float) else [])
+        if not all(0 <= grip <= 1 for grip in grips):
+            raise refusal("must be from 0 to 1", "grip")
         if self.pivot is not None and self.rotation is None:
             raise refusal("has no effect without a `rotation`", "pivot")
         if isinstance(self.rotation, float | tuple) and self.rotation not in (0, (0, 0, 0)):
@@ -201,4 +206,12 @@ class Rope(_ThinBody):
     ]
     material: RopeMaterial
     rest_shape: Literal["straight", "initial"] = "straight"
-    """`initial` keeps the size of the given curvature."""
+    """`initial` keeps the given curvature: in 3D its size, but not its plane."""
+
+    @model_validator(mode="after")
+    def _can_be_clamped(self) -> "Rope":
+        for name, pin in self.pins.items():
+            if pin.direction is not None and self.material.bending_stiffness == 0:
+                cause = "has no effect on a rope without `bending_stiffness`"
+                raise refusal(cause, "pins", name, "direction")
+        return self

@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
 import taichi_sim as ts
-from builders import box, floor, keyframes, simulate, sphere
+from builders import box, central_difference, floor, job, keyframes, simulate, sphere
 from taichi_sim.model.model import Model
 from thin_builders import cloth, grid, irregular_strip, line, pin, rope, scene
 
@@ -240,3 +240,44 @@ def test_settling_is_a_run_before_the_start():
     )
     assert settled.times[0] == 0
     assert settled.positions("it") == pytest.approx(whole.positions("it")[4:], abs=1e-9)
+
+
+@pytest.mark.parametrize(("grip", "fall"), [(1, 0), (0.5, G / 50 * 0.18), (0, G * 0.2**2 / 2)])
+def test_a_constant_grip(grip, fall):
+    cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), pins={"p": pin(box([-1] * 3, [1] * 3), grip=grip)})
+    end = simulate(scene(0.2, {"it": cord})).positions("it")[-1]
+    assert -end[:, 1] == pytest.approx(fall, rel=0.02, abs=1e-12)
+
+
+def test_a_grip_that_closes_again_takes_what_is_in_it_then():
+    path = keyframes([0.05, 0.1, 0.15, 0.2], [[0, 0, 0], [0.1, 0, 0], [0.1, 0, 0], [0.1, 0.001, 0]])
+    grip = keyframes([0.02, 0.04, 0.11, 0.13], [1, 0, 0, 1])
+    hand = pin(sphere([0, 0, 0], 0.01), motion=path, grip=grip)
+    cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), {"bending_stiffness": 0}, pins={"hand": hand})
+    task = scene(0.2, {"it": cord}, gravity=[0, 0, 0])
+    assert simulate(task).positions("it")[-1, [0, -1], 1] == pytest.approx([0, 0.001], abs=1e-5)
+    lift = {"to": "bodies.it.pins.hand.motion.values[3][1]"}
+    objective = [{"type": "travel", "of": "it", "direction": [0, 1, 0]}]
+    problem = ts.Problem(job(task, lift, objective), checkpoint_every=300)
+    slope = central_difference(lambda x: problem.value({"to": x}), problem.initial["to"], step=1e-4)
+    assert problem.value_and_grad({})[1]["to"] == pytest.approx(slope, rel=1e-5)
+
+
+def test_a_release_after_the_end_changes_nothing():
+    def end(**keys):
+        clamp = pin(box([-1] * 3, [0.03, 1, 1]), **keys)
+        cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), pins={"clamp": clamp})
+        return simulate(scene(0.1, {"it": cord})).positions("it")
+
+    np.testing.assert_array_equal(end(), end(release=5))
+
+
+def test_in_2d_a_curved_rope_remembers_the_side_of_its_curve(tmp_path):
+    def elbow(side, **keys):
+        shape = {"type": "polyline", "points": [[0, 0], [0.1, 0.02 * side], [0.2, 0]]}
+        cord = rope(shape, {"bending_stiffness": 1e-3}, rest_shape="initial")
+        return scene(1, {"it": cord}, dimensions=2, gravity=[0, 0], air={"drag": 30}, **keys)
+
+    ts.simulate(elbow(-1), tmp_path)
+    a, b, c = simulate(elbow(1, initial={"run": tmp_path})).positions("it")[-1, :, 1]
+    assert b - (a + c) / 2 == pytest.approx(0.02, rel=1e-3)

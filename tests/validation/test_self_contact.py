@@ -10,6 +10,7 @@ from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.engine.springs import physics
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.model.jobs import build_job
+from taichi_sim.model.model import Model
 from taichi_sim.optimize.gradcheck import compare_gradients
 from taichi_sim.optimize.loss import Loss
 from thin_builders import cloth, everything_job, grid, line, rope, scene
@@ -178,6 +179,7 @@ def test_a_segment_without_length_is_left_out():
         ({"bodies.a.shape.v": [1, 0, 0]}, "parallel"),
         ({"bodies.a.pins.p": {"region": box([-1] * 3, [1] * 3), "rotation": 5}}, "three numbers"),
         ({"dt": 0.01}, "unstable"),
+        ({"bodies.a.pins.p": {"region": box([-1] * 3, [1] * 3), "grip": 2}}, "from 0 to 1"),
         ({"dimensions": 2}, "3D"),
     ],
 )
@@ -255,3 +257,76 @@ def worst_of_gradcheck(task):
     return max(
         each.error for each in compare_gradients(Loss(build_job(ts.load_job(task)), Checkpoints()))
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"bodies.a.shape.v": [0.1, 0, 0.1]}, "askew"),
+        ({"bodies.a.pins.p": {"region": box([-1] * 3, [1] * 3), "grab": 3}}, "never closes"),
+        (
+            {
+                "bodies.a.pins.p": {
+                    "region": box([-1] * 3, [1] * 3),
+                    "rotation": keyframes([0], [[9, 0, 0]]),
+                }
+            },
+            "rotation.*at t = 0",
+        ),
+        ({"colliders.nail.shape": box([0.041, -1, 0.037], [0.042, 1, 0.038])}, "pierced by 'nail'"),
+        (
+            {"bodies.a": rope({"type": "polyline", "points": [[0, 0, 0], [500, 0, 0]]})},
+            "millimetres",
+        ),
+    ],
+)
+def test_warnings(changes, words):
+    with pytest.warns(ts.SceneWarning, match=words):
+        ts.load_scene(scene(0.1, {"a": cloth(SQUARE)}), changes)
+
+
+def test_ropes_that_start_through_each_other_between_their_nodes_are_refused():
+    a, b = rope(line([-1, 0, 0], [1, 0, 0], 1)), rope(line([0, 0, -1], [0, 0, 1], 1))
+    with pytest.raises(ts.InputError, match="starts inside"):
+        ts.load_scene(scene(0.1, {"a": a, "b": b}))
+
+
+def test_what_passes_right_through_between_frames_is_warned_of():
+    falling = rope(line([0.05, 0.02, -0.1], [0.05, 0.02, 0.1], 1), velocity=[0, -1, 0])
+    bodies = {"a": rope(line([0, 0, 0], [0.1, 0, 0], 1)), "b": falling}
+    with pytest.warns(ts.SceneWarning, match="may have passed through"):
+        simulate(scene(0.1, bodies, contact={"stiffness": 100}))
+
+
+def test_a_light_cloth_catches_a_heavy_rope():
+    rim = {
+        "type": "difference",
+        "of": [box([-1] * 3, [1] * 3), box([0.005, -2, 0.005], [0.095, 2, 0.095])],
+    }
+    sheet = cloth(
+        SQUARE,
+        {"area_density": 0.02, "stretch_stiffness": 1000, "damping": 0},
+        pins={"rim": {"region": rim}},
+    )
+    bar = rope(
+        line([0.03, 0.01, 0.041], [0.07, 0.01, 0.056], 2),
+        {"linear_density": 5},
+        velocity=[0, -1, 0],
+    )
+    run = simulate(scene(0.05, {"sheet": sheet, "bar": bar}))
+    assert run.velocities("bar")[-1, :, 1].mean() > 0
+
+
+def test_auto_stiffness_grows_with_wind_turning_pins_and_loads():
+    def stiffness(changes):
+        limp = cloth(SQUARE, {"stretch_stiffness": 1})
+        return Model(ts.load_scene(scene(1, {"a": limp}), changes)).contact_stiffness
+
+    everywhere = {"region": box([-1] * 3, [1] * 3)}
+    spin = everywhere | {"rotation": keyframes([0, 1], [[0, 0, 0], [9000, 0, 0]])}
+    for calm, wild in (
+        ({}, {"air": {"density": 1.2, "wind": [20, 0, 0]}}),
+        ({"bodies.a.pins.p": everywhere}, {"bodies.a.pins.p": spin}),
+        ({}, {"bodies.a.loads.l": everywhere | {"force": [1, 0, 0]}}),
+    ):
+        assert stiffness(wild) > 10 * stiffness(calm)

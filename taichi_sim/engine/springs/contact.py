@@ -53,6 +53,8 @@ def touch_pair(launch: Ref, step: Index, lane: Index, index: Index):
         )
         launch.spread("force_sums", lane, vertices, value=forces)
         _report_depth(launch, step, reach - distance)
+        if 2 * distance < reach and pair.cap >= pair_reach(launch, vertices):
+            launch.report(step, "overlap", ti.cast(100 * (1 - distance / reach), ti.i32))
         at = launch.lane_index(step, lane)
         slot = launch.take_slot("touching_counts", at)
         if slot < launch.touching_room:

@@ -10,7 +10,7 @@ import numpy as np
 
 from taichi_sim.engine.law import law
 from taichi_sim.engine.symbolic import Matrix, Scalar, Vector, cross, sqrt
-from taichi_sim.model.springs.elements import CURVED, fold_angle, squared_turn
+from taichi_sim.model.springs.elements import CURVED, fold_angle, squared_turn, turn_slope
 
 TINY = 1e-18
 """A squared length [m²] that gives coincident vertices a direction of zero."""
@@ -49,8 +49,7 @@ def hinge(X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, *, element: 
 def _moment(first: Vector, second: Vector, spin: Vector, damping: Scalar, rest: Scalar) -> Vector:
     """Per unit stiffness, between two tangents that turn against each other at `spin` [rad/s]."""
     chord, axis = (second - first) @ (second - first), cross(first, second)
-    slope = 1 + chord * (1 / 6 + chord * (1 / 30))  # of `squared_turn`
-    elastic = slope * (1 - rest / sqrt(squared_turn(chord) + CURVED**2))
+    elastic = turn_slope(chord) * (1 - rest / sqrt(squared_turn(chord) + CURVED**2))
     # Only the spin within the plane of the bend changes the angle. The rest is rigid.
     viscous = (axis * (axis @ spin) + STRAIGHT**2 * spin) * (damping / (axis @ axis + STRAIGHT**2))
     return elastic * axis + viscous
@@ -61,7 +60,9 @@ def bend(X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, *, element: A
     """From ½ k (θ - θ₀)² for the angle by which a rope turns."""
     (first, before), (second, after) = _unit(X[1] - X[0]), _unit(X[2] - X[1])
     spin = cross(second, V[2] - V[1]) * (1 / after) - cross(first, V[1] - V[0]) * (1 / before)
-    moment = stiffness * _moment(first, second, spin, damping, element.rest)
+    moment = stiffness * (
+        _moment(first, second, spin, damping, element.rest) - element.floor * np.eye(3)[2]
+    )
     start, end = cross(first, moment) * (1 / before), cross(second, moment) * (1 / after)
     return np.array([start, -start - end, end])
 

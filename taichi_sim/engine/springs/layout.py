@@ -38,7 +38,13 @@ class Variant:
         "boxes": Record(low=(3,), high=(3,)),
         "obstacles": obstacle_record(3),
         "reports": Record(
-            fault=(), searching=(), depth=(), bucket_size=(), candidate_room=(), touching_room=()
+            fault=(),
+            searching=(),
+            depth=(),
+            overlap=(),
+            bucket_size=(),
+            candidate_room=(),
+            touching_room=(),
         ),
     }
 

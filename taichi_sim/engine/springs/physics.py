@@ -1,5 +1,6 @@
 """Cloth and rope in the form that the kernels read."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -11,7 +12,7 @@ from taichi_sim.engine.frontend import make_kernel
 from taichi_sim.engine.physics import Buffers, Physics, Shape
 from taichi_sim.engine.runtime import PRECISIONS, Runtime
 from taichi_sim.engine.springs import step
-from taichi_sim.engine.springs.layout import OUTSIDE, SpringLaunch, Variant, argument_types
+from taichi_sim.engine.springs.layout import OUTSIDE, TORN, SpringLaunch, Variant, argument_types
 from taichi_sim.engine.springs.search import WIDEST
 from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.nets import lengths
@@ -48,11 +49,6 @@ class SpringPhysics(Physics):
         self.capacities = rooms | {"lanes": self.workers}
         self.structure = self._elements() | self._search() | self._limits()
         self.structure |= self._contact([each.solid.extruded() for each in self.system.obstacles])
-        times, numbers = model.schedule.step_times, model.parameters.numbers
-        self._grabs = [
-            pin.grab_step(self.system.signals, numbers, times) for pin in self.system.pins
-        ]
-        self.breaks = tuple(step for step in self._grabs if step is not None)
 
     def kernel(self, backward: bool) -> Callable:
         return _kernel(self.variant, self.runtime.precision, backward)
@@ -93,21 +89,30 @@ class SpringPhysics(Physics):
             "held": Buffer(self.runtime, self.rows, np.int32),
         }
 
-    def prepare(self, state: np.ndarray, constants: Buffers, numbers: Numbers, step: int) -> None:
-        """A pin takes the vertices that are in it when it closes."""
+    def breaks(self, numbers: Numbers) -> dict[int, Callable[[np.ndarray, Buffers], Buffers]]:
+        times, closing = self.model.schedule.step_times, defaultdict(list)
         for bit, pin in enumerate(self.system.pins):
-            if self._grabs[bit] == step:
-                time = float(self.model.schedule.step_times[step])
-                positions = (
-                    self.field(state, "x")[pin.points] + self.origin[: self.model.dimensions]
-                )
-                taken = pin.takes(self.system.signals, numbers, time, positions)
-                if not taken.any():
-                    cause = f"its pin '{pin.key[-1]}' closed on no vertex. Move it, or enlarge it."
-                    raise DivergenceError(str(pin.key[1]), time, cause)
-                held = constants["held"].read_all().copy()
-                held[pin.points] |= taken.astype(np.int32) << bit
-                constants["held"] = Buffer.holding(self.runtime, held, np.int32)
+            for at in pin.closings(self.system.signals, numbers, times):
+                closing[at].append(bit)
+        return {
+            at: partial(self._close, bits, numbers, float(times[at]))
+            for at, bits in closing.items()
+        }
+
+    def _close(
+        self, bits: list[int], numbers: Numbers, time: float, state: np.ndarray, before: Buffers
+    ) -> Buffers:
+        """A pin takes the vertices that are in it when it closes, and forgets all others."""
+        held = before["held"].read_all().copy()
+        positions = self.field(state, "x") + self.origin[: self.model.dimensions]
+        for bit in bits:
+            pin = self.system.pins[bit]
+            taken = pin.takes(self.system.signals, numbers, time, positions[pin.points])
+            if not taken.any():
+                cause = f"its pin '{pin.key[-1]}' closed on no vertex. Move it, or enlarge it."
+                raise DivergenceError(str(pin.key[1]), time, cause)
+            held[pin.points] = held[pin.points] & ~(1 << bit) | taken.astype(np.int32) << bit
+        return {"held": Buffer.holding(self.runtime, held, np.int32)}
 
     def scratch(self) -> dict[str, Shape]:
         lanes, buckets = self.capacities["lanes"], self.structure["bucket_count"]
@@ -164,6 +169,8 @@ class SpringPhysics(Physics):
     def cause(self, fault_kind: int) -> str:
         if fault_kind == OUTSIDE:
             return "it left the domain. Enlarge `domain`, or leave it out."
+        if fault_kind == TORN:
+            return "it was stretched to many times its length. A pin or a load pulls too far."
         return "it flew apart. A pin, load or impact is too violent for it, or `dt` is too long."
 
     def _shapes(self, **counts: int) -> dict[str, Shape]:

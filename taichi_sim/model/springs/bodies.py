@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.errors import InputError
@@ -135,6 +134,8 @@ class Builder:
                 region.center if isinstance(region, Primitive) else np.mean(region.bounds, axis=0)
             )
             pivot = in_space(np.array(spec.pivot or center))
+            if (spec.release or 0) >= self._scene.duration:
+                spec = spec.model_copy(update={"release": None})
             pin = Pin(key, spec, region, pivot, body.points, 1e-4 * body.spacing)
             # Otherwise its vertices are known only when it closes.
             from_start = not spec.grab and spec.grip is None
@@ -175,11 +176,7 @@ class Builder:
         body.selections[key] = np.isin(np.arange(len(body.sizes)), springs.vertices[chosen])
 
         def pull(material: Material) -> Any:
-            return (
-                springs.stiffness(material)[chosen]
-                * reach
-                / anp.mean(material["stretch_stiffness"])
-            )
+            return springs.stiffness({"stretch_stiffness": 1.0})[chosen] * reach
 
         return self._driven(key, Elements(Kind.MUSCLE, springs.vertices[chosen], pull))
 
@@ -193,7 +190,7 @@ class Builder:
     def _select(self, body: ThinBody, key: Key, region: Solid, points: np.ndarray) -> np.ndarray:
         selected = region.distance(points) <= 1e-4 * body.spacing
         if not selected.any():
-            bounds = describe_bounds(body.positions.min(axis=0), body.positions.max(axis=0))
+            bounds = describe_bounds(points.min(axis=0), points.max(axis=0))
             fix = f"Move it, or make it wider than the vertices' spacing of {body.spacing:.3g} m."
             cause = f"selects nothing of '{body.name}' ({bounds})"
             raise self._scene.source.error((*key, "region"), cause, fix)

@@ -45,6 +45,7 @@ class Elements:
     """How fast each vertex changes what the element measures, for the stable step."""
     rest: Any = 0.0
     floor: Any = 0.0
+    """For a hinge, see FLATTEST. For a bend in 2D, its signed turn at rest."""
     channel: int = 0
 
 
@@ -60,6 +61,11 @@ def fold_angle(cosine: Any, sine: Any, scale: Any, sqrt: Callable) -> Any:
 def squared_turn(squared_chord: Any) -> Any:
     """θ², from |t₂ - t₁|² for unit tangents: a series that stays finite at a full fold."""
     return squared_chord * (1 + squared_chord * (1 / 12 + squared_chord * (1 / 90)))
+
+
+def turn_slope(squared_chord: Any) -> Any:
+    """The derivative of `squared_turn`."""
+    return 1 + squared_chord * (1 / 6 + squared_chord * (1 / 30))
 
 
 def grid_springs(net: Net, shape: Grid) -> tuple[Elements, np.ndarray]:
@@ -152,13 +158,19 @@ def bends(
     triples = np.stack([threads[:, :-2], threads[:, 1:-1], threads[:, 2:]], axis=2).reshape(-1, 3)
     segments = np.diff(net.vertices[triples], axis=1)
     length = np.linalg.norm(segments, axis=2)
-    squared = squared_turn(np.sum(np.diff(segments / length[..., None], axis=1) ** 2, axis=(1, 2)))
+    tangents = segments / length[..., None]
+    chord = np.sum(np.diff(tangents, axis=1) ** 2, axis=(1, 2))
+    squared = squared_turn(chord)
     rest = np.sqrt(squared + CURVED**2) * (squared > CURVED**2) * curved
     free = length * ~(fixed[triples[:, :2]] & fixed[triples[:, 1:]])
     bending = free.sum(axis=1) * ~np.broadcast_to(clamped, fixed.shape)[triples[:, 1]]
     factors = 2 * np.repeat(widths, threads.shape[1] - 2) / np.where(bending > 0, bending, np.inf)
     levers = 1 / length @ [[1, 1, 0], [0, 1, 1]]
-    return Elements(Kind.BEND, triples, _times(factors, "bending_stiffness"), levers, rest)
+    stiffness = _times(factors, "bending_stiffness")
+    if segments.shape[2] == 3:
+        return Elements(Kind.BEND, triples, stiffness, levers, rest)
+    turn = np.linalg.det(tangents) * turn_slope(chord)
+    return Elements(Kind.BEND, triples, stiffness, levers, floor=turn * curved)
 
 
 def grid_bending(net: Net, shape: Grid, fixed: np.ndarray) -> list[Elements]:

@@ -46,14 +46,11 @@ class Pin:
         grip = signals.sample((*self.key, "grip"), numbers, times[:-1])
         return closed * anp.where(grip < 0, 0.0, anp.where(grip > 1, 1.0, grip))
 
-    def grab_step(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> int | None:
-        """Before which of the steps between `times` it takes its vertices, if at all."""
-        closing = (
-            self
-            if self.spec.grab is None
-            else replace(self, spec=self.spec.model_copy(update={"grip": None}))
-        )
-        return next(iter(np.flatnonzero(closing.grip(signals, numbers, times)).tolist()), None)
+    def closings(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> list[int]:
+        """Before which of the steps between `times` it takes vertices."""
+        timed = replace(self, spec=self.spec.model_copy(update={"grip": None}))
+        closed = (self if self.spec.grab is None else timed).grip(signals, numbers, times)[:, 0] > 0
+        return np.flatnonzero(np.diff(closed.astype(int), prepend=0) > 0).tolist()
 
     def pose(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> tuple[Any, Any]:
         """From the start to each time: the rotation (times, 3, 3) and the displacement [m]."""

@@ -1,5 +1,6 @@
 """The cloths and ropes of a scene as arrays, and their stable step."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from taichi_sim.model.signals import Signals
 from taichi_sim.model.springs.bodies import Builder, ThinBody
 from taichi_sim.model.springs.checks import find_warnings
 from taichi_sim.model.springs.features import find_features
-from taichi_sim.model.system import Finding, System, channel, oscillator_step, power_of_two
+from taichi_sim.model.system import Body, Finding, System, channel, oscillator_step, power_of_two
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.thin import Cloth, Rope
@@ -101,13 +102,17 @@ class SpringSystem(System):
 
         A given `dt` lowers it as far as it must.
         """
+        masses = [body.mass(numbers) for body in self.bodies]
+        speeds = [self.top_speed(body, numbers, self._fall(body, numbers)) for body in self.bodies]
+        # A light body must also bear and stop the heaviest that may meet it.
+        load = max(self._load(body, numbers) for body in self.bodies)
+        energy = max(mass.max() * speed**2 for mass, speed in zip(masses, speeds, strict=True))
         needed = 1.0
-        for body in self.bodies:
-            reach, mass = 2 * float(body.radius(numbers)), np.median(body.mass(numbers))
-            speed = self.top_speed(body, numbers, self._fall(body, numbers))
-            springs = np.median(body.elements[0].stiffness(body.material(numbers))) / mass
-            bearing = self._load(body, numbers) / (mass * reach)
-            needed = max(needed, (2 * speed / reach) ** 2, bearing, springs)
+        for body, mass, speed in zip(self.bodies, map(np.median, masses), speeds, strict=True):
+            reach = 2 * float(body.radius(numbers))
+            spring = np.median(body.elements[0].stiffness(body.material(numbers)))
+            force = max(load, (energy * spring) ** 0.5 * self.has_pairs)
+            needed = max(needed, (2 * speed / reach) ** 2, force / (mass * reach), spring / mass)
         stiffness, dt = power_of_two(needed), self.scene.dt
         while dt != "auto" and stiffness > 1 and min(self.stable_steps(numbers, stiffness)) < dt:
             stiffness /= 2
@@ -172,11 +177,33 @@ class SpringSystem(System):
             anp.stack(channels, axis=1),
         )
 
+    def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:
+        assert isinstance(body, ThinBody)
+        size, extra = float(np.linalg.norm(np.ptp(body.positions, axis=0))), [0.0]
+        for pin in body.pins:
+            held = pin.region.distance(self.positions(body)) <= pin.tolerance
+            arms = np.linalg.norm(in_space(self.positions(body)) - pin.pivot, axis=1)
+            rate = np.radians(self.signals.fastest((*pin.key, "rotation"), numbers))
+            extra.append(rate * (arms[held] if held.any() else arms).max())
+        # What is pushed gains the work done over about its own size, and never outruns a wind.
+        mass, wind = body.mass(numbers).sum(), self.signals.largest(("air", "wind"), numbers)
+        extra.append((2 * self._forces(body, numbers) * size / mass) ** 0.5)
+        extra.append(min(wind, (2 * self._wind_load(body, numbers) * size / mass) ** 0.5))
+        return math.hypot(super().top_speed(body, numbers, height), max(extra))
+
     def _load(self, body: ThinBody, numbers: Numbers) -> float:
         """Its weight and the forces on it [N]."""
-        forces = (key for key in self._driven if key in body.selections and key[-2] == "loads")
         weight = float(body.mass(numbers).sum() * np.linalg.norm(numbers["gravity",]))
-        return weight + sum(self.signals.largest((*key, "force"), numbers) for key in forces)
+        return weight + self._forces(body, numbers) + self._wind_load(body, numbers)
+
+    def _forces(self, body: ThinBody, numbers: Numbers) -> float:
+        loads = (key for key in self._driven if key in body.selections and key[-2] == "loads")
+        return sum(self.signals.largest((*key, "force"), numbers) for key in loads)
+
+    def _wind_load(self, body: ThinBody, numbers: Numbers) -> float:
+        wind = self.signals.largest(("air", "wind"), numbers)
+        area = body.sizes.sum() * body.is_cloth
+        return float(body.material(numbers)["air_density"] * wind**2 * area / 2)
 
     def _fall(self, body: ThinBody, numbers: Numbers) -> float:
         """How far it may fall before it meets something [m]."""
