@@ -4,6 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
+from taichi_sim.scene.fields import PoissonField, PositiveField, ShareField, SizeField
+from taichi_sim.scene.lattice import Lattice
 from taichi_sim.scene.shapes import Shape
 from taichi_sim.scene.signals import ScalarSignal, VectorSignal
 from taichi_sim.scene.spec import (
@@ -32,21 +34,19 @@ class _MaterialKeys(Spec):
         for key, value in data.items() if isinstance(data, dict) else ():
             if key == "model" and value in _RESERVED_MODELS:
                 raise refusal(f"'{value}' {NOT_YET}", key, fix="Use neo_hookean or corotated.")
-            if isinstance(value, dict) and "file" in value:
-                raise refusal(f"a field from a file {NOT_YET}", key, fix="Use `regions`.")
         return data
 
 
 class Material(_MaterialKeys):
     model: MaterialModel = "neo_hookean"
-    youngs_modulus: Number = physical(gt=0)
+    youngs_modulus: PositiveField = physical()
     """[Pa]"""
-    poisson_ratio: Number = physical(0.3, gt=-1, lt=0.5)
-    density: Number = physical(1000.0, gt=0)
+    poisson_ratio: PoissonField = physical(0.3)
+    density: PositiveField = physical(1000.0)
     """[kg/m³]"""
-    viscosity: Number = physical(0.0, ge=0)
+    viscosity: SizeField = physical(0.0)
     """[Pa·s]"""
-    friction: Number | None = physical(None, ge=0)
+    friction: SizeField | None = physical(None)
     """Coulomb's coefficient against colliders and rough walls."""
 
 
@@ -54,11 +54,11 @@ class MaterialChange(_MaterialKeys):
     """The keys in which a region differs from its body."""
 
     model: MaterialModel | None = None
-    youngs_modulus: Number | None = physical(None, gt=0)
-    poisson_ratio: Number | None = physical(None, gt=-1, lt=0.5)
-    density: Number | None = physical(None, gt=0)
-    viscosity: Number | None = physical(None, ge=0)
-    friction: Number | None = physical(None, ge=0)
+    youngs_modulus: PositiveField | None = physical(None)
+    poisson_ratio: PoissonField | None = physical(None)
+    density: PositiveField | None = physical(None)
+    viscosity: SizeField | None = physical(None)
+    friction: SizeField | None = physical(None)
 
 
 class Region(Spec):
@@ -74,8 +74,8 @@ class Muscle(Spec):
     region: Shape
     direction: Direction = physical()
     """Of the fibres at rest. They turn with the material."""
-    strength: Number = physical(ge=0)
-    """[Pa]"""
+    strength: SizeField = physical()
+    """[Pa]. As a field, it is the muscle's layout."""
     signal: ScalarSignal = physical()
     """+1 contracts, -1 extends."""
 
@@ -123,10 +123,15 @@ class Pin(Spec):
 class MpmBody(Spec):
     """A solid simulated with the material point method."""
 
-    reserved = ("chambers", "tendons", "occupancy", "group", "angular_velocity")
+    reserved = ("chambers", "tendons", "group", "angular_velocity")
 
     type: Literal["mpm"]
     shape: Shape
+    laid_out_as: Shape | None = None
+    """`shape` with other dimensions or poses: the one that regions and markers refer to."""
+    lattice: Lattice | None = None
+    occupancy: ShareField = physical(1.0)
+    """1 is solid and 0 is empty. Mass, stiffness and all else go with its cube."""
     material: Material
     particles_per_cell: Count | None = Field(None, ge=1, le=1000)
     """By default 4 in 2D and 8 in 3D."""

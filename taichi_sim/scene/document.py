@@ -31,6 +31,8 @@ class Source:
     overridden: tuple[Key, ...] = ()
     prefix: Key = ()
     """The key of this document inside the file: a job may hold its scene."""
+    case: Key = ()
+    """The key of the changes that made this document out of the file's."""
 
     @property
     def folder(self) -> Path:
@@ -41,6 +43,8 @@ class Source:
         """An error at `key`, or at the nearest enclosing key that the file spells out."""
         key = self.prefix + key
         name = format_key(key)
+        if self.case:
+            return replace(self, prefix=(), case=()).error(self.case, f"{name}: {cause}", fix)
         if any(key[: len(changed)] == changed for changed in self.overridden):
             return InputError(cause, file=self.file, key=f"{name} (overridden)", fix=fix)
         while key and key not in self.lines:

@@ -2,32 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, Tag, WithJsonSchema, field_validator
+from pydantic import Field, Tag, WithJsonSchema, model_validator
 
+from taichi_sim.scene.objectives import Term
 from taichi_sim.scene.scene import FileSpec, Scene
-from taichi_sim.scene.spec import (
-    NOT_YET,
-    Count,
-    Direction,
-    File,
-    Name,
-    Number,
-    OneOrMany,
-    Spec,
-    Text,
-    Vector,
-    choose,
-    one_of,
-    refusal,
-    tag,
-    type_of,
-)
+from taichi_sim.scene.shapes import Shape
+from taichi_sim.scene.spec import Count, Name, Number, OneOrMany, Spec, choose, refusal, tag
+
+Axis = Literal["x", "y", "z"]
+Sharpness = Annotated[Number, Field(ge=0.1, le=1000)]
 
 
 class Parameter(Spec):
     """Numbers of the scene that the optimiser may change. The scene's values are the start."""
-
-    reserved = ("per", "filter", "volume_fraction")
 
     path: str
     """Such as `bodies.walker.muscles.*.signal.amplitudes` or `gravity[1]`."""
@@ -36,85 +23,93 @@ class Parameter(Spec):
     scale: Literal["linear", "log"] = "linear"
     shared: bool = False
     """Give everything that `*` matches one value."""
+    per: Literal["element"] | None = None
+    """Make it a field, with a value for each particle or vertex."""
+    filter: Number | None = Field(None, gt=0)
+    """The radius [m] over which a field is smoothed."""
+    binary: bool = False
+    """Push a field to its two `bounds`, as two materials. An `occupancy` always is."""
+    sharpness: tuple[Sharpness, Sharpness] | None = None
+    """Of that push, at the start and at the end of the job; by default 2 and 32."""
+    volume_fraction: Number | None = Field(None, gt=0, lt=1)
+    """The exact part of the body that is solid, or of the material at the upper bound."""
+    solid: Shape | None = None
+    """Where such a field is kept at its upper bound."""
+    empty: Shape | None = None
+    """Where it is kept at its lower bound."""
+    mirror: Annotated[
+        Annotated[Axis, Tag(tag("one"))] | Annotated[tuple[Axis, ...], Tag(tag("many"))],
+        choose(lambda value: "many" if isinstance(value, list | tuple) else "one"),
+    ] = ()
+    """Keep a field or a lattice symmetric along these axes, about the middle of the body."""
 
+    @property
+    def projected(self) -> bool:
+        return self.per is not None and (self.binary or self.path.endswith(".occupancy"))
 
-class _Term(Spec):
-    weight: Number = 1.0
-
-
-class _TermAtTime(_Term):
-    of: Name
-    """A marker, or a body for its centre of mass."""
-    time: Number | None = Field(None, ge=0)
-    """[s]; by default the last frame."""
-
-
-class Position(_TermAtTime):
-    """The squared distance from a target [m²]."""
-
-    type: Literal["position"]
-    target: Vector
-
-
-class Travel(_TermAtTime):
-    """Minus the displacement along a direction [m]."""
-
-    type: Literal["travel"]
-    direction: Direction
-
-
-class Distance(_TermAtTime):
-    """The squared distance between two things [m²]."""
-
-    type: Literal["distance"]
-    to: Name
-    """A marker, a body or a collider, as `of` may be here. A collider stands for its centre."""
-
-
-class Track(_Term):
-    """The mean squared error [m²] of markers against a `time,marker,x,y,z` table."""
-
-    type: Literal["track"]
-    data: File
-    markers: tuple[Text, ...] | None = Field(None, min_length=1)
-    """By default, every marker of the scene."""
-    axes: tuple[Literal["x", "y", "z"], ...] | None = Field(None, min_length=1)
-    """By default, all."""
-    relative: bool = False
-    """Compare displacements from each marker's first row."""
-    time_offset: Number = 0.0
-    """Added to the table's times [s]. Rows that then fall outside the scene are left out."""
-    time: Number | None = Field(None, ge=0)
-    """Compare the table, which then holds one static shape, with the scene at this time [s]."""
-
-
-Term = Annotated[
-    Annotated[Position, Tag(tag("position"))]
-    | Annotated[Travel, Tag(tag("travel"))]
-    | Annotated[Distance, Tag(tag("distance"))]
-    | Annotated[Track, Tag(tag("track"))],
-    choose(type_of),
-    one_of(
-        "position",
-        "travel",
-        "distance",
-        "track",
-        reserved=("shape", "velocity", "effort", "smoothness"),
-    ),
-]
+    @model_validator(mode="after")
+    def _keys_suit_each_other(self) -> "Parameter":
+        for key in ("filter", "binary", "sharpness", "volume_fraction", "solid", "empty"):
+            if getattr(self, key) and self.per is None:
+                raise refusal("needs `per: element`", key)
+            if getattr(self, key) and key != "filter" and not self.projected:
+                raise refusal("is for an `occupancy`, or needs `binary: true`", key)
+        if self.binary and self.bounds is None and not self.path.endswith(".occupancy"):
+            raise refusal("needs `bounds`, which are the two materials", "binary")
+        if self.per and any(isinstance(end, tuple) for end in self.bounds or ()):
+            raise refusal("must be two numbers for a field", "bounds")
+        return self
 
 
 class Optimizer(Spec):
-    method: Literal["adam", "lbfgs"] = "adam"
+    """One stage of the search."""
+
+    method: Literal["adam", "lbfgs", "cma"] = "adam"
     iterations: Count = Field(100, ge=0)
     learning_rate: Number = Field(0.05, gt=0)
-    """Adam's step, or the first step of L-BFGS, as a fraction of each parameter's span."""
+    """Adam's step, L-BFGS's first step or CMA-ES's first spread, in each parameter's spans."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How Adam's step falls towards zero."""
+    clip: Number | None = Field(None, gt=0)
+    """For Adam: shorten a gradient to this many times the median length of the last ten."""
+    truncate: Number | None = Field(None, gt=0)
+    """For Adam: cut the gradient's way back after every so many seconds."""
+    noise: Number | None = Field(None, gt=0)
+    """For Adam: average the gradient over random changes of this size, in spans."""
+    samples: Count | None = Field(None, ge=2, le=10_000)
+    """Rollouts for each iteration: with `noise` by default 4, for CMA-ES by the dimension."""
+    anneal_smoothing: Number = Field(1.0, ge=1)
+    """Start with this many times `contact.smoothing`, and come down to the scene's."""
+    starts: Count = Field(1, ge=1)
+    """Run the stage so often. All but the first start at random within the bounds."""
+    patience: Count | None = Field(None, ge=1)
+    """Stop after so many iterations in a row that do not lower the loss by a thousandth."""
+    stop_at: Number | None = None
+    """Stop when the loss is this low."""
+
+    @model_validator(mode="after")
+    def _keys_suit_the_method(self) -> "Optimizer":
+        for key in ("schedule", "clip", "truncate", "noise"):
+            if self.method != "adam" and getattr(self, key) not in (None, "constant"):
+                raise refusal(f"is for adam, not for {self.method}", key)
+        if self.samples and not (self.noise or self.method == "cma"):
+            raise refusal("has no effect without `noise` or `method: cma`", "samples")
+        return self
+
+
+class Case(Spec):
+    """A variant of the job that shares its parameters."""
+
+    set: dict[str, Any] = {}
+    """Paths that start with `scene.` or `objective`, and their values."""
+    held_out: bool = False
+    """Only report its loss."""
 
 
 class Job(FileSpec):
     """An inverse problem."""
 
-    reserved = ("cases", "randomize")
+    reserved = ("randomize",)
 
     scene: Annotated[
         Scene,
@@ -122,15 +117,17 @@ class Job(FileSpec):
     ]
     """The path of a scene file, or the scene itself."""
     parameters: dict[Name, Parameter] = Field(min_length=1)
-    objective: tuple[Term, ...] = Field(min_length=1)
+    objective: tuple[Term, ...] = ()
     """Terms whose weighted sum is made as small as possible."""
-    optimizer: Optimizer = Optimizer()
+    cases: dict[Name, Case] = {}
+    """The loss is the sum over the job as written and its cases."""
+    optimizer: Annotated[
+        Annotated[Optimizer, Tag(tag("one"))]
+        | Annotated[tuple[Optimizer, ...], Field(min_length=1), Tag(tag("many"))],
+        choose(lambda value: "many" if isinstance(value, list | tuple) else "one"),
+    ] = Optimizer()
+    """One stage, or a list of them. Each goes on from the best design so far."""
 
-    @field_validator("optimizer", mode="before")
-    @classmethod
-    def _refuse_reserved_values(cls, value: Any) -> Any:
-        if isinstance(value, list):
-            raise refusal(f"a list of stages {NOT_YET}")
-        if isinstance(value, dict) and value.get("method") == "cma":
-            raise refusal(f"'cma' {NOT_YET}", "method", fix="Use adam or lbfgs.")
-        return value
+    @property
+    def stages(self) -> tuple[Optimizer, ...]:
+        return self.optimizer if isinstance(self.optimizer, tuple) else (self.optimizer,)

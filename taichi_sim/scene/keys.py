@@ -74,6 +74,12 @@ def _children(tree: Any, head: str | int | slice, prefix: Key) -> list[str | int
     return list(tree) if head == "*" else [head]
 
 
+def matches(pattern: Pattern, key: Key) -> bool:
+    return len(pattern) == len(key) and all(
+        part in ("*", name) for part, name in zip(pattern, key, strict=True)
+    )
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or lists them."""
     names = list(known)

@@ -60,6 +60,21 @@ def read_job(origin: Origin, overrides: Overrides = None) -> Job:
     return _validate(Job, job, scene.dimensions)
 
 
+def read_case(job: Job, name: str) -> Job:
+    """The job as one of its cases changes it. Its errors point at that case."""
+    key, changes = ("cases", name, "set"), job.cases[name].set
+    for path in changes:
+        if not path.startswith(("scene.", "objective")):
+            raise job.source.error((*key, path), "must start with `scene.` or `objective`")
+    try:
+        document = Document(job.as_data() | {"cases": {}}, job.source).overridden(changes)
+    except InputError as error:
+        raise job.source.error((*key, str(error.key)), error.cause) from None
+    source = replace(job.source, case=key)
+    scene = validate_scene(_scene_of(Document(document.data, source)))
+    return _validate(Job, Document(document.data | {"scene": scene}, source), scene.dimensions)
+
+
 def _open(origin: Origin, overrides: Overrides) -> Document:
     if not isinstance(overrides, Mapping | None):
         raise InputError(f"must map paths to values, but is {overrides!r}", key="overrides")

@@ -1,19 +1,23 @@
 """The physical numbers of a scene: everything that has a gradient, by its key."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from pydantic.fields import FieldInfo
 
+from taichi_sim.scene.fields import Samples
 from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.shapes import Placed, turns_about_its_box
 from taichi_sim.scene.signals import Table
-from taichi_sim.scene.spec import Spec
+from taichi_sim.scene.spec import Spec, is_physical
 from taichi_sim.scene.tables import CsvTable, Series
 
 Numbers = dict[Key, np.ndarray]
+SpecType = TypeVar("SpecType", bound=Spec)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Quantity:
     high: float = math.inf
     exclusive: bool = False
     """Whether `low` and `high` themselves are out of range."""
+    may_vary: bool = False
+    """Whether it can be a field."""
+    samples: Samples | None = None
+    """If it is one."""
 
     def allows(self, value: np.ndarray) -> bool:
         if self.exclusive:
@@ -33,8 +41,9 @@ class Quantity:
 
     @property
     def rule(self) -> str:
-        limits = (("above" if self.exclusive else "at least", self.low), ("below", self.high))
-        rules = [f"{words} {limit:g}" for words, limit in limits if math.isfinite(limit)]
+        words = ("above", "below") if self.exclusive else ("at least", "at most")
+        limits = zip(words, (self.low, self.high), strict=True)
+        rules = [f"{word} {limit:g}" for word, limit in limits if math.isfinite(limit)]
         return " and ".join(rules) or "finite"
 
 
@@ -53,10 +62,6 @@ def walk(spec: Spec, key: Key = ()) -> Iterator[tuple[Key, FieldInfo, object]]:
                 yield from walk(member, place)
 
 
-def is_physical(field: FieldInfo) -> bool:
-    return isinstance(field.json_schema_extra, dict) and "differentiable" in field.json_schema_extra
-
-
 def read_tables(scene: Scene) -> dict[Key, Series]:
     """The rows of every `table` signal, by the signal's key."""
     return {
@@ -67,22 +72,55 @@ def read_tables(scene: Scene) -> dict[Key, Series]:
 
 
 def quantities(scene: Scene, tables: dict[Key, Series]) -> dict[Key, Quantity]:
-    found = {}
+    """A field's value is left empty, since it depends on its body's points."""
+    found, fixed = {}, set()
     for key, field, value in walk(scene):
-        if key in tables:
+        if any(key[:length] in fixed for length in range(len(key) + 1)):
+            continue
+        if key[-1] in ("region", "laid_out_as") and isinstance(value, Placed):
+            fixed.add(key)  # what these select is a discrete choice
+        elif turns_about_its_box(value):
+            fixed.add((*key, "rotate"))
+        elif key in tables:
             found[(*key, "values")] = Quantity(tables[key].values)
-        elif is_physical(field) and isinstance(value, float | tuple):
+        elif is_physical(field) and isinstance(value, float | tuple | Samples):
+            parts = list(_parts_of([field.annotation, *field.metadata]))
             limits = {
-                name: getattr(rule, name)
-                for rule in field.metadata
-                for name in ("gt", "ge", "lt")
-                if hasattr(rule, name)
+                name: getattr(part, name)
+                for part in parts
+                for name in ("gt", "ge", "lt", "le")
+                if hasattr(part, name)
             }
-            if field.json_schema_extra == {"differentiable": "positive"}:
-                limits["gt"] = 0
-            low, high = limits.get("gt", limits.get("ge", -math.inf)), limits.get("lt", math.inf)
-            found[key] = Quantity(np.array(value, dtype=float), low, high, "gt" in limits)
+            found[key] = Quantity(
+                np.array(() if isinstance(value, Samples) else value, dtype=float),
+                limits.get("gt", limits.get("ge", -math.inf)),
+                limits.get("lt", limits.get("le", math.inf)),
+                exclusive="gt" in limits,
+                may_vary=isinstance(value, Samples)
+                or (isinstance(value, float) and Samples in parts),
+                samples=value if isinstance(value, Samples) else None,
+            )
     return found
+
+
+def with_numbers(spec: SpecType, key: Key, numbers: Numbers) -> SpecType:
+    """A shape at `key` with the given numbers in place of its own, unchecked."""
+    changes: dict[str, Any] = {}
+    for name, field in type(spec).model_fields.items():
+        child = (*key, field.alias or name)
+        if child in numbers:
+            changes[name] = numbers[child]
+        elif name == "of":
+            parts = enumerate(getattr(spec, name))
+            changes[name] = [with_numbers(part, (*child, i), numbers) for i, part in parts]
+    return spec.model_copy(update=changes)
+
+
+def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
+    """The types and the limits in annotations, however deep."""
+    for each in annotations:
+        yield each
+        yield from _parts_of(each.metadata if isinstance(each, FieldInfo) else get_args(each))
 
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:

@@ -17,7 +17,15 @@ from pydantic import (
 from taichi_sim.scene.bodies import MpmBody
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.keys import suggest
-from taichi_sim.scene.shapes import Box, Plane, Rod, Shape, Sphere, require_ordered
+from taichi_sim.scene.shapes import (
+    Box,
+    Plane,
+    Rod,
+    Shape,
+    Sphere,
+    require_ordered,
+    turns_about_its_box,
+)
 from taichi_sim.scene.signals import VectorSignal
 from taichi_sim.scene.spec import (
     NOT_YET,
@@ -31,6 +39,7 @@ from taichi_sim.scene.spec import (
     choose,
     context,
     find_run,
+    is_physical,
     one_of,
     physical,
     refusal,
@@ -53,6 +62,16 @@ Body = Annotated[
     choose(type_of),
     one_of("mpm", "cloth", "rope", reserved=("rigid",)),
 ]
+
+
+def _skeleton(shape: Spec) -> list[Any]:
+    """What is left of a shape without the numbers that have a gradient."""
+    return [
+        [_skeleton(part) for part in value] if name == "of" else value
+        for name, value in shape
+        if not is_physical(type(shape).model_fields[name])
+        or (name == "rotate" and turns_about_its_box(shape))
+    ]
 
 
 class Air(Spec):
@@ -179,7 +198,7 @@ class Scene(FileSpec):
     gravity: Annotated[Vector, by_default(0, -9.81, 0)] = physical(None, validate_default=True)
     """[m/s²]; by default 9.81 along -y. "Up" in pictures is opposite to it."""
     seed: Count = Field(0, ge=0)
-    """For the quadrature of irregular volumes, and for the directions of `gradcheck`."""
+    """For the quadrature of irregular volumes, `gradcheck`'s directions and an optimiser's dice."""
     air: Air = Field({}, validate_default=True)
     contact: Contact = Contact()
     domain: Domain | None = None
@@ -230,6 +249,14 @@ class Scene(FileSpec):
                     raise refusal(f"for an mpm body, this key {NOT_YET}", "contact", key)
         if self.air.density and "cloth" not in kinds:
             raise refusal("acts only on cloth", "air", "density", fix="Use `drag`.")
+        return self
+
+    @model_validator(mode="after")
+    def _layouts_match_their_shapes(self) -> "Scene":
+        for name, body in self.bodies.items():
+            if body.laid_out_as and _skeleton(body.laid_out_as) != _skeleton(body.shape):
+                cause = "may differ from `shape` only in dimensions and poses"
+                raise refusal(cause, "bodies", name, "laid_out_as", fix="Leave it out.")
         return self
 
     @model_validator(mode="after")

@@ -14,6 +14,7 @@ from taichi_sim.scene.spec import (
     choose,
     context,
     one_of,
+    physical,
     refusal,
     tag,
     type_of,
@@ -21,9 +22,9 @@ from taichi_sim.scene.spec import (
 
 
 class Placed(Spec):
-    rotate: OneOrMany | None = None
+    rotate: OneOrMany | None = physical(None)
     """Degrees about x, then y, then z, through the origin. In 2D one angle, anticlockwise."""
-    translate: Vector | None = None
+    translate: Vector | None = physical(None)
     """A displacement [m], applied after `rotate`."""
 
     @field_validator("rotate")
@@ -40,9 +41,9 @@ class Placed(Spec):
 
 class Box(Placed):
     type: Literal["box"]
-    min: Vector
+    min: Vector = physical()
     """The lowest corner [m]."""
-    max: Vector
+    max: Vector = physical()
     """The highest corner [m]."""
 
     @model_validator(mode="after")
@@ -55,17 +56,17 @@ class Sphere(Placed):
     """A ball; in 2D a disc."""
 
     type: Literal["sphere"]
-    center: Vector
-    radius: Number = Field(gt=0)
+    center: Vector = physical()
+    radius: Number = physical(gt=0)
 
 
 class Rod(Placed):
     """A capsule has round ends and a cylinder flat ones; in 2D a cylinder is a rectangle."""
 
     type: Literal["capsule", "cylinder"]
-    start: Vector = Field(alias="from")
-    end: Vector = Field(alias="to")
-    radius: Number = Field(gt=0)
+    start: Vector = physical(alias="from")
+    end: Vector = physical(alias="to")
+    radius: Number = physical(gt=0)
 
     @model_validator(mode="after")
     def _has_axis(self) -> "Rod":
@@ -78,8 +79,8 @@ class Plane(Placed):
     """Everything behind a plane."""
 
     type: Literal["plane"]
-    point: Vector
-    normal: Direction
+    point: Vector = physical()
+    normal: Direction = physical()
     """Points out of the solid side."""
 
 
@@ -138,6 +139,11 @@ class Combination(Placed):
 
     type: Literal["union", "difference"]
     of: tuple["Shape", ...] = Field(min_length=1)
+
+
+def turns_about_its_box(shape: object) -> bool:
+    """With `center`, `rotate` also shifts a mesh or an image, in a way that has no gradient."""
+    return isinstance(shape, Imported) and shape.center is not None
 
 
 def require_ordered(low: tuple[float, ...], high: tuple[float, ...]) -> None:

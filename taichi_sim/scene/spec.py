@@ -18,6 +18,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
 from taichi_sim.scene.frames import TRAJECTORY
@@ -66,13 +67,13 @@ class Spec(BaseModel):
         return data
 
 
-def physical(default: Any = ..., positive: bool = False, **options: Any) -> Any:
-    """A field that has a gradient, so that a job can make it a parameter.
+def physical(default: Any = ..., **options: Any) -> Any:
+    """A field that has a gradient, so that a job can make it a parameter."""
+    return Field(default, json_schema_extra={"differentiable": True}, **options)
 
-    `positive` is for a union, whose limits are on its members and so are not the field's own.
-    """
-    marks: dict[str, Any] = {"differentiable": "positive" if positive else True}
-    return Field(default, json_schema_extra=marks, **options)
+
+def is_physical(field: FieldInfo) -> bool:
+    return isinstance(field.json_schema_extra, dict) and "differentiable" in field.json_schema_extra
 
 
 def by_default(*components: float) -> BeforeValidator:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, Tag, ValidationInfo, model_validator
 
 from taichi_sim.scene.bodies import Load, Pin
+from taichi_sim.scene.fields import PositiveField, SizeField
+from taichi_sim.scene.lattice import Lattice
 from taichi_sim.scene.shapes import Mesh, Placed, Shape
 from taichi_sim.scene.signals import AngleSignal, ScalarSignal
 from taichi_sim.scene.spec import (
@@ -33,10 +35,10 @@ class Grid(Placed):
     """A parallelogram of cloth."""
 
     type: Literal["grid"]
-    origin: Vector
-    u: Direction
+    origin: Vector = physical()
+    u: Direction = physical()
     """One side [m]."""
-    v: Direction
+    v: Direction = physical()
     """The other side [m]."""
     resolution: tuple[Divisions, Divisions]
     """Cells along u and along v."""
@@ -44,8 +46,8 @@ class Grid(Placed):
 
 class Line(Placed):
     type: Literal["line"]
-    start: Vector = Field(alias="from")
-    end: Vector = Field(alias="to")
+    start: Vector = physical(alias="from")
+    end: Vector = physical(alias="to")
     segments: Divisions
 
 
@@ -66,36 +68,48 @@ class Polyline(Placed):
         return self
 
 
+Sheet = Annotated[
+    Annotated[Grid, Tag(tag("grid"))] | Annotated[Mesh, Tag(tag("mesh"))],
+    choose(type_of),
+    one_of("grid", "mesh"),
+]
+Strand = Annotated[
+    Annotated[Line, Tag(tag("line"))] | Annotated[Polyline, Tag(tag("polyline"))],
+    choose(type_of),
+    one_of("line", "polyline"),
+]
+
+
 class _ThinMaterial(Spec):
-    damping: Number = physical(1e-4, ge=0)
+    damping: SizeField = physical(1e-4)
     """[s], times the stiffness. It leaves rigid motion alone."""
     friction: Number | None = physical(None, ge=0)
     """Coulomb's coefficient."""
 
 
 class ClothMaterial(_ThinMaterial):
-    area_density: Number = physical(gt=0)
+    area_density: PositiveField = physical()
     """[kg/m²]"""
     stretch_stiffness: Annotated[
-        Annotated[Positive, Tag(tag("one"))]
+        Annotated[PositiveField, Tag(tag("one"))]
         | Annotated[tuple[Positive, Positive], Tag(tag("two"))],
         choose(lambda value: "two" if isinstance(value, list | tuple) else "one"),
-    ] = physical(positive=True)
+    ] = physical()
     """[N/m]; on a grid also [along u, along v]."""
-    shear_stiffness: Number | None = physical(None, ge=0)
+    shear_stiffness: SizeField | None = physical(None)
     """[N/m], on a grid. By default a tenth of the stretch stiffness, and less for oblong cells."""
-    bending_stiffness: Number = physical(1e-6, ge=0)
+    bending_stiffness: SizeField = physical(1e-6)
     """[N·m]"""
     thickness: Number = physical(0.002, gt=0)
     """[m]: how far apart two layers stay."""
 
 
 class RopeMaterial(_ThinMaterial):
-    linear_density: Number = physical(gt=0)
+    linear_density: PositiveField = physical()
     """[kg/m]"""
-    stretch_stiffness: Number = physical(gt=0)
+    stretch_stiffness: PositiveField = physical()
     """EA [N]"""
-    bending_stiffness: Number = physical(0.0, ge=0)
+    bending_stiffness: SizeField = physical(0.0)
     """EI [N·m²]"""
     radius: Number = physical(0.004, gt=0)
     """[m]"""
@@ -140,7 +154,7 @@ class SpringMuscle(Spec):
     region: Shape
     direction: Direction | None = None
     """Only springs along this direction act; by default all do."""
-    strength: Number = physical(ge=0)
+    strength: SizeField = physical()
     """The pull with the length held: [N] on a rope, [N/m] on cloth."""
     signal: ScalarSignal = physical()
     """+1 contracts, -1 extends."""
@@ -151,6 +165,7 @@ class _ThinBody(Spec):
 
     velocity: Annotated[Vector, by_default(0, 0, 0)] = physical(None, validate_default=True)
     """At the start [m/s]; zero by default."""
+    lattice: Lattice | None = None
     self_collision: Annotated[bool, Field(strict=True)] = True
     pins: dict[Name, Gripper] = {}
     muscles: dict[Name, SpringMuscle] = {}
@@ -161,11 +176,9 @@ class Cloth(_ThinBody):
     """A sheet of masses and springs, in 3D."""
 
     type: Literal["cloth"]
-    shape: Annotated[
-        Annotated[Grid, Tag(tag("grid"))] | Annotated[Mesh, Tag(tag("mesh"))],
-        choose(type_of),
-        one_of("grid", "mesh"),
-    ]
+    shape: Sheet
+    laid_out_as: Sheet | None = None
+    """`shape` with other dimensions or poses: the one that regions and markers refer to."""
     material: ClothMaterial
     rest_shape: Literal["initial", "straight", "flat"] = "initial"
     """`initial` keeps the given curvature; `straight` and `flat` both mean none."""
@@ -199,11 +212,9 @@ class Rope(_ThinBody):
     """A chain of masses and springs. It bends, but does not resist twisting."""
 
     type: Literal["rope"]
-    shape: Annotated[
-        Annotated[Line, Tag(tag("line"))] | Annotated[Polyline, Tag(tag("polyline"))],
-        choose(type_of),
-        one_of("line", "polyline"),
-    ]
+    shape: Strand
+    laid_out_as: Strand | None = None
+    """`shape` with other dimensions or poses: the one that regions and markers refer to."""
     material: RopeMaterial
     rest_shape: Literal["straight", "initial"] = "straight"
     """`initial` keeps the given curvature: in 3D its size, but not its plane."""

@@ -1,8 +1,9 @@
 """From a spec back to data, and to a file that runs from anywhere."""
 
-import filecmp
-import shutil
-from collections.abc import Mapping
+import hashlib
+import io
+import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 import yaml
 
 from taichi_sim.scene.document import Document
+from taichi_sim.scene.fields import Samples
 from taichi_sim.scene.frames import TRAJECTORY, read_frame
+from taichi_sim.scene.job import Job
 from taichi_sim.scene.keys import Key, assign
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.numbers import read_tables, walk
-from taichi_sim.scene.scene import Initial, Scene
+from taichi_sim.scene.scene import FileSpec, Initial, Scene
 
 INPUTS = "inputs"
 _LEDGER = ".copied"
@@ -37,23 +40,88 @@ def with_values(scene: Scene, values: Mapping[Key, Any]) -> Scene:
 
 def write_scene(scene: Scene, file: Path) -> None:
     """Write every key, defaults included, and copy the files it reads into `inputs/` beside it."""
-    data = scene.as_data()
-    for key, _, value in walk(scene):
-        if isinstance(value, Initial):
-            data["initial"] = {"run": _copy_frame(value, file.parent / INPUTS)}
-        elif isinstance(value, Path) and value.is_file():
-            assign(data, key, f"{INPUTS}/{_copy(value, file.parent / INPUTS).name}")
-    text = yaml.dump(
-        data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
-    file.write_text(text, encoding="utf-8")
+    _write(_portable(scene, file), file)
+
+
+def write_job(job: Job, cases: Mapping[str, Job], file: Path) -> None:
+    """As `write_scene`. `cases` are the job as each of its cases changes it."""
+    data = _portable(job, file)
+    for name, case in cases.items():
+        own = _portable(case, file)
+        keys = [
+            key
+            for key in {**data["scene"], **own["scene"]}
+            if own["scene"].get(key) != data["scene"].get(key)
+        ]
+        data["cases"][name]["set"] = {f"scene.{key}": own["scene"].get(key) for key in keys} | {
+            "objective": own["objective"]
+        }
+    _write(data, file)
+
+
+def fingerprint(jobs: Iterable[Job]) -> str:
+    """Of the problem that the jobs state, wherever their files lie and however it is solved."""
+    digest = hashlib.sha256()
+    for job in jobs:
+        data = job.model_dump(
+            mode="json", by_alias=True, exclude_defaults=True, exclude={"optimizer"}
+        )
+        data["cases"] = [each.held_out for each in job.cases.values()]
+        for key, _, value in walk(job):
+            if isinstance(value, Path):
+                assign(
+                    data,
+                    key,
+                    _digest((value / TRAJECTORY if value.is_dir() else value).read_bytes()),
+                )
+        digest.update(json.dumps(data).encode())
+    return digest.hexdigest()
+
+
+def write_atomically(file: Path, text: str) -> None:
+    """Swapped in whole, so that a kill cannot leave half a file."""
+    draft = file.with_name(f".{file.name}")
+    draft.write_text(text, encoding="utf-8", newline="")
+    draft.replace(file)
 
 
 def copied_inputs(folder: Path) -> list[Path]:
-    """What `write_scene` put into `inputs/` in `folder`."""
-    ledger = folder / INPUTS / _LEDGER
+    """What was put into `inputs/` in `folder`."""
+    inputs = folder / INPUTS
+    ledger = inputs / _LEDGER
     names = [*ledger.read_text(encoding="utf-8").splitlines(), _LEDGER] if ledger.is_file() else []
-    return [file for file in ledger.parent.glob("*") if file.name in names]
+    return [file for file in inputs.rglob("*") if file.relative_to(inputs).as_posix() in names]
+
+
+def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
+    data, inputs = spec.as_data(), file.parent / INPUTS
+    for key, _, value in walk(spec):
+        if isinstance(value, Initial):
+            content = io.BytesIO()
+            np.save(content, read_frame(value.run, value.time))  # that frame alone, as a run
+            stored = _store(
+                inputs, f"{_digest(content.getvalue())}/{TRAJECTORY}", content.getvalue()
+            )
+            assign(data, key, {"run": stored.rpartition("/")[0]})
+        elif isinstance(value, Samples) and value.file is None:
+            content, (positions, values) = io.BytesIO(), value.read()
+            np.savez(content, positions=positions, values=values)
+            name = f"{file.stem}.{key[-1]}.{_digest(positions.tobytes() + values.tobytes())}.npz"
+            assign(data, key, {"file": _store(inputs, name, content.getvalue())})
+        elif isinstance(value, Path) and value.is_file():
+            assign(data, key, _store(inputs, value.name, value.read_bytes()))
+    return data
+
+
+def _write(data: dict[str, Any], file: Path) -> None:
+    text = yaml.dump(
+        data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
+    write_atomically(file, text)
+    scenes = "".join(each.read_text("utf-8", "replace") for each in file.parent.glob("*.yaml"))
+    for stored in copied_inputs(file.parent):  # the fields of the file's earlier contents
+        if stored.match(f"{file.stem}.*.*.npz") and stored.name not in scenes:
+            stored.unlink()
 
 
 class _Dumper(yaml.SafeDumper):
@@ -77,26 +145,19 @@ def _at(data: Any, key: Key) -> Any:
     return _at(data[key[0]], key[1:]) if key else data
 
 
-def _copy(source: Path, folder: Path) -> Path:
-    folder.mkdir(exist_ok=True)
-    target, number = folder / source.name, 1
-    while target.exists() and not filecmp.cmp(source, target, shallow=False):
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:10]
+
+
+def _store(inputs: Path, name: str, content: bytes) -> str:
+    """Under `name`, or one like it if that is taken. Returns its path from beside `inputs`."""
+    target, number = inputs / name, 1
+    while target.exists() and target.read_bytes() != content:
         number += 1
-        target = folder / f"{source.stem}_{number}{source.suffix}"
+        target = (inputs / name).with_stem(f"{Path(name).stem}_{number}")
     if not target.exists():
-        shutil.copyfile(source, target)
-        _note_in_ledger(target)
-    return target
-
-
-def _copy_frame(initial: Initial, folder: Path) -> str:
-    """Only the one frame, as a run of its own."""
-    folder.mkdir(exist_ok=True)
-    np.save(folder / TRAJECTORY, read_frame(initial.run, initial.time))
-    _note_in_ledger(folder / TRAJECTORY)
-    return INPUTS
-
-
-def _note_in_ledger(file: Path) -> None:
-    with (file.parent / _LEDGER).open("a", encoding="utf-8") as ledger:
-        ledger.write(f"{file.name}\n")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with (inputs / _LEDGER).open("a", encoding="utf-8") as ledger:
+            ledger.write(f"{target.relative_to(inputs).as_posix()}\n")
+        target.write_bytes(content)
+    return target.relative_to(inputs.parent).as_posix()

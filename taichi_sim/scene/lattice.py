@@ -1,0 +1,38 @@
+"""The free-form lattice that reshapes a body at rest."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, ValidationInfo, model_validator
+
+from taichi_sim.scene.spec import Count, Spec, context, physical, refusal
+
+
+class Lattice(Spec):
+    """Control points over the body's bounding box, which carry its rest shape along."""
+
+    points: tuple[Annotated[Count, Field(ge=1, le=12)], ...]
+    """How many there are along each axis. With 1, the body moves alike all along that axis."""
+    displacements: tuple[Any, ...] = physical(())
+    """[m], nested by x, y and z, with a vector for each control point; zero by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_zeros(cls, data: Any) -> Any:
+        counts = data.get("points") if isinstance(data, dict) else None
+        if not isinstance(counts, list) or data.get("displacements") is not None:
+            return data
+        if len(counts) > 3 or not all(type(count) is int and 1 <= count <= 12 for count in counts):
+            return data
+        return data | {"displacements": np.zeros((*counts, len(counts))).tolist()}
+
+    @model_validator(mode="after")
+    def _fits(self, info: ValidationInfo) -> "Lattice":
+        shape = (*self.points, context(info).dimensions)
+        if len(self.points) != shape[-1]:
+            raise refusal(f"needs {shape[-1]} counts, but has {len(self.points)}", "points")
+        numbers = np.array(self.displacements, dtype=object)
+        usable = (type(each) in (int, float) and abs(each) < 1e30 for each in numbers.flat)
+        if numbers.shape != shape or not all(usable):
+            raise refusal(f"must be numbers in nested lists of shape {shape}", "displacements")
+        return self

@@ -1,0 +1,166 @@
+"""The terms of a job's objective."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, Tag, model_validator
+
+from taichi_sim.scene.shapes import Placed, Shape
+from taichi_sim.scene.spec import (
+    Direction,
+    File,
+    Name,
+    Number,
+    Spec,
+    Text,
+    Vector,
+    choose,
+    one_of,
+    refusal,
+    tag,
+    type_of,
+)
+
+Moment = Annotated[Number, Field(ge=0)]
+
+
+class TimedTerm(Spec):
+    weight: Number = 1.0
+    time: Moment | None = None
+    """[s]; by default the last frame."""
+    interval: tuple[Moment, Moment] | None = None
+    """In place of `time`: the mean from one time [s] to another."""
+
+    @model_validator(mode="after")
+    def _has_one_timing(self) -> "TimedTerm":
+        if self.interval and self.time is not None:
+            raise refusal("give `time` or `interval`, not both", "interval")
+        if self.interval and self.interval[0] >= self.interval[1]:
+            raise refusal("must end after it starts", "interval")
+        return self
+
+
+class _OfProbe(TimedTerm):
+    of: Name
+    """A marker, or a body for its centre of mass."""
+
+
+class Position(_OfProbe):
+    """The squared distance from a target [m²]."""
+
+    type: Literal["position"]
+    target: Vector
+
+
+class Velocity(_OfProbe):
+    """The squared difference from a target velocity [m²/s²]."""
+
+    type: Literal["velocity"]
+    target: Vector
+
+
+class Travel(_OfProbe):
+    """Minus the displacement along a direction [m]: up to `time`, or within `interval`."""
+
+    type: Literal["travel"]
+    direction: Direction
+
+
+class Distance(_OfProbe):
+    """The squared distance between two things [m²]; from a plane, along its normal."""
+
+    type: Literal["distance"]
+    to: Name
+    """A marker, a body or a collider, as `of` may be here. A collider stands for its centre."""
+
+
+class Track(TimedTerm):
+    """The mean squared error of markers against a `time,marker,x,y,z` table."""
+
+    type: Literal["track"]
+    data: File
+    markers: tuple[Text, ...] | None = Field(None, min_length=1)
+    """By default, every marker of the scene."""
+    axes: tuple[Literal["x", "y", "z"], ...] | None = Field(None, min_length=1)
+    """By default, all."""
+    relative: bool = False
+    """Compare displacements from each marker's first row."""
+    time_offset: Number = 0.0
+    """Added to the table's times [s]. Rows that then fall outside the scene are left out."""
+    time: Moment | None = None
+    """Compare the table, which then holds one static shape, with the scene at this time [s]."""
+    interval: tuple[Moment, Moment] | None = None
+    """Use only the rows from one time [s] of the scene to another."""
+    holds: Literal["positions", "accelerations"] = "positions"
+    """What the table's numbers are. Accelerations are in the world's frame, without gravity."""
+    compare: Literal["positions", "accelerations"] | None = None
+    """By default what the table holds. Positions become accelerations by second differences."""
+    window: Number | None = Field(None, gt=0)
+    """Put the markers back on the data after every so many seconds."""
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> "Track":
+        needs_positions = self.compare == "positions" or self.relative or self.window
+        if self.holds == "accelerations" and needs_positions:
+            raise refusal("leaves no positions for `compare`, `relative` or `window`", "holds")
+        if self.relative and self.compare == "accelerations":
+            raise refusal("has no effect on accelerations", "relative")
+        if self.relative and self.window:
+            raise refusal("needs the markers' true positions, and so not `relative`", "window")
+        if self.time is not None and (self.window or "accelerations" in (self.holds, self.compare)):
+            raise refusal("one static shape has neither windows nor accelerations", "time")
+        return self
+
+
+class Points(Placed):
+    """A point cloud."""
+
+    type: Literal["points"]
+    points: tuple[Vector, ...] | None = Field(None, min_length=1)
+    file: File | None = None
+    """A CSV file with the columns x, y and z, or a PLY file."""
+    scale: Number = Field(1.0, gt=0)
+    """Metres to one unit."""
+    surface: bool = False
+    """Whether the points lie on a solid's surface, as a scan's do, and do not fill it."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "Points":
+        if (self.points is None) == (self.file is None):
+            raise refusal("needs either `points` or a `file`")
+        return self
+
+
+class ShapeMatch(TimedTerm):
+    """The mean squared distance [m²] by which a body's material is off a target shape."""
+
+    type: Literal["shape"]
+    of: Name
+    """A body."""
+    target: Annotated[
+        Annotated[Points, Tag(tag("points"))] | Annotated[Shape, Tag(tag("solid"))],
+        choose(lambda value: "points" if type_of(value) == "points" else "solid"),
+    ]
+    """Any shape, or `points`. For cloth and rope, a mesh stands for its surface."""
+
+
+class Regulariser(TimedTerm):
+    """The mean square of signals; for `smoothness`, of their rate, or of a field's slope."""
+
+    type: Literal["effort", "smoothness"]
+    of: str = "bodies.*.muscles.*.signal"
+    """The path of signals; for `smoothness` also of a field."""
+    time: Moment | None = None
+    """[s]; by default the mean over the whole run."""
+
+
+Term = Annotated[
+    Annotated[Position, Tag(tag("position"))]
+    | Annotated[Velocity, Tag(tag("velocity"))]
+    | Annotated[Travel, Tag(tag("travel"))]
+    | Annotated[Distance, Tag(tag("distance"))]
+    | Annotated[Track, Tag(tag("track"))]
+    | Annotated[ShapeMatch, Tag(tag("shape"))]
+    | Annotated[Regulariser, Tag(tag("effort"))],
+    choose(lambda value: "effort" if type_of(value) == "smoothness" else type_of(value)),
+    one_of("position", "velocity", "travel", "distance", "track", "shape", "effort", "smoothness"),
+]
