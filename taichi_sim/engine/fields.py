@@ -11,25 +11,18 @@ from taichi_sim.engine.runtime import Runtime
 _spare: dict[Runtime, dict[tuple, list[Any]]] = {}
 
 
-def borrow_field(
-    owner: object, runtime: Runtime, shape: tuple[int, ...], width: int | None, needs_grad: bool
-) -> Any:
+def borrow_field(owner: object, runtime: Runtime, shape: tuple[int, ...], width: int | None) -> Any:
     """A field of reals, or of vectors of `width`, that is `owner`'s for as long as that lives."""
     runtime.require_alive()
     if runtime not in _spare:
         _spare.clear()
         _spare[runtime] = defaultdict(list)
-    spare = _spare[runtime][shape, width, needs_grad]
+    spare = _spare[runtime][shape, width]
     if spare:
         field = spare.pop()
     elif width is None:
-        field = ti.field(float, shape, needs_grad=needs_grad)
+        field = ti.field(float, shape, needs_grad=True)
     else:
-        field = ti.Vector.field(width, float, shape, needs_grad=needs_grad)
+        field = ti.Vector.field(width, float, shape, needs_grad=True)
     weakref.finalize(owner, spare.append, field)
     return field
-
-
-def roomy(count: int) -> int:
-    """A size for at least `count` entries. Few sizes mean few fields and few kernels."""
-    return max(64, 1 << (count - 1).bit_length())

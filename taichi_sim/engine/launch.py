@@ -29,6 +29,7 @@ def common_arguments(records: dict[str, Record], real: Any, backward: bool) -> d
     adjoint = {
         "state_bars": array_of(real, records["states"]),  # [point]
         "control_bars": array_of(real, 4),  # [step, lane, channel]: no two threads share a lane
+        "obstacle_bars": array_of(real, records["obstacles"]),  # [lane, obstacle]
     }
     return (adjoint if backward else {}) | {
         # A run that will not be differentiated reuses two rows of all that is kept by row.
@@ -90,6 +91,11 @@ class Launch(Traced):
     def add_control_bar(self, step: Any, lane: Any, channel: Any, vector: Any, fourth: Any) -> None:
         index = named((step * self.lanes + lane) * self.channel_count + channel)
         accumulate(element(self.control_bars, index), self.join(vector, fourth), self.variant.gpu)
+
+    def add_obstacle_bar(self, lane: Any, obstacle: Any, bar: Any) -> None:
+        index = named(lane * self.obstacle_count + obstacle)
+        for offset, part in enumerate(entries(bar)):
+            accumulate(element(element(self.obstacle_bars, index), offset), part, self.variant.gpu)
 
     def report(self, step: Any, name: str, value: Any) -> None:
         """Keep the largest `value` of the step."""

@@ -9,7 +9,6 @@ import numpy as np
 from taichi_sim.engine.buffers import Buffer
 from taichi_sim.engine.records import Record
 from taichi_sim.engine.runtime import Runtime
-from taichi_sim.geometry.solids import Primitive
 from taichi_sim.model.model import Model
 from taichi_sim.scene.numbers import Numbers
 
@@ -97,13 +96,22 @@ class Physics(ABC):
         rows = self.records[array].pack(count, dtype or self.runtime.dtype, **fields)
         return {array: Buffer.holding(self.runtime, rows, rows.dtype, rows.shape[1])}
 
-    def _contact(self, solids: list[Primitive]) -> dict[str, Any]:
-        model, names = self.model, self.records["obstacles"].shapes
-        fields = {name: [getattr(solid, name) for solid in solids] for name in names}
-        fields["center"] = [solid.center - self.origin for solid in solids]
-        return self._rows("obstacles", len(solids), **fields) | {
-            "obstacle_count": len(solids),
+    def _shapes(self, **counts: int) -> dict[str, Shape]:
+        return {
+            name: Shape(count, self.runtime.dtype, self.records[name].size)
+            for name, count in counts.items()
+        }
+
+    def _obstacles(self, inputs: Any) -> Buffers:
+        record = self.records["obstacles"]
+        rows = inputs.obstacles.reshape(-1, record.size).copy()
+        record.field(rows, "center")[...] -= self.origin
+        return {"obstacles": Buffer.holding(self.runtime, rows, self.runtime.dtype, record.size)}
+
+    def _contact(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "obstacle_count": len(model.system.obstacles),
             "contact_stiffness": model.contact_stiffness,
-            "contact_smoothing": model.contact_smoothing,
             "contact_lead": 2 * model.scene.contact.damping / model.contact_stiffness**0.5,
         }

@@ -1,6 +1,7 @@
 """Named fields packed into the rows of an array, seen alike from NumPy and from kernels."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ class Record:
         """A view of one field of (count, size) rows."""
         start, shape = self.offsets[name], self.shapes[name]
         return rows[:, start : start + math.prod(shape)].reshape(len(rows), *shape)
+
+    def unpack(self, row: np.ndarray) -> SimpleNamespace:
+        return SimpleNamespace(**{name: self.field(row[None], name)[0] for name in self.shapes})
 
     def pack(self, count: int, dtype: Any, **fields: Any) -> np.ndarray:
         """(count, size) rows. The fields that are not given are zero."""

@@ -58,16 +58,23 @@ class Adjoint:
         self._physics, self._inputs = physics, inputs
         self.state = record.pack(physics.rows, stepper.runtime.dtype)
         self.mass, self.controls = np.zeros_like(inputs.mass), np.zeros_like(inputs.controls)
-        states = {"state_bars": Shape(physics.rows, stepper.runtime.dtype, record.size)}
-        self.buffers = stepper.allocate(physics.adjoints() | states)
+        self.arms, dtype = np.zeros_like(inputs.arms), stepper.runtime.dtype
+        obstacles = physics.capacities["lanes"] * len(inputs.obstacles)
+        common = {
+            "state_bars": Shape(physics.rows, dtype, record.size),
+            "obstacle_bars": Shape(obstacles, dtype, physics.records["obstacles"].size),
+        }
+        self.buffers = stepper.allocate(physics.adjoints() | common)
 
     def of_inputs(self) -> Any:
         """Once the pass has reached the first step."""
         sums = {name: buffer.read_all().astype(float) for name, buffer in self.buffers.items()}
         bars = self._physics.input_bars(self._inputs, self.state.astype(float), sums)
-        return type(self._inputs)(
-            **bars | {"mass": bars["mass"] + self.mass, "controls": self.controls}
-        )
+        obstacles = self._inputs.obstacles
+        if obstacles.size:
+            obstacles = sums["obstacle_bars"].reshape(-1, *obstacles.shape).sum(axis=0)
+        bars |= {"mass": bars["mass"] + self.mass, "obstacles": obstacles}
+        return type(self._inputs)(**bars, arms=self.arms, controls=self.controls)
 
 
 class Stepper:
@@ -96,9 +103,10 @@ class Stepper:
     def allocate(self, shapes: Mapping[str, Shape]) -> Buffers:
         return {name: Buffer(self.runtime, *shape) for name, shape in shapes.items()}
 
-    def set_up(self, numbers: Numbers, inputs: Any) -> Setup:
+    def set_up(self, numbers: Numbers, inputs: Any, smoothing: float) -> Setup:
         controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
-        buffers = self.physics.constants(inputs) | {"controls": controls}
+        buffers: dict[str, Any] = self.physics.constants(inputs) | {"controls": controls}
+        buffers["contact_smoothing"] = smoothing
         return Setup(
             self.physics.breaks(numbers), {-1: buffers}, inputs.controls.shape[1], defaultdict(int)
         )

@@ -1,7 +1,7 @@
 """A whole run, frame by frame, and the way back through it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,10 @@ import numpy as np
 
 from taichi_sim.engine.checkpoints import Checkpoints, Plan, Segment
 from taichi_sim.engine.stepper import Adjoint, Saved, Stepper
+from taichi_sim.model.objectives.terms import Series
+from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.model.parameters import Values
+from taichi_sim.model.probes import Material
 
 
 @dataclass(frozen=True)
@@ -40,38 +43,96 @@ class Frame:
     def probes(self) -> np.ndarray:
         """[m], (probes, dimensions)"""
         run = self._trajectory
-        x, F = run.field(self.state, "x"), run.stepper.physics.deformation(self.state)
-        return run.model.probes.locate(x, F, run.inputs.mass) + run.origin
+        return run.model.probes.locate(run.material(self.state, run.inputs)) + run.origin
+
+    @property
+    def probe_velocities(self) -> np.ndarray:
+        """[m/s], (probes, dimensions)"""
+        run = self._trajectory
+        return run.model.probes.locate(Material(self.velocities, run.inputs.mass))
 
 
 @dataclass(frozen=True)
-class Seeds:
-    """The cotangents of what the frames showed. Each array's first axis is the frame."""
+class Easing:
+    """How far a run is from the problem as it is stated, on an optimiser's way there."""
 
-    probes: np.ndarray
-    particles: Sequence[tuple[str, slice, np.ndarray]] = ()
-    """For each: "x" or "v", which particles, and their cotangents."""
+    sharpening: float = 1.0
+    """Of projected fields, from 0 to 1."""
+    smoothing: float = 1.0
+    """Times `contact.smoothing`."""
+    truncate: float | None = None
+    """The gradient's way back is cut at the frames that are this many seconds apart."""
+
+
+AS_STATED = Easing()
 
 
 class Trajectory:
     """Iterate over `frames` once. With `checkpoints`, `gradient` may then be called at any time."""
 
     def __init__(
-        self, stepper: Stepper, values: Mapping[str, Any], checkpoints: Checkpoints | None = None
+        self,
+        stepper: Stepper,
+        values: Mapping[str, Any],
+        checkpoints: Checkpoints | None = None,
+        easing: Easing = AS_STATED,
+        windows: Windows | None = None,
     ) -> None:
         stepper.runtime.require_alive()
-        self.stepper, self.model, self.inputs = stepper, stepper.model, stepper.model.inputs(values)
-        self.values = deepcopy(values)
-        self.field = stepper.physics.field
-        self.setup = stepper.set_up(self.model.parameters.apply(values), self.inputs)
+        self.stepper, self.model, self._easing, self._windows = (
+            stepper,
+            stepper.model,
+            easing,
+            windows,
+        )
+        self.values, self.field = self.model.parameters.completed(values), stepper.physics.field
+        self.inputs = self.model.inputs(values, easing.sharpening)
+        self.numbers = self.model.parameters.apply(values, easing.sharpening)
+        smoothing = easing.smoothing * self.model.contact_smoothing
+        self.setup = stepper.set_up(self.numbers, self.inputs, smoothing)
         self.origin = stepper.physics.origin[: self.model.dimensions]
+        self.adjoint_norms = np.zeros(len(self.model.schedule.frame_times))
+        """After `gradient`: how much the loss depends on the state of each frame [1/m]."""
         self._plan = Plan(stepper, checkpoints or Checkpoints(), self.setup.breaks)
         self._differentiable = checkpoints is not None
         self._frame_at = {int(step): i for i, step in enumerate(self.model.schedule.frame_steps)}
         self._saved: list[Saved] = []
         self._checkpoints: list[tuple[np.ndarray, Segment]] = []
+        self._jumps: dict[int, np.ndarray] = {}
+        """What is added to the state before a step, where a window starts."""
 
     def frames(self) -> Iterator[Frame]:
+        before = None
+        for frame in self._frames():
+            if self._windows and before and frame.index in self._windows.starts:
+                jump = np.zeros_like(frame.state)
+                for name, change in self._windows.jump(
+                    frame.index, before.probes, frame.probes
+                ).items():
+                    self.field(jump, name)[...] = change
+                self._jumps[int(self.model.schedule.frame_steps[frame.index])] = jump
+            yield (before := frame)
+
+    def gradient(self, seeds: Series) -> Values:
+        """From the cotangents of what the frames showed."""
+        adjoint, seeds = Adjoint(self.stepper, self.inputs), dict(seeds)
+        if self._windows:
+            seeds["probes"] = seeds["probes"].copy()
+        for saved in self._backwards(self._saved, self._checkpoints):
+            if saved.steps.stop in self._frame_at:
+                state = self.stepper.last_state(saved)
+                self._sow(seeds, self._frame_at[saved.steps.stop], state, adjoint)
+            self.stepper.pull_back(saved, adjoint)
+        if 0 in self._frame_at:
+            self._sow(seeds, 0, self.stepper.physics.initial_state(self.inputs), adjoint)
+        return self.model.pull_back(self.values, adjoint.of_inputs(), self._easing.sharpening)
+
+    def material(self, state: np.ndarray, constants: Any) -> Material:
+        """Of a state and the inputs, or of their cotangents."""
+        F = self.stepper.physics.deformation(state)
+        return Material(self.field(state, "x"), constants.mass, constants.arms, F)
+
+    def _frames(self) -> Iterator[Frame]:
         state = self.stepper.physics.initial_state(self.inputs)
         if 0 in self._frame_at:
             yield Frame(0, self, state)
@@ -81,33 +142,42 @@ class Trajectory:
             if self._differentiable and not keep:
                 self._checkpoints.append((state, segment))
             for leg in segment:
-                state, saved = self.stepper.advance(state, self.setup, leg, keep)
+                state, saved = self._advance(state, leg, keep)
                 if saved:
                     self._saved.append(saved)
                 if leg.stop in self._frame_at:
                     yield Frame(self._frame_at[leg.stop], self, state)
 
-    def gradient(self, seeds: Seeds) -> Values:
-        adjoint = Adjoint(self.stepper, self.inputs)
-        for saved in self._backwards(self._saved, self._checkpoints):
-            if saved.steps.stop in self._frame_at:
-                state = self.stepper.last_state(saved)
-                self._sow(seeds, self._frame_at[saved.steps.stop], state, adjoint)
-            self.stepper.pull_back(saved, adjoint)
-        if 0 in self._frame_at:
-            self._sow(seeds, 0, self.stepper.physics.initial_state(self.inputs), adjoint)
-        return self.model.pull_back(self.values, adjoint.of_inputs())
+    def _advance(
+        self, state: np.ndarray, leg: range, keep: bool
+    ) -> tuple[np.ndarray, Saved | None]:
+        if leg.start in self._jumps:
+            state = state + self._jumps[leg.start]
+        return self.stepper.advance(state, self.setup, leg, keep)
 
-    def _sow(self, seeds: Seeds, frame: int, state: np.ndarray, adjoint: Adjoint) -> None:
-        for name, points, cotangents in seeds.particles:
-            self.field(adjoint.state, name)[points] += cotangents[frame]
-        into = (
-            self.field(adjoint.state, "x"),
-            self.stepper.physics.deformation(adjoint.state),
-            adjoint.mass,
+    def _sow(self, seeds: Series, frame: int, state: np.ndarray, adjoint: Adjoint) -> None:
+        x_bar, v_bar = self.field(adjoint.state, "x"), self.field(adjoint.state, "v")
+        if span := self._easing.truncate:
+            if frame and frame % max(round(span * self.model.scene.fps), 1) == 0:
+                adjoint.state[...] = 0
+        if self._windows and frame in self._windows.starts:
+            bars = self._windows.pull_back(frame, lambda name: self.field(adjoint.state, name))
+            seeds["probes"][frame - 1 : frame + 1] += bars
+        for name, bar in (("positions", x_bar), ("velocities", v_bar)):
+            if name in seeds:
+                bar += seeds[name][frame]
+        probes = self.model.probes
+        if "probes" in seeds and seeds["probes"][frame].any():
+            pair = self.material(state, self.inputs), self.material(adjoint.state, adjoint)
+            probes.pull_back(seeds["probes"][frame], *pair)
+        if "probe_velocities" in seeds:
+            pair = Material(self.field(state, "v"), self.inputs.mass), Material(v_bar, adjoint.mass)
+            probes.pull_back(seeds["probe_velocities"][frame], *pair)
+        sizes = (
+            np.sum(np.square(bar, dtype=float)) ** 0.5
+            for bar in (x_bar, v_bar / self.model.scene.duration)
         )
-        x = self.field(state, "x")
-        self.model.probes.pull_back(seeds.probes[frame], x, self.inputs.mass, into)
+        self.adjoint_norms[frame] = math.hypot(*sizes)
 
     def _backwards(
         self, saved: Sequence[Saved], checkpoints: Sequence[tuple[np.ndarray, Segment]]
@@ -124,7 +194,7 @@ class Trajectory:
     def _save(self, state: np.ndarray, legs: Segment) -> list[Saved]:
         kept = []
         for leg in legs:
-            state, saved = self.stepper.advance(state, self.setup, leg, keep=True)
+            state, saved = self._advance(state, leg, keep=True)
             assert saved
             kept.append(saved)
         return kept
@@ -135,6 +205,6 @@ class Trajectory:
         starts = [state]
         for piece in pieces[:-1]:
             for leg in piece:
-                state, _ = self.stepper.advance(state, self.setup, leg, keep=False)
+                state, _ = self._advance(state, leg, keep=False)
             starts.append(state)
         return list(zip(starts, pieces, strict=True))

@@ -3,20 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from taichi_sim.geometry.solids import FAR, Difference, Kind, Primitive, Solid, Union, frame_along
+from taichi_sim.geometry.placement import pose, primitive, turn_of
+from taichi_sim.geometry.solids import Difference, Solid, Union
 from taichi_sim.scene.shapes import (
-    Box,
     Combination,
     Image,
     Imported,
     Mesh,
     Placed,
-    Plane,
-    Rod,
     Shape,
-    Sphere,
 )
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
@@ -28,14 +24,13 @@ def build_solid(shape: Shape, dimensions: int) -> Solid:
 
 def place(shape: Placed, points: np.ndarray) -> np.ndarray:
     """The points after the shape's `rotate` and `translate`."""
-    return points @ _rotation(shape, points.shape[1]).T + np.array(shape.translate or 0.0)
+    return points @ turn_of(shape, points.shape[1]).T + np.array(shape.translate or 0.0)
 
 
 def _build(shape: Shape, outer_rotation: np.ndarray, outer_shift: np.ndarray) -> Solid:
     """`shape` under its own placement, and then under that of the shapes that hold it."""
-    turn = _rotation(shape, len(outer_shift))
-    rotation = outer_rotation @ turn
-    shift = outer_shift + outer_rotation @ np.array(shape.translate or np.zeros_like(outer_shift))
+    turn = turn_of(shape, len(outer_shift))
+    rotation, shift = pose(shape, outer_rotation, outer_shift)
     if isinstance(shape, Combination):
         first, *others = parts = [_build(part, rotation, shift) for part in shape.of]
         cuts = shape.type == "difference" and others
@@ -56,41 +51,7 @@ def _build(shape: Shape, outer_rotation: np.ndarray, outer_shift: np.ndarray) ->
         solid = MaskSolid(mask, pixel, turn, np.zeros(2))
         corner = outer_rotation @ _centering(shape, solid) + shift
         return replace(solid, rotation=rotation, corner=corner)
-    return _primitive(shape, len(shift)).moved(rotation, shift)
-
-
-def _primitive(shape: Box | Sphere | Rod | Plane, dimensions: int) -> Primitive:
-    world, across = np.eye(dimensions), np.ones(dimensions - 1)
-    if isinstance(shape, Box):
-        low, high = np.array(shape.min), np.array(shape.max)
-        return Primitive(Kind.BOX, (low + high) / 2, world, (high - low) / 2)
-    if isinstance(shape, Sphere):
-        return Primitive(Kind.BOX, np.array(shape.center), world, 0 * world[0], shape.radius)
-    if isinstance(shape, Plane):
-        return half_space(np.array(shape.point), np.array(shape.normal))
-    start, end = np.array(shape.start), np.array(shape.end)
-    center, axes, reach = (
-        (start + end) / 2,
-        frame_along(end - start),
-        np.linalg.norm(end - start) / 2,
-    )
-    if shape.type == "capsule":
-        return Primitive(Kind.BOX, center, axes, np.r_[reach, 0 * across], shape.radius)
-    kind = Kind.CYLINDER if dimensions == 3 else Kind.BOX
-    return Primitive(kind, center, axes, np.r_[reach, shape.radius * across])
-
-
-def half_space(point: np.ndarray, normal: np.ndarray) -> Primitive:
-    half = np.r_[0.0, np.full(len(point) - 1, FAR)]
-    return Primitive(Kind.HALF_SPACE, point, frame_along(normal), half)
-
-
-def _rotation(shape: Placed, dimensions: int) -> np.ndarray:
-    if shape.rotate is None:
-        return np.eye(dimensions)
-    angles = np.r_[0, 0, shape.rotate] if dimensions == 2 else shape.rotate
-    matrix = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()[:dimensions, :dimensions]
-    return np.where(np.abs(matrix - matrix.round()) < 1e-15, matrix.round(), matrix)
+    return primitive(shape, len(shift)).moved(rotation, shift)
 
 
 def _scale(shape: Imported, extent: np.ndarray) -> float:

@@ -1,7 +1,9 @@
 """Cloth and rope as vertices, edges and faces."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.errors import InputError
@@ -24,6 +26,7 @@ class Net:
     """(faces, 3); a rope has none."""
     repairs: list[str] = field(default_factory=list)
 
+    @cached_property
     def hinges(self) -> np.ndarray:
         """An edge's two ends, and the far corners of two faces at it: (hinges, 4)."""
         sides = _sides(self.faces)
@@ -40,13 +43,17 @@ def build_net(shape: Grid | Mesh | Line | Polyline, dimensions: int) -> Net:
     return _rope(shape, dimensions)
 
 
+def norms(vectors: np.ndarray) -> np.ndarray:
+    return anp.sqrt(anp.sum(vectors**2, axis=-1))
+
+
 def lengths(vertices: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(vertices[edges[:, 1]] - vertices[edges[:, 0]], axis=1)
+    return norms(vertices[edges[:, 1]] - vertices[edges[:, 0]])
 
 
 def areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    a, b, c = vertices[faces.T]
-    return np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
+    a, b, c = (vertices[corners] for corners in faces.T)
+    return norms(anp.cross(b - a, c - a)) / 2
 
 
 def _sides(faces: np.ndarray) -> np.ndarray:

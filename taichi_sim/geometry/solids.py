@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+import autograd.numpy as anp
 import numpy as np
 
 FAR = 1e9
@@ -66,10 +67,19 @@ class Primitive(Solid):
 
     def extruded(self) -> "Primitive":
         """In 3D: a 2D one goes on without end along z."""
-        axes, flat = np.eye(3), len(self.center)
-        axes[:flat, :flat] = self.axes
+        if len(self.center) == 3:
+            return self
+        axes = anp.concatenate([in_space(self.axes), np.eye(3)[2:]])
         return replace(
-            self, center=in_space(self.center), axes=axes, half=np.append(self.half, FAR)[:3]
+            self, center=in_space(self.center), axes=axes, half=anp.append(self.half, FAR)
+        )
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """All its fields in a row."""
+        rounding = self.rounding * np.ones(1)
+        return anp.concatenate(
+            [np.array([self.kind]), self.center, anp.ravel(self.axes), self.half, rounding]
         )
 
     def distance(self, points: np.ndarray) -> np.ndarray:
@@ -135,12 +145,6 @@ class Difference(Solid):
         return self.kept.bounds
 
 
-def frame_along(direction: np.ndarray) -> np.ndarray:
-    """Orthonormal rows, of which the first points along `direction`."""
-    axes = np.linalg.svd(direction[None])[2]
-    return axes * np.sign(axes[0] @ direction)
-
-
 def in_space(points: np.ndarray) -> np.ndarray:
     """Points of a 2D scene lie in the plane z = 0."""
-    return np.pad(points, [(0, 0)] * (points.ndim - 1) + [(0, 3 - points.shape[-1])])
+    return anp.concatenate([points, np.zeros((*points.shape[:-1], 3 - points.shape[-1]))], axis=-1)

@@ -2,19 +2,124 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from taichi_sim.model.influence import influential
 from taichi_sim.model.model import Model
-from taichi_sim.model.objective import Residuals, build_objective
+from taichi_sim.model.objectives import motion
+from taichi_sim.model.objectives.regularisers import regulariser
+from taichi_sim.model.objectives.shape import shape
+from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.track import read_markers, track
+from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.scene.job import Job
+from taichi_sim.scene.loading import read_case
+from taichi_sim.scene.objectives import Track
+from taichi_sim.scene.scene import Scene
+
+BASE = "base"
+"""The name of the job as written, among its cases."""
+
+_TERMS: dict = {
+    "position": motion.position_or_velocity,
+    "velocity": motion.position_or_velocity,
+    "travel": motion.travel,
+    "distance": motion.distance,
+    "shape": shape,
+    "effort": regulariser,
+    "smoothness": regulariser,
+}
+
+
+class CaseModel:
+    """One scene with its objective."""
+
+    def __init__(self, job: Job, name: str = BASE, held_out: bool = False) -> None:
+        self.job, self.name, self.held_out = job, name, held_out
+        self.model = Model(job.scene, job.parameters, job.source, cover_ranges=True)
+        sites = [
+            (Site(self.model, job.source, ("objective", i)), spec)
+            for i, spec in enumerate(job.objective)
+        ]
+        tables = {
+            site.key: read_markers(site, spec) for site, spec in sites if isinstance(spec, Track)
+        }
+        self.windows: Windows | None = None
+        for site, spec in sites:
+            if isinstance(spec, Track) and spec.window:
+                if self.windows:
+                    raise site.error("window", "only one term can reset the run")
+                self.windows = Windows(site, spec.window, tables[site.key])
+        self.terms: dict[str, Term] = {
+            f"{spec.type}_{site.key[1]}": track(site, spec, tables[site.key], self.windows)
+            if isinstance(spec, Track)
+            else _TERMS[spec.type](site, spec)
+            for site, spec in sites
+        }
+        self.weights = {
+            name: spec.weight for name, spec in zip(self.terms, job.objective, strict=True)
+        }
+
+    def of_scene(self, scene: Scene) -> "CaseModel":
+        """The same objective on another scene, in which nothing varies."""
+        return CaseModel(self.job.model_copy(update={"scene": scene, "parameters": {}}), self.name)
 
 
 @dataclass(frozen=True)
 class JobModel:
     job: Job
-    model: Model
-    terms: list[Residuals]
+    cases: list[CaseModel]
+    """The job as written comes first."""
+
+    @property
+    def model(self) -> Model:
+        return self.cases[0].model
+
+    @property
+    def warnings(self) -> list[str]:
+        others = (each for case in self.cases[1:] for each in case.model.warnings)
+        own = self.model.warnings
+        return own + [
+            each
+            for each in others
+            if not any(each.endswith(text.rpartition(": ")[2]) for text in own)
+        ]
+
+    def require_influence(self, own_objective: bool = False) -> None:
+        """With `own_objective`, a kernel of the user's may read any frame."""
+        if not (self.job.objective or own_objective):
+            raise self.job.source.error(("objective",), "needs at least one term")
+        found: set[str] = set()
+        for case in (case for case in self.cases if not case.held_out):
+            terms = [term for name, term in case.terms.items() if case.weights[name]]
+            last = max((term.last_frame for term in terms if term.series), default=-1)
+            found |= influential(
+                case.model,
+                terms,
+                len(case.model.schedule.frame_times) - 1 if own_objective else last,
+            )
+        for name in (name for name in self.job.parameters if name not in found):
+            cause = f"the objective cannot depend on '{self.job.parameters[name].path}'"
+            fix = "It acts on nothing, is multiplied by zero, or acts after the objective's time."
+            raise self.job.source.error(("parameters", name), cause, fix)
 
 
 def build_job(job: Job) -> JobModel:
-    """Finds every fault of the job and of its scene."""
-    model = Model(job.scene, job.parameters, job.source, cover_ranges=True)
-    return JobModel(job, model, build_objective(job, model))
+    """Finds every fault of the job and of its scenes, apart from those of `require_influence`."""
+    named = [name for name, case in job.cases.items() if not case.set]
+    for name in job.cases:
+        if name in named and (name != named[0] or job.cases[name].held_out):
+            raise job.source.error(("cases", name), "sets nothing, and so is the job as written")
+        if name == BASE and not named:
+            raise job.source.error(
+                ("cases", name), "is the name of the job as written", "Rename it."
+            )
+    cases = [CaseModel(job, named[0] if named else BASE)]
+    for name, case in job.cases.items():
+        if case.set:
+            cases.append(CaseModel(read_case(job, name), name, case.held_out))
+            for parameter, start in cases[0].model.parameters.initial.items():
+                if not np.array_equal(cases[-1].model.parameters.initial[parameter], start):
+                    cause = f"changes the parameter '{parameter}', which all cases share"
+                    raise job.source.error(("cases", name, "set"), cause)
+    return JobModel(job, cases)

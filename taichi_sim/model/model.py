@@ -1,25 +1,29 @@
 """A scene made ready to simulate."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import autograd
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.errors import DivergenceError
+from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.model.body import Body
+from taichi_sim.model.fields import at_points
 from taichi_sim.model.mpm.system import MpmSystem
-from taichi_sim.model.parameters import Parameters, Values
-from taichi_sim.model.probes import Probes
+from taichi_sim.model.parameters import Parameters, Values, shapes_something
+from taichi_sim.model.rest import layout_of
 from taichi_sim.model.schedule import Schedule
 from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.springs.system import SpringSystem
-from taichi_sim.model.system import Body, Finding, power_of_two
+from taichi_sim.model.system import Finding, power_of_two
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
-from taichi_sim.scene.keys import Key
+from taichi_sim.scene.keys import Key, matches, parse_pattern
 from taichi_sim.scene.numbers import Numbers, quantities, read_tables
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.writing import with_values
@@ -27,6 +31,8 @@ from taichi_sim.scene.writing import with_values
 MAX_STEPS = 5_000_000
 LEEWAY = 1.01
 """A step may exceed the stable one by this factor, so that a rounded or nudged value passes."""
+SHRINKING = 0.6
+"""Of the step, where a job reshapes cloth or rope: room for its springs to get shorter."""
 
 
 class Model:
@@ -43,15 +49,23 @@ class Model:
         cover_ranges: bool = False,
     ) -> None:
         self.scene, self.dimensions, tables = scene, scene.dimensions, read_tables(scene)
-        self.parameters = Parameters(
-            quantities(scene, tables), parameters or {}, source or Source()
-        )
+        varied = partial(_holds_parameter, parameters or {})
         has_particles = any(body.type == "mpm" for body in scene.bodies.values())
-        self.system = (MpmSystem if has_particles else SpringSystem)(scene, Signals(scene, tables))
+        self.system = (MpmSystem if has_particles else SpringSystem)(
+            scene, Signals(scene, tables), varied
+        )
         self.bodies, self.points = self.system.bodies, self.system.bodies[-1].points.stop
-        self.probes = Probes(scene, self.bodies)
+        self.probes = self.system.probes
+        given = at_points(scene, quantities(scene, tables), self.probes.bodies)
+        self.parameters = Parameters(
+            given, self.probes.bodies, parameters or {}, source or Source()
+        )
+        self._reshapes = any(map(shapes_something, self.parameters.keys))
         numbers, contact = self.parameters.numbers, scene.contact
-        findings = self.system.findings(numbers)
+        try:
+            findings = self.system.findings(numbers)
+        except DivergenceError as error:
+            raise scene.source.error(("bodies", error.body), error.cause.rstrip(".")) from None
         self.warnings: list[str] = []
 
         stiffest = self.system.contact_stiffness(numbers)
@@ -60,6 +74,12 @@ class Model:
         self.contact_stiffness = _given(contact.stiffness, power_of_two(stiffest))
         self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
         safe = self.parameters.extreme(min, self.stable_step) if cover_ranges else None
+        if (
+            safe
+            and not has_particles
+            and any(varied((*body.key, "lattice")) or body.rest.varied for body in self.bodies)
+        ):
+            safe *= SHRINKING
         self.schedule = self._schedule(safe or self.stable_step(numbers))
         self.warn(findings + check_signals(self.system, self.parameters, self.schedule))
 
@@ -78,9 +98,11 @@ class Model:
         """[s]"""
         return float(min(self.system.stable_steps(numbers, self.contact_stiffness)))
 
-    def inputs(self, values: Mapping[str, Any]) -> Any:
+    def inputs(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Any:
         """What the engine differentiates by. Its cotangents come back in the same form."""
-        numbers = self.parameters.apply(values)
+        numbers = self.parameters.apply(values, sharpening)
+        if self._reshapes:
+            self._require_loadable(numbers)
         steps = self.system.stable_steps(numbers, self.contact_stiffness)
         if self.schedule.dt > LEEWAY * min(steps):
             cause = (
@@ -90,28 +112,52 @@ class Model:
             raise DivergenceError(self.bodies[np.argmin(steps)].name, 0.0, cause)
         return self.system.inputs(numbers, self.schedule.step_times)
 
-    def pull_back(self, values: Mapping[str, Any], cotangents: Any) -> Values:
+    def pull_back(
+        self, values: Mapping[str, Any], cotangents: Any, sharpening: float = 1.0
+    ) -> Values:
         """The adjoint of `inputs`."""
-        numbers = self.parameters.apply(values)
 
-        def pairing(varied: Numbers) -> Any:
-            inputs = self.system.inputs(numbers | dict(varied.items()), self.schedule.step_times)
-            # The zero keeps autograd from warning where no particle has a varied number.
-            untouched = sum(0 * anp.sum(value) for value in varied.values())
-            return untouched + sum(anp.sum(a * b) for a, b in zip(inputs, cotangents, strict=True))
+        def pairing(traced: Values) -> Any:
+            numbers = self.parameters.numbers_of(traced, sharpening)
+            inputs = self.system.inputs(numbers, self.schedule.step_times)
+            return sum(anp.sum(a * b) for a, b in zip(inputs, cotangents, strict=True))
 
-        varied = {key: numbers[key] for key in self.parameters.keys}
-        with np.errstate(divide="ignore", invalid="ignore"):  # the caller sees what is not finite
-            return self.parameters.pull_back(autograd.grad(pairing)(varied) if varied else {})
+        return value_and_grad(pairing, self.parameters.completed(values))[1]
 
-    def resolved(self, values: Mapping[str, Any]) -> Scene:
+    def resolved(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Scene:
         """The scene with `values` and a number for each `auto`: it repeats this model's run."""
-        numbers = self.parameters.apply(values)
-        changes: dict[Key, Any] = {key: numbers[key] for key in self.parameters.keys}
+        return self.scene_with(self.parameters.apply(values, sharpening))
+
+    def scene_with(self, numbers: Numbers) -> Scene:
+        changes = {key: self.as_written(key, numbers[key]) for key in self.parameters.keys}
+        for body in self.bodies:
+            if body.rest.varied:
+                layout = layout_of(body.rest.spec).model_dump(mode="json", by_alias=True)
+                changes[(*body.key, "laid_out_as")] = layout
         changes["dt",] = self.schedule.dt
         changes["contact", "smoothing"] = self.contact_smoothing
         changes["contact", "stiffness"] = self.contact_stiffness
         return with_values(self.scene, changes)
+
+    def as_written(self, key: Key, value: np.ndarray) -> Any:
+        """A number or a field as a scene holds it."""
+        quantity = self.parameters.quantities[key]
+        if not (quantity.may_vary and value.ndim):
+            return value
+        values = np.clip(value, quantity.low, quantity.high)  # against rounding
+        return {
+            "positions": self.probes.bodies[str(key[1])].positions.tolist(),
+            "values": values.tolist(),
+        }
+
+    def _require_loadable(self, numbers: Numbers) -> None:
+        """An optimiser must not end at shapes that a scene would be refused for."""
+        try:
+            shapes = filter(shapes_something, self.parameters.keys)
+            with_values(self.scene, {key: numbers[key] for key in shapes})
+            self.system.findings(numbers)
+        except InputError as error:
+            raise DivergenceError(self.bodies[0].name, 0.0, f"{error.key} {error.cause}.") from None
 
     def _schedule(self, safe: float) -> Schedule:
         scene, stable = self.scene, self.stable_step(self.parameters.numbers)
@@ -130,6 +176,29 @@ class Model:
             cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
             self.warn([(("dt",), cause)])
         return schedule
+
+
+def value_and_grad(function: Callable[[Any], Any], arrays: dict[Any, Any]) -> tuple[float, dict]:
+    """Of a function of named arrays. The caller sees what is not finite."""
+
+    def touching_all(traced: Any) -> Any:
+        own = dict(traced.items())
+        # The zero keeps autograd from warning where nothing depends on the arrays.
+        return function(own) + sum(0 * anp.ravel(each)[0] for each in own.values())
+
+    if not arrays:
+        return float(function({})), {}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        value, gradient = autograd.value_and_grad(touching_all)(arrays)
+    return float(value), {name: np.asarray(each) for name, each in gradient.items()}
+
+
+def _holds_parameter(parameters: Mapping[str, Parameter], key: Key) -> bool:
+    with suppress(ValueError):  # a malformed path is refused when it is bound
+        return any(
+            matches(parse_pattern(each.path)[: len(key)], key) for each in parameters.values()
+        )
+    return False
 
 
 def _given(setting: float | str, automatic: float) -> float:

@@ -13,11 +13,19 @@ from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.signals import Keyframes, Table, Waves
 from taichi_sim.scene.tables import Series
 
+NAMES = ("signal", "force", "motion", "rotation", "grip", "wind")
+
 
 class Signals:
     def __init__(self, scene: Scene, tables: dict[Key, Series]) -> None:
         self._specs = {key: value for key, _, value in walk(scene)}
         self.tables = tables
+        self.keys = [
+            key
+            for key, spec in self._specs.items()
+            if key[-1] in NAMES and isinstance(spec, float | tuple | Keyframes | Waves | Table)
+        ]
+        """Of all the signals that the scene has."""
 
     def sample(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
         """The signal at `key`, (times, components)."""

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.model.obstacles import Obstacle
+from taichi_sim.model.body import Body
+from taichi_sim.model.obstacles import Obstacles
+from taichi_sim.model.probes import Probes
+from taichi_sim.model.rest import Varied
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.start import find_start
 from taichi_sim.scene.keys import Key
@@ -24,60 +27,30 @@ Finding = tuple[Key, str]
 """A warning, and the key that it is about."""
 
 
-@dataclass(frozen=True)
-class Body(ABC):
-    name: str
-    points: slice
-    """The body's place among the points of the scene."""
-    positions: np.ndarray
-    """At rest [m], (points, dimensions)."""
-    sizes: np.ndarray
-    """The volume [m³], area [m²] or length [m] that each point stands for, (points,)."""
-    spacing: float
-    """The typical distance between points [m]."""
-    selections: dict[Key, np.ndarray]
-    """For each region, muscle and load, which points it holds, (points,)."""
-
-    @property
-    def key(self) -> Key:
-        return ("bodies", self.name)
-
-    @property
-    def faces(self) -> np.ndarray:
-        """Indices into the body's own points, (faces, 3)."""
-        return np.zeros((0, 3), dtype=int)
-
-    def shares(self, key: Key) -> np.ndarray:
-        """Each point's part of a selection, (points,)."""
-        sizes = self.sizes * self.selections[key]
-        return sizes / sizes.sum()
-
-    def added_mass(self, numbers: Numbers) -> Any:
-        """From the loads [kg], (points,)."""
-        loads = (key for key in self.selections if (*key, "mass") in numbers)
-        return sum((numbers[(*key, "mass")] * self.shares(key) for key in loads), 0 * self.sizes)
-
-    @abstractmethod
-    def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points that a marker follows, and their weights, which add up to 1."""
-
-
 class System(ABC):
     """All the bodies of one kind of physics."""
 
-    obstacles: list[Obstacle]
-
-    def __init__(self, scene: Scene, signals: Signals, bodies: Sequence[Body]) -> None:
+    def __init__(
+        self, scene: Scene, signals: Signals, bodies: Sequence[Body], varied: Varied
+    ) -> None:
         self.scene, self.signals, self.bodies = scene, signals, bodies
         self.start = find_start(scene, self.per_point(lambda body: body.positions))
+        self.obstacles, self.probes = Obstacles(scene, varied), Probes(scene, bodies)
 
-    def per_point(self, values: Callable[[Any], Any]) -> Any:
+    def per_point(self, values: Callable[[Any], Any], bodies: Sequence[Body] = ()) -> Any:
         """`values` of each body, end to end."""
-        return anp.concatenate([values(body) for body in self.bodies])
+        return anp.concatenate([values(body) for body in bodies or self.bodies])
+
+    def formed(self, numbers: Numbers) -> list[Any]:
+        return [body.formed(numbers) for body in self.bodies]
+
+    def started(self, numbers: Numbers) -> list[Any]:
+        """The bodies with the positions that they start at."""
+        return [replace(body, positions=self.positions(body)) for body in self.formed(numbers)]
 
     def positions(self, body: Body) -> np.ndarray:
         """At the start [m], (points, dimensions)."""
-        return self.start.positions[body.points]
+        return self.start.positions[body.points] if self.scene.initial else body.positions
 
     def velocities(self, body: Body, numbers: Numbers) -> Any:
         """At the start [m/s], (points, dimensions)."""
@@ -133,7 +106,10 @@ class System(ABC):
 
     @abstractmethod
     def inputs(self, numbers: Numbers, times: np.ndarray) -> Any:
-        """A named tuple of what the engine differentiates by, with `mass` and `controls` in it."""
+        """A named tuple of what the engine differentiates by.
+
+        Among them are `positions`, `mass`, `obstacles`, `arms` and `controls`.
+        """
 
 
 def channel(times: np.ndarray, vector: Any, fourth: Any = 0.0) -> Any:
@@ -151,8 +127,3 @@ def oscillator_step(squared_frequency: Any, damping: Any) -> Any:
 def power_of_two(value: float) -> float:
     """For an `auto` value, which then stays put when a number is nudged for a finite difference."""
     return 2.0 ** round(np.log2(value))
-
-
-def describe_bounds(low: np.ndarray, high: np.ndarray) -> str:
-    spans = zip("xyz", np.round(low, 12) + 0, np.round(high, 12) + 0, strict=False)
-    return ", ".join(f"{axis} {start:.4g} to {end:.4g}" for axis, start, end in spans)

@@ -3,6 +3,7 @@
 from functools import reduce
 from typing import Any
 
+from taichi_sim.engine.launch import obstacle_record
 from taichi_sim.engine.law import law
 from taichi_sim.engine.symbolic import (
     Scalar,
@@ -35,8 +36,9 @@ def _length(v: Vector) -> Scalar:
     return sqrt(v @ v + NEGLIGIBLE**3)
 
 
-def _signed_distance(x: Vector, obstacle: Any) -> Scalar:
-    """As `geometry.solids.Primitive.distance`."""
+def _signed_distance(x: Vector, row: Vector) -> Scalar:
+    """As `geometry.solids.Primitive.distance`, from that primitive's `numbers`."""
+    obstacle = obstacle_record(len(x)).unpack(row)
     local = obstacle.axes @ (x - obstacle.center)
     beyond = [absolute(along) - half for along, half in zip(local, obstacle.half, strict=True)]
     beyond[0] = select(_is(obstacle, Kind.HALF_SPACE), local[0], beyond[0])
@@ -56,7 +58,7 @@ def _is(obstacle: Any, kind: Kind) -> Scalar:
 
 
 @law
-def signed_distance(x: Vector, *, obstacle: Any) -> Scalar:
+def signed_distance(x: Vector, *, obstacle: Vector) -> Scalar:
     return _signed_distance(x, obstacle)
 
 
@@ -74,8 +76,8 @@ def touch(
     v: Vector,
     slip: Vector,
     friction: Scalar,
+    obstacle: Vector,
     *,
-    obstacle: Any,
     radius: Scalar,
     dt: Scalar,
     stiffness: Scalar,

@@ -125,8 +125,8 @@ def rest_on(
     inverse_mass: Scalar,
     radius: Scalar,
     friction: Scalar,
+    obstacle: Vector,
     *,
-    obstacle: Any,
     settings: Any,
 ) -> Vector:
     """The force [N] of an obstacle on a vertex."""

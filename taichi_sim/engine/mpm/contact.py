@@ -17,7 +17,7 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
     reach = (0.51 * block * launch.dimensions**0.5 + lead) * launch.cell + launch.largest_radius
     start, stop = launch.obstacle_count, 0
     for index in range(launch.obstacle_count):
-        if signed_distance(center, obstacle=launch.row("obstacles", index)) < reach:
+        if signed_distance(center, obstacle=launch.obstacles[index]) < reach:
             start, stop = ti.min(start, index), index + 1
     entry.write(near_start=start, near_stop=stop)
 
@@ -31,7 +31,12 @@ def contact(launch: Ref, step: Index, tile: Index, p: Index):
         if _touches(launch, state, p, index):
             friction = launch.friction[p * launch.obstacle_count + index]
             own_push, own_weighted, own_grip = touch(
-                state.x, state.v, state.slip, friction, **_constants(launch, step, p, index)
+                state.x,
+                state.v,
+                state.slip,
+                friction,
+                launch.obstacles[index],
+                **_constants(launch, step, p),
             )
             push, weighted, grip = push + own_push, weighted + own_weighted, grip + own_grip
     return push, weighted, grip
@@ -48,13 +53,14 @@ def contact_adjoint(
         if _touches(launch, state, p, index):
             pair = p * launch.obstacle_count + index
             weighted_bar, grip_bar = remembered_slip.pullback(sums, next_slip_bar)
-            own_x_bar, own_v_bar, own_slip_bar, friction_bar = touch.pullback(
-                (state.x, state.v, state.slip, launch.friction[pair]),
+            own_x_bar, own_v_bar, own_slip_bar, friction_bar, obstacle_bar = touch.pullback(
+                (state.x, state.v, state.slip, launch.friction[pair], launch.obstacles[index]),
                 *(push_bar, weighted_bar, grip_bar),
-                **_constants(launch, step, p, index),
+                **_constants(launch, step, p),
             )
             x_bar, v_bar, slip_bar = x_bar + own_x_bar, v_bar + own_v_bar, slip_bar + own_slip_bar
             launch.friction_bars[pair] = launch.friction_bars[pair] + friction_bar
+            launch.add_obstacle_bar(tile, index, obstacle_bar)
     return x_bar, v_bar, slip_bar
 
 
@@ -65,13 +71,12 @@ def _zero(launch: Ref):
 
 @ti.func
 def _touches(launch: Ref, state: Ref, p: Index, index: Index):
-    ahead, obstacle = state.x + launch.contact_lead * state.v, launch.row("obstacles", index)
+    ahead, obstacle = state.x + launch.contact_lead * state.v, launch.obstacles[index]
     return signed_distance(ahead, obstacle=obstacle) < launch.row("materials", p).radius
 
 
-def _constants(launch: Any, step: Any, p: Any, index: Any) -> dict[str, Any]:
+def _constants(launch: Any, step: Any, p: Any) -> dict[str, Any]:
     return {
-        "obstacle": launch.row("obstacles", index),
         "radius": launch.row("materials", p).radius,
         "dt": launch.dt(step),
         "stiffness": launch.contact_stiffness,

@@ -44,7 +44,7 @@ def stress_and_force(launch: Ref, step: Index, p: Index, x: Ref, F: Ref):
                 )
                 stress, force = stress + own_stress, force + own_force
             elif channel < launch.first_force:
-                stress = stress + muscle(F, vector, activation)
+                stress = stress + muscle(F, vector, drive.weight * activation)
             else:
                 force = force + drive.weight * vector
     return stress, force
@@ -66,7 +66,10 @@ def stress_and_force_adjoint(
             launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
     for slot in range(launch.drive_slots):
         drive = launch.row("drives", p * launch.drive_slots + slot)
-        channel = ti.cast(drive.channel, ti.i32)
+        channel, drive_bar = (
+            ti.cast(drive.channel, ti.i32),
+            launch.row("drive_bars", p * launch.drive_slots + slot),
+        )
         if channel != UNUSED:
             if channel < launch.first_muscle:
                 own_x_bar, own_F_bar, displacement_bar, mu_bar, lam_bar = anchor.pullback(
@@ -79,13 +82,18 @@ def stress_and_force_adjoint(
                 x_bar, F_bar = x_bar + own_x_bar, F_bar + own_F_bar
                 launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
                 launch.add_control_bar(step, tile, channel, displacement_bar, 0.0)
+                drive_bar.add(anchor=displacement_bar)
             elif channel < launch.first_force:
                 fibre, activation = launch.control(step, channel)
                 own_F_bar, fibre_bar, activation_bar = muscle.pullback(
-                    (F, fibre, activation), stress_bar
+                    (F, fibre, drive.weight * activation), stress_bar
                 )
                 F_bar = F_bar + own_F_bar
-                launch.add_control_bar(step, tile, channel, fibre_bar, activation_bar)
+                launch.add_control_bar(
+                    step, tile, channel, fibre_bar, drive.weight * activation_bar
+                )
+                drive_bar.add(weight=activation * activation_bar)
             else:
                 launch.add_control_bar(step, tile, channel, drive.weight * force_bar, 0.0)
+                drive_bar.add(weight=force_bar.dot(launch.control(step, channel)[0]))
     return x_bar, F_bar

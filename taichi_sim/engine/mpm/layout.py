@@ -52,6 +52,7 @@ class Variant:
             ),
             "material_bars": Record(mass=(), mu=(), lam=(), viscosity=()),
             "drives": Record(channel=(), weight=(), offset=vector, anchor=vector),
+            "drive_bars": Record(weight=(), anchor=vector),
             "obstacles": obstacle_record(self.dimensions),
             "pins": Record(corner=vector, shape=vector, start=()),
             "tiles": Record(key=(), first_particle=(), corner=vector, near_start=(), near_stop=()),
@@ -66,6 +67,7 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
     adjoint = {
         "material_bars": array_of(real, records["material_bars"]),  # [particle]
         "friction_bars": array_of(real),  # [particle, obstacle]
+        "drive_bars": array_of(real, records["drive_bars"]),  # [particle, slot]
     }
     return {
         **common_arguments(records, real, backward),

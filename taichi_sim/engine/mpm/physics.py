@@ -38,8 +38,7 @@ class MpmPhysics(Physics):
         )
         self.origin = floor + self._origin_node * self.domain.cell
         self._positions = positions - self.origin
-        self.structure = self._grid() | self._pins() | self._drives()
-        self.structure |= self._contact([obstacle.solid for obstacle in self.system.obstacles])
+        self.structure = self._grid() | self._pins() | self._channels() | self._contact()
         self.workers = model.points // PARTICLES_PER_WORKER
         self.capacities = {"lanes": self.roomy_tile_count()}
 
@@ -51,21 +50,30 @@ class MpmPhysics(Physics):
         return _kernel(self.variant, self.runtime.precision, backward)
 
     def initial_state(self, inputs: Inputs) -> np.ndarray:
-        fields = {"x": self._positions, "v": inputs.velocity, "F": self.system.start.deformations}
+        fields = {
+            "x": inputs.positions - self.origin,
+            "v": inputs.velocity,
+            "F": self.system.start.deformations,
+        }
         return self.records["states"].pack(self.rows, self.runtime.dtype, **fields)
 
     def constants(self, inputs: Inputs) -> Buffers:
         per_point, models = self.system.per_point, self.variant.models
-        return self._rows(
-            "materials",
-            self.rows,
-            **{name: getattr(inputs, name) for name in self.records["material_bars"].shapes},
-            volume=per_point(lambda body: body.sizes),
-            radius=per_point(lambda body: body.samples.radii),
-            model=per_point(
-                lambda body: np.array([models.index(p.model) for p in body.parts])[body.part_of]
-            ),
-        ) | {"friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype)}
+        return (
+            self._rows(
+                "materials",
+                self.rows,
+                **{name: getattr(inputs, name) for name in self.records["material_bars"].shapes},
+                volume=per_point(lambda body: body.sizes),
+                radius=per_point(lambda body: body.samples.radii),
+                model=per_point(
+                    lambda body: np.array([models.index(p.model) for p in body.parts])[body.part_of]
+                ),
+            )
+            | self._drives(inputs)
+            | self._obstacles(inputs)
+            | {"friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype)}
+        )
 
     def scratch(self) -> dict[str, Shape]:
         nodes = Shape(self.capacities["lanes"] * self.variant.nodes, self.runtime.dtype, 4)
@@ -80,22 +88,29 @@ class MpmPhysics(Physics):
         }
 
     def adjoints(self) -> dict[str, Shape]:
-        return {
-            "material_bars": Shape(
-                self.rows, self.runtime.dtype, self.records["material_bars"].size
-            ),
-            "friction_bars": Shape(self.rows * len(self.system.obstacles), self.runtime.dtype),
+        shapes = self._shapes(
+            material_bars=self.rows, drive_bars=self.system.controls.drives.channel.size
+        )
+        return shapes | {
+            "friction_bars": Shape(self.rows * len(self.system.obstacles), self.runtime.dtype)
         }
 
     def input_bars(
         self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        record, obstacles = self.records["material_bars"], len(self.system.obstacles)
+        record, slots = self.records["material_bars"], inputs.weights.shape
+        drives = bars["drive_bars"][: inputs.weights.size]
+        weights, anchors = (
+            self.records["drive_bars"].field(drives, name) for name in ("weight", "anchor")
+        )
+        anchors = anchors.reshape(*slots, self.model.dimensions).sum(axis=1)
         return {name: record.field(bars["material_bars"], name) for name in record.shapes} | {
-            "velocity": self.records["states"].field(state_bar, "v"),
-            "friction": bars["friction_bars"][: self.rows * obstacles].reshape(
-                self.rows, obstacles
+            "positions": self.field(state_bar, "x") + anchors,
+            "velocity": self.field(state_bar, "v"),
+            "friction": bars["friction_bars"][: inputs.friction.size].reshape(
+                inputs.friction.shape
             ),
+            "weights": weights.reshape(slots),
         }
 
     def cause(self, fault_kind: int) -> str:
@@ -140,20 +155,22 @@ class MpmPhysics(Physics):
             "pin_count": len(pins),
         }
 
-    def _drives(self) -> dict[str, Any]:
-        controls = self.system.controls
-        channel, weight, offset = controls.drives
+    def _drives(self, inputs: Inputs) -> Buffers:
+        channel, offset = self.system.controls.drives
         inverse = np.linalg.inv(self.system.start.deformations)
         vectors = {
             "offset": offset @ np.swapaxes(inverse, -1, -2),
-            "anchor": self._positions[:, None] + offset,
+            "anchor": (inputs.positions - self.origin)[:, None] + offset,
         }
         fields = {name: value.reshape(-1, offset.shape[-1]) for name, value in vectors.items()}
-        rows = self._rows(
-            "drives", channel.size, channel=channel.ravel(), weight=weight.ravel(), **fields
+        return self._rows(
+            "drives", channel.size, channel=channel.ravel(), weight=inputs.weights.ravel(), **fields
         )
-        return rows | {
-            "drive_slots": channel.shape[1],
+
+    def _channels(self) -> dict[str, int]:
+        controls = self.system.controls
+        return {
+            "drive_slots": controls.drives.channel.shape[1],
             "first_muscle": controls.first_muscle,
             "first_force": controls.first_force,
         }

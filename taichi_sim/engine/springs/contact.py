@@ -53,8 +53,10 @@ def touch_pair(launch: Ref, step: Index, lane: Index, index: Index):
         )
         launch.spread("force_sums", lane, vertices, value=forces)
         _report_depth(launch, step, reach - distance)
-        if 2 * distance < reach and pair.cap >= pair_reach(launch, vertices):
-            launch.report(step, "overlap", ti.cast(100 * (1 - distance / reach), ti.i32))
+        closing = abs((w @ V).dot(w @ Y)) / ti.max(distance, 1e-3 * reach)
+        nearest = ti.max(distance - closing * launch.dt(step) / 2, 0.0)  # within the step
+        if 2 * nearest < reach and pair.cap >= pair_reach(launch, vertices):
+            launch.report(step, "overlap", ti.cast(100 * (1 - nearest / reach), ti.i32))
         at = launch.lane_index(step, lane)
         slot = launch.take_slot("touching_counts", at)
         if slot < launch.touching_room:
@@ -97,13 +99,12 @@ def touch_pair_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
 def touch_obstacles(launch: Ref, step: Index, lane: Index, vertex: Index):
     deepest = 0.0
     for index in range(launch.obstacle_count):
-        obstacle = launch.row("obstacles", index)
+        obstacle = launch.obstacles[index]
         distance = signed_distance(launch.ahead(step, vertex), obstacle=obstacle)
         depth = launch.row("vertices", vertex).radius - distance
         if depth > 0:
             force = rest_on(
                 *_resting_arguments(launch, step, vertex, index),
-                obstacle=obstacle,
                 settings=_settings(launch, step, 1.0),
             )
             launch.own("force_sums", lane, vertex).add(value=force)
@@ -114,14 +115,15 @@ def touch_obstacles(launch: Ref, step: Index, lane: Index, vertex: Index):
 @ti.func
 def touch_obstacles_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
     for index in range(launch.obstacle_count):
-        obstacle = launch.row("obstacles", index)
+        obstacle = launch.obstacles[index]
         distance = signed_distance(launch.ahead(step, vertex), obstacle=obstacle)
         if launch.row("vertices", vertex).radius - distance > 0:
-            y_bar, v_bar, inverse_mass_bar, radius_bar, friction_bar = rest_on.pullback(
-                _resting_arguments(launch, step, vertex, index),
-                launch.row("force_bars", vertex).value,
-                obstacle=obstacle,
-                settings=_settings(launch, step, 1.0),
+            y_bar, v_bar, inverse_mass_bar, radius_bar, friction_bar, obstacle_bar = (
+                rest_on.pullback(
+                    _resting_arguments(launch, step, vertex, index),
+                    launch.row("force_bars", vertex).value,
+                    settings=_settings(launch, step, 1.0),
+                )
             )
             v_bar = v_bar + launch.contact_lead * y_bar
             launch.own("state_bar_sums", lane, vertex).add(x=y_bar, v=v_bar)
@@ -129,6 +131,7 @@ def touch_obstacles_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index
                 inverse_mass=inverse_mass_bar, radius=radius_bar
             )
             _add_friction_bar(launch, lane, vertex, launch.body_count + index, friction_bar)
+            launch.add_obstacle_bar(lane, index, obstacle_bar)
 
 
 @ti.func
@@ -170,7 +173,8 @@ def _is_layered(launch: Any, vertices: Any) -> Any:
 def _resting_arguments(launch: Any, step: Any, vertex: Any, index: Any) -> tuple:
     own, v = launch.row("vertices", vertex), launch.state(step, vertex).v
     at = _friction_index(launch, _group(launch, vertex), launch.body_count + index)
-    return launch.ahead(step, vertex), v, own.inverse_mass, own.radius, element(launch.friction, at)
+    tables = element(launch.friction, at), element(launch.obstacles, index)
+    return launch.ahead(step, vertex), v, own.inverse_mass, own.radius, *tables
 
 
 def _settings(launch: Any, step: Any, crowd: Any) -> dict[str, Any]:

@@ -18,17 +18,20 @@ class ElementLaw:
     size: int
     forces: law
     controlled: bool = True
+    """Whether its last arguments are a control channel, or else its rest length or angle."""
 
     def vertices(self, launch: Any, index: Any) -> Any:
         return assemble(entries(launch.row("members", index).vertices)[: self.size])
 
     def arguments(self, launch: Any, step: Any, index: Any) -> tuple:
         element = launch.row("elements", index)
-        control = (
-            launch.control(step, launch.row("members", index).channel) if self.controlled else ()
+        last = (
+            launch.control(step, launch.row("members", index).channel)
+            if self.controlled
+            else (element.rest,)
         )
         motion = launch.motion(step, self.vertices(launch, index))
-        return (*motion, element.stiffness, element.damping, *control)
+        return (*motion, element.stiffness, element.damping, *last)
 
 
 ELEMENT_LAWS = (
@@ -68,6 +71,8 @@ def add_forces_adjoint(launch: Ref, step: Index, lane: Index, index: Index, each
             launch.add_control_bar(
                 step, lane, launch.row("members", index).channel, bars[4], bars[5]
             )
+        else:
+            launch.row("element_bars", index).add(rest=bars[4])
 
 
 @ti.func

@@ -26,14 +26,18 @@ def _unit(d: Vector) -> tuple[Vector, Scalar]:
 
 
 @law
-def spring(X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, *, element: Any) -> Matrix:
+def spring(
+    X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, rest: Scalar, *, element: Any
+) -> Matrix:
     t, length = _unit(X[1] - X[0])
-    pull = t * (stiffness * (length - element.rest + damping * ((V[1] - V[0]) @ t)))
+    pull = t * (stiffness * (length - rest + damping * ((V[1] - V[0]) @ t)))
     return np.array([pull, -pull])
 
 
 @law
-def hinge(X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, *, element: Any) -> Matrix:
+def hinge(
+    X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, rest: Scalar, *, element: Any
+) -> Matrix:
     """-k (θ - θ₀ + β θ') ∇θ for the angle between two faces (Bridson, Marino and Fedkiw 2003)."""
     e, p, q = X[1:] - X[0]
     first, second, squared = cross(e, p), cross(q, e), e @ e + TINY
@@ -42,7 +46,7 @@ def hinge(X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, *, element: 
     by_p, by_q, inverse = first * (length / sizes[0]), second * (length / sizes[1]), 1 / squared
     by_e = -(by_p * ((p @ e) * inverse) + by_q * ((q @ e) * inverse))
     rate = by_e @ (V[1] - V[0]) + by_p @ (V[2] - V[0]) + by_q @ (V[3] - V[0])
-    forces = np.array([by_e, by_p, by_q]) * (stiffness * (element.rest - angle - damping * rate))
+    forces = np.array([by_e, by_p, by_q]) * (stiffness * (rest - angle - damping * rate))
     return np.array([-forces.sum(axis=0), *forces])
 
 
@@ -56,13 +60,14 @@ def _moment(first: Vector, second: Vector, spin: Vector, damping: Scalar, rest: 
 
 
 @law
-def bend(X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, *, element: Any) -> Matrix:
+def bend(
+    X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, rest: Scalar, *, element: Any
+) -> Matrix:
     """From ½ k (θ - θ₀)² for the angle by which a rope turns."""
     (first, before), (second, after) = _unit(X[1] - X[0]), _unit(X[2] - X[1])
     spin = cross(second, V[2] - V[1]) * (1 / after) - cross(first, V[1] - V[0]) * (1 / before)
-    moment = stiffness * (
-        _moment(first, second, spin, damping, element.rest) - element.floor * np.eye(3)[2]
-    )
+    turn = element.signed * rest
+    moment = stiffness * (_moment(first, second, spin, damping, rest - turn) - turn * np.eye(3)[2])
     start, end = cross(first, moment) * (1 / before), cross(second, moment) * (1 / after)
     return np.array([start, -start - end, end])
 

@@ -31,8 +31,8 @@ class Variant:
             inverse_mass=(), radius=(), group=(), collides=(), is_cloth=(), rest=(3,)
         ),
         "vertex_bars": Record(inverse_mass=(), radius=()),
-        "elements": Record(stiffness=(), damping=(), rest=(), floor=()),
-        "element_bars": Record(stiffness=(), damping=()),
+        "elements": Record(stiffness=(), damping=(), rest=(), floor=(), signed=()),
+        "element_bars": Record(stiffness=(), damping=(), rest=()),
         "members": Record(vertices=(4,), channel=()),
         "primitives": Record(vertices=(3,)),
         "boxes": Record(low=(3,), high=(3,)),

@@ -34,27 +34,23 @@ class SpringPhysics(Physics):
         assert isinstance(model.system, SpringSystem)
         self.system, self.origin = model.system, model.system.origin
         self.variant = Variant(runtime.gpu_threads)
-        self._at_rest, self._positions = (
-            np.vstack([in_space(free), self.system.features.vertices]) - self.origin
-            for free in (
-                self.system.per_point(lambda body: body.positions),
-                self.system.start.positions,
-            )
-        )
-        self.rows = len(self._positions)
+        laid_out = in_space(self.system.per_point(lambda body: body.positions))
+        self._laid_out = np.vstack([laid_out, self.system.features.vertices]) - self.origin
+        self.rows = len(self._laid_out)
         # The lanes follow from the size alone, so that the number of threads changes no bit.
         lanes = min(1 << max(model.points // VERTICES_PER_LANE // 2, 0).bit_length(), MOST_LANES)
         self.workers = 1 if self.variant.gpu else lanes
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"lanes": self.workers}
-        self.structure = self._elements() | self._search() | self._limits()
-        self.structure |= self._contact([each.solid.extruded() for each in self.system.obstacles])
+        self.structure = self._elements() | self._search() | self._limits() | self._contact()
 
     def kernel(self, backward: bool) -> Callable:
         return _kernel(self.variant, self.runtime.precision, backward)
 
     def initial_state(self, inputs: Inputs) -> np.ndarray:
-        state = self.records["states"].pack(self.rows, self.runtime.dtype, x=self._positions)
+        state = self.records["states"].pack(
+            self.rows, self.runtime.dtype, x=inputs.positions - self.origin
+        )
         self.field(state, "v")[...] = inputs.velocity
         return state
 
@@ -74,16 +70,17 @@ class SpringPhysics(Physics):
             "vertices",
             self.rows,
             inverse_mass=np.append(1 / inputs.mass, 0 * features.radii),
-            radius=np.append(inputs.radius, features.radii),
+            radius=inputs.radius,
             group=by_body(list(range(len(bodies))), len(bodies) + features.owners),
             collides=by_body([body.spec.self_collision for body in bodies]),
             is_cloth=by_body([body.is_cloth for body in bodies]),
-            rest=self._at_rest,
+            rest=self._laid_out,
         )
-        fields = {"stiffness": inputs.stiffness, "damping": inputs.damping}
-        fields |= {name: by_element(name) for name in ("rest", "floor")}
+        fields = {"stiffness": inputs.stiffness, "damping": inputs.damping, "rest": inputs.rest}
+        fields |= {name: by_element(name) for name in ("floor", "signed")}
         return {
             **vertices,
+            **self._obstacles(inputs),
             **self._rows("elements", len(inputs.stiffness), **fields),
             "friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype),
             "held": Buffer(self.runtime, self.rows, np.int32),
@@ -105,6 +102,8 @@ class SpringPhysics(Physics):
         """A pin takes the vertices that are in it when it closes, and forgets all others."""
         held = before["held"].read_all().copy()
         positions = self.field(state, "x") + self.origin[: self.model.dimensions]
+        if time == self.model.schedule.step_times[0]:  # whatever became of the rest shape
+            positions = self.system.start.positions
         for bit in bits:
             pin = self.system.pins[bit]
             taken = pin.takes(self.system.signals, numbers, time, positions[pin.points])
@@ -147,20 +146,17 @@ class SpringPhysics(Physics):
         self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         def by_vertex(name: str) -> np.ndarray:
-            return (
-                bars[name]
-                .reshape(self.capacities["lanes"], self.rows, -1)
-                .sum(axis=0)[: self.model.points]
-            )
+            return bars[name].reshape(self.capacities["lanes"], self.rows, -1).sum(axis=0)
 
         (inverse_mass, radius), friction = by_vertex("vertex_bars").T, by_vertex("friction_bars")
-        stiffness, damping = bars["element_bars"].T
-        return {
+        # The sums of a collider's vertices are never collected, and so hold those of all steps.
+        positions = self.records["states"].field(state_bar + by_vertex("state_bar_sums"), "x")
+        record = self.records["element_bars"]
+        return {name: record.field(bars["element_bars"], name) for name in record.shapes} | {
+            "positions": positions,
             "velocity": self.field(state_bar, "v"),
-            "mass": -inverse_mass / inputs.mass**2,
+            "mass": -inverse_mass[: self.model.points] / inputs.mass**2,
             "radius": radius,
-            "stiffness": stiffness,
-            "damping": damping,
             "friction": np.array(
                 [friction[body.points].sum(axis=0) for body in self.system.bodies]
             ),
@@ -172,12 +168,6 @@ class SpringPhysics(Physics):
         if fault_kind == TORN:
             return "it was stretched to many times its length. A pin or a load pulls too far."
         return "it flew apart. A pin, load or impact is too violent for it, or `dt` is too long."
-
-    def _shapes(self, **counts: int) -> dict[str, Shape]:
-        return {
-            name: Shape(count, self.runtime.dtype, self.records[name].size)
-            for name, count in counts.items()
-        }
 
     def _elements(self) -> dict[str, Any]:
         groups = self.system.groups
@@ -211,7 +201,7 @@ class SpringPhysics(Physics):
         )
         searches = system.has_pairs or len(system.features.radii) > 0
         sizes, spacing = (
-            lengths(self._at_rest, system.edges),
+            lengths(self._laid_out, system.edges),
             min(body.spacing for body in system.bodies),
         )
         reach = 2 * max(float(body.radius(self.model.parameters.numbers)) for body in system.bodies)

@@ -1,20 +1,34 @@
 """A body as particles, and which of them each of its regions selects."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
+from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import Samples, fill, lattice_counts
 from taichi_sim.geometry.solids import FAR, Solid
-from taichi_sim.model.system import Body, describe_bounds
+from taichi_sim.model.body import Body, describe_bounds
+from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
 from taichi_sim.scene.bodies import MpmBody
+from taichi_sim.scene.fields import Samples as Field
 from taichi_sim.scene.keys import Key
-from taichi_sim.scene.numbers import walk
+from taichi_sim.scene.numbers import Numbers, walk
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.shapes import Mesh
+from taichi_sim.scene.spec import Spec
 
 MAX_PARTICLES = 20_000_000
+PENALTY, VOID = 3, 1e-4
+"""Material counts with VOID + occupancy ** PENALTY, so that half of it is a poor bargain (SIMP).
+Mass follows stiffness, which keeps the wave speed and so the time step."""
+FLATTEST = 0.05
+"""The least volume that reshaping may leave to a particle, as a part of its own."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +38,6 @@ class Part:
     model: str
     keys: dict[str, Key]
     """Where the scene gives each material number, such as `density`."""
-    muscles: tuple[Key, ...]
-    """The muscles that reach into the part."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,43 @@ class ParticleBody(Body):
     part_of: np.ndarray
     """For each particle an index into `parts`, (points,)."""
 
+    def users(self, key: Key) -> np.ndarray:
+        if key[-2] != "material":
+            return super().users(key)
+        return np.array([key in part.keys.values() for part in self.parts])[self.part_of]
+
+    def by_part(self, values: Sequence[Any]) -> Any:
+        """For each particle, from a number or a field for each part."""
+        if not any(anp.ndim(value) for value in values):
+            return anp.stack(values)[self.part_of]
+        return sum((self.part_of == index) * value for index, value in enumerate(values))
+
+    def material(self, name: str, numbers: Numbers) -> Any:
+        """(points,)"""
+        return self.by_part([numbers[part.keys[name]] for part in self.parts])
+
+    def formed(self, numbers: Numbers) -> "ParticleBody":
+        occupancy = numbers[(*self.key, "occupancy")]
+        sizes = self.sizes * (1 - (1 - VOID) * (1 - occupancy**PENALTY))
+        if not self.rest.differs:
+            return replace(self, sizes=sizes)
+        moves = anp.reshape(self._follower(numbers), (-1, *self.positions.shape))
+        slopes = anp.transpose((moves[1:] - moves[0]) / self._nudge, (1, 2, 0))
+        growth = _determinants(np.eye(len(moves) - 1) + slopes)
+        if np.min(getval(growth)) < FLATTEST:
+            raise DivergenceError(self.name, 0.0, "its rest shape is folded or flattened.")
+        return replace(self, positions=self.positions + moves[0], sizes=sizes * growth)
+
+    @property
+    def _nudge(self) -> float:
+        return 0.01 * self.spacing
+
+    @cached_property
+    def _follower(self) -> Follower:
+        """Of the particles, and then of a point beside each along each axis."""
+        beside = [self.positions + self._nudge * axis for axis in np.eye(self.positions.shape[1])]
+        return self.rest.follower(np.vstack([self.positions, *beside]))
+
     def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distances = np.linalg.norm(at - self.positions, axis=1)
         closeness = 1 - (distances - distances.min()) / self.spacing
@@ -45,17 +94,24 @@ class ParticleBody(Body):
         return near, weights / weights.sum()
 
 
-def build_bodies(scene: Scene) -> list[ParticleBody]:
+def _determinants(matrices: Any) -> Any:
+    a, b = matrices[:, 0], matrices[:, 1]
+    if matrices.shape[1] == 2:
+        return a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]
+    return anp.sum(anp.cross(a, b) * matrices[:, 2], axis=1)
+
+
+def build_bodies(scene: Scene, varied: Varied) -> list[ParticleBody]:
     bodies: list[ParticleBody] = []
     for name in scene.bodies:
-        bodies.append(_build_body(scene, name, bodies[-1].points.stop if bodies else 0))
+        bodies.append(_build_body(scene, name, bodies[-1].points.stop if bodies else 0, varied))
     return bodies
 
 
-def _build_body(scene: Scene, name: str, start: int) -> ParticleBody:
+def _build_body(scene: Scene, name: str, start: int, varied: Varied) -> ParticleBody:
     spec, key = scene.bodies[name], ("bodies", name)
     assert isinstance(spec, MpmBody)
-    solid = build_solid(spec.shape, scene.dimensions)
+    solid = build_solid(layout_of(spec), scene.dimensions)
     per_cell = spec.particles_per_cell or 2**scene.dimensions
     spacing = scene.grid.cell / per_cell ** (1 / scene.dimensions)
     samples = _sample(scene, name, solid, spacing)
@@ -68,9 +124,19 @@ def _build_body(scene: Scene, name: str, start: int) -> ParticleBody:
                 fix = f"Move it, or make it wider than the particles' spacing of {spacing:.3g} m."
                 raise scene.source.error((*key, group, member, "region"), cause, fix)
             selections[(*key, group, member)] = selected
+    if isinstance(spec.occupancy, Field) and not varied((*key, "occupancy")):
+        kept = spec.occupancy.at(samples.positions) != 0
+        selections = {at: selected[kept] for at, selected in selections.items()}
+        for at, selected in {key: kept, **selections}.items():
+            if not selected.any() and (at == key or at[-2] == "loads"):
+                raise scene.source.error(at, "has no material where `occupancy` is 0")
+        samples = Samples(
+            samples.positions[kept], samples.volumes[kept], samples.radii[kept], samples.coverage
+        )
+    rest = RestShape(key, spec, solid.bounds, spacing, varied((*key, "shape")))
     points = slice(start, start + len(samples.volumes))
     parts, part_of = _divide(spec, key, selections, len(samples.volumes))
-    common = (name, points, samples.positions, samples.volumes, spacing, selections)
+    common = (name, points, samples.positions, samples.volumes, spacing, selections, rest)
     return ParticleBody(*common, spec, solid, samples, parts, part_of)
 
 
@@ -108,17 +174,20 @@ def _sample(scene: Scene, name: str, solid: Solid, spacing: float) -> Samples:
 def _divide(
     spec: MpmBody, key: Key, selections: dict[Key, np.ndarray], count: int
 ) -> tuple[list[Part], np.ndarray]:
+    selections = {at: selected for at, selected in selections.items() if at[-2] == "regions"}
     memberships = np.column_stack([np.ones(count, dtype=bool), *selections.values()])
     kinds, part_of = np.unique(memberships, axis=0, return_inverse=True)
     parts = []
     for kind in kinds:
         holders = [holder for holder, holds in zip(selections, kind[1:], strict=True) if holds]
-        layers = {key: spec.material.model_dump(exclude_none=True)} | {
-            holder: spec.regions[str(holder[-1])].material.model_dump(exclude_none=True)
-            for holder in holders
-            if holder[-2] == "regions"
+        layers = {key: _given(spec.material)} | {
+            holder: _given(spec.regions[str(holder[-1])].material) for holder in holders
         }
         model = [layer.pop("model") for layer in layers.values() if "model" in layer][-1]
         keys = {name: (*at, "material", name) for at, layer in layers.items() for name in layer}
-        parts.append(Part(model, keys, tuple(at for at in holders if at[-2] == "muscles")))
+        parts.append(Part(model, keys))
     return parts, part_of.ravel()
+
+
+def _given(material: Spec) -> dict[str, Any]:
+    return {name: value for name, value in material if value is not None}

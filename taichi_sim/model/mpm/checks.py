@@ -31,6 +31,12 @@ def find_warnings(
 
 
 def _in_colliders(scene: Scene, body: ParticleBody, obstacles: list[Obstacle]) -> Iterator[Finding]:
+    if scene.initial is None and body.rest.differs:
+        outside = np.maximum(scene.grid.min - body.positions, body.positions - scene.grid.max).max()
+        if outside > 0:
+            raise scene.source.error(
+                (*body.key, "shape"), f"reaches {outside:.3g} m outside the domain"
+            )
     for obstacle in obstacles:
         depth = np.max(body.samples.radii - obstacle.solid.distance(body.positions))
         cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}'"

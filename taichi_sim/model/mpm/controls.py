@@ -5,7 +5,7 @@
 | `GRAVITY` | acceleration [m/s²] | the time step [s] |
 | `AIR` | wind [m/s] | drag [1/s] |
 | two for each pin | displacement [m]; velocity [m/s] | |
-| one for each muscle | the fibre at rest | active stress [Pa] |
+| one for each muscle | the fibre at rest | its signal |
 | one for each load with a force | force [N] | |
 """
 
@@ -17,6 +17,7 @@ import numpy as np
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.mpm.pins import Pin
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.sparse import sum_into
 from taichi_sim.model.system import AIR, channel
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -29,8 +30,6 @@ class Drives(NamedTuple):
     """The channels that act on each particle, as (particles, slots) and a vector's axis."""
 
     channel: np.ndarray
-    weight: np.ndarray
-    """A load's share."""
     offset: np.ndarray
     """To the point at which a pin anchors the particle [m]."""
 
@@ -50,6 +49,7 @@ class Controls:
         ]
         self.first_muscle = FIRST_PIN + 2 * len(self.pins)
         self.first_force = self.first_muscle + len(self.muscles)
+        self._bodies = bodies
         self.drives = self._drives(bodies, pins)
 
     def sample(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
@@ -68,29 +68,40 @@ class Controls:
         for key in self.muscles:
             direction = numbers[(*key, "direction")]
             fibre = direction / anp.sqrt(anp.sum(direction**2))
-            channels.append(
-                channel(times, fibre, numbers[(*key, "strength")] * signal(*key, "signal"))
-            )
+            channels.append(channel(times, fibre, signal(*key, "signal")))
         channels += [channel(times, signal(*key, "force")) for key in self.forces]
         return channels
 
+    def weights(self, formed: list[ParticleBody], numbers: Numbers) -> Any:
+        """For each of the drives: a muscle's strength [Pa], or a load's share."""
+        slots, weights = self.drives.channel, np.zeros(self.drives.channel.size)
+        for index, key in enumerate([*self.muscles, *self.forces], self.first_muscle):
+            number = next(i for i, body in enumerate(formed) if key in body.selections)
+            body, places = formed[number], np.flatnonzero(slots == index)
+            if index < self.first_force:
+                own = numbers[(*key, "strength")] * body.sizes / self._bodies[number].sizes
+            else:
+                own = body.shares(key)
+            weights = weights + sum_into(places, own[body.selections[key]], slots.size)
+        return anp.reshape(weights, slots.shape)
+
     def _drives(self, bodies: list[ParticleBody], pins: list[Pin]) -> Drives:
         entries: list[tuple[np.ndarray, Drives]] = [
-            (pin.anchored, Drives(np.array(FIRST_PIN + 2 * index), np.ones(()), pin.offsets))
+            (pin.anchored, Drives(np.array(FIRST_PIN + 2 * index), pin.offsets))
             for index, pin in enumerate(pins)
         ]
         driving: list[Key] = [*self.muscles, *self.forces]
         for index, key in enumerate(driving, self.first_muscle):
             body = next(body for body in bodies if key in body.selections)
             local = np.flatnonzero(body.selections[key])
-            entry = Drives(np.array(index), body.shares(key)[local], np.zeros(()))
+            entry = Drives(np.array(index), np.zeros(()))
             entries.append((local + body.points.start, entry))
         filled = np.zeros(bodies[-1].points.stop, dtype=int)
         slots = np.bincount(
             np.concatenate([filled[:0], *(at for at, _ in entries)]), minlength=1
         ).max()
         shape, dimensions = (len(filled), slots), bodies[0].positions.shape[1]
-        drives = Drives(np.full(shape, UNUSED), np.zeros(shape), np.zeros((*shape, dimensions)))
+        drives = Drives(np.full(shape, UNUSED), np.zeros((*shape, dimensions)))
         for particles, entry in entries:
             for table, values in zip(drives, entry, strict=True):
                 table[particles, filled[particles]] = values

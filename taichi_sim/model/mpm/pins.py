@@ -9,9 +9,9 @@ import numpy as np
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice
+from taichi_sim.model.body import describe_bounds
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.start import Start
-from taichi_sim.model.system import describe_bounds
 from taichi_sim.scene.scene import Scene
 
 SAMPLES_PER_CELL = 2

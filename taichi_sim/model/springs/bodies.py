@@ -1,18 +1,22 @@
 """A cloth or a rope as vertices and elements."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from autograd.tracer import getval
 
-from taichi_sim.errors import InputError
+from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.nets import Net, build_net, lengths
 from taichi_sim.geometry.solids import Primitive, Solid, in_space
+from taichi_sim.model.body import Body, describe_bounds
+from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
 from taichi_sim.model.springs import elements as make
 from taichi_sim.model.springs.elements import Elements, Kind, Material
 from taichi_sim.model.springs.grippers import FIRST_PIN, MAX_PINS, PIN_CHANNELS, TANGENT, Pin
-from taichi_sim.model.system import Body, describe_bounds
 from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -22,6 +26,8 @@ from taichi_sim.scene.thin import Cloth, Grid, Rope
 
 LARGEST_UNSIZED = 20.0
 """[m]. A larger mesh of cloth is taken for one in other units."""
+SHORTEST = 0.05
+"""The least length that reshaping may leave to an edge, as a part of its own."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,31 @@ class ThinBody(Body):
     pins: list[Pin]
     elements: list[Elements]
     """The springs come first."""
+    recipes: list[Callable[["ThinBody"], Elements]]
+    """How each of `elements` follows from the rest shape."""
+
+    def add(self, recipe: Callable[["ThinBody"], Elements]) -> None:
+        self.recipes.append(recipe)
+        self.elements.append(recipe(self))
+
+    def formed(self, numbers: Numbers) -> "ThinBody":
+        if not self.rest.differs:
+            return self
+        x = self.positions + self._follower(numbers)
+        if (
+            np.min(lengths(getval(x), self.net.edges) / lengths(self.positions, self.net.edges))
+            < SHORTEST
+        ):
+            raise DivergenceError(self.name, 0.0, "its rest shape is folded or flattened.")
+        sizes = make.vertex_sizes(self.net, x, self.spec.shape)
+        formed = replace(self, positions=x, sizes=sizes, elements=[], recipes=[])
+        for recipe in self.recipes:
+            formed.add(recipe)
+        return formed
+
+    @cached_property
+    def _follower(self) -> Follower:
+        return self.rest.follower(self.positions)
 
     @property
     def is_cloth(self) -> bool:
@@ -41,10 +72,11 @@ class ThinBody(Body):
         return self.net.faces
 
     def material(self, numbers: Numbers) -> Material:
-        own = {
-            str(key[-1]): value
+        """And each muscle's strength, under the muscle's key."""
+        own: Material = {
+            key[-1] if key[2] == "material" else key[:-1]: value
             for key, value in numbers.items()
-            if key[:-1] == (*self.key, "material")
+            if key[:2] == self.key and (key[2] == "material" or key[-1] == "strength")
         }
         return own | {"air_density": numbers.get(("air", "density"), 0.0)}
 
@@ -77,8 +109,8 @@ class ThinBody(Body):
 class Builder:
     """Builds the bodies in order, and hands out their control channels."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._points = scene, 0
+    def __init__(self, scene: Scene, varied: Varied) -> None:
+        self._scene, self._varied, self._points = scene, varied, 0
         self.pins: list[Pin] = []
         self.signals: list[Key] = []
         """The muscles and the loads whose channels follow those of the pins."""
@@ -90,33 +122,31 @@ class Builder:
 
     def build(self, name: str, spec: Cloth | Rope) -> ThinBody:
         key, net = ("bodies", name), self._net(("bodies", name, "shape"), spec)
-        if isinstance(spec.shape, Grid):
-            springs, sizes = make.grid_springs(net, spec.shape)
-        else:
-            springs, sizes = (make.mesh_springs if isinstance(spec, Cloth) else make.rope_springs)(
-                net
-            )
+        sizes = make.vertex_sizes(net, net.vertices, spec.shape)
         points = slice(self._points, self._points + len(sizes))
         self._points, spacing = points.stop, float(np.median(lengths(net.vertices, net.edges)))
-        body = ThinBody(name, points, net.vertices, sizes, spacing, {}, spec, net, [], [springs])
+        bounds = (net.vertices.min(axis=0), net.vertices.max(axis=0))
+        rest = RestShape(key, spec, bounds, spacing, self._varied((*key, "shape")))
+        body = ThinBody(name, points, net.vertices, sizes, spacing, {}, rest, spec, net, [], [], [])
+        if isinstance(spec.shape, Grid):
+            body.add(_of_net(make.grid_springs, spec.shape))
+        else:
+            body.add(_of_net(make.mesh_springs if body.is_cloth else make.rope_springs))
         self._add_pins_and_bending(body)
         for member, load in spec.loads.items():
             at = (*key, "loads", member)
-            held = body.selections[at] = self._select(body, at, self._solid(load), net.vertices)
+            body.selections[at] = self._select(body, at, self._solid(load), net.vertices)
             if load.force is not None:
-                vertices, shares = np.flatnonzero(held)[:, None], body.shares(at)[held]
-                body.elements.append(
-                    self._driven(at, Elements(Kind.LOAD, vertices, _constant(shares)))
-                )
+                body.add(partial(_load, at, self._channel(at)))
         for member in spec.muscles:
-            body.elements.append(self._muscle(body, member))
+            self._add_muscle(body, member)
         if body.is_cloth and self._scene.air.density:
-            body.elements.append(make.sails(net))
+            body.add(_of_net(make.sails))
         return body
 
     def _net(self, key: Key, spec: Cloth | Rope) -> Net:
         try:
-            net = build_net(spec.shape, self._scene.dimensions)
+            net = build_net(layout_of(spec), self._scene.dimensions)
         except InputError as error:
             raise (error if error.file else self._scene.source.error(key, error.cause)) from None
         size = np.ptp(net.vertices, axis=0).max()
@@ -126,7 +156,7 @@ class Builder:
         return net
 
     def _add_pins_and_bending(self, body: ThinBody) -> None:
-        net, nowhere = body.net, np.zeros(len(body.sizes), dtype=bool)
+        nowhere = np.zeros(len(body.sizes), dtype=bool)
         fixed, clamped = nowhere.copy(), nowhere.copy()
         for name, spec in body.spec.pins.items():
             key, region = (*body.key, "pins", name), self._solid(spec)
@@ -144,17 +174,19 @@ class Builder:
             if spec.direction is not None:
                 clamped |= held & (pin.permanent and from_start)
                 channel = FIRST_PIN + PIN_CHANNELS * len(self.pins) + TANGENT
-                body.elements.append(make.clamps(net, held, channel))
+                body.add(_of_net(make.clamps, held, channel))
             body.pins.append(pin)
             self.pins.append(pin)
         curved = body.spec.rest_shape == "initial"
-        if isinstance(body.spec.shape, Grid):
-            body.elements.extend(make.grid_bending(net, body.spec.shape, fixed))
+        # A thread's turn has no side, so a grid that a lattice may curve is hinged as a mesh is.
+        if isinstance(body.spec.shape, Grid) and not (curved and body.spec.lattice):
+            body.add(_of_net(make.twists, body.spec.shape))
+            for axis in range(2):
+                body.add(_of_net(make.grid_bends, body.spec.shape, axis, fixed))
         elif body.is_cloth:
-            body.elements.append(make.hinges(net, curved, fixed))
+            body.add(_of_net(make.hinges, curved, fixed))
         else:
-            thread = np.arange(len(body.sizes))[None]
-            body.elements.append(make.bends(net, thread, 1.0, curved, fixed, clamped))
+            body.add(_of_net(make.bends, np.arange(len(body.sizes))[None], curved, fixed, clamped))
 
     def _start(self, body: ThinBody) -> np.ndarray:
         """A run of other bodies is refused later, once all are built."""
@@ -164,25 +196,17 @@ class Builder:
         moved = read_frame(initial.run, initial.time)["positions"][0, body.points]
         return moved if moved.shape == body.positions.shape else body.positions
 
-    def _muscle(self, body: ThinBody, name: str) -> Elements:
-        """Shortening a rest length by a strain adds a pull of stiffness * length * strain."""
-        key, spec, springs = (*body.key, "muscles", name), body.spec.muscles[name], body.elements[0]
-        start, end = body.positions[springs.vertices.T]
-        chosen = np.flatnonzero(self._select(body, key, self._solid(spec), (start + end) / 2))
-        reach = springs.rest[chosen]
-        if spec.direction is not None:
-            fibre = np.array(spec.direction) / np.linalg.norm(spec.direction)
-            reach = ((end - start)[chosen] @ fibre) ** 2 / reach
-        body.selections[key] = np.isin(np.arange(len(body.sizes)), springs.vertices[chosen])
+    def _add_muscle(self, body: ThinBody, name: str) -> None:
+        key, spec = (*body.key, "muscles", name), body.spec.muscles[name]
+        pairs = body.elements[0].vertices
+        middles = body.positions[pairs].mean(axis=1)
+        chosen = np.flatnonzero(self._select(body, key, self._solid(spec), middles))
+        body.selections[key] = np.isin(np.arange(len(body.sizes)), pairs[chosen])
+        body.add(partial(_muscle, key, self._channel(key), chosen, spec.direction))
 
-        def pull(material: Material) -> Any:
-            return springs.stiffness({"stretch_stiffness": 1.0})[chosen] * reach
-
-        return self._driven(key, Elements(Kind.MUSCLE, springs.vertices[chosen], pull))
-
-    def _driven(self, key: Key, elements: Elements) -> Elements:
+    def _channel(self, key: Key) -> int:
         self.signals.append(key)
-        return replace(elements, channel=self._first_signal + len(self.signals) - 1)
+        return self._first_signal + len(self.signals) - 1
 
     def _solid(self, part: Any) -> Solid:
         return build_solid(part.region, self._scene.dimensions)
@@ -197,5 +221,26 @@ class Builder:
         return selected
 
 
-def _constant(values: np.ndarray) -> Any:
-    return lambda _: values
+def _of_net(elements: Callable[..., Elements], *arguments: Any) -> Callable[[ThinBody], Elements]:
+    return lambda body: elements(body.net, body.positions, *arguments)
+
+
+def _load(key: Key, channel: int, body: ThinBody) -> Elements:
+    held = np.flatnonzero(body.selections[key])
+    return Elements(Kind.LOAD, held[:, None], lambda _: body.shares(key)[held], channel=channel)
+
+
+def _muscle(key: Key, channel: int, chosen: np.ndarray, direction: Any, body: ThinBody) -> Elements:
+    """Shortening a rest length by a strain adds a pull of stiffness * length * strain."""
+    springs = body.elements[0]
+    pairs, reach = springs.vertices[chosen], springs.rest[chosen]
+    if direction is not None:
+        spans = body.positions[pairs[:, 1]] - body.positions[pairs[:, 0]]
+        reach = (spans @ (np.array(direction) / np.linalg.norm(direction))) ** 2 / reach
+    pull = springs.stiffness({"stretch_stiffness": 1.0})[chosen] * reach
+    return Elements(
+        Kind.MUSCLE,
+        pairs,
+        lambda material: pull * make.mean_at(material[key], pairs),
+        channel=channel,
+    )

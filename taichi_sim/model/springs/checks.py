@@ -63,7 +63,11 @@ def _check(
         if depth > 0.2 * radius and scene.initial is None:
             yield key, f"{cause}, and will be thrown out"
     stretch = lengths(body.positions, body.net.edges) / lengths(body.net.vertices, body.net.edges)
-    if not 0.5 < np.median(stretch) < 2 or stretch.max() > 4:
+    if (
+        scene.initial
+        and not body.rest.differs
+        and not (0.5 < np.median(stretch) < 2 and stretch.max() < 4)
+    ):
         cause = f"stretches '{body.name}' {stretch.min():.2g} to {stretch.max():.2g} times"
         yield ("initial", "run"), f"{cause}: it may be a run of other bodies"
     yield from ((key, cause) for cause in _misshapen(body, radius))
@@ -71,7 +75,10 @@ def _check(
         if (pin.spec.grab or 0) >= scene.duration:
             yield (*pin.key, "grab"), "is after the scene has ended, so the pin never closes"
     for pin in (pin for pin in body.pins if pin.spec.direction):
-        held = pin.region.distance(body.positions) <= pin.tolerance
+        held = (
+            pin.region.distance(body.positions if scene.initial else body.net.vertices)
+            <= pin.tolerance
+        )
         tangents = np.diff(body.positions, axis=0)[held[:-1] != held[1:]]
         if not pin.spec.grab and np.any(tangents @ pin.spec.direction < 0):
             yield (*pin.key, "direction"), "points against the rope, from its end towards its start"

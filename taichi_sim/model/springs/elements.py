@@ -1,7 +1,7 @@
 """The elements of cloth and rope: what acts between one, two, three or four vertices.
 
 Each stiffness is a material number times a factor of the rest geometry, chosen so that refining a
-mesh does not change the fabric.
+mesh does not change the fabric. `x` is that geometry, and all of this is differentiable by it.
 """
 
 from collections.abc import Callable
@@ -11,18 +11,20 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
-from taichi_sim.geometry.nets import Net, areas, lengths
+from taichi_sim.geometry.nets import Net, areas, lengths, norms
+from taichi_sim.model.sparse import sum_into
 from taichi_sim.model.system import AIR
 from taichi_sim.scene.thin import Grid
 
 CURVED = 1e-3
-"""A rope's turning angle [rad] is rounded off within this of 0, and counts as straight below it."""
+"""A rope's turning angle [rad] is rounded off within this of 0."""
 FLATTEST = 1e-4
 """Of its rest value, added to the squared area of a hinge's face so that no quotient blows up."""
 
-Material = dict[str, Any]
-"""A body's material numbers by name."""
+Material = dict[Any, Any]
+"""A body's material numbers by name: each is one number, or one for each vertex."""
 
 
 class Kind(IntEnum):
@@ -45,7 +47,9 @@ class Elements:
     """How fast each vertex changes what the element measures, for the stable step."""
     rest: Any = 0.0
     floor: Any = 0.0
-    """For a hinge, see FLATTEST. For a bend in 2D, its signed turn at rest."""
+    """For a hinge; see FLATTEST."""
+    signed: bool = False
+    """Whether a bend's `rest` has a side, as it does in 2D."""
     channel: int = 0
 
 
@@ -68,157 +72,189 @@ def turn_slope(squared_chord: Any) -> Any:
     return 1 + squared_chord * (1 / 6 + squared_chord * (1 / 30))
 
 
-def grid_springs(net: Net, shape: Grid) -> tuple[Elements, np.ndarray]:
-    """Warp, weft and both diagonals; and the area of each vertex."""
-    cells = np.array(shape.resolution)
-    a, b = np.linalg.norm([shape.u, shape.v], axis=1) / cells
-    index = np.arange(len(net.vertices)).reshape(cells + 1)
-    share_u, share_v = map(_shares, cells)
-    groups = [
-        (index[:-1], index[1:], [b / a * share_v, 0, 0]),
-        (index[:, :-1], index[:, 1:], [0, a / b * share_u[:, None], 0]),
-        (index[:-1, :-1], index[1:, 1:], [0, 0, (a / b + b / a) / 2]),
-        (index[:-1, 1:], index[1:, :-1], [0, 0, (a / b + b / a) / 2]),
-    ]
-    pairs = np.concatenate([np.column_stack([i.ravel(), j.ravel()]) for i, j, _ in groups])
-    factors = np.concatenate(
-        [
-            np.column_stack([np.broadcast_to(f, i.shape).ravel() for f in row])
-            for i, _, row in groups
-        ]
-    )
+def mean_at(value: Any, vertices: np.ndarray) -> Any:
+    """Of a number or a field, over each row of vertices."""
+    return anp.mean(value[vertices], axis=1) if anp.ndim(value) else value * np.ones(len(vertices))
+
+
+def vertex_sizes(net: Net, x: Any, shape: object) -> Any:
+    """The area or the length that each vertex stands for."""
+    if isinstance(shape, Grid):
+        pieces = _cells(shape)
+        measures = anp.sum(anp.reshape(areas(x, net.faces), (-1, 2)), axis=1)
+    else:
+        pieces, measures = (
+            (net.faces, areas(x, net.faces))
+            if len(net.faces)
+            else (net.edges, lengths(x, net.edges))
+        )
+    return sum_into(pieces, measures[:, None] * np.ones(pieces.shape) / pieces.shape[1], len(x))
+
+
+def grid_springs(net: Net, x: Any, shape: Grid) -> Elements:
+    """Warp, weft and both diagonals. Each cell gives half its stiffness to each of two threads."""
+    cells, count = _cells(shape), len(x)
+    sides = cells[:, [[0, 1], [3, 2], [0, 3], [1, 2], [0, 2], [3, 1]]]
+    keys, spring_of = np.unique(sides @ [count, 1], return_inverse=True)
+    pairs = np.column_stack(np.divmod(keys, count))
+    rest, spring_of = lengths(x, pairs), spring_of.reshape(-1, 6)
+    aspect = anp.sum(rest[spring_of[:, :2]], axis=1) / anp.sum(rest[spring_of[:, 2:4]], axis=1)
 
     def stiffness(material: Material) -> Any:
-        moduli = weave(material, a / b)
-        return sum(factors[:, column] * modulus for column, modulus in enumerate(moduli))
+        warp, weft, shear = _weave(material, cells, aspect)
+        shares = [warp / aspect, weft * aspect, shear * (aspect + 1 / aspect)]
+        return sum_into(spring_of, anp.stack(shares, axis=1)[:, [0, 0, 1, 1, 2, 2]] / 2, len(pairs))
 
-    sizes = np.outer(share_u, share_v).ravel() * areas(net.vertices, net.faces).sum() / cells.prod()
-    return Elements(Kind.SPRING, pairs, stiffness, 1.0, lengths(net.vertices, pairs)), sizes
+    return Elements(Kind.SPRING, pairs, stiffness, 1.0, rest)
 
 
-def weave(material: Material, aspect: float) -> tuple[Any, Any, Any]:
-    """The moduli [N/m] of the warp, the weft and the diagonals.
+def _weave(material: Material, cells: np.ndarray, aspect: Any) -> tuple[Any, Any, Any]:
+    """The moduli [N/m] of the warp, the weft and the diagonals of each cell.
 
     Diagonals resist stretch too, so the threads get what is left of a free strip's stiffness.
     """
-    along_u, along_v = material["stretch_stiffness"] * np.ones(2)
-    shear = material.get("shear_stiffness", 0.2 / (aspect**2 / along_u + aspect**-2 / along_v))
+    stretch = material["stretch_stiffness"]
+    along_u, along_v = stretch if anp.shape(stretch) == (2,) else [mean_at(stretch, cells)] * 2
+    if "shear_stiffness" in material:
+        shear = mean_at(material["shear_stiffness"], cells)
+    else:
+        shear = 0.2 / (aspect**2 / along_u + aspect**-2 / along_v)
     confined = (1 + anp.sqrt(1 + 4 * shear**2 / (along_u * along_v))) / 2
     return confined * along_u - shear * aspect**2, confined * along_v - shear / aspect**2, shear
 
 
-def mesh_springs(net: Net) -> tuple[Elements, np.ndarray]:
-    """Van Gelder's rule, which is exact for equilateral triangles; and the area of each vertex."""
-    count, face_areas = len(net.vertices), areas(net.vertices, net.faces)
+def _cells(shape: Grid) -> np.ndarray:
+    """The corners of each, from the lowest and then along u: (cells, 4)."""
+    index = _threads(shape)
+    return np.stack([index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]], 2).reshape(
+        -1, 4
+    )
+
+
+def _threads(shape: Grid) -> np.ndarray:
+    counts = np.add(shape.resolution, 1)
+    return np.arange(counts.prod()).reshape(counts)
+
+
+def mesh_springs(net: Net, x: Any) -> Elements:
+    """Van Gelder's rule, which is exact for equilateral triangles."""
     sides = np.sort([net.faces, np.roll(net.faces, 1, axis=1)], axis=0)
-    edge_of = np.searchsorted(net.edges @ [count, 1], sides[0] * count + sides[1])
-    rest = lengths(net.vertices, net.edges)
-    factors = np.bincount(edge_of.ravel(), np.repeat(face_areas, 3)) / rest**2
-    sizes = np.bincount(net.faces.ravel(), np.repeat(face_areas / 3, 3))
-    return Elements(Kind.SPRING, net.edges, _times(factors, "stretch_stiffness"), 1.0, rest), sizes
+    edge_of = np.searchsorted(net.edges @ [len(x), 1], sides[0] * len(x) + sides[1])
+    rest = lengths(x, net.edges)
+    factors = sum_into(edge_of, areas(x, net.faces)[:, None] * np.ones(3), len(rest)) / rest**2
+    return _scaled(Kind.SPRING, net.edges, factors, "stretch_stiffness", levers=1.0, rest=rest)
 
 
-def rope_springs(net: Net) -> tuple[Elements, np.ndarray]:
-    """And the length of each vertex."""
-    rest = lengths(net.vertices, net.edges)
-    sizes = np.bincount(net.edges.ravel(), np.repeat(rest / 2, 2))
-    return Elements(Kind.SPRING, net.edges, _times(1 / rest, "stretch_stiffness"), 1.0, rest), sizes
+def rope_springs(net: Net, x: Any) -> Elements:
+    rest = lengths(x, net.edges)
+    return _scaled(Kind.SPRING, net.edges, 1 / rest, "stretch_stiffness", levers=1.0, rest=rest)
 
 
-def hinges(net: Net, curved: bool, fixed: np.ndarray) -> Elements:
+def hinges(net: Net, x: Any, curved: bool, fixed: np.ndarray) -> Elements:
     """½ B |e|² / (A₁ + A₂) θ² at each inner edge. `fixed` vertices are pinned throughout."""
-    quads = net.hinges()
-    e, p, q = net.vertices[quads.T[1:]] - net.vertices[quads[:, 0]]
-    first, second, length = np.cross(e, p), np.cross(q, e), np.linalg.norm(e, axis=1)
-    doubled = np.linalg.norm([first, second], axis=2)
-    floor = FLATTEST * doubled.min(axis=0, initial=np.inf) ** 2
-    scale = np.sqrt(np.prod(doubled**2 + floor, axis=0))
-    rest = fold_angle(np.sum(first * second, 1), length * np.sum(first * q, 1), scale, np.sqrt)
+    quads = net.hinges
     # Next to a clamp only the free face bends, and so the hinge stands for that face alone.
-    bending = np.where(fixed[quads[:, :2]].all(axis=1) & fixed[quads.T[2:]], 0, doubled).sum(axis=0)
-    factors = 2 * length**2 / np.where(bending > 0, bending, np.inf)
-    tips, along = length / doubled, np.sum([p, q] * e, axis=2) / length**2
+    free = ~(fixed[quads[:, :2]].all(axis=1) & fixed[quads.T[2:]])
+    return _hinges(
+        net, x, quads, curved, lambda e, p, doubled: _over(2 * norms(e) ** 2, doubled * free)
+    )
+
+
+def twists(net: Net, x: Any, shape: Grid) -> Elements:
+    """Each cell's diagonal resists twist. With the bends of warp and weft, that makes a plate.
+
+    Hinges on all edges would let every other vertex pop out, and make it 15% too soft.
+    """
+    rows, columns = np.divmod(net.hinges[:, :2], shape.resolution[1] + 1)
+
+    def factors(e: Any, p: Any, doubled: Any) -> Any:
+        a, b = norms(p), norms(e - p)
+        return 2 * a * b / (a * a + b * b)
+
+    return _hinges(
+        net, x, net.hinges[(np.diff(rows) * np.diff(columns)).ravel() != 0], False, factors
+    )
+
+
+def _hinges(net: Net, x: Any, quads: np.ndarray, curved: bool, factors: Callable) -> Elements:
+    e, p, q = (x[corners] - x[quads[:, 0]] for corners in quads.T[1:])
+    first, second, length = anp.cross(e, p), anp.cross(q, e), norms(e)
+    doubled = anp.stack([norms(first), norms(second)])
+    laid_out = np.minimum(*(areas(net.vertices, quads[:, [0, 1, tip]]) for tip in (2, 3)))
+    floor = FLATTEST * (2 * laid_out) ** 2
+    scale = anp.sqrt((doubled[0] ** 2 + floor) * (doubled[1] ** 2 + floor))
+    rest = fold_angle(anp.sum(first * second, 1), length * anp.sum(first * q, 1), scale, anp.sqrt)
+    tips, along = (
+        getval(length / doubled),
+        getval(anp.sum(anp.stack([p, q]) * e, axis=2) / length**2),
+    )
     levers = np.abs([np.sum(tips * (1 - along), axis=0), np.sum(tips * along, axis=0), *tips]).T
-    stiffness = _times(factors, "bending_stiffness")
-    return Elements(Kind.HINGE, quads, stiffness, levers, rest * curved, floor)
+    measures = {"levers": levers, "rest": rest * curved, "floor": floor}
+    return _scaled(Kind.HINGE, quads, factors(e, p, doubled), "bending_stiffness", **measures)
 
 
 def bends(
     net: Net,
+    x: Any,
     threads: np.ndarray,
-    widths: Any,
     curved: bool,
     fixed: np.ndarray,
     clamped: Any = False,
+    sizes: Any = None,
 ) -> Elements:
     """½ EI / ℓ θ² at each inner vertex of `threads`, which are rows of vertices.
 
-    Where a vertex is `clamped`, clamps take the place of this.
+    Where a vertex is `clamped`, clamps take the place of this. On cloth, `sizes` give the widths.
     """
     triples = np.stack([threads[:, :-2], threads[:, 1:-1], threads[:, 2:]], axis=2).reshape(-1, 3)
-    segments = np.diff(net.vertices[triples], axis=1)
-    length = np.linalg.norm(segments, axis=2)
-    tangents = segments / length[..., None]
-    chord = np.sum(np.diff(tangents, axis=1) ** 2, axis=(1, 2))
-    squared = squared_turn(chord)
-    rest = np.sqrt(squared + CURVED**2) * (squared > CURVED**2) * curved
-    free = length * ~(fixed[triples[:, :2]] & fixed[triples[:, 1:]])
-    bending = free.sum(axis=1) * ~np.broadcast_to(clamped, fixed.shape)[triples[:, 1]]
-    factors = 2 * np.repeat(widths, threads.shape[1] - 2) / np.where(bending > 0, bending, np.inf)
-    levers = 1 / length @ [[1, 1, 0], [0, 1, 1]]
-    stiffness = _times(factors, "bending_stiffness")
-    if segments.shape[2] == 3:
-        return Elements(Kind.BEND, triples, stiffness, levers, rest)
-    turn = np.linalg.det(tangents) * turn_slope(chord)
-    return Elements(Kind.BEND, triples, stiffness, levers, floor=turn * curved)
+    segments = anp.stack([x[triples[:, i + 1]] - x[triples[:, i]] for i in (0, 1)])
+    length, middles = norms(segments), triples[:, 1]
+    before, after = segments / length[:, :, None]
+    chord, signed = anp.sum((after - before) ** 2, axis=1), x.shape[1] == 2
+    if signed:
+        rest = (before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]) * turn_slope(chord)
+    else:
+        t = anp.minimum(
+            squared_turn(chord) / CURVED**2, 1.0
+        )  # so that a straight rope has no slack
+        rest = anp.sqrt(squared_turn(chord) + CURVED**2) * t * t * (3 - 2 * t)
+    free = ~(fixed[triples[:, :2]] & fixed[triples[:, 1:]]).T & ~(fixed & clamped)[middles]
+    widths = 1.0 if sizes is None else 2 * sizes[middles] / anp.sum(length, axis=0)
+    measures = {"levers": getval(1 / length).T @ [[1, 1, 0], [0, 1, 1]], "rest": rest * curved}
+    factors = _over(2 * widths, length * free)
+    return _scaled(Kind.BEND, triples, factors, "bending_stiffness", signed=signed, **measures)
 
 
-def grid_bending(net: Net, shape: Grid, fixed: np.ndarray) -> list[Elements]:
-    """Warp and weft bend as ropes do, and each cell's diagonal resists twist: together, a plate.
-
-    Hinges on all edges would let every other vertex pop out, and make it 15% too soft.
-    """
-    cells = np.array(shape.resolution)
-    index, (a, b) = (
-        np.arange(len(net.vertices)).reshape(cells + 1),
-        np.linalg.norm([shape.u, shape.v], axis=1) / cells,
-    )
-    every = hinges(net, False, np.zeros_like(fixed))
-    rows, columns = np.divmod(every.vertices[:, :2], cells[1] + 1)
-    diagonal = (np.diff(rows) * np.diff(columns)).ravel() != 0
-    stiffness = _times(np.full(diagonal.sum(), 2 * a * b / (a * a + b * b)), "bending_stiffness")
-    return [
-        Elements(
-            Kind.HINGE,
-            every.vertices[diagonal],
-            stiffness,
-            every.levers[diagonal],
-            0.0,
-            every.floor[diagonal],
-        ),
-        bends(net, index.T, b * _shares(cells[1]), False, fixed),
-        bends(net, index, a * _shares(cells[0]), False, fixed),
-    ]
+def grid_bends(net: Net, x: Any, shape: Grid, axis: int, fixed: np.ndarray) -> Elements:
+    threads = np.moveaxis(_threads(shape), axis, 1)
+    return bends(net, x, threads, False, fixed, sizes=vertex_sizes(net, x, shape))
 
 
-def _shares(cells: int) -> np.ndarray:
-    """Of a cell's width, for each thread. Those at the border have half."""
-    return np.r_[0.5, np.ones(cells - 1), 0.5]
-
-
-def clamps(net: Net, possible: np.ndarray, channel: int) -> Elements:
+def clamps(net: Net, x: Any, possible: np.ndarray, channel: int) -> Elements:
     """Half a segment bends between a pin's direction and each segment that leaves the pin."""
     edges = net.edges[possible[net.edges].any(axis=1)]
-    length = lengths(net.vertices, edges)
-    stiffness = _times(2 / length, "bending_stiffness")
-    return Elements(Kind.CLAMP, edges, stiffness, 1 / length[:, None], channel=channel)
-
-
-def sails(net: Net) -> Elements:
-    return Elements(
-        Kind.SAIL, net.faces, _times(np.ones(len(net.faces)), "air_density"), channel=AIR
+    inverse = 1 / lengths(x, edges)
+    return _scaled(
+        Kind.CLAMP,
+        edges,
+        2 * inverse,
+        "bending_stiffness",
+        levers=getval(inverse)[:, None],
+        channel=channel,
     )
 
 
-def _times(factors: np.ndarray, name: str) -> Callable[[Material], Any]:
-    return lambda material: factors * material[name]
+def sails(net: Net, x: Any) -> Elements:
+    return _scaled(Kind.SAIL, net.faces, 1.0, "air_density", channel=AIR)
+
+
+def _over(numerator: Any, parts: Any) -> Any:
+    """Divided by the sum of two parts, or 0 where there are none."""
+    total = anp.sum(parts, axis=0)
+    return numerator * (total > 0) / (total + (total == 0))
+
+
+def _scaled(kind: Kind, vertices: np.ndarray, factors: Any, name: str, **measures: Any) -> Elements:
+    return Elements(
+        kind, vertices, lambda material: factors * mean_at(material[name], vertices), **measures
+    )

@@ -6,8 +6,11 @@ a corner. So these meet the edges and faces as fixed vertices and edges of their
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
 from taichi_sim.geometry.solids import Kind, Primitive, in_space
 
@@ -27,34 +30,35 @@ class Features:
 
 
 def find_features(solids: list[Primitive]) -> Features:
-    vertices, edges = [np.zeros((0, 3))], [np.zeros((0, 2), dtype=int)]
-    radii: list[float] = []
+    """Differentiable by the solids' numbers, which change no count."""
+    vertices, radii, edges = [np.zeros((0, 3))], [np.zeros(0)], [np.zeros((0, 2), dtype=int)]
     owners: list[int] = []
     for owner, solid in enumerate(solids):
         for local, radius, pairs in _pieces(solid):
-            edges.append(np.array(pairs) + len(radii))
+            edges.append(np.array(pairs) + len(owners))
             vertices.append(in_space(solid.center + local @ solid.axes))
-            radii += [radius] * len(local)
+            radii.append(radius * np.ones(len(local)))
             owners += [owner] * len(local)
     return Features(
-        np.vstack(vertices), np.array(radii), np.array(owners, dtype=int), np.vstack(edges)
+        anp.concatenate(vertices),
+        anp.concatenate(radii),
+        np.array(owners, dtype=int),
+        np.vstack(edges),
     )
 
 
-def _pieces(solid: Primitive) -> list[tuple[np.ndarray, float, list[tuple[int, int]]]]:
+def _pieces(solid: Primitive) -> list[tuple[Any, Any, list[tuple[int, int]]]]:
     if solid.kind == Kind.HALF_SPACE:
         return []
     if solid.kind == Kind.BOX:
-        corners = np.unique(list(product(*([-half, half] for half in solid.half))), axis=0)
-        differing = (corners[:, None] != corners).sum(axis=2)
+        signs = np.array(list(product(*([-1, 1] if half else [0] for half in getval(solid.half)))))
+        differing = (signs[:, None] != signs).sum(axis=2)
         pairs = [(int(a), int(b)) for a, b in np.argwhere(differing == 1) if a < b]
-        return [(corners, solid.rounding, pairs or [(0, 0)])]
-    reach, radius = solid.half[:2]
+        return [(signs * solid.half, solid.rounding, pairs or [(0, 0)])]
     angles = np.arange(RIM_CORNERS) * 2 * np.pi / RIM_CORNERS
     ring = [(corner, (corner + 1) % RIM_CORNERS) for corner in range(RIM_CORNERS)]
-    rim = np.column_stack(
-        [np.full(RIM_CORNERS, reach), radius * np.cos(angles), radius * np.sin(angles)]
-    )
-    pieces = [(rim * [side, 1, 1], 0.0, ring) for side in (-1, 1)]
-    axis = np.outer([-1, 1], [reach - radius, 0, 0])
-    return pieces + [(axis, radius, [(0, 1)])] * bool(reach > radius)
+    rim = np.column_stack([np.ones(RIM_CORNERS), np.cos(angles), np.sin(angles)])
+    reach, radius = solid.half[0], anp.minimum(solid.half[0], solid.half[1])
+    axis = np.array([[-1, 0, 0], [1, 0, 0]]) * (reach - radius)
+    rims = [(rim * [side, 1, 1] * solid.half, 0.0, ring) for side in (-1, 1)]
+    return [*rims, (axis, radius, [(0, 1)])]

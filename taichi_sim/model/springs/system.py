@@ -1,7 +1,6 @@
 """The cloths and ropes of a scene as arrays, and their stable step."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import autograd.numpy as anp
@@ -10,12 +9,15 @@ import numpy as np
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.solids import Kind as SolidKind
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.model.obstacles import build_obstacles, pair_friction
+from taichi_sim.model.body import Body
+from taichi_sim.model.obstacles import as_rows, pair_friction
+from taichi_sim.model.rest import Varied
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.springs.bodies import Builder, ThinBody
 from taichi_sim.model.springs.checks import find_warnings
+from taichi_sim.model.springs.elements import Elements, mean_at
 from taichi_sim.model.springs.features import find_features
-from taichi_sim.model.system import Body, Finding, System, channel, oscillator_step, power_of_two
+from taichi_sim.model.system import Finding, System, channel, oscillator_step, power_of_two
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.thin import Cloth, Rope
@@ -27,18 +29,26 @@ CLOTH_CROWD, CROWD = 12, 3
 
 
 class Inputs(NamedTuple):
+    positions: np.ndarray
+    """At the start [m], (vertices and then the colliders' features, 3)."""
     velocity: np.ndarray
     """At the start [m/s], (vertices, dimensions)."""
     mass: np.ndarray
     """[kg], (vertices,)"""
     radius: np.ndarray
-    """[m], (vertices,)"""
+    """[m], (vertices and then the colliders' features,)"""
     stiffness: np.ndarray
     """In each kind's own unit, (elements,)."""
     damping: np.ndarray
     """[s], (elements,)"""
+    rest: np.ndarray
+    """A length [m] or an angle [rad], (elements,)."""
     friction: np.ndarray
     """(bodies, bodies and then obstacles)"""
+    obstacles: np.ndarray
+    """A row of `Primitive.numbers` for each, in 3D."""
+    arms: np.ndarray
+    """See `Probes.arms`."""
     controls: np.ndarray
     """(steps, channels, 4): gravity, air, the pins, and then the muscles and the loads."""
 
@@ -46,19 +56,15 @@ class Inputs(NamedTuple):
 class SpringSystem(System):
     bodies: list[ThinBody]
 
-    def __init__(self, scene: Scene, signals: Signals) -> None:
-        builder = Builder(scene)
+    def __init__(self, scene: Scene, signals: Signals, varied: Varied) -> None:
+        builder = Builder(scene, varied)
         thin = {name: spec for name, spec in scene.bodies.items() if isinstance(spec, Cloth | Rope)}
-        super().__init__(scene, signals, [builder.build(*each) for each in thin.items()])
+        super().__init__(scene, signals, [builder.build(*each) for each in thin.items()], varied)
         self.pins, self._driven = builder.pins, builder.signals
-        self.obstacles = build_obstacles(scene)
         self.features = find_features([obstacle.solid for obstacle in self.obstacles])
         self.origin = in_space(self.start.positions.mean(axis=0))
         """The point [m] that the kernels measure from."""
-        self.groups = sorted(
-            ((body, group) for body in self.bodies for group in body.elements),
-            key=lambda pair: pair[1].kind,
-        )
+        self.groups = _groups(self.bodies)
         """All elements with their bodies, in the order of `Inputs.stiffness`."""
         self.edges = self.per_point(lambda body: body.net.edges + body.points.start)
         self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
@@ -76,9 +82,11 @@ class SpringSystem(System):
         return [(a, b) for a, b in pairs if a is not b or a.spec.self_collision]
 
     def findings(self, numbers: Numbers) -> list[Finding]:
-        crossings = self.crossings(self.start.positions)
-        moved = [replace(body, positions=self.positions(body)) for body in self.bodies]
-        return find_warnings(self.scene, moved, self.obstacles, crossings, numbers)
+        started = self.started(numbers)
+        crossings = self.crossings(self.per_point(lambda body: body.positions, started))
+        return find_warnings(
+            self.scene, started, self.obstacles.placed(numbers), crossings, numbers
+        )
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         findings = []
@@ -128,7 +136,7 @@ class SpringSystem(System):
             2 * self.scene.contact.damping * contact / max(contact_stiffness, 1e-30) ** 0.5
         )
         steps = []
-        for body in self.bodies:
+        for body in self.formed(numbers):
             material, mass, rows = body.material(numbers), body.mass(numbers), 0 * body.sizes
             for group in body.elements:
                 levers = np.broadcast_to(group.levers, group.vertices.shape)
@@ -139,18 +147,20 @@ class SpringSystem(System):
             speed = self.top_speed(body, numbers, self._fall(body, numbers))
             airspeed = speed + self.signals.largest(("air", "wind"), numbers)
             air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
-            damping = (material["damping"] * rows + air) / mass + contact_damping
+            damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
             step = oscillator_step(rows / mass + contact, damping).min()
             steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
         return steps
 
     def inputs(self, numbers: Numbers, times: np.ndarray) -> Inputs:
         materials = {body.name: body.material(numbers) for body in self.bodies}
-        stiffness = [group.stiffness(materials[body.name]) for body, group in self.groups]
-        damping = [
-            materials[body.name]["damping"] * np.ones(len(group.vertices))
-            for body, group in self.groups
-        ]
+        formed, groups = self.formed(numbers), []
+        for body, group in _groups(formed):
+            material, ones = materials[body.name], np.ones(len(group.vertices))
+            damping = mean_at(material["damping"], group.vertices)
+            groups.append((group.stiffness(material), damping, group.rest * ones))
+        solids = [obstacle.solid for obstacle in self.obstacles.placed(numbers)]
+        features = find_features(solids)
         own = [(*body.key, "material", "friction") for body in self.bodies]
         friction = [
             [numbers[a] if a == b and a in numbers else pair_friction(numbers, a, b) for b in own]
@@ -165,15 +175,21 @@ class SpringSystem(System):
             signal = self.signals.sample(
                 (*key, "signal" if is_muscle else "force"), numbers, times[:-1]
             )
-            pull = (np.zeros(3), numbers[(*key, "strength")] * signal) if is_muscle else (signal,)
+            pull = (np.zeros(3), signal) if is_muscle else (signal,)
             channels.append(channel(times, *pull))
+        stiffness, damping, rest = map(anp.concatenate, zip(*groups, strict=True))
+        radii = self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes)))
         return Inputs(
+            anp.concatenate([in_space(self.per_point(self.positions, formed)), features.vertices]),
             self.per_point(lambda body: self.velocities(body, numbers)),
-            self.per_point(lambda body: body.mass(numbers)),
-            self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes))),
-            anp.concatenate(stiffness),
-            anp.concatenate(damping),
+            self.per_point(lambda body: body.mass(numbers), formed),
+            anp.concatenate([radii, features.radii]),
+            stiffness,
+            damping,
+            rest,
             anp.array(friction),
+            as_rows([solid.extruded() for solid in solids]),
+            self.probes.arms(numbers),
             anp.stack(channels, axis=1),
         )
 
@@ -209,9 +225,14 @@ class SpringSystem(System):
         """How far it may fall before it meets something [m]."""
         down = numbers["gravity",] / max(float(np.linalg.norm(numbers["gravity",])), 1e-30)
         swing = float(np.linalg.norm(np.ptp(body.positions, axis=0))) * bool(body.pins)
-        solids = [obstacle.solid for obstacle in self.obstacles]
+        solids = [obstacle.solid for obstacle in self.obstacles.placed(numbers)]
         marks: list[Any] = [
             [each.center] if each.kind == SolidKind.HALF_SPACE else each.bounds for each in solids
         ]
         lowest = np.max(np.vstack([*marks, self.start.positions]) @ down)
         return max(float(lowest - np.min(self.positions(body) @ down)), swing, body.spacing)
+
+
+def _groups(bodies: list[ThinBody]) -> list[tuple[ThinBody, Elements]]:
+    pairs = ((body, group) for body in bodies for group in body.elements)
+    return sorted(pairs, key=lambda pair: pair[1].kind)

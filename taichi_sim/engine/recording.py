@@ -1,0 +1,73 @@
+"""What the frames of a run showed: in arrays, and on request in Taichi fields with gradients."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import taichi as ti
+
+from taichi_sim.engine.fields import borrow_field
+from taichi_sim.engine.stepper import Stepper
+from taichi_sim.engine.trajectory import Trajectory
+from taichi_sim.model.objectives.terms import Series
+
+IN_FIELDS = ("probes", "positions", "velocities")
+
+
+@dataclass(frozen=True)
+class Output:
+    """A part of a series, to be shown in a field."""
+
+    series: str
+    start: int
+    stop: int | None = None
+    """Without it, the field is indexed by the frame alone."""
+
+    @property
+    def points(self) -> int | slice:
+        return self.start if self.stop is None else slice(self.start, self.stop)
+
+
+class Recording:
+    def __init__(self, stepper: Stepper, names: Iterable[str]) -> None:
+        self.model, self._runtime = model, _ = stepper.model, stepper.runtime
+        frames, probes = len(model.schedule.frame_times), len(model.probes.names)
+        self.series: Series = {
+            name: np.zeros(
+                (frames, probes if name.startswith("probe") else model.points, model.dimensions)
+            )
+            for name in names
+        }
+        self._fields: dict[Output, Any] = {}
+
+    def record(self, trajectory: Trajectory) -> None:
+        for frame in trajectory.frames():
+            for name, series in self.series.items():
+                series[frame.index] = getattr(frame, name)
+        for output in self._fields:
+            self._show(output)
+
+    def field(self, output: Output) -> Any:
+        """Made when it is first asked for, and filled by every run from then on."""
+        self._runtime.require_alive()
+        if output not in self._fields:
+            *shape, width = self.series[output.series][:, output.points].shape
+            self._fields[output] = borrow_field(self, self._runtime, tuple(shape), width)
+            _show_off_tape(self, output)
+        return self._fields[output]
+
+    def cotangents(self) -> Series:
+        """What a Tape has left in the fields' gradients."""
+        bars = {output.series: np.zeros_like(self.series[output.series]) for output in self._fields}
+        for output, field in self._fields.items():
+            bars[output.series][:, output.points] += field.grad.to_numpy()
+        return bars
+
+    def _show(self, output: Output) -> None:
+        data = self.series[output.series][:, output.points].astype(self._runtime.dtype)
+        self._fields[output].grad.from_numpy(np.zeros_like(data))
+        self._fields[output].from_numpy(data)
+
+
+_show_off_tape = ti.ad.no_grad(Recording._show)

@@ -1,0 +1,45 @@
+"""Point clouds: from files, and from surfaces."""
+
+import numpy as np
+
+from taichi_sim.errors import InputError
+from taichi_sim.geometry.building import place
+from taichi_sim.geometry.nets import norms
+from taichi_sim.scene.objectives import Points
+from taichi_sim.scene.tables import CsvTable
+
+
+def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
+    """[m], (points, dimensions)"""
+    if cloud.file is None:
+        points = np.array(cloud.points)
+    elif cloud.file.suffix.lower() != ".ply":
+        points = CsvTable(cloud.file, "x").points(dimensions)
+    else:
+        import trimesh  # slow to load
+
+        try:
+            points = np.array(trimesh.load(cloud.file, process=False).vertices)  # type: ignore[attr-defined]
+        except Exception as error:  # trimesh's parser fails in many ways
+            raise InputError(f"is not a readable PLY file: {error}", file=cloud.file) from error
+        if (
+            not len(points)
+            or not np.isfinite(points).all()
+            or np.ptp(points[:, dimensions:], axis=0).any()
+        ):
+            raise InputError(f"needs points of {dimensions} finite coordinates", file=cloud.file)
+    return place(cloud, cloud.scale * points[:, :dimensions])
+
+
+def sample_surface(triangles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `count` points spread evenly over the triangles, and the area of each [m²]."""
+    sides = triangles[:, 1:] - triangles[:, :1]
+    areas = norms(np.cross(sides[:, 0], sides[:, 1])) / 2
+    counts = np.maximum(np.round(count * areas / areas.sum()), 1).astype(int)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    parts = np.outer(np.arange(len(owners)), np.sqrt([2, 3])) % 1
+    parts = np.where(parts.sum(axis=1, keepdims=True) > 1, 1 - parts, parts)
+    parts[counts[owners] == 1] = 1 / 3
+    return triangles[owners, 0] + np.einsum("ps,psi->pi", parts, sides[owners]), (areas / counts)[
+        owners
+    ]

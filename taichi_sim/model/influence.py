@@ -1,0 +1,70 @@
+"""Which parameters can reach an objective at all. It takes no simulation."""
+
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.model.model import Model, value_and_grad
+from taichi_sim.model.objectives.terms import Term
+from taichi_sim.model.parameters import Values
+from taichi_sim.model.springs.system import SpringSystem
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers
+
+_AT_THE_START = ("positions", "velocity", "mass", "arms")
+
+
+def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
+    """Those that change a term directly, or what the engine is given up to `last_frame`."""
+    random, parameters, steps = (
+        np.random.default_rng(0),
+        model.parameters,
+        model.schedule.frame_steps[last_frame],
+    )
+    # Slightly off the start, where one parameter at zero may hide another.
+    values = {}
+    for name, each in parameters.bindings.items():
+        start = each.quantity.value
+        nudge = 1e-6 * random.uniform(0.5, 1, start.shape) * (np.abs(start).max() or 1)
+        values[name] = np.asarray(
+            np.where(start + nudge < each.quantity.high, start + nudge, start - nudge)
+        )
+    plain = parameters.numbers_of(values, 0.0)
+    muted = _muted(model, plain)
+
+    def mixture(traced: Values) -> Any:
+        numbers = parameters.numbers_of(traced, 0.0)
+        total = sum(term.value(None, numbers) for term in terms if term.series is None)
+        if last_frame < 0:
+            return total
+        numbers |= {
+            key: plain[key] for key in plain if any(key[: len(each)] == each for each in muted)
+        }
+        inputs = model.system.inputs(numbers, model.schedule.step_times[: max(steps, 1) + 1])
+        arrays = (getattr(inputs, name) for name in (inputs._fields if steps else _AT_THE_START))
+        return total + sum(anp.sum(each * random.normal(size=anp.shape(each))) for each in arrays)
+
+    return {name for name, slope in value_and_grad(mixture, values)[1].items() if np.any(slope)}
+
+
+def _muted(model: Model, numbers: Numbers) -> list[Key]:
+    """The keys that reach the engine, but only to be multiplied by zero."""
+    system = model.system
+    muted: list[Key] = []
+    if not any(numbers.get(("air", name), 0) for name in ("drag", "density")):
+        muted.append(("air", "wind"))
+    touches = bool(system.obstacles) or not isinstance(system, SpringSystem) or system.has_pairs
+    for body in model.bodies:
+        muted += [
+            (*body.key, "material", name)
+            for name in ("friction", "thickness", "radius")
+            if not touches
+        ]
+        for key in (key for key in body.selections if key[-2] == "muscles"):
+            if not (
+                np.any(numbers[(*key, "strength")])
+                and system.signals.largest((*key, "signal"), numbers)
+            ):
+                muted.append(key)
+    return muted

@@ -1,0 +1,69 @@
+"""Terms of where markers and bodies are, and how they move."""
+
+from collections.abc import Callable
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.geometry.solids import Kind
+from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.sparse import product
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.objectives import Distance, Position, Travel, Velocity
+
+
+def position_or_velocity(site: Site, spec: Position | Velocity) -> Term:
+    probe, target = _probe(site, "of", spec.of), np.array(spec.target)
+    series, goals = (
+        ("probes", target[None]) if spec.type == "position" else ("probe_velocities", None)
+    )
+    return _mean_square(site, spec, series, lambda at, _: at(probe) - target, goals)
+
+
+def travel(site: Site, spec: Travel) -> Term:
+    times, probe = site.moments(spec)[0], _probe(site, "of", spec.of)
+    ends = site.sampler(np.array([times[0] if spec.interval else 0.0, times[-1]]))
+    direction = np.array(spec.direction) / np.linalg.norm(spec.direction)
+
+    def value(series: Any, numbers: Numbers) -> Any:
+        start, end = product(ends, series[:, probe])
+        return anp.sum((start - end) * direction)
+
+    return Term("probes", value, ends.indices.max())
+
+
+def distance(site: Site, spec: Distance) -> Term:
+    model, names = site.model, site.model.probes.names
+    ends = [
+        site.known(end, getattr(spec, end), [*names, *model.scene.colliders])
+        for end in ("of", "to")
+    ]
+    moving, other = ends if ends[0] in names else ends[::-1]
+    if moving not in names or moving == other:
+        raise site.error(None, "this distance cannot change")
+
+    def gap(at: Callable, numbers: Numbers) -> Any:
+        if other in names:
+            return at(names.index(moving)) - at(names.index(other))
+        solid = model.system.obstacles.collider(other, numbers)
+        arms = at(names.index(moving)) - solid.center
+        return arms @ anp.transpose(solid.axes[:1]) if solid.kind == Kind.HALF_SPACE else arms
+
+    return _mean_square(site, spec, "probes", gap, None)
+
+
+def _probe(site: Site, field: str, name: str) -> int:
+    return site.model.probes.names.index(site.known(field, name, site.model.probes.names))
+
+
+def _mean_square(site: Site, spec: Any, name: str, error: Callable, goals: Any) -> Term:
+    """`error` takes a function from a probe to its rows, and the numbers."""
+    times, shares = site.moments(spec)
+    sampler = site.sampler(times)
+
+    def value(series: Any, numbers: Numbers) -> Any:
+        errors = error(lambda probe: product(sampler, series[:, probe]), numbers)
+        return anp.sum(shares[:, None] * errors**2)
+
+    return Term(name, value, sampler.indices.max(), goals=goals)

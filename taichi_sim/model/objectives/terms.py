@@ -1,0 +1,91 @@
+"""What every term is, and how it picks its times."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from taichi_sim.errors import InputError
+from taichi_sim.model.model import Model
+from taichi_sim.scene.document import Source
+from taichi_sim.scene.keys import Key, suggest
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.objectives import TimedTerm
+
+Series = dict[str, np.ndarray]
+"""`probes`, `probe_velocities`, `positions` or `velocities`: (frames, points, dimensions) each."""
+
+ORDER = 4
+"""The frames through which a curve is laid, to find a value between them."""
+
+
+@dataclass(frozen=True)
+class Term:
+    series: str | None
+    """The one that it reads."""
+    value: Callable[[Any, Numbers], Any]
+    """Of that series and the scene's numbers, without the term's weight."""
+    last_frame: int = 0
+    residuals: Callable[[Any], np.ndarray] | None = None
+    """For a fit: of the series, the errors whose mean square is the value; NaN in a gap."""
+    goals: np.ndarray | None = None
+    """Points [m] that it aims at in the end, for a picture."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a term stands in a job."""
+
+    model: Model
+    source: Source
+    key: Key
+
+    def error(self, name: str | None, cause: str, fix: str | None = None) -> InputError:
+        return self.source.error((*self.key, name) if name else self.key, cause, fix)
+
+    def known(self, field: str, name: str, names: list[str], kind: str = "marker or body") -> str:
+        if name not in names:
+            raise self.error(field, f"the scene has no {kind} '{name}'", suggest(name, names))
+        return name
+
+    def span(self, term: TimedTerm) -> tuple[float, float] | None:
+        """From when to when the term acts [s], if it says so."""
+        span = term.interval if term.time is None else (term.time, term.time)
+        if span and span[1] > self.model.scene.duration:
+            cause = f"is after the scene's end at {self.model.scene.duration:g} s"
+            raise self.error("interval" if term.interval else "time", cause)
+        return span
+
+    def moments(self, term: TimedTerm) -> tuple[np.ndarray, np.ndarray]:
+        """The times [s] of the term's mean, and their shares in it."""
+        frames = self.model.schedule.frame_times
+        start, end = self.span(term) or (frames[-1], frames[-1])
+        if start == end:
+            return np.array([end]), np.ones(1)
+        times = np.r_[start, frames[(start < frames) & (frames < end)], end]
+        return times, np.convolve(np.diff(times), [0.5, 0.5]) / (end - start)
+
+    def sampler(self, times: np.ndarray, derivative: int = 0, within: Any = None) -> Any:
+        """A matrix from the frames to `times`, by Lagrange's polynomial through the nearest frames.
+
+        `within` gives for each time the first and the last frame that it may use.
+        """
+        frames = self.model.schedule.frame_times
+        first, last = (0, len(frames) - 1) if within is None else within
+        if len(frames) > ORDER and frames[-1] - frames[-2] < frames[1] / 4:  # it would swing wildly
+            last = np.minimum(last, len(frames) - 1 - (times <= frames[-2]))
+        order = min(ORDER, len(frames))
+        starts = np.clip(np.searchsorted(frames, times) - order // 2, first, last - order + 1)
+        nodes = starts[:, None] + np.arange(order)
+        powers = ((frames[nodes] - times[:, None]) / frames[1])[:, None] ** np.arange(order)[
+            :, None
+        ]
+        shares = np.linalg.inv(powers)[:, :, derivative] * math.factorial(derivative)
+        shares = np.where(np.abs(shares - shares.round()) < 1e-9, shares.round(), shares)
+        rows = np.repeat(np.arange(len(times)), order)
+        matrix = csr_array((shares.ravel(), (rows, nodes.ravel())), (len(times), len(frames)))
+        matrix.eliminate_zeros()
+        return matrix / frames[1] ** derivative

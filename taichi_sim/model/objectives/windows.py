@@ -1,0 +1,122 @@
+"""Putting a run back on the data now and then, so that errors cannot pile up over a long take.
+
+A jump is linear in the markers' errors. It is spread over each body by a cubic radial basis that
+leaves the pinned points alone.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.spatial.distance import cdist
+
+from taichi_sim.geometry.building import build_solid
+from taichi_sim.model.body import Body
+from taichi_sim.model.objectives.terms import ORDER, Site
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.tables import Series
+
+MOST_ANCHORS = 40
+LONGEST_GAP = 2.5
+"""In a table's usual intervals. In a longer gap, a marker is left where it is."""
+
+
+class Windows:
+    def __init__(self, site: Site, seconds: float, data: dict[int, Series]) -> None:
+        model, self._probes = site.model, list(data)
+        self._times, self._shape = (
+            model.schedule.frame_times,
+            (2, len(model.probes.names), model.dimensions),
+        )
+        length = round(seconds * model.scene.fps)
+        if length < ORDER:
+            raise site.error("window", f"must span at least {ORDER} frames", "Raise `fps`.")
+        self.starts = range(length, len(self._times) - ORDER - 1, length)
+        """The frames just after which the run jumps."""
+        if not self.starts:
+            raise site.error("window", "is as long as the scene, and so has no effect")
+        names = [model.probes.names[probe] for probe in data]
+        if bodies := [name for name in names if name not in model.scene.markers]:
+            raise site.error("window", f"needs markers, but '{bodies[0]}' is a body")
+        self._targets = np.stack([_at_frames(each, self._times) for each in data.values()], axis=1)
+        spreads = [_spread(model.scene, body, names) for body in model.bodies]
+        self._weights, self._slopes = (np.concatenate(each) for each in zip(*spreads, strict=True))
+        self._deforms = any(body.type == "mpm" for body in model.scene.bodies.values())
+
+    def frames_for(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which times can be compared, and the first and the last frame of their windows."""
+        edges = np.array([-1, *self.starts, len(self._times) - 1])
+        window = np.searchsorted(self._times[list(self.starts)] + 1e-9, times)
+        first, last = edges[window] + 1, edges[window + 1]
+        usable = times > self._times[first] - 1e-9
+        return usable, np.array([first, last])[:, usable]
+
+    def jump(self, frame: int, before: np.ndarray, now: np.ndarray) -> dict[str, np.ndarray]:
+        """The changes of x, v and F, from the probes at the frame before and at `frame`."""
+        errors = self._targets[frame - 1 : frame + 1] - np.array([before, now])[:, self._probes]
+        shift = np.nan_to_num(errors[1])
+        rate = np.nan_to_num(errors[1] - errors[0]) / self._times[1]
+        changes = {
+            name: np.einsum("pm,mi->pi", self._weights, each)
+            for name, each in (("x", shift), ("v", rate))
+        }
+        if self._deforms:
+            changes["F"] = np.einsum("pmj,mi->pij", self._slopes, shift)
+        return changes
+
+    def pull_back(self, frame: int, bar: Callable[[str], np.ndarray]) -> np.ndarray:
+        """The adjoint of `jump`: the cotangents of its two sets of probes."""
+        known = ~np.isnan(self._targets[frame - 1 : frame + 1])
+        shift, rate = (np.einsum("pm,pi->mi", self._weights, bar(name)) for name in "xv")
+        if self._deforms:
+            shift += np.einsum("pmj,pij->mi", self._slopes, bar("F"))
+        rate *= known.all(axis=0) / self._times[1]
+        bars = np.zeros(self._shape)
+        bars[:, self._probes] = [rate, -rate - shift * known[1]]
+        return bars
+
+
+def _at_frames(series: Series, frames: np.ndarray) -> np.ndarray:
+    columns = np.full((series.values.shape[1], len(frames)), np.nan)
+    for column, values in zip(columns, series.values.T, strict=True):
+        times = series.times[~np.isnan(values)]
+        if len(times) > 1:
+            after = np.clip(np.searchsorted(times, frames - 1e-9), 1, len(times) - 1)
+            bridged = np.diff(times)[after - 1] < LONGEST_GAP * np.median(np.diff(series.times))
+            known = bridged & (times[0] - 1e-9 < frames) & (frames < times[-1] + 1e-9)
+            column[known] = CubicSpline(times, values[~np.isnan(values)])(frames[known])
+    return columns.T
+
+
+def _spread(scene: Scene, body: Body, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each marker's weight on each point of the body, and that weight's slope [1/m]."""
+    points, own = (
+        body.positions,
+        [i for i, name in enumerate(names) if scene.markers[name].body == body.name],
+    )
+    weights = np.zeros((1 + points.shape[1], len(points), len(names)))
+    pinned = np.zeros(len(points), dtype=bool)
+    for pin in scene.bodies[body.name].pins.values():
+        if not any(getattr(pin, key, None) for key in ("grab", "release", "grip")):
+            reach = body.spacing * (0.6 if scene.bodies[body.name].type == "mpm" else 1e-4)
+            pinned |= build_solid(pin.region, scene.dimensions).distance(points) <= reach
+    nudge = 1e-3 * body.spacing
+    if own:
+        anchors = points[pinned][:: max(pinned.sum() // MOST_ANCHORS, 1)]
+        nodes = np.vstack([[scene.markers[names[i]].at for i in own], anchors])
+        middle, size = nodes.mean(axis=0), np.ptp(points, axis=0).max()
+
+        def basis(at: np.ndarray) -> np.ndarray:
+            return np.column_stack(
+                [cdist(at / size, nodes / size) ** 3, np.ones(len(at)), (at - middle) / size]
+            )
+
+        rows = basis(nodes)
+        system = np.vstack(
+            [rows, np.pad(rows[:, len(nodes) :].T, ((0, 0), (0, 1 + scene.dimensions)))]
+        )
+        # Markers in a line or a plane say nothing of the slope across it, which is then zero.
+        coefficients = np.linalg.pinv(system, 1e-9)[:, : len(own)]
+        for layer, shift in zip(weights, np.eye(len(weights))[:, 1:], strict=True):
+            layer[:, own] = basis(points + nudge * shift) @ coefficients * ~pinned[:, None]
+    return weights[0], np.moveaxis(weights[1:] - weights[0], 0, -1) / nudge

@@ -1,0 +1,60 @@
+"""A body's rest shape: its layout, carried along by its dimensions, its pose and its lattice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.geometry.solids import Bounds
+from taichi_sim.geometry.warps import LatticeWarp, Reshaping
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers, with_numbers
+
+Follower = Callable[[Numbers], Any]
+"""Gives how far some points of the layout are carried [m], (points, dimensions)."""
+
+Varied = Callable[[Key], bool]
+"""Whether a parameter lies at or under a key."""
+
+
+@dataclass(frozen=True)
+class RestShape:
+    key: Key
+    spec: Any
+    """Of the body."""
+    bounds: Bounds
+    """Of the layout."""
+    spacing: float
+    varied: bool
+    """Whether `shape` holds a parameter."""
+
+    @property
+    def differs(self) -> bool:
+        """Whether it can differ from the layout."""
+        return bool(self.varied or self.spec.laid_out_as or self.spec.lattice)
+
+    def follower(self, points: np.ndarray) -> Follower:
+        spec, reshaping, lattice = self.spec, None, None
+        if self.varied or spec.laid_out_as:
+            reshaping = Reshaping(layout_of(spec), points, self.spacing)
+        if spec.lattice:
+            lattice = LatticeWarp(points, self.bounds, spec.lattice.points)
+
+        def displacements(numbers: Numbers) -> Any:
+            moves = np.zeros_like(points)
+            if reshaping:
+                shape = with_numbers(spec.shape, (*self.key, "shape"), numbers)
+                moves = moves + reshaping.displacements(shape)
+            if lattice:
+                moves = moves + lattice.displacements(
+                    numbers[(*self.key, "lattice", "displacements")]
+                )
+            return moves
+
+        return displacements
+
+
+def layout_of(spec: Any) -> Any:
+    """The shape in which a body's points are laid out."""
+    return spec.laid_out_as or spec.shape

@@ -1,0 +1,36 @@
+"""Sparse linear maps, which autograd lacks."""
+
+from typing import Any
+
+import numpy as np
+from autograd.extend import defvjp, primitive
+
+
+@primitive
+def product(matrix: Any, values: Any) -> Any:
+    """Of a constant sparse matrix and an array."""
+    return matrix @ values
+
+
+@primitive
+def sum_into(indices: np.ndarray, values: Any, count: int) -> Any:
+    """`count` sums of `values`, which has the shape of `indices`."""
+    return np.bincount(indices.ravel(), values.ravel(), count).astype(float)
+
+
+@primitive
+def replaced(array: Any, indices: np.ndarray, values: Any) -> Any:
+    """A copy with `values` at the flat `indices`."""
+    copy = np.array(array, dtype=float)
+    np.put(copy, indices, values)
+    return copy
+
+
+defvjp(product, None, lambda _, matrix, values: lambda bar: matrix.T @ bar)
+defvjp(sum_into, None, lambda _, indices, values, count: lambda bar: bar[indices])
+defvjp(
+    replaced,
+    lambda _, array, indices, values: lambda bar: replaced(bar, indices, 0.0),
+    None,
+    lambda _, array, indices, values: lambda bar: np.take(bar, indices),
+)

@@ -1,0 +1,38 @@
+"""A design as it can be made: each projected field at one or the other of its ends."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from taichi_sim.model.body import Body
+from taichi_sim.model.fields import FieldDesign
+from taichi_sim.model.model import Model
+from taichi_sim.model.parameters import Values
+from taichi_sim.model.sparse import replaced
+from taichi_sim.scene.numbers import Numbers
+
+CRUMB = 0.02
+"""A loose piece under this part of a design's volume is left out."""
+
+
+def thresholded(model: Model, values: Values) -> tuple[Numbers, list[str]]:
+    """The scene's numbers, and the bodies that then fall into more pieces than they had."""
+    numbers, broken = model.parameters.apply(values), []
+    for binding in model.parameters.bindings.values():
+        for key, used, _, design in binding.places:
+            if isinstance(design, FieldDesign) and binding.spec.projected:
+                high, body = design.is_high(numbers[key][used]), model.probes.bodies[str(key[1])]
+                if key[-1] == "occupancy" and high.any():
+                    pieces = _pieces(body, high)
+                    volumes = np.bincount(pieces, body.sizes[high])
+                    kept = volumes >= min(CRUMB * volumes.sum(), volumes.max())
+                    high[high] = kept[pieces]
+                    broken += [body.name] * bool(kept.sum() > _pieces(body, high | True).max() + 1)
+                numbers[key] = replaced(numbers[key], used, design.ends[high.astype(int)])
+    return numbers, broken
+
+
+def _pieces(body: Body, chosen: np.ndarray) -> np.ndarray:
+    pairs = KDTree(body.positions[chosen]).query_pairs(1.5 * body.spacing, output_type="ndarray")
+    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (chosen.sum(),) * 2))[1]
