@@ -13,14 +13,17 @@ from taichi_sim.scene.scene import Scene
 def load_scene(source: Origin, overrides: Overrides = None) -> Scene:
     """Read a scene from a path or a dict. `overrides` maps paths such as `air.drag` to values."""
     scene = read_scene(source, overrides)
-    _warn(Model(scene))
+    _warn(Model(scene).warnings)
     return scene
 
 
 def load_job(source: Origin, overrides: Overrides = None) -> Job:
     """Read a job from a path or a dict. In `overrides`, `scene.` reaches into its scene."""
     job = read_job(source, overrides)
-    _warn(build_job(job).model)
+    prepared = build_job(job)
+    if job.objective:  # else it must get one of the user's own
+        prepared.require_influence()
+    _warn(prepared.warnings)
     return job
 
 
@@ -28,10 +31,6 @@ def as_scene(scene: Scene | Origin) -> Scene:
     return scene if isinstance(scene, Scene) else load_scene(scene)
 
 
-def as_job(job: Job | Origin) -> Job:
-    return job if isinstance(job, Job) else load_job(job)
-
-
-def _warn(model: Model) -> None:
-    for message in model.warnings:
+def _warn(messages: list[str]) -> None:
+    for message in messages:
         warnings.warn(message, SceneWarning, stacklevel=3)

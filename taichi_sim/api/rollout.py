@@ -7,7 +7,8 @@ import numpy as np
 
 from taichi_sim.api.loading import as_scene
 from taichi_sim.engine.checkpoints import Checkpoints
-from taichi_sim.engine.rollout import Output, TapedRollout
+from taichi_sim.engine.recording import Output, Recording
+from taichi_sim.engine.rollout import TapedRollout
 from taichi_sim.errors import Error
 from taichi_sim.model.model import Model
 from taichi_sim.runs.run import require_name
@@ -16,7 +17,37 @@ from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import Scene
 
 
-class Rollout:
+class Frames:
+    """A run's frames, as Taichi fields with gradients."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._model = recording, recording.model
+
+    @property
+    def times(self) -> np.ndarray:
+        """Of the frames [s]."""
+        return self._model.schedule.frame_times.copy()
+
+    def positions(self, body: str) -> Any:
+        """A vector field [m] with gradients, indexed [frame, point]."""
+        return self._particles("positions", body)
+
+    def velocities(self, body: str) -> Any:
+        """A vector field [m/s] with gradients, indexed [frame, point]."""
+        return self._particles("velocities", body)
+
+    def marker(self, name: str) -> Any:
+        """A vector field [m] with gradients, indexed [frame]. For a body: its centre of mass."""
+        require_name("marker or body", name, self._model.probes.names)
+        return self._recording.field(Output("probes", self._model.probes.names.index(name)))
+
+    def _particles(self, series: str, body: str) -> Any:
+        require_name("body", body, self._model.probes.bodies)
+        points = self._model.probes.bodies[body].points
+        return self._recording.field(Output(series, points.start, points.stop))
+
+
+class Rollout(Frames):
     """Call it under a `ti.ad.Tape`, and then launch a loss kernel on the fields that it offers.
 
     The fields belong to the rollout, and are reused once it is dropped. `memory_budget` [bytes] or
@@ -32,32 +63,15 @@ class Rollout:
         memory_budget: int | None = None,
     ) -> None:
         paths = [parameters] if isinstance(parameters, str) else parameters
-        self._model = Model(as_scene(scene), {path: Parameter(path=path) for path in paths})
+        model = Model(as_scene(scene), {path: Parameter(path=path) for path in paths})
         checkpoints = Checkpoints(checkpoint_every, memory_budget)
-        self._taped = TapedRollout(self._model, checkpoints, particles=True)
+        self._taped = TapedRollout(model, checkpoints)
+        super().__init__(self._taped.recording)
         self._values = self._model.parameters.initial
 
     def __call__(self) -> None:
         """Simulate from the start, and fill the fields."""
         self._taped.run(self._values)
-
-    @property
-    def times(self) -> np.ndarray:
-        """Of the frames [s]."""
-        return self._model.schedule.frame_times.copy()
-
-    def positions(self, body: str) -> Any:
-        """A vector field [m] with gradients, indexed [frame, point]."""
-        return self._particles("x", body)
-
-    def velocities(self, body: str) -> Any:
-        """A vector field [m/s] with gradients, indexed [frame, point]."""
-        return self._particles("v", body)
-
-    def marker(self, name: str) -> Any:
-        """A vector field [m] with gradients, indexed [frame]. For a body: its centre of mass."""
-        require_name("marker or body", name, self._model.probes.names)
-        return self._taped.field(Output("probes", self._model.probes.names.index(name)))
 
     def value(self, path: str) -> np.ndarray:
         """What a parameter is set to."""
@@ -76,8 +90,3 @@ class Rollout:
                 "there is no gradient yet: call the rollout under a ti.ad.Tape, and leave it"
             )
         return self._taped.gradient[path].copy()
-
-    def _particles(self, series: str, body: str) -> Any:
-        require_name("body", body, self._model.probes.bodies)
-        points = self._model.probes.bodies[body].points
-        return self._taped.field(Output(series, points.start, points.stop))

@@ -40,12 +40,17 @@ class Destination:
 
     @classmethod
     def prepared(
-        cls, spec: FileSpec, output: Path | str | None, force: bool, video: bool, progress: bool
+        cls,
+        specs: list[FileSpec],
+        output: Path | str | None,
+        force: bool,
+        video: bool,
+        progress: bool,
     ) -> "Destination":
         refuse_open_tape("this")
         runtime.current()  # a missing device must not cost the user an earlier result
         if output is not None:
-            prepare_folder(Path(output), force, spec)
+            prepare_folder(Path(output), force, specs)
         elif video:
             raise InputError("needs an `output` folder to go into", key="video")
         return cls(None if output is None else Path(output), video, progress)
@@ -71,7 +76,7 @@ def simulate(
     scene = as_scene(scene)
     model = Model(scene)
     return run_model(
-        Stepper(model), {}, Destination.prepared(scene, output, force, video, progress)
+        Stepper(model), {}, Destination.prepared([scene], output, force, video, progress)
     )
 
 
@@ -86,9 +91,7 @@ def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> R
         "F" in stepper.physics.records["states"].shapes,
     )
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}
-    facts |= describe(model, trajectory.inputs.mass) | {
-        "warnings": model.warnings + stepper.warnings
-    }
+    facts |= describe(model, values) | {"warnings": model.warnings + stepper.warnings}
 
     watch, faces = (
         _ContactWatch(trajectory),

@@ -1,34 +1,34 @@
 """Solving a job."""
 
-import csv
-import shutil
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from taichi_sim.api.loading import as_job
+from taichi_sim.api.job_folder import JobLog, write_final_results
 from taichi_sim.api.progress import progress_bar
-from taichi_sim.api.running import Destination, run_model
+from taichi_sim.api.reporting import assess
+from taichi_sim.api.rollout import Frames
+from taichi_sim.api.running import Destination
 from taichi_sim.engine.checkpoints import Checkpoints
+from taichi_sim.errors import InputError, SceneWarning
 from taichi_sim.model.jobs import build_job
 from taichi_sim.model.parameters import Values
+from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.solver import Iteration, Solver
 from taichi_sim.runs import folders
 from taichi_sim.runs.recording import status_of
 from taichi_sim.scene.job import Job
-from taichi_sim.scene.keys import format_key
-from taichi_sim.scene.loading import Origin
+from taichi_sim.scene.loading import Origin, read_job
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.writing import write_scene
-from taichi_sim.viz.plots import plot_losses
+from taichi_sim.scene.writing import fingerprint
 
-LOGGED_SIZE = 100
-"""A parameter with more numbers than this is left out of `history.csv`."""
+Objective = Callable[[Frames, Any], None]
+"""Launches Taichi kernels that read the frames and add to the second argument, a 0-D field."""
 
 
 class Problem:
@@ -41,10 +41,11 @@ class Problem:
         self,
         job: Job | Origin,
         *,
+        objective: Objective | None = None,
         checkpoint_every: int | None = None,
         memory_budget: int | None = None,
     ) -> None:
-        self._loss = Loss(build_job(as_job(job)), Checkpoints(checkpoint_every, memory_budget))
+        self._loss = _loss_of(job, objective, Checkpoints(checkpoint_every, memory_budget))
 
     @property
     def initial(self) -> Values:
@@ -53,11 +54,12 @@ class Problem:
 
     def value(self, values: Mapping[str, Any]) -> float:
         """The loss in SI. A parameter that `values` leaves out keeps its initial value."""
-        return self._loss.value(values)
+        return self._loss.evaluate(values).loss
 
     def value_and_grad(self, values: Mapping[str, Any]) -> tuple[float, Values]:
         """The loss, and its gradient with the keys and shapes of `initial`."""
-        return self._loss.value_and_grad(values)
+        found = self._loss.evaluate(values, differentiate=True)
+        return found.loss, found.gradient
 
 
 @dataclass(frozen=True)
@@ -78,103 +80,75 @@ def solve(
     job: Job | Origin,
     output: Path | str | None = None,
     *,
+    objective: Objective | None = None,
     force: bool = False,
+    resume: bool = False,
     video: bool = False,
     progress: bool = False,
 ) -> Result:
     """Optimise a job. With `output`, that job folder is kept up to date after each iteration."""
-    job = as_job(job)
-    loss = Loss(build_job(job), Checkpoints())
-    return solve_loss(loss, Destination.prepared(job, output, force, video, progress))
+    loss = _loss_of(job, objective, Checkpoints())
+    return solve_loss(loss, job_destination(loss, output, force, resume, video, progress))
+
+
+def job_destination(
+    loss: Loss, output: Path | str | None, force: bool, resume: bool, video: bool, progress: bool
+) -> Destination:
+    if resume and (force or output is None):
+        raise InputError("needs an output folder, and cannot go with `force`", key="resume")
+    if resume and output and (Path(output) / folders.JOURNAL).is_file():
+        return Destination(Path(output), video, progress)
+    return Destination.prepared(
+        [case.job for case in loss.prepared.cases], output, force, video, progress
+    )
 
 
 def solve_loss(loss: Loss, to: Destination) -> Result:
-    log = _Log(loss, to.folder)
+    jobs = [case.job for case in loss.prepared.cases]
+    journal = Journal(to.folder / folders.JOURNAL, fingerprint(jobs)) if to.folder else Journal()
+    log, total = (
+        JobLog(loss, to.folder, journal),
+        sum(each.iterations * each.starts for each in loss.job.stages),
+    )
     try:
-        with progress_bar("optimising", loss.job.optimizer.iterations + 1, to.progress) as advance:
+        with progress_bar("optimising", total + 1, to.progress) as advance:
 
             def on_iteration(iteration: Iteration) -> None:
-                log.add(iteration, solver)
-                advance(f"loss {iteration.loss:.5g}, best {solver.best.loss:.5g}")
+                log.add(solver)
+                advance(f"loss {iteration.point.loss:.5g}, best {solver.best.point.loss:.5g}")
 
-            solver = Solver(loss, on_iteration)
-            log.update({"stopped_because": solver.solve()} | _counts(solver))
+            solver = Solver(loss, journal, on_iteration)
+            reason = solver.solve()
+        if journal.replaying:
+            raise journal.mismatch()
+        log.add(solver, stopped_because=reason)
+        facts, findings = assess(loss, solver)
+        log.update(facts | {"warnings": log.summary["warnings"] + findings})
         if to.folder:
-            plot_losses([each.loss for each in solver.history], to.folder / folders.LOSS_PLOT)
-            for name, values in ((folders.INITIAL_RUN, {}), (folders.BEST_RUN, solver.best.values)):
-                (to.folder / name).mkdir(exist_ok=True)
-                run_model(loss.rollout.stepper, values, replace(to, folder=to.folder / name))
-            if to.video:
-                shutil.copyfile(
-                    to.folder / folders.BEST_RUN / folders.VIDEO, to.folder / folders.VIDEO
-                )
+            log.update(write_final_results(loss, solver, to))
     except BaseException as error:
         log.update(status_of(error))
         raise
     log.update({"status": "done"})
-    best, losses = solver.best, np.array([each.loss for each in solver.history])
+    for message in findings:
+        warnings.warn(message, SceneWarning, stacklevel=3)
+    best, losses = solver.best, np.array([each.point.loss for each in solver.history])
     scene = loss.model.resolved(best.values)
-    return Result(best.values, float(losses[0]), best.loss, losses, scene, log.summary)
+    return Result(
+        best.values, log.summary["initial_loss"], best.point.loss, losses, scene, log.summary
+    )
 
 
-def _counts(solver: Solver) -> dict[str, int]:
-    return {"evaluations": solver.evaluations, "divergences": solver.divergences}
-
-
-class _Log:
-    """A job's summary, history and best scene. On disk they are whole after every iteration."""
-
-    def __init__(self, loss: Loss, folder: Path | None) -> None:
-        self._model, self._folder, self._began = loss.model, folder, time.perf_counter()
-        device = loss.rollout.stepper.runtime
-        self.summary: dict[str, Any] = {
-            "format_version": folders.FORMAT_VERSION,
-            "status": "running",
-        }
-        facts = {"device": device.device, "precision": device.precision}
-        self.update(
-            facts
-            | {
-                "dt": loss.model.schedule.dt,
-                "iterations": 0,
-                "warnings": loss.model.warnings + loss.rollout.stepper.warnings,
-            }
+def _loss_of(job: Job | Origin, objective: Objective | None, checkpoints: Checkpoints) -> Loss:
+    if not (objective is None or callable(objective)):
+        raise InputError(
+            f"must be a function of the frames and a loss field, but is {objective!r}",
+            key="objective",
         )
-
-    def update(self, facts: Mapping[str, Any]) -> None:
-        self.summary |= {**facts, "seconds": time.perf_counter() - self._began}
-        if self._folder:
-            folders.write_summary(self._folder, self.summary)
-
-    def add(self, iteration: Iteration, solver: Solver) -> None:
-        best = solver.best
-        if self._folder:
-            self._append_row(self._folder / folders.HISTORY, iteration)
-            if iteration is best:
-                write_scene(self._model.resolved(best.values), self._folder / folders.BEST_SCENE)
-        self.update(
-            {
-                "iterations": iteration.number,
-                "initial_loss": solver.history[0].loss,
-                "best_loss": best.loss,
-                "best_iteration": best.number,
-                "terms": best.terms,
-                "parameters": {name: value.tolist() for name, value in best.values.items()},
-                **_counts(solver),
-            }
-        )
-
-    def _append_row(self, file: Path, iteration: Iteration) -> None:
-        cells = [
-            ("iteration", iteration.number),
-            ("loss", iteration.loss),
-            *iteration.terms.items(),
-        ]
-        for name, value in iteration.values.items():
-            numbers = np.ndenumerate(value) if value.size <= LOGGED_SIZE else ()
-            cells += [(format_key((name, *index)), float(number)) for index, number in numbers]
-        header, row = zip(*cells, strict=True)
-        with file.open("a", encoding="utf-8", newline="") as stream:
-            csv.writer(stream, lineterminator="\n").writerows(
-                [row] if iteration.number else [header, row]
-            )
+    prepared = build_job(job if isinstance(job, Job) else read_job(job))
+    prepared.require_influence(own_objective=objective is not None)
+    for message in () if isinstance(job, Job) else prepared.warnings:
+        warnings.warn(message, SceneWarning, stacklevel=3)
+    if objective is None:
+        return Loss(prepared, checkpoints)
+    return Loss(prepared, checkpoints, lambda recording, total: objective(Frames(recording), total))

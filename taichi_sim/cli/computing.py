@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from taichi_sim.cli import options as o
-from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.errors import DivergenceError
 
 SceneFile = Annotated[Path, typer.Argument(metavar="SCENE", help="A scene in YAML.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job in YAML.")]
@@ -41,7 +41,7 @@ def run(
 
         init(device.value, precision.value, threads)
         stepper, folder = Stepper(model), output or _default_folder(file)
-        to = Destination.prepared(model.scene, folder, force, video, not quiet)
+        to = Destination.prepared([model.scene], folder, force, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
             summary = run_model(stepper, {}, to).summary
         took = f"{summary['steps']:,} steps in {summary['seconds']:.1f} s on {summary['device']}"
@@ -60,73 +60,24 @@ def optimize(
     as_json: o.Json = False,
     quiet: o.Quiet = False,
     debug: o.Debug = False,
-    resume: Annotated[bool, typer.Option("--resume", hidden=True)] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from where the output folder ends.")
+    ] = False,
 ) -> None:
     """Solve an inverse problem and write a job folder."""
     with o.exit_status(debug):
-        if resume:
-            raise InputError("is not supported in this version", key="--resume")
-        loss = _load_loss(file, settings, device, precision, threads)
+        loss = load_loss(file, settings, device, precision, threads)
 
-        from taichi_sim.api.running import Destination
-        from taichi_sim.api.solving import solve_loss
+        from taichi_sim.api.solving import job_destination, solve_loss
 
         folder = output or _default_folder(file)
-        to = Destination.prepared(loss.job, folder, force, video, not quiet)
+        to = job_destination(loss, folder, force, resume, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
             result = solve_loss(loss, to)
-        o.report(result.summary, _describe_result(result, folder), as_json, quiet)
+        o.report(result.summary, _describe_result(result, loss.job, folder), as_json, quiet)
 
 
-def gradcheck(
-    file: JobFile,
-    settings: o.Settings = None,
-    device: o.DeviceOption = o.Device.auto,
-    precision: Annotated[o.Precision, typer.Option("--precision", hidden=True)] = o.Precision.f64,
-    threads: o.Threads = None,
-    as_json: o.Json = False,
-    quiet: o.Quiet = False,
-    debug: o.Debug = False,
-) -> None:
-    """Compare the adjoint with central differences in f64, parameter by parameter."""
-    with o.exit_status(debug):
-        if precision != o.Precision.f64:
-            raise InputError("differences in f32 would measure only rounding", key="--precision")
-        loss = _load_loss(file, settings, device, precision, threads)
-
-        from taichi_sim.api.progress import progress_bar
-        from taichi_sim.optimize.gradcheck import compare_gradients
-
-        rows, lines = {}, [f"{'parameter':<20}{'adjoint':>17}{'differences':>17}{'error':>10}"]
-        with progress_bar("checking", len(loss.job.parameters), not quiet) as advance:
-            for each in compare_gradients(loss):
-                numbers = {
-                    key: getattr(each, key) for key in ("adjoint", "differences", "error", "step")
-                }
-                rows[each.parameter] = {"passed": each.passed} | {
-                    key: value if math.isfinite(value) else None for key, value in numbers.items()
-                }
-                verdict = (
-                    "ok"
-                    if each.passed
-                    else "FAILED"
-                    if each.adjoint
-                    else "FAILED: no effect on the loss"
-                )
-                derivatives = f"{each.adjoint:>17.8e}{each.differences:>17.8e}"
-                lines.append(f"{each.parameter:<20}{derivatives}{each.error:>10.1e}  {verdict}")
-                advance()
-        passed = all(row["passed"] for row in rows.values())
-        summary = {
-            "status": "passed" if passed else "failed",
-            "tolerance": each.tolerance,
-            "parameters": rows,
-        }
-        o.report(summary, lines, as_json, quiet and passed)
-        raise typer.Exit(0 if passed else o.FAILED)
-
-
-def _load_loss(
+def load_loss(
     file: Path,
     settings: list[str] | None,
     device: o.Device,
@@ -137,7 +88,8 @@ def _load_loss(
     from taichi_sim.scene.loading import read_job
 
     prepared = build_job(read_job(file, o.parse_settings(settings)))
-    o.warn(prepared.model.warnings)
+    prepared.require_influence()
+    o.warn(prepared.warnings)
 
     from taichi_sim.engine import runtime
     from taichi_sim.engine.checkpoints import Checkpoints
@@ -167,18 +119,36 @@ def _summary_even_if_diverged(folder: Path, as_json: bool) -> Iterator[None]:
         raise
 
 
-def _describe_result(result: Any, folder: Path) -> Iterator[str]:
+def _describe_result(result: Any, job: Any, folder: Path) -> Iterator[str]:
     import numpy as np
+
+    def show(value: Any) -> str:
+        if value is None:
+            return "?"
+        numbers = np.array(value, dtype=float)
+        if numbers.size > 24:
+            return f"{numbers.size:,} numbers from {numbers.min():.5g} to {numbers.max():.5g}"
+        return " ".join(
+            np.array2string(numbers, formatter={"all": "{:.5g}".format}).replace("nan", "?").split()
+        )
 
     summary = result.summary
     yield (
         f"loss {result.initial_loss:.5g} -> {result.best_loss:.5g} in {summary['iterations']} "
         f"iterations and {summary['seconds']:.0f} s ({summary['stopped_because']})"
     )
-    for name, value in summary["terms"].items():
-        if name.startswith("track"):
-            yield f"  {name}: {1000 * math.sqrt(value):.3g} mm RMS"
+    for spec, (name, value) in zip(job.objective, summary["terms"].items(), strict=False):
+        if spec.type == "track" and "accelerations" in (spec.holds, spec.compare):
+            yield f"  {name}: {math.sqrt(value):.3g} m/s² RMS"
+        elif spec.type in ("track", "shape"):
+            yield f"  {name}: {1000 * math.sqrt(max(value, 0)):.3g} mm RMS"
+    for name, case in summary.get("cases", {}).items():
+        losses = f"{show(case['initial_loss'])} -> {show(case['best_loss'])}"
+        yield f"  case {name}{' (held out)' * case['held_out']}: {losses}"
+    errors = summary.get("standard_errors", {})
     for name, value in result.parameters.items():
-        text = np.array2string(value, formatter={"all": "{:.5g}".format}, threshold=12)
-        yield f"  {name} = {' '.join(text.split())}"
+        yield f"  {name} = {show(value)}" + (f" ± {show(errors[name])}" if name in errors else "")
+    if "thresholded_loss" in summary:
+        files = ", ".join(summary["designs"]) or "thresholded.yaml"
+        yield f"  as it can be made ({files}): loss {show(summary['thresholded_loss'])}"
     yield f"The results are in {folder}"

@@ -38,13 +38,15 @@ def check(
 
         overrides = o.parse_settings(settings)
         if is_job(open_document(file)):
-            model = build_job(read_job(file, overrides)).model
+            prepared = build_job(read_job(file, overrides))
+            prepared.require_influence()
+            model, prepared.model.warnings = prepared.model, prepared.warnings
         else:
             model = Model(read_scene(file, overrides))
         model.warnings += model.f32_warnings()
         summary = {
             "status": "valid",
-            **describe(model, model.inputs({}).mass),
+            **describe(model, {}),
             "stable_dt": model.stable_step(model.parameters.numbers),
             "contact": {"smoothing": model.contact_smoothing, "stiffness": model.contact_stiffness},
             "memory": estimate_memory(model),

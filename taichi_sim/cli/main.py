@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from taichi_sim.cli import computing, inspecting
+from taichi_sim.cli import computing, evidence, inspecting
 from taichi_sim.cli.options import exit_status
 from taichi_sim.errors import InputError
 
@@ -13,7 +13,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 for command in (
     computing.run,
     computing.optimize,
-    computing.gradcheck,
+    evidence.gradcheck,
+    evidence.verify,
     inspecting.check,
     inspecting.examples,
     inspecting.schema,
@@ -26,7 +27,7 @@ def _not_supported(context: typer.Context) -> None:
         raise InputError("this command is not supported in this version", key=context.info_name)
 
 
-for name in ("verify", "view", "render", "export", "sweep"):
+for name in ("view", "render", "export", "sweep"):
     anything = {"allow_extra_args": True, "ignore_unknown_options": True}
     app.command(name, hidden=True, context_settings=anything)(_not_supported)
 

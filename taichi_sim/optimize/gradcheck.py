@@ -1,12 +1,13 @@
-"""The adjoint against central differences."""
+"""The adjoint against central differences, and why they differ where they do."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from taichi_sim.errors import DivergenceError
-from taichi_sim.model.parameters import Values
+from taichi_sim.model.binding import Binding
 from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.optimize.loss import Loss
 
@@ -14,69 +15,153 @@ TOLERANCE, SELF_CONTACT_TOLERANCE = 1e-5, 1e-3
 """Where the closest point passes from a face to an edge, a contact force has a kink."""
 STEPS = (1e-6, 1e-5, 1e-7, 1e-4, 1e-8, 1e-3)
 """Relative to the parameter's size. Rounding spoils the short ones and curvature the long ones."""
+FIELD_DIRECTIONS = 3
+CHAOTIC_GROWTH = 1e3
+
+ADVICE = {
+    "zero gradient": "it has no effect here. Start nearer to where it acts, or try `noise` or cma.",
+    "chaos": "the adjoint explodes. Shorten or damp the run, or use `truncate` or a `window`.",
+    "kink": "the loss has a corner or a jump here. Nudge the start, or raise `contact.smoothing`.",
+    "rounding": "its effect is too small against the loss for differences to measure.",
+    "not finite": "the adjoint is not a number, or every nudged run diverged.",
+    "unknown": "the loss is smooth, so the adjoint may be wrong. Please report this.",
+}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two derivatives by one number, or for an array, along one random direction of length 1."""
+    """Two derivatives by one number, or for an array, along a random direction."""
 
     parameter: str
     adjoint: float
-    differences: float
-    step: float
+    sweep: dict[float, float]
+    """The differences, by their step."""
     tolerance: float
+    typical: float = 0.0
+    """The size of a derivative in which nothing has cancelled by chance."""
+    cause: str | None = None
+    """Of a failure: a key of ADVICE."""
+
+    def error_at(self, step: float) -> float:
+        """Relative. It is 1 where nothing can be compared: a zero gradient proves nothing."""
+        size = max(abs(self.adjoint), abs(self.sweep[step]), self.typical)
+        comparable = size > 0 and np.isfinite(self.adjoint + self.sweep[step])
+        return abs(self.adjoint - self.sweep[step]) / size if comparable else 1.0
+
+    @property
+    def step(self) -> float:
+        return min(self.sweep, key=self.error_at)
+
+    @property
+    def differences(self) -> float:
+        return self.sweep[self.step]
 
     @property
     def error(self) -> float:
-        """Relative. It is 1 where nothing can be compared: a zero gradient proves nothing."""
-        size = max(abs(self.adjoint), abs(self.differences))
-        comparable = size > 0 and np.isfinite(self.adjoint + self.differences)
-        return abs(self.adjoint - self.differences) / size if comparable else 1.0
+        return self.error_at(self.step)
 
     @property
     def passed(self) -> bool:
         return self.error <= self.tolerance
 
 
-def compare_gradients(loss: Loss) -> Iterator[Comparison]:
-    """At the start, for each parameter, with the step that agrees best."""
-    start = loss.model.parameters.initial
-    value, gradient = loss.value_and_grad(start)
-    system = loss.model.system
-    self_contact = isinstance(system, SpringSystem) and system.has_pairs
-    tolerance = SELF_CONTACT_TOLERANCE if self_contact else TOLERANCE
-    random = np.random.default_rng(loss.model.scene.seed)
-    for name, center in start.items():
-        binding = loss.model.parameters.bindings[name]
-        direction = random.uniform(0.5, 1, center.shape)
-        if center.ndim:
-            # With the gradient's signs no part cancels another. At a limit, it points inwards.
-            direction = (
-                np.where((gradient[name] < 0) & (center > binding.quantity.low), -1, 1) * direction
+class GradientCheck:
+    """At the job's start."""
+
+    def __init__(self, loss: Loss) -> None:
+        self._loss, self._start = loss, loss.model.parameters.initial
+        self._found = loss.evaluate(self._start, differentiate=True)
+        wildest = max(loss.counted, key=lambda each: _growth(each.adjoint_norms))
+        self.times, self.adjoint_norms = (
+            wildest.case.model.schedule.frame_times,
+            wildest.adjoint_norms,
+        )
+        systems = [each.case.model.system for each in loss.counted]
+        self_contact = any(isinstance(each, SpringSystem) and each.has_pairs for each in systems)
+        self.tolerance = SELF_CONTACT_TOLERANCE if self_contact else TOLERANCE
+
+    def __iter__(self) -> Iterator[Comparison]:
+        """For each parameter: the direction that agrees worst, at the step that agrees best."""
+        random = np.random.default_rng(self._loss.model.scene.seed)
+        for name, binding in self._loss.model.parameters.bindings.items():
+            directions = _directions(binding, self._found.gradient[name], random)
+            yield max(
+                (self._compare(name, binding, each) for each in directions),
+                key=lambda each: each.error,
             )
-        direction = direction / np.linalg.norm(direction)
-        span = np.max(binding.high - binding.low) if binding.spec.bounds else 1.0
-        size = float(np.abs(center).max() or span)
-        adjoint, tries = float(np.sum(gradient[name] * direction)), []
+
+    def _compare(self, name: str, binding: Binding, direction: np.ndarray) -> Comparison:
+        center, parts = self._start[name], self._found.gradient[name] * direction
+
+        @cache
+        def at(step: float) -> float:
+            try:
+                return self._loss.evaluate(self._start | {name: center + step * direction}).loss
+            except DivergenceError:
+                return np.nan
+
+        span = np.max(binding.high - binding.low) if binding.spec.bounds else binding.size
+        size, allows = float(np.abs(center).max() or span), binding.quantity.allows
+        result = Comparison(
+            name, float(parts.sum()), {}, self.tolerance, float(np.sum(parts**2) ** 0.5)
+        )
         for step in (size * part for part in STEPS):
-            slope = _difference(loss, start, value, name, step * direction) / step
-            tries.append(Comparison(name, adjoint, slope, step, tolerance))
-            if tries[-1].error < tolerance / 10:
+            if not allows(center + 2 * step * direction):
+                continue
+            if allows(center - step * direction):
+                result.sweep[step] = (at(step) - at(-step)) / (2 * step)
+            else:  # at a limit, such as a viscosity of 0: one-sided, and of the same order
+                result.sweep[step] = (4 * at(step) - at(2 * step) - 3 * self._found.loss) / (
+                    2 * step
+                )
+            if result.error < self.tolerance / 10:
                 break
-        yield min(tries, key=lambda comparison: comparison.error)
+        return result if result.passed else replace(result, cause=self._cause(result, at))
+
+    def _cause(self, result: Comparison, at: Callable[[float], float]) -> str:
+        loss, steps = self._found.loss, sorted(result.sweep)
+        if _growth(self.adjoint_norms) > CHAOTIC_GROWTH and result.adjoint:
+            return "chaos"
+        if not np.isfinite(result.adjoint) or np.isnan(list(result.sweep.values())).all():
+            return "not finite"
+        if result.adjoint == 0:
+            return "zero gradient"
+        if 1e-13 * abs(loss) > self.tolerance * abs(result.adjoint) * steps[-1]:
+            return (
+                "zero gradient"
+                if 1e-13 * abs(loss) > abs(result.adjoint) * steps[-1]
+                else "rounding"
+            )
+        # On a smooth loss the differences agree among themselves, and so do those of each side.
+        slopes = np.array([result.sweep[step] for step in steps])
+        settled = (
+            np.nanmin(np.abs(np.diff(slopes)), initial=np.inf)
+            < abs(result.adjoint - result.differences) / 10
+        )
+        short, long = (
+            abs((at(2 * step) - loss) / (2 * step) - result.sweep[step]) for step in steps[1:3]
+        )
+        cornered = short > max(long / 3, abs(result.adjoint - result.differences) / 10)
+        return "unknown" if settled and not cornered else "kink"
 
 
-def _difference(loss: Loss, start: Values, value: float, name: str, step: np.ndarray) -> float:
-    """Central; at a limit such as a viscosity of 0, one-sided and of the same order."""
+def _directions(
+    binding: Binding, gradient: np.ndarray, random: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """The first has the gradient's signs, so that nothing cancels. All point away from limits."""
+    value, low, high = binding.quantity.value, binding.quantity.low, binding.quantity.high
+    for index in range(FIELD_DIRECTIONS if binding.spec.per else 1):
+        signs = random.choice([-1, 1], value.shape) if index else np.where(gradient < 0, -1, 1)
+        room = 2 * STEPS[0] * (np.abs(value).max() or 1)
+        signs = np.where(
+            value - room <= low, 1, np.where(value + room >= high, -1, signs if value.ndim else 1)
+        )
+        direction = signs * random.uniform(0.5, 1, value.shape)
+        yield direction / np.abs(direction).max()
 
-    def at(steps: int) -> float:
-        return loss.value(start | {name: start[name] + steps * step})
 
-    allows = loss.model.parameters.bindings[name].quantity.allows
-    try:
-        if allows(start[name] - step) and allows(start[name] + step):
-            return (at(1) - at(-1)) / 2
-        side = 1 if allows(start[name] + 2 * step) else -1
-        return side * (4 * at(side) - at(2 * side) - 3 * value) / 2
-    except DivergenceError:
-        return np.nan
+def _growth(norms: np.ndarray) -> float:
+    """By how much the adjoint has grown since it had spread, a few frames before its end."""
+    alive = norms[: np.flatnonzero(norms).max(initial=0) + 1]
+    late = alive[-max(len(alive) // 10, 1) :].max()
+    return float(np.nan_to_num(alive, nan=np.inf).max() / late) if 0 < late < np.inf else 0.0

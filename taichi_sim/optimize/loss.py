@@ -1,6 +1,7 @@
 """A job as a function of its parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,50 +9,124 @@ import taichi as ti
 
 from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.engine.fields import borrow_field
-from taichi_sim.engine.rollout import Output, TapedRollout, refuse_open_tape
-from taichi_sim.model.jobs import JobModel
+from taichi_sim.engine.recording import IN_FIELDS, Recording
+from taichi_sim.engine.rollout import refuse_open_tape
+from taichi_sim.engine.stepper import Stepper
+from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
+from taichi_sim.model.jobs import CaseModel, JobModel
+from taichi_sim.model.model import value_and_grad
+from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.parameters import Values
-from taichi_sim.optimize.objectives import Term
+from taichi_sim.scene.scene import Scene
+
+OwnObjective = Callable[[Recording, Any], None]
+"""The user's: it launches kernels that add to a loss field."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    loss: float
+    terms: dict[str, float]
+    """Without their weights."""
+    gradient: Values
+    """Empty, unless it was asked for."""
+
+
+class CaseLoss:
+    def __init__(self, case: CaseModel, checkpoints: Checkpoints, own: OwnObjective | None) -> None:
+        self.case, self.stepper, self._checkpoints, self._own = (
+            case,
+            Stepper(case.model),
+            checkpoints,
+            own,
+        )
+        self._read = {term.series for term in case.terms.values() if term.series}
+        self.recording = Recording(
+            self.stepper, {"probes", *self._read, *(IN_FIELDS if own else ())}
+        )
+        self._own_loss = borrow_field(self, self.stepper.runtime, (), None) if own else None
+        self.adjoint_norms = np.zeros(0)
+        """Of the latest gradient; see `Trajectory`."""
+
+    def evaluate(
+        self, values: Mapping[str, Any], easing: Easing = AS_STATED, differentiate: bool = False
+    ) -> Evaluation:
+        refuse_open_tape("a problem")
+        checkpoints, case = self._checkpoints if differentiate else None, self.case
+        trajectory = Trajectory(self.stepper, values, checkpoints, easing, case.windows)
+        self.recording.record(trajectory)
+        series, terms = self.recording.series, {}
+        for name, term in case.terms.items():
+            terms[name] = float(term.value(series.get(term.series or ""), trajectory.numbers))
+        loss = sum(case.weights[name] * value for name, value in terms.items())
+        if self._own:
+            terms["own"] = self._run_own(self._own, differentiate)
+            loss += terms["own"]
+        return Evaluation(loss, terms, self._gradient(trajectory, easing) if differentiate else {})
+
+    def _gradient(self, trajectory: Trajectory, easing: Easing) -> Values:
+        case, series = self.case, self.recording.series
+        # The weights' common factor stays out of the engine, where f32 might not hold it.
+        scale = 1.0 if self._own else max(map(abs, case.weights.values()), default=0) or 1.0
+
+        def total(arrays: dict) -> Any:
+            numbers = case.model.parameters.numbers_of(arrays, easing.sharpening)
+            return sum(
+                case.weights[name] / scale * term.value(arrays.get((term.series,)), numbers)
+                for name, term in case.terms.items()
+            )
+
+        # A series goes by a tuple, so that no parameter's name can be the same.
+        bars = value_and_grad(
+            total, {**trajectory.values, **{(name,): series[name] for name in self._read}}
+        )[1]
+        seeds: Series = self.recording.cotangents()
+        for name in self._read:
+            seeds[name] = seeds.get(name, 0) + bars[name,]
+        gradient = trajectory.gradient(seeds)
+        self.adjoint_norms = scale * trajectory.adjoint_norms
+        return {name: np.asarray(scale * (each + bars[name])) for name, each in gradient.items()}
+
+    def _run_own(self, own: OwnObjective, differentiate: bool) -> float:
+        loss: Any = self._own_loss
+        loss[None] = 0
+        if differentiate:
+            with ti.ad.Tape(loss):
+                own(self.recording, loss)
+        else:
+            own(self.recording, loss)
+        return float(loss[None])
 
 
 class Loss:
-    def __init__(self, prepared: JobModel, checkpoints: Checkpoints) -> None:
-        self.job, self.model = prepared.job, prepared.model
-        self.rollout = TapedRollout(self.model, checkpoints, particles=False)
-        runtime, times = self.rollout.stepper.runtime, self.model.schedule.frame_times
-        self._probes = self.rollout.field(Output("probes", 0, len(self.model.probes.names), True))
-        self._total = borrow_field(self, runtime, (), None, needs_grad=True)
-        # The weights' common factor stays out of the kernels, where f32 might not hold it.
-        self._scale = max(abs(term.weight) for term in self.job.objective) or 1.0
-        self._terms = [
-            Term(samples, spec.weight / self._scale, times, runtime)
-            for samples, spec in zip(prepared.terms, self.job.objective, strict=True)
-        ]
+    """The sum over the cases that are not held out."""
 
-    @property
-    def terms(self) -> dict[str, float]:
-        """Of the latest evaluation, without their weights."""
-        return {term.name: float(term.value[None]) for term in self._terms}
+    def __init__(
+        self, prepared: JobModel, checkpoints: Checkpoints, own: OwnObjective | None = None
+    ) -> None:
+        self.prepared, self.job, self.model, self.own = prepared, prepared.job, prepared.model, own
+        self.cases = [CaseLoss(case, checkpoints, own) for case in prepared.cases]
+        self.counted = [each for each in self.cases if not each.case.held_out]
 
-    def value(self, values: Mapping[str, Any]) -> float:
-        refuse_open_tape("a problem")
-        self._evaluate(values)
-        return self._scale * float(self._total[None])
-
-    def value_and_grad(self, values: Mapping[str, Any]) -> tuple[float, Values]:
-        refuse_open_tape("a problem")
-        self.rollout.stepper.runtime.require_alive()
-        # The rollout clears its own gradients, and the user's fields are not ours to clear.
-        with ti.ad.Tape(self._total, clear_gradients=False):
-            self._evaluate(values)
-        assert self.rollout.gradient is not None
-        gradient = {
-            name: np.asarray(self._scale * each) for name, each in self.rollout.gradient.items()
+    def evaluate(
+        self, values: Mapping[str, Any], easing: Easing = AS_STATED, differentiate: bool = False
+    ) -> Evaluation:
+        parts = {
+            each.case.name: each.evaluate(values, easing, differentiate) for each in self.counted
         }
-        return self._scale * float(self._total[None]), gradient
+        first, *others = parts.values()
+        terms = first.terms | {
+            f"{case}.{name}": value
+            for case, part in list(parts.items())[1:]
+            for name, value in part.terms.items()
+        }
+        gradient = {
+            name: np.asarray(sum((part.gradient[name] for part in others), each))
+            for name, each in first.gradient.items()
+        }
+        return Evaluation(sum(part.loss for part in parts.values()), terms, gradient)
 
-    def _evaluate(self, values: Mapping[str, Any]) -> None:
-        self.rollout.run(values)
-        self._total[None] = 0
-        for term in self._terms:
-            term.add_to(self._total, self._probes)
+    def of_scenes(self, scene_of: Callable[[CaseModel], Scene]) -> float:
+        """The loss, with each case's scene replaced by a plain one."""
+        cases = (each.case.of_scene(scene_of(each.case)) for each in self.counted)
+        return sum(CaseLoss(case, Checkpoints(), self.own).evaluate({}).loss for case in cases)

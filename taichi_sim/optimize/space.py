@@ -32,6 +32,16 @@ class Space:
             values[name] = np.asarray(np.clip(value, binding.low, binding.high))
         return values
 
+    def anywhere(self, random: np.random.Generator) -> np.ndarray:
+        """Within the bounds; without bounds, within half a unit of the start."""
+        reach = self._flatten(
+            {
+                name: np.full(b.low.shape, np.inf if b.spec.bounds else 0.5)
+                for name, b in self._bindings.items()
+            }
+        )
+        return random.uniform(np.maximum(self.low, -reach), np.minimum(self.high, reach))
+
     def gradient(self, values: Values, physical: Values) -> np.ndarray:
         def slope(name: str) -> np.ndarray:
             return self._units[name] * (
@@ -60,5 +70,5 @@ def _unit(binding: Binding) -> np.ndarray:
     elif binding.spec.scale == "log":
         unit = np.ones_like(binding.low)
     else:
-        unit = np.full_like(binding.low, np.abs(binding.quantity.value).max())
+        unit = np.full_like(binding.low, np.abs(binding.quantity.value).max() or binding.size)
     return np.where(unit > 0, unit, 1.0)

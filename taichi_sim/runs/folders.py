@@ -9,34 +9,61 @@ from taichi_sim.errors import InputError
 from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
-from taichi_sim.scene.writing import copied_inputs
+from taichi_sim.scene.writing import copied_inputs, write_atomically
 
 FORMAT_VERSION = 1
 SUMMARY, SCENE, MARKERS = "summary.json", "scene.yaml", "markers.csv"
 VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT = "video.mp4", "best.yaml", "history.csv", "loss.png"
 INITIAL_RUN, BEST_RUN, FACES = "initial", "best", "faces.npy"
-_FILES = (FACES, SUMMARY, SCENE, TRAJECTORY, MARKERS, VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT)
+JOB, JOURNAL, THRESHOLDED, VERIFICATION = (
+    "job.yaml",
+    "evaluations.jsonl",
+    "thresholded.yaml",
+    "verify.json",
+)
+PICTURE = "design.png"
+_DESIGNS = (
+    "design.obj",
+    *(f"design{part}.{kind}" for part in ("", "_low", "_high") for kind in ("stl", "svg")),
+)
+_FINAL_FILES = (VIDEO, LOSS_PLOT, THRESHOLDED, VERIFICATION, PICTURE, *_DESIGNS)
+_FILES = (
+    FACES,
+    SUMMARY,
+    SCENE,
+    TRAJECTORY,
+    MARKERS,
+    BEST_SCENE,
+    HISTORY,
+    JOB,
+    JOURNAL,
+    *_FINAL_FILES,
+)
 
 
-def prepare_folder(folder: Path, force: bool, spec: FileSpec) -> None:
-    """Make `folder` ready to take the results of `spec`."""
+def prepare_folder(folder: Path, force: bool, specs: Iterable[FileSpec]) -> None:
+    """Make `folder` ready to take the results of `specs`."""
     try:
         if folder.exists() and any(folder.iterdir()):
             if not force:
                 fix = "Choose another with -o, or replace its results with --force."
+                fix += " To go on with its job, use --resume." * (folder / JOURNAL).exists()
                 raise InputError("this folder is not empty", file=folder, fix=fix)
-            _remove_results(folder, _files_of(spec))
+            _remove_results(folder, [file for spec in specs for file in _files_of(spec)])
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot be the output folder: {error.strerror}", file=folder) from error
 
 
-def write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    """Swapped in whole, so that a kill cannot leave half a file."""
-    text = json.dumps(summary, indent=2, allow_nan=False)
-    draft = folder / f".{SUMMARY}"
-    draft.write_text(text + "\n", encoding="utf-8")
-    draft.replace(folder / SUMMARY)
+def remove_final_results(folder: Path) -> None:
+    """What a job writes as it ends, and what is therefore out of date once it goes on."""
+    runs = (path for name in (INITIAL_RUN, BEST_RUN) for path in _results_in(folder / name))
+    for path in (*runs, *(folder / name for name in _FINAL_FILES)):
+        path.unlink(missing_ok=True)
+
+
+def write_summary(folder: Path, summary: dict[str, Any], name: str = SUMMARY) -> None:
+    write_atomically(folder / name, json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import csv
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from taichi_sim.scene.writing import write_scene
 MEASURES = {"mpm": "volume", "cloth": "area", "rope": "length"}
 
 
-def describe(model: Model, mass: np.ndarray) -> dict[str, Any]:
+def describe(model: Model, values: Mapping[str, Any]) -> dict[str, Any]:
     """What is known of a run before it starts."""
+    mass, bodies = model.inputs(values).mass, model.system.formed(model.parameters.apply(values))
     return {
         "dimensions": model.dimensions,
         "dt": model.schedule.dt,
@@ -35,7 +36,7 @@ def describe(model: Model, mass: np.ndarray) -> dict[str, Any]:
                 "mass": float(mass[body.points].sum()),
                 MEASURES[model.scene.bodies[body.name].type]: float(body.sizes.sum()),
             }
-            for body in model.bodies
+            for body in bodies
         },
         "markers": list(model.probes.markers),
         "warnings": model.warnings,

@@ -1,63 +1,17 @@
-"""Optimisers. They see a function of a vector that starts at zero, and nothing of the physics."""
+"""L-BFGS within bounds, which survives a divergence and a loss of any size."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 import scipy.optimize
 
 from taichi_sim.errors import DivergenceError
-from taichi_sim.scene.job import Optimizer
+from taichi_sim.optimize.search import BLOCKED, RAN_OUT, RETREATS, Point, Search
 
-RETREATS = 12
-"""How often in a row a step that diverges is shortened before the search ends."""
 SETTLED = 1e-4
-"""L-BFGS has converged when a step under this part of the spans fails, or two come in a row."""
-_RAN_OUT, _BLOCKED = "the iterations ran out", "every further step diverged"
+"""It has converged when a step under this part of the spans fails, or two come in a row."""
+
 _STALLED = "no step down the gradient lowers the loss; if it is rough, try adam"
-
-
-@dataclass(frozen=True)
-class Point:
-    x: np.ndarray
-    loss: float
-    gradient: np.ndarray
-    terms: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Search:
-    evaluate: Callable[[np.ndarray], Point]
-    """Raises DivergenceError where there is no value."""
-    accept: Callable[[Point], None]
-    """Called once for each iteration."""
-    low: np.ndarray
-    high: np.ndarray
-    settings: Optimizer
-
-
-def adam(search: Search, point: Point) -> str:
-    """Kingma and Ba 2015, within bounds. Returns why it ended."""
-    decay, square_decay = 0.9, 0.999
-    mean, square = np.zeros_like(point.x), np.zeros_like(point.x)
-    for iteration in range(1, search.settings.iterations + 1):
-        mean += (1 - decay) * (point.gradient - mean)
-        square += (1 - square_decay) * (point.gradient**2 - square)
-        size = np.sqrt(square / (1 - square_decay**iteration))
-        # Relative to the largest, because a loss in SI may be of any magnitude.
-        direction = mean / (1 - decay**iteration) / (size + 1e-8 * size.max() + 1e-300)
-        for retreat in range(RETREATS):
-            step = search.settings.learning_rate * direction / 2**retreat
-            try:
-                point = search.evaluate(np.clip(point.x - step, search.low, search.high))
-                break
-            except DivergenceError as error:
-                mean, blocked = mean / 2, f"{_BLOCKED}: {error}"
-        else:
-            return blocked
-        search.accept(point)
-    return _RAN_OUT
 
 
 def lbfgs(search: Search, point: Point) -> str:
@@ -74,13 +28,13 @@ def lbfgs(search: Search, point: Point) -> str:
             run.take_best_trial()
             reach = np.abs(run.tried - run.point.x).max() / 2
             if retreats > RETREATS or reach < SETTLED:
-                return f"{_BLOCKED}: {error}"
+                return f"{BLOCKED}: {error}"
             continue
         if run.take_best_trial() or np.abs(run.point.x - center).max() >= 0.99 * reach:
             reach *= 2
         elif run.iterations < search.settings.iterations:
             return "converged" if run.steepness(run.point) <= 0.05 * run.steepest else _STALLED
-    return _RAN_OUT
+    return RAN_OUT
 
 
 class _Settled(Exception):
@@ -155,6 +109,3 @@ class _LbfgsRun:
             callback=on_iteration,
             options={"maxiter": remaining, "ftol": 0, "gtol": 1e-9},
         )
-
-
-METHODS = {"adam": adam, "lbfgs": lbfgs}

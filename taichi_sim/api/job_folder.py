@@ -1,0 +1,160 @@
+"""Writing a job folder."""
+
+import csv
+import io
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.api.running import Destination, run_model
+from taichi_sim.engine.trajectory import AS_STATED
+from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.model.thresholding import thresholded
+from taichi_sim.optimize.journal import Journal
+from taichi_sim.optimize.loss import Loss
+from taichi_sim.optimize.solver import Iteration, Solver
+from taichi_sim.runs import folders
+from taichi_sim.runs.designs import write_designs
+from taichi_sim.scene.keys import format_key
+from taichi_sim.scene.writing import write_atomically, write_job, write_scene
+from taichi_sim.viz.plots import plot_designs, plot_losses
+
+LOGGED_SIZE = 100
+"""A parameter with more numbers than this is left out of `history.csv`."""
+
+
+class JobLog:
+    """A job's summary, history and best scene. On disk they are whole after every iteration.
+
+    While a journal is replayed, the folder is ahead of the solver, and is left as it is.
+    """
+
+    def __init__(self, loss: Loss, folder: Path | None, journal: Journal) -> None:
+        self._loss, self._folder, self._journal, self._began = (
+            loss,
+            folder,
+            journal,
+            time.perf_counter(),
+        )
+        self._rows, self._written = 0, -1
+        if folder and journal.replaying:
+            with suppress(InputError):
+                self._began -= folders.read_summary(folder).get("seconds", 0)
+        stepper = loss.cases[0].stepper
+        self.summary: dict[str, Any] = {
+            "format_version": folders.FORMAT_VERSION,
+            "status": "running",
+        }
+        facts = {
+            "device": stepper.runtime.device,
+            "precision": stepper.runtime.precision,
+            "dt": loss.model.schedule.dt,
+        }
+        self.update(
+            facts
+            | {
+                "own_objective": loss.own is not None,
+                "iterations": 0,
+                "warnings": loss.prepared.warnings + stepper.warnings,
+            }
+        )
+
+    def update(self, facts: Mapping[str, Any]) -> None:
+        self.summary |= {**facts, "seconds": time.perf_counter() - self._began}
+        if self._folder and not self._journal.replaying:
+            folders.write_summary(self._folder, self.summary)
+
+    def add(self, solver: Solver, **facts: Any) -> None:
+        """Bring the folder up to the solver's latest iteration."""
+        best, first = solver.best, solver.history[0]
+        if "initial_loss" not in self.summary:
+            self.summary["initial_loss"] = first.point.loss
+            with suppress(DivergenceError):
+                if first.easing != AS_STATED:
+                    self.summary["initial_loss"] = self._loss.evaluate({}).loss
+        if self._folder and not self._journal.replaying:
+            self._write(self._folder, solver)
+        self.update(
+            {
+                "iterations": solver.history[-1].number,
+                "best_loss": best.point.loss,
+                "best_iteration": best.number,
+                "terms": best.point.terms,
+                "parameters": {name: value.tolist() for name, value in best.values.items()},
+                "evaluations": solver.evaluations,
+                "divergences": solver.divergences,
+                **facts,
+            }
+        )
+
+    def _write(self, folder: Path, solver: Solver) -> None:
+        text, rows = io.StringIO(), [_cells(each) for each in solver.history[self._rows :]]
+        table = csv.writer(text, lineterminator="\n")
+        if not self._rows:
+            folders.remove_final_results(folder)
+            write_job(
+                self._loss.job,
+                {case.name: case.job for case in self._loss.prepared.cases[1:]},
+                folder / folders.JOB,
+            )
+            table.writerow(name for name, _ in rows[0])
+        table.writerows((value for _, value in row) for row in rows)
+        if self._rows:
+            with (folder / folders.HISTORY).open("a", encoding="utf-8", newline="") as stream:
+                stream.write(text.getvalue())
+        else:
+            write_atomically(folder / folders.HISTORY, text.getvalue())
+        self._rows, best = len(solver.history), solver.best
+        if self._written != best.number:
+            write_scene(
+                self._loss.model.resolved(best.values, best.easing.sharpening),
+                folder / folders.BEST_SCENE,
+            )
+            self._written = best.number
+
+
+def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str, Any]:
+    """Returns what the summary says of them."""
+    folder, model, best, base = to.folder, loss.model, solver.best, loss.cases[0]
+    assert folder is not None
+    plot_losses(
+        [each.point.loss for each in solver.history], best.number, folder / folders.LOSS_PLOT
+    )
+    numbers = thresholded(model, best.values)[0]
+    designs = write_designs(model, numbers, folder)
+    if any(each.projected for each in loss.job.parameters.values()):
+        write_scene(model.scene_with(numbers), folder / folders.THRESHOLDED)
+    runs = []
+    for name, values in ((folders.INITIAL_RUN, {}), (folders.BEST_RUN, best.values)):
+        (folder / name).mkdir(exist_ok=True)
+        runs.append(run_model(base.stepper, values, replace(to, folder=folder / name)))
+    if to.video:
+        shutil.copyfile(folder / folders.BEST_RUN / folders.VIDEO, folder / folders.VIDEO)
+    goals = [term.goals for term in base.case.terms.values() if term.goals is not None]
+    plot_designs(
+        runs[0],
+        runs[1],
+        np.vstack([np.zeros((0, model.dimensions)), *goals]),
+        folder / folders.PICTURE,
+    )
+    return {"designs": designs}
+
+
+def _cells(iteration: Iteration) -> list[tuple[str, float]]:
+    point = iteration.point
+    cells = [
+        ("iteration", iteration.number),
+        ("loss", point.loss),
+        *point.terms.items(),
+        ("evaluations", iteration.evaluations),
+    ]
+    for name, value in iteration.values.items():
+        numbers = np.ndenumerate(value) if value.size <= LOGGED_SIZE else ()
+        cells += [(format_key((name, *index)), float(number)) for index, number in numbers]
+    return cells

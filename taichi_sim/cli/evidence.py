@@ -1,0 +1,170 @@
+"""The commands that test a gradient or a design."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from taichi_sim.cli import options as o
+from taichi_sim.cli.computing import JobFile, load_loss
+from taichi_sim.errors import InputError
+
+SHOWN_NORMS = 9
+
+
+def gradcheck(
+    file: JobFile,
+    settings: o.Settings = None,
+    device: o.DeviceOption = o.Device.auto,
+    precision: Annotated[o.Precision, typer.Option("--precision", hidden=True)] = o.Precision.f64,
+    threads: o.Threads = None,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    debug: o.Debug = False,
+) -> None:
+    """Compare the adjoint with central differences in f64, parameter by parameter."""
+    with o.exit_status(debug):
+        if precision != o.Precision.f64:
+            raise InputError("differences in f32 would measure only rounding", key="--precision")
+        loss = load_loss(file, settings, device, precision, threads)
+
+        from taichi_sim.api.progress import progress_bar
+        from taichi_sim.optimize.gradcheck import GradientCheck
+
+        found = []
+        with progress_bar("checking", len(loss.job.parameters), not quiet) as advance:
+            for each in (check := GradientCheck(loss)):
+                found.append(each)
+                advance()
+        passed = all(each.passed for each in found)
+        summary = {
+            "status": "passed" if passed else "failed",
+            "tolerance": check.tolerance,
+            "parameters": {each.parameter: _row(each) for each in found},
+            "adjoint_norm": {
+                "times": check.times.tolist(),
+                "values": [*map(_finite, check.adjoint_norms)],
+            },
+        }
+        o.report(summary, _describe_check(check, found), as_json, quiet and passed)
+        raise typer.Exit(0 if passed else o.FAILED)
+
+
+def verify(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A job folder.")],
+    device: o.DeviceOption = o.Device.auto,
+    precision: Annotated[
+        o.Precision | None, typer.Option("--precision", help="By default the job's.")
+    ] = None,
+    threads: o.Threads = None,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    debug: o.Debug = False,
+) -> None:
+    """Rerun a job's best design finer and perturbed, and say how much of the gain survives."""
+    with o.exit_status(debug):
+        from taichi_sim.runs import folders
+
+        job = folders.read_summary(folder)
+        if "parameters" not in job or not (folder / folders.JOB).is_file():
+            raise InputError(
+                "is not a job folder with a result", file=folder, fix="`optimize` writes one."
+            )
+        if job.get("own_objective"):
+            raise InputError(
+                "was solved with an objective in Python, which the folder does not hold",
+                file=folder,
+            )
+        loss = load_loss(
+            folder / folders.JOB, None, device, precision or o.Precision(job["precision"]), threads
+        )
+
+        from taichi_sim.api.progress import progress_bar
+        from taichi_sim.optimize import verification
+
+        found = []
+        with progress_bar("verifying", len(verification.VARIANTS), not quiet) as advance:
+            for each in verification.verify(
+                loss, loss.model.parameters.completed(job["parameters"])
+            ):
+                found.append(each)
+                advance()
+        gain = found[0].gain or 0
+        rows = {
+            each.name: {
+                "initial_loss": each.initial_loss,
+                "best_loss": each.best_loss,
+                "survives": 0.0
+                if each.diverged or gain <= 0
+                else None
+                if each.gain is None
+                else each.gain / gain,
+                "note": each.note,
+            }
+            for each in found
+        }
+        least = min(
+            (row["survives"] for row in rows.values() if isinstance(row["survives"], float)),
+            default=0.0,
+        )
+        passed = least >= verification.ENOUGH
+        summary = {
+            "format_version": folders.FORMAT_VERSION,
+            "status": "passed" if passed else "failed",
+            "gain": gain,
+            "survives": least,
+            "variants": rows,
+        }
+        folders.write_summary(folder, summary, folders.VERIFICATION)
+        o.report(summary, _describe_verification(summary), as_json, quiet and passed)
+        raise typer.Exit(0 if passed else o.FAILED)
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _row(each: Any) -> dict[str, Any]:
+    numbers = {
+        key: _finite(getattr(each, key)) for key in ("adjoint", "differences", "error", "step")
+    }
+    sweep = [
+        {"step": step, "differences": _finite(slope)} for step, slope in sorted(each.sweep.items())
+    ]
+    return {"passed": each.passed, **numbers, "cause": each.cause, "sweep": sweep}
+
+
+def _describe_check(check: Any, found: list[Any]) -> Iterator[str]:
+    from taichi_sim.optimize.gradcheck import ADVICE
+
+    yield f"{'parameter':<20}{'adjoint':>17}{'differences':>17}{'error':>10}"
+    for each in found:
+        verdict = "ok" if each.passed else f"FAILED: {each.cause}"
+        derivatives = f"{each.adjoint:>17.8e}{each.differences:>17.8e}"
+        yield f"{each.parameter:<20}{derivatives}{each.error:>10.1e}  {verdict}"
+        for step, slope in () if each.passed else sorted(each.sweep.items()):
+            yield f"{f'  step {step:.1e}':<37}{slope:>17.8e}{each.error_at(step):>10.1e}"
+    if causes := dict.fromkeys(each.cause for each in found if each.cause):
+        yield from (f"{cause}: {ADVICE[cause]}" for cause in causes)
+        yield "the adjoint's norm over time:"
+        frames = sorted(
+            {round(i * (len(check.times) - 1) / (SHOWN_NORMS - 1)) for i in range(SHOWN_NORMS)}
+        )
+        yield from (f"  t = {check.times[i]:<8.3g}{check.adjoint_norms[i]:.2e}" for i in frames)
+
+
+def _describe_verification(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"{'variant':<18}{'initial loss':>14}{'best loss':>14}{'gain kept':>11}"
+    for name, row in summary["variants"].items():
+        if row["note"]:
+            yield f"{name:<18}  {row['note']}"
+        else:
+            losses = f"{row['initial_loss']:>14.5g}{row['best_loss']:>14.5g}"
+            yield f"{name:<18}{losses}{row['survives']:>11.1%}"
+    if summary["gain"] <= 0:
+        yield "FAILED: the job gained nothing"
+    else:
+        verdict = "FAILED: only" if summary["status"] == "failed" else "At least"
+        yield f"{verdict} {summary['survives']:.1%} of the gain survives"

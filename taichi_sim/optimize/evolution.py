@@ -1,0 +1,51 @@
+"""CMA-ES (Hansen's `cma`), which needs no gradient. An iteration is a generation."""
+
+import warnings
+
+import numpy as np
+
+from taichi_sim.errors import DivergenceError
+from taichi_sim.optimize.search import BLOCKED, RAN_OUT, RETREATS, Point, Search
+
+LARGEST_COVARIANCE = 300
+"""With more numbers than this, only their variances are learnt."""
+
+
+def cma_es(search: Search, point: Point) -> str:
+    """Returns why it ended."""
+    free = np.flatnonzero(search.low < search.high)
+    spare = max(2 - len(free), 0)  # it cannot search along a line
+    options = {
+        "bounds": [[*search.low[free], *[-1] * spare], [*search.high[free], *[1] * spare]],
+        "randn": lambda *shape: search.random.standard_normal(shape),
+        "seed": np.nan,
+        "CMA_diagonal": len(free) > LARGEST_COVARIANCE,
+        "verbose": -9,
+    } | ({"popsize": search.settings.samples} if search.settings.samples else {})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import cma  # slow to load
+
+        start = np.append(point.x[free], np.zeros(spare))
+        strategy = cma.CMAEvolutionStrategy(start, search.settings.learning_rate, options)
+    iterations = retreats = 0
+    while iterations < search.settings.iterations:
+        trials, points = strategy.ask(), {}
+        for index, trial in enumerate(trials):
+            x = point.x.copy()
+            x[free] = trial[: len(free)]
+            try:
+                points[index] = search.evaluate(x)
+            except DivergenceError as error:
+                blocked = f"{BLOCKED}: {error}"
+        if not points:
+            strategy.sigma, retreats = strategy.sigma / 2, retreats + 1
+            if retreats > RETREATS:
+                return blocked
+            continue
+        # Only the order counts, and what diverged comes last.
+        losses = [points[index].loss if index in points else np.inf for index in range(len(trials))]
+        strategy.tell(trials, np.argsort(np.argsort(losses, kind="stable")).tolist())
+        search.accept(min(points.values(), key=lambda each: each.loss))
+        iterations, retreats = iterations + 1, 0
+    return RAN_OUT

@@ -1,0 +1,89 @@
+"""Every evaluation of a job, kept so that it can be resumed.
+
+The optimisers are deterministic. Fed the same answers again, each arrives at the state that it was
+in, whatever that is made of. A line counts only once it is whole, so a kill loses one at most.
+"""
+
+import base64
+import json
+import os
+from collections import deque
+from collections.abc import Callable
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.trajectory import Easing
+from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.optimize.search import Point
+
+_ANEW = "Put the change back, or start anew from its best.yaml in another folder."
+
+
+class Journal:
+    def __init__(self, file: Path | None = None, fingerprint: str = "") -> None:
+        """`fingerprint` stands for the problem. An earlier journal in `file` must have the same."""
+        self._file, self._earlier, self._whole_bytes = file, deque[dict](), 0
+        for line in file.read_bytes().splitlines(keepends=True) if file and file.exists() else ():
+            try:
+                entry = json.loads(line)
+            except ValueError:
+                break
+            if not line.endswith(b"\n") or not isinstance(entry, dict):
+                break
+            self._earlier.append(entry)
+            self._whole_bytes += len(line)
+        if not self._earlier:
+            self._append({"problem": fingerprint})
+        elif self._earlier.popleft().get("problem") != fingerprint:
+            cause = "was made for another scene, data, parameters or objective"
+            raise InputError(cause, file=file and file.parent, fix=_ANEW)
+
+    @property
+    def replaying(self) -> bool:
+        return bool(self._earlier)
+
+    def answer(
+        self, x: np.ndarray, easing: Easing, differentiate: bool, compute: Callable[[], Point]
+    ) -> Point:
+        """What was found before, or else `compute()`. Either may be a DivergenceError."""
+        # A few sums tell one x from another, and survive another machine's rounding.
+        sums = [
+            float(np.sum(x * np.sin(rate * np.arange(1, len(x) + 1)))) for rate in (1, 2.3, 3.7)
+        ]
+        question = [*sums, *(float(each or 0) for each in astuple(easing)), float(differentiate)]
+        if self._earlier:
+            if not np.allclose(self._earlier[0].get("at", np.nan), question, rtol=1e-6, atol=1e-6):
+                raise self.mismatch()
+            return _point(x, self._earlier.popleft())
+        try:
+            point = compute()
+        except DivergenceError as error:
+            self._append({"at": question, "diverged": list(error.args)})
+            raise
+        gradient = base64.b64encode(point.gradient.astype("<f8").tobytes()).decode()
+        self._append(
+            {"at": question, "loss": point.loss, "terms": point.terms, "gradient": gradient}
+        )
+        return point
+
+    def mismatch(self) -> InputError:
+        cause = "was made with another `optimizer`, so this one cannot go on from it"
+        return InputError(cause, file=self._file and self._file.parent, fix=_ANEW)
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        if self._file:
+            with self._file.open("ab") as stream:
+                stream.truncate(self._whole_bytes)
+                self._whole_bytes += stream.write(json.dumps(entry).encode() + b"\n")
+                stream.flush()
+                os.fsync(stream.fileno())
+
+
+def _point(x: np.ndarray, entry: dict[str, Any]) -> Point:
+    if "diverged" in entry:
+        raise DivergenceError(*entry["diverged"])
+    gradient = np.frombuffer(base64.b64decode(entry["gradient"]), "<f8").copy()
+    return Point(x.copy(), entry["loss"], gradient, entry["terms"])

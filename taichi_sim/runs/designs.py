@@ -1,0 +1,116 @@
+"""A design in the files that a workshop takes, in millimetres and in its rest shape."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from taichi_sim.geometry.outlines import Outline
+from taichi_sim.model.body import Body
+from taichi_sim.model.model import Model
+from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.scene.numbers import Numbers
+
+MILLIMETRES = 1000
+
+
+def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
+    """From thresholded numbers. Returns the files' names."""
+    designed = {
+        key[1]
+        for key in model.parameters.keys
+        if key[0] == "bodies" and key[2] in ("shape", "lattice", "occupancy")
+    }
+    parts = {
+        "design": [(body, _solid(body, numbers)) for body in model.bodies if body.name in designed]
+    }
+    for binding in model.parameters.bindings.values():
+        for key, *_ in binding.places:
+            body = model.probes.bodies.get(str(key[1]) if binding.spec.binary else "")
+            if isinstance(body, ParticleBody) and key[-1] != "occupancy":
+                high = body.users(key) & (numbers[key] == binding.high.max())
+                for name, chosen in (("design_low", ~high), ("design_high", high)):
+                    if not any(body is each for each, _ in parts.setdefault(name, [])):
+                        parts[name].append((body, chosen & _solid(body, numbers)))
+    names = []
+    for name, pieces in parts.items():
+        if pieces:
+            solids = isinstance(pieces[0][0], ParticleBody)
+            kind, write = (
+                ("svg", _svg)
+                if model.dimensions == 2
+                else ("stl", _stl)
+                if solids
+                else ("obj", _obj)
+            )
+            names.append(f"{name}.{kind}")
+            (folder / names[-1]).write_bytes(write(pieces, numbers))
+    return names
+
+
+Pieces = Sequence[tuple[Body, np.ndarray]]
+"""Bodies, and which points of each."""
+
+
+def _solid(body: Body, numbers: Numbers) -> np.ndarray:
+    return numbers.get((*body.key, "occupancy"), 1.0) * np.ones(len(body.sizes)) > 0.5
+
+
+def _at_rest(body: Body, points: np.ndarray, numbers: Numbers) -> np.ndarray:
+    return MILLIMETRES * (points + body.rest.follower(points)(numbers)) if len(points) else points
+
+
+def _outline(body: Body, chosen: np.ndarray) -> Outline:
+    assert isinstance(body, ParticleBody)
+    return Outline(body.solid, body.spacing, body.positions, chosen)
+
+
+def _stl(pieces: Pieces, numbers: Numbers) -> bytes:
+    import trimesh  # slow to load
+
+    meshes = []
+    for body, chosen in pieces:
+        vertices, faces = _outline(body, chosen).triangles()
+        meshes.append(trimesh.Trimesh(_at_rest(body, vertices, numbers), faces, process=False))
+    return trimesh.exchange.stl.export_stl(trimesh.util.concatenate(meshes))
+
+
+def _obj(pieces: Pieces, numbers: Numbers) -> bytes:
+    def lines() -> Iterator[str]:
+        first = 1
+        yield "# in millimetres"
+        for body, _ in pieces:
+            yield f"o {body.name}"
+            yield from (
+                f"v {x:.4f} {y:.4f} {z:.4f}" for x, y, z in _at_rest(body, body.positions, numbers)
+            )
+            yield from (f"f {a} {b} {c}" for a, b, c in body.faces + first)
+            if not len(body.faces):
+                yield "l " + " ".join(map(str, range(first, first + len(body.sizes))))
+            first += len(body.sizes)
+
+    return "".join(f"{line}\n" for line in lines()).encode()
+
+
+def _svg(pieces: Pieces, numbers: Numbers) -> bytes:
+    """A solid is its closed outlines, and a rope its line."""
+    paths, everything = [], [np.zeros((0, 2))]
+    for body, chosen in pieces:
+        solid = isinstance(body, ParticleBody)
+        curves = _outline(body, chosen).curves() if solid else [body.positions]
+        curves = [_at_rest(body, curve, numbers) * [1, -1] for curve in curves]
+        route = " ".join(
+            "M " + " L ".join(f"{x:.3f},{y:.3f}" for x, y in curve) + " Z" * solid
+            for curve in curves
+        )
+        style = 'fill-rule="evenodd"' if solid else 'fill="none" stroke="black" stroke-width="0.5"'
+        paths.append(f'<path {style} d="{route}"/>')
+        everything += curves
+    points = np.vstack(everything)
+    points = points if len(points) else np.zeros((1, 2))
+    (left, top), (width, height) = points.min(axis=0) - 1, np.ptp(points, axis=0) + 2
+    size = f'width="{width:.3f}mm" height="{height:.3f}mm"'
+    size += f' viewBox="{left:.3f} {top:.3f} {width:.3f} {height:.3f}"'
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *paths, "</svg>\n"]
+    ).encode()
