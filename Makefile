@@ -8,7 +8,7 @@ demo: .venv/.installed
 	@echo "Watch output/walker/video.mp4"
 
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

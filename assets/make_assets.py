@@ -15,6 +15,13 @@ FABRIC = {
     "bodies.swatch.material.bending_stiffness": 2e-4,
 }
 
+LUMP = {
+    "bodies.block.regions.lump": {
+        "region": {"type": "sphere", "center": [0.05, 0.028], "radius": 0.011},
+        "material": {"youngs_modulus": 1e5},
+    }
+}
+
 
 def starfish() -> trimesh.Trimesh:
     """A sphere drawn out into five arms that droop, in millimetres with y up."""
@@ -35,13 +42,13 @@ def overhand_knot() -> np.ndarray:
     return np.vstack([ends[0], loop, ends[1]])
 
 
-def write_simulated_take(name: str, truth: dict[str, float], noise: float) -> None:
+def write_simulated_take(name: str, truth: dict, noise: float) -> None:
     """What a camera with this noise [m] would have seen of a scene made of `truth`."""
     run = ts.simulate(ts.load_scene(HERE.parent / "scenes" / f"{name}.yaml", truth))
     random = np.random.default_rng(0)
     with (HERE / f"{name}_simulated.csv").open("w", newline="") as stream:
         table = csv.writer(stream, lineterminator="\n")
-        table.writerow(["time", "marker", "x", "y", "z"])
+        table.writerow(["time", "marker", *"xyz"[: run.scene.dimensions]])
         for marker in run.summary["markers"]:
             for time, point in zip(
                 run.times, random.normal(run.marker(marker), noise), strict=True
@@ -57,3 +64,4 @@ if __name__ == "__main__":
     )
     write_simulated_take("cantilever", RUBBER, noise=1e-4)
     write_simulated_take("swatch", FABRIC, noise=1e-5)
+    write_simulated_take("tissue", LUMP, noise=1e-5)

@@ -12,6 +12,7 @@ bodies:
         - {type: box, min: [0, 0.07], max: [0.24, 0.13]}
         - {type: box, min: [0, 0], max: [0.05, 0.07]}
         - {type: box, min: [0.19, 0], max: [0.24, 0.07]}
+    lattice: {points: [4, 3]}  # for optimize/codesign.yaml; it starts undeformed
     material: {youngs_modulus: 6e4, poisson_ratio: 0.3, density: 1000, viscosity: 120}
     muscles:  # two side by side in each leg: together they lift it, against each other they swing it
       hind_back: &muscle

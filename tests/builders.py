@@ -6,6 +6,10 @@ import numpy as np
 import yaml
 
 import taichi_sim as ts
+from taichi_sim.engine.checkpoints import Checkpoints
+from taichi_sim.model.jobs import build_job
+from taichi_sim.optimize.gradcheck import GradientCheck
+from taichi_sim.optimize.loss import Loss
 
 ROOT = Path(__file__).parents[1]
 MATERIAL = "bodies.block.material"
@@ -200,6 +204,39 @@ def everything_job(dimensions, folder):
         {"type": "travel", "of": "held", "direction": [1, 1, 0][:dimensions]},
     ]
     return job(everything(dimensions, folder), names, objective)
+
+
+def beam(dimensions=2, **keys):
+    """0.1 m long, clamped at x = 0, with a marker at its tip. It is nearly at rest in the end."""
+    scene = block(dimensions, air={"drag": 40}) | keys
+    scene["domain"]["cell"] = 0.01
+    clamp = {"region": box([-1] * dimensions, [0, 1, 1][:dimensions])}
+    scene["bodies"]["block"] = body(
+        box([0] * dimensions, [0.1, 0.04, 0.02][:dimensions]), pins={"clamp": clamp}
+    )
+    scene["markers"] = {"corner": {"body": "block", "at": [0.1, 0.02, 0.01][:dimensions]}}
+    return scene
+
+
+def write_take(file, run, markers=None, noise=0.0):
+    """A run's markers, as `track` reads them."""
+    random, rows = (
+        np.random.default_rng(1),
+        ["time,marker," + ",".join("xyz"[: run.scene.dimensions])],
+    )
+    for name in markers or run.summary["markers"]:
+        for time, point in zip(run.times, random.normal(run.marker(name), noise), strict=True):
+            rows.append(",".join(map(str, [time, name, *point])))
+    file.write_text("\n".join(rows))
+    return file
+
+
+def gradient_errors(task):
+    """By parameter, as `gradcheck` finds them."""
+    return {
+        each.parameter: each.error
+        for each in GradientCheck(Loss(build_job(ts.load_job(task)), Checkpoints()))
+    }
 
 
 def write(file, data):

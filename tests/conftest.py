@@ -7,6 +7,27 @@ import pytest
 import taichi_sim as ts
 
 DEFAULT_RUNTIME = ("cpu", "f64")
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def pytest_configure():
+    """Threads spin while they wait, so each of several test processes keeps to its own cores."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if worker and hasattr(os, "sched_setaffinity"):
+        count, index = int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), int(worker.removeprefix("gw"))
+        os.sched_setaffinity(0, CORES[index::count] or CORES)
+
+
+@pytest.fixture
+def all_cores():
+    """For tests of threads, which must truly run at once."""
+    if not CORES:
+        yield
+        return
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, CORES)
+    yield
+    os.sched_setaffinity(0, own)
 
 
 def runtime_of(item):

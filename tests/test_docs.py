@@ -27,11 +27,13 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
 
 def test_the_yaml_examples_load(tmp_path):
     shutil.copytree(ROOT / "scenes", tmp_path / "scenes")
-    for page in ("scenes.md", "cloth.md", "jobs.md"):
+    for page in ("scenes.md", "cloth.md"):
         (tmp_path / f"{page}.yaml").write_text(blocks(page, "yaml")[0])
     assert list(ts.load_scene(tmp_path / "scenes.md.yaml").bodies) == ["jelly"]
     assert list(ts.load_scene(tmp_path / "cloth.md.yaml").bodies) == ["sheet", "cord"]
-    assert list(ts.load_job(tmp_path / "jobs.md.yaml").parameters) == ["stiffness"]
+    for text in blocks("jobs.md", "yaml") + blocks("design.md", "yaml"):
+        (tmp_path / "job.yaml").write_text(text)
+        assert "stiffness" in ts.load_job(tmp_path / "job.yaml").parameters
 
 
 def test_every_public_name_is_documented():

@@ -1,6 +1,7 @@
 """The bundled files do what their first lines say."""
 
 import json
+import runpy
 
 import ipctk
 import numpy as np
@@ -103,3 +104,11 @@ def test_the_grippers_learn_to_fold(measured):
 
 def test_the_whip_learns_to_hit(measured):
     assert measured("miss [m]", ts.solve(ROOT / "optimize/whip.yaml").best_loss ** 0.5) < 0.02
+
+
+@pytest.mark.parametrize("name", ["sag", "bracket"])
+def test_a_design_job_shows_what_it_should(name, tmp_path):
+    """`benchmarks/designs.py` runs the other four too."""
+    check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["JOBS"][name]
+    text, met = check(ts.solve(ROOT / "optimize" / f"{name}.yaml", tmp_path), tmp_path)
+    assert met, text

@@ -106,7 +106,7 @@ def test_gradcheck_passes_a_true_gradient_and_fails_a_parameter_without_effect(c
     assert done.returncode == 0, done.stdout
     assert all(0 < row["error"] < 1e-5 for row in json.loads(done.stdout)["parameters"].values())
     done = command("gradcheck", file, "--set", "scene.colliders.floor.shape.point=[0, -0.4]")
-    assert (done.returncode, "no effect" in done.stdout) == (1, True)
+    assert (done.returncode, "FAILED: zero gradient" in done.stdout) == (1, True)
 
 
 def test_reading_needs_no_taichi(tmp_path):
@@ -132,4 +132,4 @@ def test_the_copied_examples_are_valid_and_edits_to_them_are_safe(command, tmp_p
 
 
 def test_schema(command):
-    assert "objective" in json.loads(command("schema", "job").stdout)["required"]
+    assert "parameters" in json.loads(command("schema", "job").stdout)["required"]

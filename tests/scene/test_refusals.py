@@ -148,7 +148,7 @@ def test_in_a_scene(tmp_path, old, new, line, key, words):
         ("[1e4, 1e5]", "[1e5, 1e6]", 3, "parameters.E.bounds", "the start"),
         ("[1e4, 1e5]", "[1e5, 1e4]", 3, "parameters.E.bounds", "[lowest, highest]"),
         ("[1e4, 1e5]", "[-1, 1e5]", 3, "parameters.E.bounds", "above 0"),
-        ("scale: log", "per: element", 3, "parameters.E.per", "not supported"),
+        ("scale: log", "filter: 1", 3, "parameters.E.filter", "per: element"),
         ("[1:]", "[2:]", 4, "parameters.pull.path", "selects nothing"),
         ('[1:]"', '", scale: log', 4, "parameters.pull.scale", "positive"),
         (
@@ -163,13 +163,13 @@ def test_in_a_scene(tmp_path, old, new, line, key, words):
             "material.*",
             3,
             "parameters.E.path",
-            "different shapes or kinds",
+            "different kinds",
         ),
         ("of: nose", "of: noze", 6, "objective[0].of", "Did you mean 'nose'"),
         ("of: nose", "of: nose, time: 2", 6, "objective[0].time", "after the scene's end"),
         ("axes: [x]", "axes: [z]", 7, "objective[1].axes", "no z"),
         ("axes: [x]", "time_offset: 5", 7, "objective[1].data", "too few rows"),
-        ("method: adam", "method: cma", 8, "optimizer.method", "not supported"),
+        ("method: adam", "method: cma, clip: 2", 8, "optimizer.clip", "is for adam"),
     ],
 )
 def test_in_a_job(tmp_path, old, new, line, key, words):

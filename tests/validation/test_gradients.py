@@ -93,7 +93,7 @@ def test_single_precision_is_within_a_percent(dimensions, tmp_path, measured):
 @pytest.mark.parametrize("part_of_a_step", [0, 0.25, 0.5, 0.75])
 def test_a_bounce(part_of_a_step, measured):
     """Zhong, Han and Brikis 2022, task 1. The ball is hard, so the contact holds the energy."""
-    dt, nudge = 1e-5, 1e-6
+    dt = 1e-5
 
     def problem(height):
         ball = body(sphere([-1, height], 0.1), material={"youngs_modulus": 2e9}, velocity=[2, -2])
@@ -109,14 +109,17 @@ def test_a_bounce(part_of_a_step, measured):
             "colliders": {"floor": floor(friction=0)},
         }
         rise = [{"type": "travel", "of": "ball", "direction": [0, -1]}]
-        return ts.Problem(job(scene, {"speed": "bodies.ball.velocity[1]"}, rise))
+        return ts.Problem(
+            job(
+                scene,
+                {"speed": "bodies.ball.velocity[1]", "height": "bodies.ball.shape.center[1]"},
+                rise,
+            )
+        )
 
     start = 1 + part_of_a_step * 2 * dt
     rise, gradient = problem(start).value_and_grad({})
-    # A position is not a parameter, so this derivative of the discrete steps is by differences.
-    by_height = 1 + (problem(start + nudge).value({}) - problem(start - nudge).value({})) / (
-        2 * nudge
-    )
+    by_height = 1 + gradient["height"]
     assert measured("height", start + rise) == pytest.approx(1.2, rel=0.02)
     assert measured("by speed", gradient["speed"]) == pytest.approx(-1, rel=0.02)
     assert measured("by height", by_height) == pytest.approx(-1, rel=0.02)

@@ -5,14 +5,20 @@ import pytest
 import trimesh
 
 import taichi_sim as ts
-from builders import ROOT, box, central_difference, floor, job, keyframes, relative_error, simulate
-from taichi_sim.engine.checkpoints import Checkpoints
+from builders import (
+    ROOT,
+    box,
+    central_difference,
+    floor,
+    gradient_errors,
+    job,
+    keyframes,
+    relative_error,
+    simulate,
+)
 from taichi_sim.engine.springs import physics
 from taichi_sim.geometry.crossings import find_crossings
-from taichi_sim.model.jobs import build_job
 from taichi_sim.model.model import Model
-from taichi_sim.optimize.gradcheck import compare_gradients
-from taichi_sim.optimize.loss import Loss
 from thin_builders import cloth, everything_job, grid, line, rope, scene
 
 SQUARE = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [6, 6])
@@ -209,7 +215,7 @@ def test_gradcheck_on_the_knot(measured):
     paths = {name: f"bodies.cord.material.{name}" for name in ("friction", "radius")}
     objective = [{"type": "position", "of": "middle", "target": [0.01, 0, 0]}]
     knot = job({}, paths, objective) | {"scene": ROOT / "scenes/knot.yaml"}
-    assert measured("error", worst_of_gradcheck(knot)) < 1e-3
+    assert measured("error", max(gradient_errors(knot).values())) < 1e-3
 
 
 def test_gradcheck_on_cloth_that_rests_and_slides_on_itself(tmp_path, measured):
@@ -250,13 +256,7 @@ def test_gradcheck_on_cloth_that_rests_and_slides_on_itself(tmp_path, measured):
     objective = [{"type": "travel", "of": "m", "direction": [1, 1, 1]}]
     heights = ts.simulate(task).marker("m")[:, 1]
     assert 0.004 < heights.min() < 0.0048  # it has come down onto the lower layer
-    assert measured("error", worst_of_gradcheck(job(task, paths, objective))) < 1e-3
-
-
-def worst_of_gradcheck(task):
-    return max(
-        each.error for each in compare_gradients(Loss(build_job(ts.load_job(task)), Checkpoints()))
-    )
+    assert measured("error", max(gradient_errors(job(task, paths, objective)).values())) < 1e-3
 
 
 @pytest.mark.parametrize(
