@@ -16,4 +16,4 @@ parameters:  # all control points but those at the clamp
   rest_shape: {path: "bodies.beam.lattice.displacements[1:]", bounds: [-0.05, 0.05], mirror: z}
 objective:
   - {type: shape, of: beam, target: *straight}
-optimizer: {method: lbfgs, iterations: 25}
+optimizer: {method: lbfgs, iterations: 50}

@@ -71,6 +71,13 @@ def supports(arch: Any) -> bool:
     return misc.is_arch_supported(arch)
 
 
+def show_packed(canvas: Any, pixels: np.ndarray) -> None:
+    """GGUI's `set_image` for RGBA bytes that are already packed. It would spend 10 ms on that."""
+    from taichi.ui.utils import get_field_info
+
+    canvas.canvas.set_image(get_field_info(pixels))
+
+
 def named(value: Any) -> Any:
     """Evaluate an expression once, here. Without a name, each use would repeat it."""
     return impl.expr_init(value)

@@ -32,6 +32,9 @@ _EMITTERS = {
     name: lambda *operands, operation=operation: named(operation(*operands))
     for name, operation in _OPERATIONS.items()
 } | {"input": lambda value: value, "held": lambda value: value}
+_IN_NUMPY: dict[str, Any] = (
+    _EMITTERS | _OPERATIONS | {"sqrt": np.sqrt, "log": np.log, "select": np.where}
+)
 
 
 class law:
@@ -53,6 +56,20 @@ class law:
             for pair in zip(output.flat, np.ravel(_lift(cotangent)), strict=True)
         ]
         return _emit(pull_back(seeds, inputs))
+
+    def of_arrays(self, *arguments: np.ndarray) -> np.ndarray:
+        """In NumPy, for a law of one result. The last axis of each array runs over many cases."""
+
+        def lift(array: np.ndarray) -> Any:
+            nodes = np.empty(array.shape[:-1], dtype=object)
+            for index in np.ndindex(nodes.shape):
+                nodes[index] = Node("input", array[index])
+            return nodes[()]
+
+        (result,) = evaluate(
+            [np.asarray(self.formula(*map(lift, arguments)), dtype=object)], _IN_NUMPY
+        )
+        return np.array(result.tolist())
 
     def _trace(self, arguments: tuple, constants: dict) -> tuple[list, list[np.ndarray]]:
         inputs = [_lift(argument) for argument in arguments]

@@ -65,7 +65,9 @@ class Physics(ABC):
     def constants(self, inputs: Any) -> Buffers:
         """The kernel arguments that parameters change, apart from the controls."""
 
-    def breaks(self, numbers: Numbers) -> Mapping[int, Callable[[np.ndarray, Buffers], Buffers]]:
+    def breaks(
+        self, numbers: Numbers, times: np.ndarray
+    ) -> Mapping[int, Callable[[np.ndarray, Buffers], Buffers]]:
         """The discrete choices that depend on the state, by the step that they come before.
 
         Each takes that state and the constants so far, and gives those that it replaces.

@@ -62,7 +62,7 @@ def start(device: str = "auto", precision: str = "f32", threads: int | None = No
         raise InputError(f"must be at least 1, but is {threads}", key="threads")
     if precision == "f64" and device in _SINGLE_ONLY:
         raise InputError(f"{device} has no f64", key="precision", fix="Use f32, or cpu or cuda.")
-    threads = threads or _usable_cores()
+    threads = threads or usable_cores()
     for name in _candidates(precision) if device == "auto" else [device]:
         running = _running()
         if running and running == Runtime(name, precision, threads, running.program):
@@ -116,7 +116,7 @@ def _try(device: str, precision: str, threads: int) -> Runtime | None:
     return _running()
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

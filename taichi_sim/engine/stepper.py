@@ -29,6 +29,8 @@ PHYSICS: dict[type, type[Physics]] = {MpmSystem: MpmPhysics, SpringSystem: Sprin
 class Setup:
     """What the steps of one run share."""
 
+    times: np.ndarray
+    """[s], (steps + 1,)"""
     breaks: Mapping[int, Callable]
     constants: dict[int, Buffers]
     """Those that hold from each break on, and from -1 the first."""
@@ -103,12 +105,16 @@ class Stepper:
     def allocate(self, shapes: Mapping[str, Shape]) -> Buffers:
         return {name: Buffer(self.runtime, *shape) for name, shape in shapes.items()}
 
-    def set_up(self, numbers: Numbers, inputs: Any, smoothing: float) -> Setup:
+    def set_up(self, numbers: Numbers, inputs: Any, times: np.ndarray, smoothing: float) -> Setup:
         controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
         buffers: dict[str, Any] = self.physics.constants(inputs) | {"controls": controls}
         buffers["contact_smoothing"] = smoothing
         return Setup(
-            self.physics.breaks(numbers), {-1: buffers}, inputs.controls.shape[1], defaultdict(int)
+            times,
+            self.physics.breaks(numbers, times),
+            {-1: buffers},
+            inputs.controls.shape[1],
+            defaultdict(int),
         )
 
     def advance(
@@ -204,7 +210,7 @@ class Stepper:
             if lacking := {name: int(needs[name][step]) for name in over if over[name][step]}:
                 return lacking
             point, kind = divmod(int(faults[step]), FAULT_KINDS)
-            time = float(self.model.schedule.step_times[saved.steps[step] + 1])
+            time = float(saved.setup.times[saved.steps[step] + 1])
             raise DivergenceError(self.model.body_of(point).name, time, self.physics.cause(kind))
         for name, peak in zip(record.shapes, reports.max(axis=0).tolist(), strict=True):
             saved.setup.peaks[name] = max(saved.setup.peaks[name], peak)

@@ -10,6 +10,7 @@ import numpy as np
 
 from taichi_sim.engine.checkpoints import Checkpoints, Plan, Segment
 from taichi_sim.engine.stepper import Adjoint, Saved, Stepper
+from taichi_sim.model.fields import AS_WRITTEN
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.model.parameters import Values
@@ -64,7 +65,7 @@ class Easing:
     """The gradient's way back is cut at the frames that are this many seconds apart."""
 
 
-AS_STATED = Easing()
+AS_STATED, BASELINE = Easing(), Easing(sharpening=AS_WRITTEN)
 
 
 class Trajectory:
@@ -89,10 +90,14 @@ class Trajectory:
         self.inputs = self.model.inputs(values, easing.sharpening)
         self.numbers = self.model.parameters.apply(values, easing.sharpening)
         smoothing = easing.smoothing * self.model.contact_smoothing
-        self.setup = stepper.set_up(self.numbers, self.inputs, smoothing)
+        self.setup = stepper.set_up(
+            self.numbers, self.inputs, self.model.schedule.step_times, smoothing
+        )
         self.origin = stepper.physics.origin[: self.model.dimensions]
         self.adjoint_norms = np.zeros(len(self.model.schedule.frame_times))
         """After `gradient`: how much the loss depends on the state of each frame [1/m]."""
+        self.sensitivities: np.ndarray | None = None
+        """Given an array (frames, points), `gradient` fills it with that of each position."""
         self._plan = Plan(stepper, checkpoints or Checkpoints(), self.setup.breaks)
         self._differentiable = checkpoints is not None
         self._frame_at = {int(step): i for i, step in enumerate(self.model.schedule.frame_steps)}
@@ -177,6 +182,8 @@ class Trajectory:
             np.sum(np.square(bar, dtype=float)) ** 0.5
             for bar in (x_bar, v_bar / self.model.scene.duration)
         )
+        if self.sensitivities is not None:
+            self.sensitivities[frame] = np.linalg.norm(x_bar, axis=1)
         self.adjoint_norms[frame] = math.hypot(*sizes)
 
     def _backwards(

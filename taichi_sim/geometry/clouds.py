@@ -1,5 +1,7 @@
 """Point clouds: from files, and from surfaces."""
 
+from pathlib import Path
+
 import numpy as np
 
 from taichi_sim.errors import InputError
@@ -16,19 +18,27 @@ def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
     elif cloud.file.suffix.lower() != ".ply":
         points = CsvTable(cloud.file, "x").points(dimensions)
     else:
-        import trimesh  # slow to load
-
-        try:
-            points = np.array(trimesh.load(cloud.file, process=False).vertices)  # type: ignore[attr-defined]
-        except Exception as error:  # trimesh's parser fails in many ways
-            raise InputError(f"is not a readable PLY file: {error}", file=cloud.file) from error
-        if (
-            not len(points)
-            or not np.isfinite(points).all()
-            or np.ptp(points[:, dimensions:], axis=0).any()
-        ):
-            raise InputError(f"needs points of {dimensions} finite coordinates", file=cloud.file)
+        points = _read_ply(cloud.file, dimensions)
     return place(cloud, cloud.scale * points[:, :dimensions])
+
+
+def _read_ply(file: Path, dimensions: int) -> np.ndarray:
+    from trimesh.exchange.ply import load_ply  # slow to load
+
+    try:
+        with file.open("rb") as stream:
+            loaded = load_ply(stream, fix_texture=False, skip_materials=True)
+        points, declared = (
+            np.array(loaded["vertices"], float),
+            loaded["metadata"]["_ply_raw"]["vertex"]["length"],
+        )
+    except Exception as error:  # trimesh's parser fails in many ways
+        raise InputError("is not a PLY file of points with x, y and z", file=file) from error
+    if len(points) != declared:
+        raise InputError(f"is cut short: it has {len(points)} of its {declared} points", file=file)
+    if not np.isfinite(points).all() or np.ptp(points[:, dimensions:], axis=0).any():
+        raise InputError(f"needs points of {dimensions} finite coordinates", file=file)
+    return points
 
 
 def sample_surface(triangles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
+from scipy.spatial import Delaunay, KDTree
 
 from taichi_sim.geometry.sampling import lattice, lattice_counts
 from taichi_sim.geometry.solids import Solid
@@ -11,29 +11,33 @@ MOST_SAMPLES = 2_000_000
 BLUR = 0.5
 """In spacings. It takes the steps off a slanted face, and keeps a strut of one particle."""
 
+Part = tuple[np.ndarray, np.ndarray]
+"""The particles that fill a solid [m], and which of them are chosen."""
+
 
 class Outline:
     def __init__(
-        self, solid: Solid, spacing: float, particles: np.ndarray, chosen: np.ndarray
+        self, solid: Solid, spacing: float, most_per_cell: int, part: Part | None = None
     ) -> None:
         (low, high), cells = solid.bounds, lattice_counts(solid, spacing)
         size = (high - low) / cells
-        per_cell = int(
-            np.clip((MOST_SAMPLES / cells.prod()) ** (1 / len(cells)), 1, 12 // len(cells) - 1)
-        )
+        per_cell = int(np.clip((MOST_SAMPLES / cells.prod()) ** (1 / len(cells)), 1, most_per_cell))
         # No sample lies on a face of the bounding box, and a ring of them lies outside it.
         self._step, counts = size / per_cell, cells * per_cell + 2
         self._corner = low - self._step / 2
         points = self._corner + lattice(counts) * self._step
-
-        centers = low + (lattice(cells) + 0.5) * size
-        gaps, nearest = KDTree(particles / size).query(centers / size, p=np.inf)
-        filled = chosen[nearest] & ((gaps < 0.5) | ~solid.contains(centers))
-        smooth = ndimage.gaussian_filter(filled.reshape(cells).astype(float), BLUR, mode="nearest")
-        share = ndimage.map_coordinates(
-            smooth, ((points - low) / size - 0.5).T, order=1, mode="nearest"
-        )
-        depth = np.minimum(-solid.distance(points), (share - 0.5) * 2 * spacing)
+        depth = _without_seams(-solid.distance(points).reshape(counts)).ravel()
+        if part:
+            (particles, chosen), centers = part, low + (lattice(cells) + 0.5) * size
+            gaps, nearest = KDTree(particles / size).query(centers / size, p=np.inf)
+            filled = chosen[nearest] & ((gaps < 0.5) | ~solid.contains(centers))
+            smooth = ndimage.gaussian_filter(
+                filled.reshape(cells).astype(float), BLUR, mode="nearest"
+            )
+            share = ndimage.map_coordinates(
+                smooth, ((points - low) / size - 0.5).T, order=1, mode="nearest"
+            )
+            depth = np.minimum(depth, (share - 0.5) * 2 * spacing)
         # A sample on the surface itself would give triangles without area.
         least = 0.01 * self._step.min()
         self._depth = np.where(
@@ -51,8 +55,34 @@ class Outline:
         )
         return self._corner + vertices * self._step, faces
 
+    def filled(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `triangles`, and in 2D triangles that cover the inside, anticlockwise."""
+        if self._depth.ndim == 3:
+            return self.triangles()
+        inner = self._corner + np.argwhere(self._depth > 0) * self._step
+        if not len(inner):
+            return inner, np.zeros((0, 3), dtype=int)
+        vertices = np.vstack([inner, *(curve[:-1] for curve in self.curves())])
+        faces = Delaunay(vertices).simplices
+        middles = (vertices[faces].mean(axis=1) - self._corner) / self._step
+        inside = ndimage.map_coordinates(self._depth, middles.T, order=1) > 0
+        return vertices, faces[
+            inside & (np.ptp(vertices[faces], axis=1) < 2 * self._step).all(axis=1)
+        ]
+
     def curves(self) -> list[np.ndarray]:
         """[m]"""
         from skimage.measure import find_contours
 
         return [self._corner + each * self._step for each in find_contours(self._depth, 0)]
+
+
+def _without_seams(depth: np.ndarray) -> np.ndarray:
+    """Where two parts of a union touch, their depth falls to zero, though there is no surface."""
+    for axis in range(depth.ndim):
+        rows = np.moveaxis(depth, axis, 0)
+        beside = np.minimum(rows[:-2], rows[2:])
+        rows[1:-1] = np.where(
+            rows[1:-1] > -1e-9 * beside, np.maximum(rows[1:-1], beside), rows[1:-1]
+        )
+    return depth

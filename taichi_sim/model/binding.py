@@ -105,6 +105,9 @@ def _bind_field(
         raise InputError("cannot go with `per: element`", key="shared")
     if spec.projected and not spec.bounds:
         spec = spec.model_copy(update={"bounds": (0.0, 1.0)})
+    low, high = np.array(spec.bounds or (0, 1))
+    if found[0].key[-1] == "occupancy" and not (low <= 0.1 and high == 1):
+        raise InputError("must run from about 0 to 1", key="bounds", fix="Leave them out.")
     places, starts, count = [], [], 0
     for key, *_ in found:
         if not quantities[key].may_vary:

@@ -50,6 +50,11 @@ class Body(ABC):
         """Which points the number at `key` applies to, (points,)."""
         return self.selections.get(key[:-1], np.ones(len(self.sizes), dtype=bool))
 
+    def solid_points(self, numbers: Numbers) -> np.ndarray:
+        """Those with an occupancy above a half; all, if there are none."""
+        solid = numbers.get((*self.key, "occupancy"), 1.0) * np.ones(len(self.sizes)) > 0.5
+        return solid if solid.any() else ~solid
+
     @abstractmethod
     def formed(self, numbers: Numbers) -> "Body":
         """With the positions and the sizes that it has at rest, differentiable by `numbers`."""

@@ -21,6 +21,8 @@ from taichi_sim.scene.numbers import Quantity
 from taichi_sim.scene.scene import Scene
 
 SHARPNESS = (2.0, 32.0)
+AS_WRITTEN = -1.0
+"""The sharpening of a job's baseline: only a volume fraction then changes the scene's fields."""
 TRACE = 1e-6
 """The least occupancy in a design. At 0 a scene would leave the particle out."""
 MOST_PAIRS = 10**8
@@ -44,7 +46,8 @@ def at_points(
                 body.rest.bounds,
             )
             size = np.max(own_high - own_low)
-            if max(np.max(low - own_high), np.max(own_low - high), np.max(high - low) / 30) > size:
+            gap, span = max(np.max(low - own_high), np.max(own_low - high)), np.max(high - low)
+            if max(gap, span / 8) > size or 0 < span < size / 300:
                 cause = f"lies at {describe_bounds(low, high)}"
                 fix = f"The body is at {describe_bounds(own_low, own_high)}, in metres."
                 raise scene.source.error(key, cause, fix)
@@ -71,6 +74,10 @@ class FieldDesign:
             None if spec.filter is None else _cone(tree, spec.filter, self._shares, body.spacing)
         )
         self._solid, self._empty = (_region(spec, name, points) for name in ("solid", "empty"))
+        for partners in self._partners:
+            self._solid, self._empty = (
+                each | each[partners] for each in (self._solid, self._empty)
+            )
         self._free = ~(self._solid | self._empty)
         if (self._solid & self._empty).any() or not self._free.any():
             raise InputError("overlaps `solid`, or leaves nothing to design", key="empty")
@@ -91,6 +98,8 @@ class FieldDesign:
         return given
 
     def __call__(self, value: Any, sharpening: float) -> Any:
+        if sharpening == AS_WRITTEN and not self.spec.volume_fraction:
+            return value
         field = self._scaled(value)
         for partners in self._partners:
             field = (field + field[partners]) / 2
@@ -98,7 +107,7 @@ class FieldDesign:
             return self._unscaled(self._smoothed(field))
         (low, high), (first, last) = self._scaled(self.ends), self.spec.sharpness or SHARPNESS
         share = self._smoothed(self._kept((field - low) / (high - low)))
-        share = self._sharpened(share, first * (last / first) ** sharpening)
+        share = self._sharpened(share, first * (last / first) ** max(sharpening, 0))
         return self._from_share(TRACE + (1 - TRACE) * share)
 
     def is_high(self, field: np.ndarray) -> np.ndarray:

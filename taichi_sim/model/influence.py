@@ -8,7 +8,6 @@ import numpy as np
 from taichi_sim.model.model import Model, value_and_grad
 from taichi_sim.model.objectives.terms import Term
 from taichi_sim.model.parameters import Values
-from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
@@ -54,12 +53,11 @@ def _muted(model: Model, numbers: Numbers) -> list[Key]:
     muted: list[Key] = []
     if not any(numbers.get(("air", name), 0) for name in ("drag", "density")):
         muted.append(("air", "wind"))
-    touches = bool(system.obstacles) or not isinstance(system, SpringSystem) or system.has_pairs
     for body in model.bodies:
         muted += [
             (*body.key, "material", name)
             for name in ("friction", "thickness", "radius")
-            if not touches
+            if not system.has_contact
         ]
         for key in (key for key in body.selections if key[-2] == "muscles"):
             if not (

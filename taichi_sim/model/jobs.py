@@ -13,6 +13,7 @@ from taichi_sim.model.objectives.terms import Site, Term
 from taichi_sim.model.objectives.track import read_markers, track
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.scene.job import Job
+from taichi_sim.scene.keys import Key
 from taichi_sim.scene.loading import read_case
 from taichi_sim.scene.objectives import Track
 from taichi_sim.scene.scene import Scene
@@ -119,7 +120,16 @@ def build_job(job: Job) -> JobModel:
         if case.set:
             cases.append(CaseModel(read_case(job, name), name, case.held_out))
             for parameter, start in cases[0].model.parameters.initial.items():
-                if not np.array_equal(cases[-1].model.parameters.initial[parameter], start):
-                    cause = f"changes the parameter '{parameter}', which all cases share"
+                if not np.array_equal(own := cases[-1].model.parameters.initial[parameter], start):
+                    what = (
+                        "the parameter" if own.shape == start.shape else "the number of values in"
+                    )
+                    cause = f"changes {what} '{parameter}', which all cases share"
                     raise job.source.error(("cases", name, "set"), cause)
+    for index, stage in enumerate(job.stages):
+        if stage.anneal_smoothing > 1 and not any(case.model.system.has_contact for case in cases):
+            key: Key = ("optimizer", index) if isinstance(job.optimizer, tuple) else ("optimizer",)
+            raise job.source.error(
+                (*key, "anneal_smoothing"), "has no effect, since the scene has no contact"
+            )
     return JobModel(job, cases)

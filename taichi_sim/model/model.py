@@ -141,8 +141,7 @@ class Model:
 
     def as_written(self, key: Key, value: np.ndarray) -> Any:
         """A number or a field as a scene holds it."""
-        quantity = self.parameters.quantities[key]
-        if not (quantity.may_vary and value.ndim):
+        if not (np.ndim(value) and (quantity := self.parameters.quantities[key]).may_vary):
             return value
         values = np.clip(value, quantity.low, quantity.high)  # against rounding
         return {

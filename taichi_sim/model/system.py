@@ -37,6 +37,10 @@ class System(ABC):
         self.start = find_start(scene, self.per_point(lambda body: body.positions))
         self.obstacles, self.probes = Obstacles(scene, varied), Probes(scene, bodies)
 
+    @property
+    def has_contact(self) -> bool:
+        return bool(self.obstacles)
+
     def per_point(self, values: Callable[[Any], Any], bodies: Sequence[Body] = ()) -> Any:
         """`values` of each body, end to end."""
         return anp.concatenate([values(body) for body in bodies or self.bodies])

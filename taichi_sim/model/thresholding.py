@@ -29,7 +29,8 @@ def thresholded(model: Model, values: Values) -> tuple[Numbers, list[str]]:
                     kept = volumes >= min(CRUMB * volumes.sum(), volumes.max())
                     high[high] = kept[pieces]
                     broken += [body.name] * bool(kept.sum() > _pieces(body, high | True).max() + 1)
-                numbers[key] = replaced(numbers[key], used, design.ends[high.astype(int)])
+                ends = np.arange(2.0) if key[-1] == "occupancy" else design.ends
+                numbers[key] = replaced(numbers[key], used, ends[high.astype(int)])
     return numbers, broken
 
 

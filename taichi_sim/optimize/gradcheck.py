@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from taichi_sim.engine.trajectory import Easing
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.binding import Binding
 from taichi_sim.model.springs.system import SpringSystem
@@ -15,6 +16,7 @@ TOLERANCE, SELF_CONTACT_TOLERANCE = 1e-5, 1e-3
 """Where the closest point passes from a face to an edge, a contact force has a kink."""
 STEPS = (1e-6, 1e-5, 1e-7, 1e-4, 1e-8, 1e-3)
 """Relative to the parameter's size. Rounding spoils the short ones and curvature the long ones."""
+FIRST = Easing(sharpening=0.0)
 FIELD_DIRECTIONS = 3
 CHAOTIC_GROWTH = 1e3
 
@@ -70,7 +72,7 @@ class GradientCheck:
 
     def __init__(self, loss: Loss) -> None:
         self._loss, self._start = loss, loss.model.parameters.initial
-        self._found = loss.evaluate(self._start, differentiate=True)
+        self._found = loss.evaluate(self._start, FIRST, differentiate=True)
         wildest = max(loss.counted, key=lambda each: _growth(each.adjoint_norms))
         self.times, self.adjoint_norms = (
             wildest.case.model.schedule.frame_times,
@@ -96,7 +98,9 @@ class GradientCheck:
         @cache
         def at(step: float) -> float:
             try:
-                return self._loss.evaluate(self._start | {name: center + step * direction}).loss
+                return self._loss.evaluate(
+                    self._start | {name: center + step * direction}, FIRST
+                ).loss
             except DivergenceError:
                 return np.nan
 

@@ -38,7 +38,7 @@ class Journal:
         if not self._earlier:
             self._append({"problem": fingerprint})
         elif self._earlier.popleft().get("problem") != fingerprint:
-            cause = "was made for another scene, data, parameters or objective"
+            cause = "was made for another scene, data, parameters, objective or precision"
             raise InputError(cause, file=file and file.parent, fix=_ANEW)
 
     @property

@@ -45,6 +45,8 @@ class CaseLoss:
             self.stepper, {"probes", *self._read, *(IN_FIELDS if own else ())}
         )
         self._own_loss = borrow_field(self, self.stepper.runtime, (), None) if own else None
+        # The weights' common factor stays out of the engine, where f32 might not hold it.
+        self._scale = 1.0 if own else max(map(abs, case.weights.values()), default=0) or 1.0
         self.adjoint_norms = np.zeros(0)
         """Of the latest gradient; see `Trajectory`."""
 
@@ -64,10 +66,20 @@ class CaseLoss:
             loss += terms["own"]
         return Evaluation(loss, terms, self._gradient(trajectory, easing) if differentiate else {})
 
+    def sensitivities(self, values: Mapping[str, Any], easing: Easing) -> np.ndarray:
+        """The size of the loss's gradient by each position of each frame: (frames, points)."""
+        trajectory = Trajectory(self.stepper, values, self._checkpoints, easing, self.case.windows)
+        trajectory.sensitivities = sizes = np.zeros(
+            (len(trajectory.adjoint_norms), self.case.model.points)
+        )
+        self.recording.record(trajectory)
+        if self._own:
+            self._run_own(self._own, differentiate=True)
+        self._gradient(trajectory, easing)
+        return self._scale * sizes
+
     def _gradient(self, trajectory: Trajectory, easing: Easing) -> Values:
-        case, series = self.case, self.recording.series
-        # The weights' common factor stays out of the engine, where f32 might not hold it.
-        scale = 1.0 if self._own else max(map(abs, case.weights.values()), default=0) or 1.0
+        case, series, scale = self.case, self.recording.series, self._scale
 
         def total(arrays: dict) -> Any:
             numbers = case.model.parameters.numbers_of(arrays, easing.sharpening)

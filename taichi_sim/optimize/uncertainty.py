@@ -1,12 +1,13 @@
 """How well a fit's data settle its parameters, from the slopes of its errors at the best values."""
 
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.parameters import Values
-from taichi_sim.optimize.loss import Loss
+from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.space import Space
 from taichi_sim.scene.keys import format_key
 
@@ -22,7 +23,7 @@ UNSEEN = 1e-7
 
 
 def is_small_fit(loss: Loss) -> bool:
-    terms = [term for each in loss.counted for term in each.case.terms.values() if term.series]
+    terms = [term for _, _, term in _counted(loss)]
     count = sum(value.size for value in loss.model.parameters.initial.values())
     return (
         bool(terms)
@@ -46,13 +47,18 @@ def standard_errors(loss: Loss, space: Space, x: np.ndarray) -> tuple[Values, li
     except DivergenceError:
         return {}, ["there are no standard errors, because a run close to the best diverged"]
     curvature, scatter = np.zeros((2, len(free), len(free)))
-    for number, (weight, errors) in enumerate(parts):
+    for number, ((_, weight, term), errors) in enumerate(zip(_counted(loss), parts, strict=True)):
         known = ~np.isnan(errors)
         jacobian = np.column_stack([each[number][known] for each in slopes])
         own = weight / known.sum() * jacobian.T @ jacobian
         variance = np.nansum(errors**2) / max(known.sum() - len(free) / len(parts), 1)
         curvature += own
         scatter += weight / known.sum() * own * variance * _persistence(errors)
+        for label in () if term.shared_rows is None else np.unique(term.shared_rows):
+            sums = np.array(
+                [np.nansum(each[number][term.shared_rows == label], axis=0) for each in slopes]
+            )
+            scatter += (weight / known.sum()) ** 2 * variance / 2 * sums @ sums.T
     sizes = np.sqrt(np.diag(curvature))
     seen = sizes > UNSEEN**0.5 * 1e-2 * sizes.max()
     units = np.outer(*[np.where(seen, sizes, np.inf)] * 2)
@@ -81,15 +87,19 @@ def standard_errors(loss: Loss, space: Space, x: np.ndarray) -> tuple[Values, li
     }, warnings
 
 
-def _residuals(loss: Loss, values: Values) -> list[tuple[float, np.ndarray]]:
-    """For each term its weight, and its errors."""
-    loss.evaluate(values)
+def _counted(loss: Loss) -> list[tuple[CaseLoss, float, Any]]:
+    """Each term that reads the run, with its case and its weight."""
     return [
-        (abs(each.case.weights[name]), term.residuals(each.recording.series["probes"]))
+        (each, abs(each.case.weights[name]), term)
         for each in loss.counted
         for name, term in each.case.terms.items()
-        if term.residuals
+        if term.series and each.case.weights[name]
     ]
+
+
+def _residuals(loss: Loss, values: Values) -> list[np.ndarray]:
+    loss.evaluate(values)
+    return [term.residuals(each.recording.series["probes"]) for each, _, term in _counted(loss)]
 
 
 def _slopes(loss: Loss, space: Space, x: np.ndarray, index: int) -> list[np.ndarray]:
@@ -98,9 +108,7 @@ def _slopes(loss: Loss, space: Space, x: np.ndarray, index: int) -> list[np.ndar
         for side in (-1, 1)
     ]
     before, after = (_residuals(loss, space.values(end)) for end in ends)
-    return [
-        (b - a) / (ends[1] - ends[0])[index] for (_, a), (_, b) in zip(before, after, strict=True)
-    ]
+    return [(b - a) / (ends[1] - ends[0])[index] for a, b in zip(before, after, strict=True)]
 
 
 def _persistence(errors: np.ndarray) -> float:

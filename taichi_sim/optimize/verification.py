@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.model.fields import AS_WRITTEN
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.model import Model
-from taichi_sim.model.obstacles import DEFAULT_FRICTION
 from taichi_sim.model.parameters import Values
+from taichi_sim.model.scaling import scaled
 from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.model.thresholding import thresholded
 from taichi_sim.optimize.loss import Loss
@@ -21,6 +22,7 @@ from taichi_sim.scene.writing import with_values
 
 ENOUGH = 0.5
 """The least part of the gain that must survive."""
+THRESHOLDED = "thresholded"
 
 Changes = dict[Key, Any]
 
@@ -32,7 +34,7 @@ class Outcome:
     best_loss: float | None = None
     note: str | None = None
     """Why a loss is missing."""
-    diverged: bool = False
+    failed: bool = False
 
     @property
     def gain(self) -> float | None:
@@ -78,38 +80,21 @@ def _sharper(model: Model) -> Changes:
     return {**contact, ("dt",): model.schedule.dt / 2}
 
 
-def _scaled(model: Model, names: tuple[str, ...], factor: float) -> Changes:
-    return {
-        key: model.as_written(key, factor * value)
-        for key, value in model.parameters.numbers.items()
-        if key[-1] in names and key[0] != "air"
-    }
+def _scaled(model: Model, kind: str, factor: float) -> Changes:
+    return {key: model.as_written(key, value) for key, value in scaled(model, kind, factor).items()}
 
 
 def _heavier(factor: float, model: Model) -> Changes:
-    names = ("density", "area_density", "linear_density", "mass")
-    return _scaled(model, names, factor) | {("dt",): min(factor, 1) * model.schedule.dt}
+    return _scaled(model, "mass", factor) | {("dt",): min(factor, 1) * model.schedule.dt}
 
 
 def _rougher(factor: float, model: Model) -> Changes:
     _require_contact(model)
-    changes = _scaled(model, ("friction",), factor)
-    if not any(key[0] == "bodies" for key in changes):
-        unset: list[Key] = [("colliders", name, "friction") for name in model.scene.colliders]
-        unset = (
-            unset
-            if changes or unset
-            else [(*body.key, "material", "friction") for body in model.bodies]
-        )
-        changes = dict.fromkeys(unset, factor * DEFAULT_FRICTION) | changes
-    return changes
+    return _scaled(model, "friction", factor)
 
 
 def _require_contact(model: Model) -> None:
-    if not (
-        model.system.obstacles
-        or (isinstance(model.system, SpringSystem) and model.system.has_pairs)
-    ):
+    if not model.system.has_contact:
         raise InputError("the scene has no contact")
 
 
@@ -129,25 +114,28 @@ def verify(loss: Loss, best: Values) -> Iterator[Outcome]:
     """The start and the best design, both under each variant."""
 
     def scene(values: Values, variant: Callable, case: CaseModel) -> Scene:
-        plain = case.model.resolved(values)
+        plain = case.model.resolved(values, 1.0 if values else AS_WRITTEN)
         return with_values(plain, variant(Model(plain)))
 
     def made(case: CaseModel) -> Scene:
-        return case.model.scene_with(thresholded(case.model, best)[0])
+        numbers, broken = thresholded(case.model, best)
+        if broken:
+            raise InputError(f"'{broken[0]}' falls into pieces")
+        return case.model.scene_with(numbers)
 
     pairs = {
         name: [partial(scene, values, variant) for values in ({}, best)]
         for name, variant in VARIANTS.items()
     }
     if any(each.projected for each in loss.job.parameters.values()):
-        pairs["thresholded"] = [pairs["as optimised"][0], partial(made)]
+        pairs[THRESHOLDED] = [pairs["as optimised"][0], partial(made)]
     for name, scenes in pairs.items():
         try:
             initial_loss, best_loss = map(loss.of_scenes, scenes)
             yield Outcome(name, initial_loss, best_loss)
         except InputError as error:
-            yield Outcome(
-                name, note=f"left out: {': '.join(filter(None, (error.key, error.cause)))}"
-            )
+            cause = ": ".join(filter(None, (error.key, error.cause)))
+            failed = name == THRESHOLDED
+            yield Outcome(name, note=cause if failed else f"left out: {cause}", failed=failed)
         except DivergenceError as error:
-            yield Outcome(name, note=str(error), diverged=True)
+            yield Outcome(name, note=str(error), failed=True)

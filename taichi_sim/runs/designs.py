@@ -9,6 +9,7 @@ from taichi_sim.geometry.outlines import Outline
 from taichi_sim.model.body import Body
 from taichi_sim.model.model import Model
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.parameters import shapes_something
 from taichi_sim.scene.numbers import Numbers
 
 MILLIMETRES = 1000
@@ -16,30 +17,34 @@ MILLIMETRES = 1000
 
 def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
     """From thresholded numbers. Returns the files' names."""
-    designed = {
-        key[1]
-        for key in model.parameters.keys
-        if key[0] == "bodies" and key[2] in ("shape", "lattice", "occupancy")
-    }
-    parts = {
-        "design": [(body, _solid(body, numbers)) for body in model.bodies if body.name in designed]
-    }
-    for binding in model.parameters.bindings.values():
-        for key, *_ in binding.places:
-            body = model.probes.bodies.get(str(key[1]) if binding.spec.binary else "")
-            if isinstance(body, ParticleBody) and key[-1] != "occupancy":
-                high = body.users(key) & (numbers[key] == binding.high.max())
-                for name, chosen in (("design_low", ~high), ("design_high", high)):
-                    if not any(body is each for each, _ in parts.setdefault(name, [])):
-                        parts[name].append((body, chosen & _solid(body, numbers)))
+    projected = [
+        (place.key, binding.high.max())
+        for binding in model.parameters.bindings.values()
+        for place in binding.places
+        if binding.spec.projected
+    ]
+    shaped = [key for key in model.parameters.keys if key[0] == "bodies" and shapes_something(key)]
+    designed = {key[1] for key in shaped + [key for key, _ in projected if key[-1] == "occupancy"]}
+    parts: dict[str, list] = {name: [] for name in ("design", "design_low", "design_high")}
+    for body in model.bodies:
+        solid = body.solid_points(numbers)
+        if body.name in designed:
+            parts["design"].append((body, solid))
+        binary = [
+            (key, end) for key, end in projected if key[1] == body.name and key[-1] != "occupancy"
+        ]
+        if binary and isinstance(body, ParticleBody):
+            high = np.any([body.users(key) & (numbers[key] == end) for key, end in binary], axis=0)
+            parts["design_low"].append((body, solid & ~high))
+            parts["design_high"].append((body, solid & high))
     names = []
     for name, pieces in parts.items():
-        if pieces:
+        if any(chosen.any() for _, chosen in pieces):
             solids = isinstance(pieces[0][0], ParticleBody)
             kind, write = (
                 ("svg", _svg)
                 if model.dimensions == 2
-                else ("stl", _stl)
+                else ("stl", solids_as_stl)
                 if solids
                 else ("obj", _obj)
             )
@@ -52,26 +57,25 @@ Pieces = Sequence[tuple[Body, np.ndarray]]
 """Bodies, and which points of each."""
 
 
-def _solid(body: Body, numbers: Numbers) -> np.ndarray:
-    return numbers.get((*body.key, "occupancy"), 1.0) * np.ones(len(body.sizes)) > 0.5
-
-
 def _at_rest(body: Body, points: np.ndarray, numbers: Numbers) -> np.ndarray:
     return MILLIMETRES * (points + body.rest.follower(points)(numbers)) if len(points) else points
 
 
 def _outline(body: Body, chosen: np.ndarray) -> Outline:
     assert isinstance(body, ParticleBody)
-    return Outline(body.solid, body.spacing, body.positions, chosen)
+    return Outline(body.solid, body.spacing, 3, (body.positions, chosen))
 
 
-def _stl(pieces: Pieces, numbers: Numbers) -> bytes:
+def solids_as_stl(pieces: Pieces, numbers: Numbers, unit: float = 1e-3) -> bytes:
+    """`unit` is in metres."""
     import trimesh  # slow to load
 
     meshes = []
     for body, chosen in pieces:
         vertices, faces = _outline(body, chosen).triangles()
-        meshes.append(trimesh.Trimesh(_at_rest(body, vertices, numbers), faces, process=False))
+        meshes.append(
+            trimesh.Trimesh(_at_rest(body, vertices, numbers) * 1e-3 / unit, faces, process=False)
+        )
     return trimesh.exchange.stl.export_stl(trimesh.util.concatenate(meshes))
 
 

@@ -1,7 +1,9 @@
 """Output folders, in which nothing is overwritten unasked and nothing foreign is removed."""
 
 import json
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,27 @@ JOB, JOURNAL, THRESHOLDED, VERIFICATION = (
     "thresholded.yaml",
     "verify.json",
 )
-PICTURE = "design.png"
+PICTURE, REPORT, PREVIEW, SENSITIVITIES = (
+    "design.png",
+    "report.html",
+    "preview.mp4",
+    "sensitivities.npy",
+)
 _DESIGNS = (
     "design.obj",
     *(f"design{part}.{kind}" for part in ("", "_low", "_high") for kind in ("stl", "svg")),
 )
-_FINAL_FILES = (VIDEO, LOSS_PLOT, THRESHOLDED, VERIFICATION, PICTURE, *_DESIGNS)
+_FINAL_FILES = (
+    VIDEO,
+    LOSS_PLOT,
+    THRESHOLDED,
+    VERIFICATION,
+    PICTURE,
+    REPORT,
+    PREVIEW,
+    SENSITIVITIES,
+    *_DESIGNS,
+)
 _FILES = (
     FACES,
     SUMMARY,
@@ -53,6 +70,27 @@ def prepare_folder(folder: Path, force: bool, specs: Iterable[FileSpec]) -> None
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot be the output folder: {error.strerror}", file=folder) from error
+
+
+@contextmanager
+def drafts_for(file: Path) -> Iterator[Path]:
+    """A folder beside `file` to write it in, which is gone afterwards whatever happens."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        drafts = tempfile.TemporaryDirectory(prefix=".draft-", dir=file.parent)
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", file=file) from error
+    with drafts as folder:
+        yield Path(folder).resolve()
+
+
+def require_free(file: Path, force: bool) -> None:
+    if file.is_dir():
+        raise InputError("is a folder, but must be a file's name", file=file)
+    if file.exists() and not force:
+        raise InputError(
+            "exists", file=file, fix="Choose another name, or replace it with --force."
+        )
 
 
 def remove_final_results(folder: Path) -> None:

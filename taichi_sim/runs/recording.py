@@ -2,7 +2,7 @@
 
 import csv
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,16 @@ from taichi_sim.model.model import Model
 from taichi_sim.runs.folders import FACES, FORMAT_VERSION, MARKERS, SCENE, write_summary
 from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.frames import TRAJECTORY, TrajectoryWriter
+from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.writing import write_scene
 
 MEASURES = {"mpm": "volume", "cloth": "area", "rope": "length"}
 
 
-def describe(model: Model, values: Mapping[str, Any]) -> dict[str, Any]:
+def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
     """What is known of a run before it starts."""
-    mass, bodies = model.inputs(values).mass, model.system.formed(model.parameters.apply(values))
+    mass, bodies = model.system.inputs(numbers, np.arange(2.0)).mass, model.system.formed(numbers)
     return {
         "dimensions": model.dimensions,
         "dt": model.schedule.dt,

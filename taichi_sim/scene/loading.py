@@ -13,11 +13,11 @@ from taichi_sim.errors import InputError
 from taichi_sim.scene.document import Document, open_document
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.scene import FileSpec, Scene
-from taichi_sim.scene.spec import Context, explain
+from taichi_sim.scene.spec import Context, Spec, explain
 
 Origin = Path | str | Mapping[str, Any] | FileSpec
 Overrides = Mapping[str, Any] | None
-SpecType = TypeVar("SpecType", bound=FileSpec)
+SpecType = TypeVar("SpecType", bound=Spec)
 
 
 def is_job(document: Document) -> bool:
@@ -37,7 +37,7 @@ def read_scene(origin: Origin, overrides: Overrides = None) -> Scene:
 
 
 def validate_scene(document: Document) -> Scene:
-    return _validate(Scene, document, 2 if document.data.get("dimensions") == 2 else 3)
+    return validate(Scene, document, 2 if document.data.get("dimensions") == 2 else 3)
 
 
 def read_job(origin: Origin, overrides: Overrides = None) -> Job:
@@ -57,7 +57,7 @@ def read_job(origin: Origin, overrides: Overrides = None) -> Job:
     document = document.overridden(changes)
     scene = validate_scene(_scene_of(document).overridden(scene_changes))
     job = Document(document.data | {"scene": scene}, document.source)
-    return _validate(Job, job, scene.dimensions)
+    return validate(Job, job, scene.dimensions)
 
 
 def read_case(job: Job, name: str) -> Job:
@@ -72,7 +72,7 @@ def read_case(job: Job, name: str) -> Job:
         raise job.source.error((*key, str(error.key)), error.cause) from None
     source = replace(job.source, case=key)
     scene = validate_scene(_scene_of(Document(document.data, source)))
-    return _validate(Job, Document(document.data | {"scene": scene}, source), scene.dimensions)
+    return validate(Job, Document(document.data | {"scene": scene}, source), scene.dimensions)
 
 
 def _open(origin: Origin, overrides: Overrides) -> Document:
@@ -100,11 +100,12 @@ def _scene_of(job: Document) -> Document:
     return open_document(file)
 
 
-def _validate(kind: type[SpecType], document: Document, dimensions: int) -> SpecType:
+def validate(kind: type[SpecType], document: Document, dimensions: int) -> SpecType:
     try:
         context = Context(dimensions, document.source.folder)
         spec = kind.model_validate(document.data, context=context)
     except ValidationError as error:
         raise document.source.error(*explain(error)) from None
-    spec._source = document.source
+    if isinstance(spec, FileSpec):
+        spec._source = document.source
     return spec

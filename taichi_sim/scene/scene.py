@@ -48,6 +48,7 @@ from taichi_sim.scene.spec import (
 )
 from taichi_sim.scene.tables import CsvTable
 from taichi_sim.scene.thin import Cloth, Rope
+from taichi_sim.scene.view import View
 
 AutoOrPositive = Annotated[
     Annotated[Literal["auto"], Tag(tag("auto"))] | Annotated[Number, Field(gt=0), Tag(tag("set"))],
@@ -181,7 +182,7 @@ class FileSpec(Spec):
 class Scene(FileSpec):
     """What to simulate. Numbers are SI, and angles are in degrees."""
 
-    reserved = ("attachments", "view")
+    reserved = ("attachments",)
 
     dimensions: Literal[2, 3] = 3
     """2 is plane strain, 1 m deep."""
@@ -207,6 +208,7 @@ class Scene(FileSpec):
     colliders: dict[Name, Collider] = {}
     markers: dict[Name, Marker] = {}
     """Or `{file: take.csv, body: cord}`: each marker of a table, where its first row puts it."""
+    view: View = View()
 
     @property
     def grid(self) -> Domain:
@@ -257,6 +259,26 @@ class Scene(FileSpec):
             if body.laid_out_as and _skeleton(body.laid_out_as) != _skeleton(body.shape):
                 cause = "may differ from `shape` only in dimensions and poses"
                 raise refusal(cause, "bodies", name, "laid_out_as", fix="Leave it out.")
+        return self
+
+    @model_validator(mode="after")
+    def _colors_have_owners(self) -> "Scene":
+        for name in (name for name in self.view.translucent if name not in self.colliders):
+            raise refusal(
+                f"there is no collider '{name}'",
+                "view",
+                "translucent",
+                fix=suggest(name, self.colliders),
+            )
+        known = [*self.bodies, *self.colliders]
+        for name in (name for name in self.view.colors if name not in known):
+            raise refusal(
+                "there is no such body or collider",
+                "view",
+                "colors",
+                name,
+                fix=suggest(name, known),
+            )
         return self
 
     @model_validator(mode="after")

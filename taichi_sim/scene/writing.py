@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from taichi_sim.scene.document import Document
 from taichi_sim.scene.fields import Samples
 from taichi_sim.scene.frames import TRAJECTORY, read_frame
 from taichi_sim.scene.job import Job
-from taichi_sim.scene.keys import Key, assign
+from taichi_sim.scene.keys import Key, assign, format_key
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.numbers import read_tables, walk
 from taichi_sim.scene.scene import FileSpec, Initial, Scene
@@ -48,14 +48,12 @@ def write_job(job: Job, cases: Mapping[str, Job], file: Path) -> None:
     data = _portable(job, file)
     for name, case in cases.items():
         own = _portable(case, file)
-        keys = [
-            key
-            for key in {**data["scene"], **own["scene"]}
-            if own["scene"].get(key) != data["scene"].get(key)
-        ]
-        data["cases"][name]["set"] = {f"scene.{key}": own["scene"].get(key) for key in keys} | {
-            "objective": own["objective"]
+        changes = {
+            path: value
+            for key in ("scene", "objective")
+            for path, value in _changes(data[key], own[key], (key,))
         }
+        data["cases"][name]["set"] = changes or {"objective": own["objective"]}
     _write(data, file)
 
 
@@ -64,7 +62,10 @@ def fingerprint(jobs: Iterable[Job]) -> str:
     digest = hashlib.sha256()
     for job in jobs:
         data = job.model_dump(
-            mode="json", by_alias=True, exclude_defaults=True, exclude={"optimizer"}
+            mode="json",
+            by_alias=True,
+            exclude_defaults=True,
+            exclude={"optimizer": True, "scene": {"view"}},
         )
         data["cases"] = [each.held_out for each in job.cases.values()]
         for key, _, value in walk(job):
@@ -111,6 +112,22 @@ def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
         elif isinstance(value, Path) and value.is_file():
             assign(data, key, _store(inputs, value.name, value.read_bytes()))
     return data
+
+
+def _changes(old: Any, new: Any, key: Key) -> Iterator[tuple[str, Any]]:
+    """The paths to set, and their values."""
+    if (
+        isinstance(old, dict)
+        and isinstance(new, dict)
+        and (old.keys() == new.keys() or len(key) == 1)
+    ):
+        for name in {**old, **new}:
+            yield from _changes(old.get(name), new.get(name), (*key, name))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _changes(pair[0], pair[1], (*key, index))
+    elif old != new:
+        yield format_key(key), new
 
 
 def _write(data: dict[str, Any], file: Path) -> None:

@@ -8,7 +8,7 @@ import pytest
 import trimesh
 
 import taichi_sim as ts
-from builders import MODULUS, beam, block, box, job, simulate, sphere
+from builders import MODULUS, beam, block, box, gradient_errors, job, simulate, sphere
 from thin_builders import cloth, grid, line, pin, rope, scene
 
 LIFT = [{"type": "travel", "of": "corner", "direction": [0, 1]}]
@@ -89,7 +89,7 @@ def test_a_lattice_changes_the_rest_lengths_of_a_rope():
     end = {"end": pin(sphere([0, 0, 0], 1e-3))}
     lattice = {"points": [2, 1, 1], "displacements": [[[[0, 0, 0]]], [[[0.05, 0, 0]]]]}
     ropes = (
-        rope(line([0, 0, 0], [0.1, 0, 0], 5), pins=end, lattice=lattice),
+        rope(line([0, 0, 0], [0.1, 0, 0], 5), pins=end, lattice=lattice, rest_shape="initial"),
         rope(line([0, 0, 0], [0.15, 0, 0], 5), pins=end),
     )
     pulled, own = (simulate(scene(0.1, {"it": each}, dt=5e-5)).positions("it") for each in ropes)
@@ -97,7 +97,7 @@ def test_a_lattice_changes_the_rest_lengths_of_a_rope():
 
 
 def test_a_layout_has_its_volume_its_kept_regions_and_its_symmetry(tmp_path):
-    kept = {"solid": box([0.09, -1], [1, 1]), "empty": sphere([0.05, 0.02], 0.008), "mirror": "y"}
+    kept = {"solid": box([0.09, -1], [1, 1]), "empty": sphere([0.05, 0.021], 0.008), "mirror": "y"}
     optimizer = {"iterations": 15, "learning_rate": 0.15}
     result = ts.solve(
         job(loaded(2), {"layout": LAYOUT | kept}, LIFT, optimizer=optimizer), tmp_path
@@ -216,8 +216,45 @@ def test_a_shape_that_folds_or_enters_a_collider_is_a_divergence():
         (LAYOUT | {"solid": box([-1, -1], [0.08, 1])}, "between 0.8 and 1"),
         (LAYOUT | {"empty": box([1, 1], [2, 2])}, "selects no point"),
         (LAYOUT | {"mirror": "z"}, "no z"),
+        (LAYOUT | {"bounds": [0.6, 1]}, "from about 0 to 1"),
     ],
 )
 def test_refusals(parameter, words):
     with pytest.raises(ts.InputError, match=words):
         ts.load_job(job(beam(), {"it": parameter}))
+
+
+def test_two_materials_start_from_the_scene_as_written_and_come_out_whole(tmp_path):
+    task = loaded(2)
+    task["bodies"]["block"]["regions"] = {
+        "end": {"region": box([0.05, -1], [1, 1]), "material": {"youngs_modulus": 5e4}}
+    }
+    binary = {"per": "element", "filter": 0.012, "bounds": [1e4, 2e5], "binary": True}
+    parameters = {
+        "root": binary | {"path": MODULUS},
+        "end": binary | {"path": "bodies.block.regions.end.material.youngs_modulus"},
+    }
+    task = job(task, parameters, LIFT, optimizer={"iterations": 10, "learning_rate": 0.3})
+    assert max(gradient_errors(task).values()) < 1e-5
+    result = ts.solve(task, tmp_path)
+    heights = ts.load_run(tmp_path / "initial").marker("corner")[:, 1]
+    assert result.initial_loss == pytest.approx(heights[0] - heights[-1])
+    assert result.initial_loss == pytest.approx(
+        0.02 - simulate(task["scene"]).marker("corner")[-1, 1], rel=0.02
+    )
+    assert result.summary["designs"] == ["design_high.svg"]  # all of it is stiff
+    assert ElementTree.parse(tmp_path / "design_high.svg").getroot().get("width") == "102.000mm"
+
+
+def test_a_cloud_that_is_cut_short_is_refused(tmp_path):
+    text = trimesh.PointCloud(np.eye(3) / 10).export(file_type="ply", encoding="ascii")
+    term = {
+        "type": "shape",
+        "of": "block",
+        "target": {"type": "points", "file": tmp_path / "scan.ply"},
+    }
+    (tmp_path / "scan.ply").write_bytes(text)
+    ts.load_job(job(block(3), objective=[term]))
+    (tmp_path / "scan.ply").write_bytes(text.replace(b"vertex 3", b"vertex 5"))
+    with pytest.raises(ts.InputError, match="cut short"):
+        ts.load_job(job(block(3), objective=[term]))

@@ -173,3 +173,34 @@ def test_verify_passes_a_sound_design_and_fails_one_that_is_tuned_to_the_simulat
         True,
     )
     assert command("verify", "tuned/best").returncode == 2
+
+
+def test_a_relative_track_counts_the_noise_of_its_first_row(tmp_path):
+    run = simulate(block(fps=2000))
+    term = {
+        "type": "track",
+        "data": write_take(tmp_path / "take.csv", run, noise=1e-3),
+        "relative": True,
+    }
+    found, slopes = (
+        ts.solve(job(block(fps=2000), {"g": "gravity[1]"}, [term], optimizer=LBFGS)),
+        run.times**2 / 2,
+    )
+    expected = 1e-3 * np.hypot(np.linalg.norm(slopes), slopes.sum()) / np.sum(slopes**2)
+    assert 0.7 < found.summary["standard_errors"]["g"] / expected < 1.6
+
+
+def test_verify_fails_a_design_that_falls_apart(tmp_path, command):
+    layout = {
+        "path": "bodies.block.occupancy",
+        "per": "element",
+        "volume_fraction": 0.6,
+        "empty": box([0.04, -1], [0.06, 1]),
+    }
+    with pytest.warns(ts.SceneWarning, match="falls into pieces"):
+        ts.solve(
+            job(beam(duration=0.02), {"layout": layout}, optimizer={"iterations": 5}),
+            tmp_path / "job",
+        )
+    done = command("verify", "job")
+    assert (done.returncode, "falls into pieces" in done.stdout) == (1, True)

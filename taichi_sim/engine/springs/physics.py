@@ -86,8 +86,10 @@ class SpringPhysics(Physics):
             "held": Buffer(self.runtime, self.rows, np.int32),
         }
 
-    def breaks(self, numbers: Numbers) -> dict[int, Callable[[np.ndarray, Buffers], Buffers]]:
-        times, closing = self.model.schedule.step_times, defaultdict(list)
+    def breaks(
+        self, numbers: Numbers, times: np.ndarray
+    ) -> dict[int, Callable[[np.ndarray, Buffers], Buffers]]:
+        closing = defaultdict(list)
         for bit, pin in enumerate(self.system.pins):
             for at in pin.closings(self.system.signals, numbers, times):
                 closing[at].append(bit)

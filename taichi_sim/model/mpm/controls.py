@@ -60,10 +60,10 @@ class Controls:
 
         channels, dt = [], np.diff(times)[:, None]
         for key in self.pins:
-            path = self.signals.sample((*key, "motion"), numbers, times)
+            path = self.signals.sample((*key, "motion"), numbers, np.append(0.0, times))
             channels += [
-                channel(times, path[:-1] - path[0]),
-                channel(times, (path[1:] - path[:-1]) / dt),
+                channel(times, path[1:-1] - path[0]),
+                channel(times, (path[2:] - path[1:-1]) / dt),
             ]
         for key in self.muscles:
             direction = numbers[(*key, "direction")]

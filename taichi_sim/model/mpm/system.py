@@ -75,7 +75,7 @@ class MpmSystem(System):
         """A clamped beam at a strain of 1e-4 is 1% off in f32, and at 1e-5 it is 15% off."""
         findings, gravity = [], float(np.linalg.norm(numbers["gravity",]))
         for body in self.bodies:
-            mu, _, density, _ = map(np.min, _material(body, numbers))
+            mu, _, density, _ = map(np.min, material_of(body, numbers))
             length, volume = float(np.ptp(body.solid.bounds, axis=0).max()), body.sizes.sum()
             forces = (key for key in self.controls.forces if key in body.selections)
             muscles = (key for key in self.controls.muscles if key in body.selections)
@@ -104,7 +104,7 @@ class MpmSystem(System):
 
     def contact_stiffness(self, numbers: Numbers) -> float:
         """That of one cell of the stiffest material."""
-        materials = (_material(body, numbers) for body in self.bodies)
+        materials = (material_of(body, numbers) for body in self.bodies)
         fastest = max(np.max((lam + 2 * mu) / rho) for mu, lam, rho, _ in materials)
         return float(2 * fastest / self.domain.cell**2)
 
@@ -116,7 +116,7 @@ class MpmSystem(System):
         anchoring = 1.25 * bool(self.pins)
 
         def step(body: ParticleBody) -> float:
-            mu, lam, density, viscosity = _material(body, numbers)
+            mu, lam, density, viscosity = material_of(body, numbers)
             muscles = (key for key in self.controls.muscles if key in body.selections)
             active = sum(
                 self._active_stress(key, numbers) * body.selections[key] for key in muscles
@@ -147,7 +147,7 @@ class MpmSystem(System):
             return anp.stack(columns, axis=1) if columns else np.zeros((len(body.sizes), 0))
 
         formed = self.formed(numbers)
-        materials = zip(*(_material(body, numbers) for body in self.bodies), strict=True)
+        materials = zip(*(material_of(body, numbers) for body in self.bodies), strict=True)
         mu, lam, density, viscosity = map(anp.concatenate, materials)
         volume = self.per_point(lambda body: body.sizes, formed)
         growth = volume / self.per_point(lambda body: body.sizes)
@@ -173,7 +173,7 @@ def _lame(youngs_modulus: Any, poisson_ratio: Any) -> tuple[Any, Any]:
     return mu, 2 * mu * poisson_ratio / (1 - 2 * poisson_ratio)
 
 
-def _material(body: ParticleBody, numbers: Numbers) -> tuple[Any, Any, Any, Any]:
+def material_of(body: ParticleBody, numbers: Numbers) -> tuple[Any, Any, Any, Any]:
     """Each particle's μ, λ, density and viscosity."""
     names = ("youngs_modulus", "poisson_ratio", "density", "viscosity")
     youngs_modulus, poisson_ratio, density, viscosity = (

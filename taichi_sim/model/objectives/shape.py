@@ -34,7 +34,7 @@ def shape(site: Site, spec: ShapeMatch) -> Term:
     ratio = np.ptp(points, axis=0).max() / np.ptp(body.rest.bounds, axis=0).max()
     if ratio > 30:
         cause = f"is {ratio:.0f} times the body's size"
-        raise site.error("target", cause, "If it is in millimetres, give its `units` or `scale`.")
+        raise site.error("target", cause, "If it is in millimetres, add `scale: 0.001`.")
     compared = np.arange(len(body.sizes))
     if isinstance(spec.target, Points) and spec.target.surface and isinstance(body, ParticleBody):
         compared = np.flatnonzero(body.solid.distance(body.positions) > -body.spacing)

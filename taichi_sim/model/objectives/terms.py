@@ -31,8 +31,10 @@ class Term:
     last_frame: int = 0
     residuals: Callable[[Any], np.ndarray] | None = None
     """For a fit: of the series, the errors whose mean square is the value; NaN in a gap."""
+    shared_rows: np.ndarray | None = None
+    """If rows share the noise of the one that was subtracted from them: a label for each."""
     goals: np.ndarray | None = None
-    """Points [m] that it aims at in the end, for a picture."""
+    """Points [m] that it aims at, for a picture."""
 
 
 @dataclass(frozen=True)

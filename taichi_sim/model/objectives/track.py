@@ -75,6 +75,8 @@ def track(site: Site, spec: Track, data: dict[int, Series], windows: Windows | N
             "Positions must be in metres.",
         )
 
+    is_absolute = not spec.relative and "accelerations" not in (spec.holds, spec.compare)
+
     def errors(series: Any) -> Any:
         return product(matrix, anp.reshape(series, (-1, target.shape[1]))) - np.nan_to_num(target)
 
@@ -82,8 +84,10 @@ def track(site: Site, spec: Track, data: dict[int, Series], windows: Windows | N
         "probes",
         lambda series, _: anp.sum(known * errors(series) ** 2) / known.sum(),
         matrix.indices.max() // probes,
-        residuals=lambda series: np.where(known, errors(series), np.nan),
-        goals=target[known.all(axis=1)] if spec.time is not None else None,
+        # A window's jumps feed the data's noise into the run, which a standard error would miss.
+        residuals=None if windows else lambda series: np.where(known, errors(series), np.nan),
+        shared_rows=np.repeat(list(data), list(map(len, targets))) if spec.relative else None,
+        goals=target[known.all(axis=1)] if is_absolute else None,
     )
 
 

@@ -71,6 +71,8 @@ def _check(
         cause = f"stretches '{body.name}' {stretch.min():.2g} to {stretch.max():.2g} times"
         yield ("initial", "run"), f"{cause}: it may be a run of other bodies"
     yield from ((key, cause) for cause in _misshapen(body, radius))
+    if body.spec.lattice and body.spec.rest_shape != "initial":
+        yield (*body.key, "lattice"), "curves only the start, unless `rest_shape` is `initial`"
     for pin in body.pins:
         if (pin.spec.grab or 0) >= scene.duration:
             yield (*pin.key, "grab"), "is after the scene has ended, so the pin never closes"

@@ -70,6 +70,10 @@ class SpringSystem(System):
         self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
         self.has_pairs = len(self.bodies) > 1 or self.bodies[0].spec.self_collision
 
+    @property
+    def has_contact(self) -> bool:
+        return self.has_pairs or super().has_contact
+
     def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
         """The two bodies of each crossing that contact should have prevented."""
         found = (
@@ -130,7 +134,7 @@ class SpringSystem(System):
         """By Gershgorin's bound on the fastest mode."""
         cloths = [body for body in self.bodies if body.is_cloth]
         layered = len(cloths) > 1 or any(body.spec.self_collision for body in cloths)
-        crowd = CLOTH_CROWD if layered else CROWD if self.has_pairs or self.obstacles else 0
+        crowd = CLOTH_CROWD if layered else CROWD if self.has_contact else 0
         contact = crowd * contact_stiffness * (3 if self.scene.contact.law == "hertz" else 1)
         contact_damping = (
             2 * self.scene.contact.damping * contact / max(contact_stiffness, 1e-30) ** 0.5

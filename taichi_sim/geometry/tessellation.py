@@ -1,0 +1,105 @@
+"""Triangles to draw: of primitives, and of tubes around lines. All in 3D."""
+
+import numpy as np
+
+from taichi_sim.geometry.nets import norms
+from taichi_sim.geometry.solids import Kind, Primitive, in_space
+
+Triangles = tuple[np.ndarray, np.ndarray]
+"""Vertices [m] and faces. Where there is a crease, each side has vertices of its own."""
+
+AROUND, TUBE_SIDES = 64, 10
+
+
+def tessellate(solid: Primitive, reach: float) -> Triangles:
+    """A half-space is cut off at `reach` [m] from its point. A 2D solid is flat."""
+    half, center = np.minimum(solid.half, reach), solid.center
+    if solid.kind == Kind.HALF_SPACE:
+        half, center = np.full_like(half, reach), center - reach * solid.axes[0]
+    if len(half) == 2:
+        count = AROUND if solid.rounding else 4
+        turns = (np.arange(count) + 0.5) * 2 * np.pi / count
+        circle = np.column_stack([np.cos(turns), np.sin(turns)])
+        local, corners = np.sign(circle) * half + solid.rounding * circle, np.arange(1, count - 1)
+        faces = np.column_stack([0 * corners, corners, corners + 1])
+    elif solid.kind == Kind.CYLINDER:
+        local, faces = _revolved(
+            np.array([[-1, 0], [-1, 1], [-1, 1], [1, 1], [1, 1], [1, 0]]) * half[:2]
+        )
+    elif solid.rounding:
+        turns = np.linspace(0, np.pi / 2, AROUND // 4 + 1)
+        cap = np.column_stack(
+            [half[0] + solid.rounding * np.sin(turns), solid.rounding * np.cos(turns)]
+        )
+        local, faces = _revolved(np.vstack([cap[::-1] * [-1, 1], cap[int(not half[0]) :]]))
+    else:
+        square = np.array([[1, -1, -1], [1, 1, -1], [1, 1, 1], [1, -1, 1]])
+        sides = [
+            np.roll(square * [side, side, 1], axis, axis=1) for axis in range(3) for side in (1, -1)
+        ]
+        local, faces = np.vstack(sides) * half, quad_faces(6)
+    return in_space(center + local @ solid.axes), faces[
+        :, :: int(np.sign(np.linalg.det(solid.axes)))
+    ]
+
+
+def quad_faces(count: int) -> np.ndarray:
+    """For vertices that come in fours."""
+    return np.add.outer(4 * np.arange(count), [0, 1, 2, 0, 2, 3]).reshape(-1, 3)
+
+
+def tube_faces(points: int) -> np.ndarray:
+    return _strips(points + 4, TUBE_SIDES)
+
+
+def tube_owners(points: int) -> np.ndarray:
+    """The point of the line that each vertex belongs to."""
+    return np.repeat(np.clip(np.arange(-2, points + 2), 0, points - 1), TUBE_SIDES)
+
+
+def tube_vertices(line: np.ndarray, radius: float) -> np.ndarray:
+    """Rings that do not twist against each other, and round ends."""
+    tangents = _unit(np.gradient(line, axis=0))
+    sides = _unit(np.cross(tangents, [0.2673, 0.5345, 0.8018]))
+    others = np.cross(tangents, sides)
+    twists = np.arctan2(
+        np.sum(sides[:-1] * others[1:], axis=1), np.sum(sides[:-1] * sides[1:], axis=1)
+    )
+    turns = (
+        np.append(0, np.cumsum(twists))[:, None, None]
+        + np.arange(TUBE_SIDES)[:, None] * 2 * np.pi / TUBE_SIDES
+    )
+    spokes = np.cos(turns) * sides[:, None] + np.sin(turns) * others[:, None]
+    rings = tube_owners(len(line))[::TUBE_SIDES]
+    beyond = np.r_[-1, -0.7, np.zeros(len(line)), 0.7, 1][:, None, None]
+    arms = beyond * tangents[rings, None] + np.sqrt(1 - beyond**2) * spokes[rings]
+    return (line[rings, None] + radius * arms).reshape(-1, 3)
+
+
+def vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    a, b, c = (np.take(vertices, corners, axis=0) for corners in faces.T)
+    areas = np.cross(b - a, c - a)
+    return _unit(
+        np.column_stack(
+            [np.bincount(faces.ravel(), np.repeat(each, 3), len(vertices)) for each in areas.T]
+        )
+    )
+
+
+def _revolved(profile: np.ndarray) -> Triangles:
+    """About the first axis, from rows of a place along it and a radius."""
+    turns = np.arange(AROUND) * 2 * np.pi / AROUND
+    ring = np.column_stack([np.ones(AROUND), np.cos(turns), np.sin(turns)])
+    return (profile[:, None, [0, 1, 1]] * ring).reshape(-1, 3), _strips(len(profile), AROUND)
+
+
+def _strips(rings: int, sides: int) -> np.ndarray:
+    here = np.arange((rings - 1) * sides)
+    beside = here - here % sides + (here + 1) % sides
+    return np.column_stack(
+        [here, beside, beside + sides, here, beside + sides, here + sides]
+    ).reshape(-1, 3)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (norms(vectors)[:, None] + 1e-30)

@@ -1,0 +1,31 @@
+"""A scene's numbers of one kind, all scaled alike."""
+
+import numpy as np
+
+from taichi_sim.model.model import Model
+from taichi_sim.model.obstacles import DEFAULT_FRICTION
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers
+
+KINDS = {
+    "stiffness": ("youngs_modulus", "stretch_stiffness", "shear_stiffness", "bending_stiffness"),
+    "gravity": ("gravity",),
+    "friction": ("friction",),
+    "mass": ("density", "area_density", "linear_density", "mass"),
+}
+
+
+def scaled(model: Model, kind: str, factor: float) -> Numbers:
+    """Only those that change. Where no body gives a friction, the default one is scaled."""
+    numbers = model.parameters.numbers
+    found = {
+        key: factor * value
+        for key, value in numbers.items()
+        if key[-1] in KINDS[kind] and key[0] != "air"
+    }
+    if kind != "friction" or any(key[0] == "bodies" for key in found):
+        return found
+    unset: list[Key] = [("colliders", name, "friction") for name in model.scene.colliders]
+    if not (found or unset):
+        unset = [(*body.key, "material", "friction") for body in model.bodies]
+    return dict.fromkeys(unset, np.array(factor * DEFAULT_FRICTION)) | found

@@ -1,0 +1,99 @@
+"""Motion to look at or to export: a model, and its frames."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.errors import InputError
+from taichi_sim.model.model import Model
+from taichi_sim.runs import folders
+from taichi_sim.runs.run import load_run
+from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.styles import styled
+
+Frame = dict[str, np.ndarray]
+"""The fields of a trajectory's frame, and in a job's runs `sensitivities`."""
+
+
+class Take(ABC):
+    model: Model
+    numbers: Numbers
+    times: np.ndarray
+    """[s], rising."""
+
+    @abstractmethod
+    def frame(self, index: int) -> Frame: ...
+
+    @abstractmethod
+    def markers(self, frames: slice) -> np.ndarray:
+        """[m], (frames, markers, dimensions)"""
+
+    def at(self, time: float) -> Frame:
+        """Between two frames, on the straight line from one to the other."""
+        place = float(np.interp(time, self.times, np.arange(len(self.times))))
+        if abs(place - round(place)) < 1e-3:
+            return self.frame(round(place))
+        before, after = self.frame(int(place)), self.frame(int(place) + 1)
+        return {name: each + (place % 1) * (after[name] - each) for name, each in before.items()}
+
+    def some_frames(self, most: int) -> list[int]:
+        """Evenly spread, with the first and the last."""
+        return np.unique(np.linspace(0, len(self.times) - 1, most).round().astype(int)).tolist()
+
+
+class RunTake(Take):
+    """A run folder, up to its last whole frame. The frames stay on the disk."""
+
+    def __init__(
+        self, folder: Path, style: str | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> None:
+        self.model = Model(styled(load_run(folder).scene, style, overrides or {}))
+        self.numbers, self._frames = (
+            self.model.parameters.numbers,
+            read_trajectory(folder / TRAJECTORY),
+        )
+        self.times, self._sensitivities = np.array(self._frames["time"]), None
+        if not len(self.times):
+            raise InputError("has no frames: its run was stopped before the first", file=folder)
+        if self._frames["positions"].shape[1] != self.model.points:
+            raise InputError(
+                f"does not have the points of its {folders.SCENE}", file=folder / TRAJECTORY
+            )
+        if (file := folder / folders.SENSITIVITIES).is_file():
+            try:
+                self._sensitivities = np.load(file, mmap_mode="r").reshape(
+                    len(self.times), self.model.points
+                )
+            except (OSError, ValueError, EOFError) as error:
+                raise InputError(f"is not readable: {error}", file=file) from error
+
+    def frame(self, index: int) -> Frame:
+        frame = {
+            name: np.array(self._frames[name][index])
+            for name in ("positions", "velocities", "markers", "deformations")
+        }
+        return (
+            frame
+            if self._sensitivities is None
+            else frame | {"sensitivities": np.array(self._sensitivities[index])}
+        )
+
+    def markers(self, frames: slice) -> np.ndarray:
+        return np.array(self._frames["markers"][frames])
+
+
+def runs_in(folder: Path) -> dict[str, Path]:
+    """By a title: a run folder itself, or a job folder's runs before and after."""
+    if "iterations" not in folders.read_summary(folder):
+        return {"": folder}
+    runs = {"before": folder / folders.INITIAL_RUN, "after": folder / folders.BEST_RUN}
+    if not all((run / TRAJECTORY).is_file() for run in runs.values()):
+        fix = f"Finish it with `optimize --resume`, or `run` its {folders.BEST_SCENE}."
+        raise InputError(
+            "is a job that has not ended, and so has no runs yet", file=folder, fix=fix
+        )
+    return runs
