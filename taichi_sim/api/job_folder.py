@@ -2,7 +2,6 @@
 
 import csv
 import io
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.api.running import Destination, run_model
-from taichi_sim.engine.trajectory import AS_STATED
+from taichi_sim.api.running import Destination, film, run_model
+from taichi_sim.engine.trajectory import AS_STATED, BASELINE
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.thresholding import thresholded
 from taichi_sim.optimize.journal import Journal
@@ -23,7 +22,8 @@ from taichi_sim.runs import folders
 from taichi_sim.runs.designs import write_designs
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.writing import write_atomically, write_job, write_scene
-from taichi_sim.viz.plots import plot_designs, plot_losses
+from taichi_sim.viz.plots import plot_losses
+from taichi_sim.viz.video import write_previews
 
 LOGGED_SIZE = 100
 """A parameter with more numbers than this is left out of `history.csv`."""
@@ -76,8 +76,11 @@ class JobLog:
         if "initial_loss" not in self.summary:
             self.summary["initial_loss"] = first.point.loss
             with suppress(DivergenceError):
-                if first.easing != AS_STATED:
-                    self.summary["initial_loss"] = self._loss.evaluate({}).loss
+                designed = any(
+                    each.per or each.mirror for each in self._loss.job.parameters.values()
+                )
+                if designed or first.easing != AS_STATED:
+                    self.summary["initial_loss"] = self._loss.evaluate({}, BASELINE).loss
         if self._folder and not self._journal.replaying:
             self._write(self._folder, solver)
         self.update(
@@ -123,26 +126,23 @@ def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str
     """Returns what the summary says of them."""
     folder, model, best, base = to.folder, loss.model, solver.best, loss.cases[0]
     assert folder is not None
-    plot_losses(
-        [each.point.loss for each in solver.history], best.number, folder / folders.LOSS_PLOT
+    plot_losses([each.point.loss for each in solver.history], best.number).savefig(
+        folder / folders.LOSS_PLOT
     )
     numbers = thresholded(model, best.values)[0]
     designs = write_designs(model, numbers, folder)
     if any(each.projected for each in loss.job.parameters.values()):
         write_scene(model.scene_with(numbers), folder / folders.THRESHOLDED)
-    runs = []
-    for name, values in ((folders.INITIAL_RUN, {}), (folders.BEST_RUN, best.values)):
+    for name, values, easing in (
+        (folders.INITIAL_RUN, {}, BASELINE),
+        (folders.BEST_RUN, best.values, AS_STATED),
+    ):
         (folder / name).mkdir(exist_ok=True)
-        runs.append(run_model(base.stepper, values, replace(to, folder=folder / name)))
-    if to.video:
-        shutil.copyfile(folder / folders.BEST_RUN / folders.VIDEO, folder / folders.VIDEO)
-    goals = [term.goals for term in base.case.terms.values() if term.goals is not None]
-    plot_designs(
-        runs[0],
-        runs[1],
-        np.vstack([np.zeros((0, model.dimensions)), *goals]),
-        folder / folders.PICTURE,
-    )
+        run_model(base.stepper, values, replace(to, folder=folder / name, video=False), easing)
+        if np.isfinite(sizes := base.sensitivities(values, easing).astype(np.float32)).all():
+            np.save(folder / name / folders.SENSITIVITIES, sizes)
+    film(to)
+    write_previews(folder, video=not to.video)
     return {"designs": designs}
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.engine.trajectory import AS_STATED, BASELINE
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.parameters import Values
@@ -57,7 +58,7 @@ def assess(loss: Loss, solver: Solver) -> tuple[dict[str, Any], list[str]]:
 
 def _loss_unless_diverged(case: CaseLoss, values: Values) -> float | None:
     try:
-        return case.evaluate(values).loss
+        return case.evaluate(values, AS_STATED if values else BASELINE).loss
     except DivergenceError:
         return None
 

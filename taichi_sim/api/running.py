@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,16 @@ from taichi_sim.engine import runtime
 from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.springs.layout import DEPTH_UNIT
 from taichi_sim.engine.stepper import Stepper
-from taichi_sim.engine.trajectory import Trajectory
+from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
 from taichi_sim.errors import DivergenceError, InputError, SceneWarning
 from taichi_sim.model.model import Model
 from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.runs.folders import VIDEO, prepare_folder
 from taichi_sim.runs.recording import describe, record
-from taichi_sim.runs.run import Run, load_run
+from taichi_sim.runs.run import Run
 from taichi_sim.scene.frames import frame_dtype
 from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import FileSpec, Scene
-from taichi_sim.viz.video import write_video
 
 SUSPECT_OVERLAP = 90
 """[%]. What passes right through between two frames leaves no crossing to count."""
@@ -80,9 +80,11 @@ def simulate(
     )
 
 
-def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> Run:
+def run_model(
+    stepper: Stepper, values: Mapping[str, Any], to: Destination, easing: Easing = AS_STATED
+) -> Run:
     model, device = stepper.model, stepper.runtime
-    trajectory, markers = Trajectory(stepper, values), len(model.probes.markers)
+    trajectory, markers = Trajectory(stepper, values, easing=easing), len(model.probes.markers)
     dtype = frame_dtype(
         model.points,
         markers,
@@ -91,7 +93,7 @@ def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> R
         "F" in stepper.physics.records["states"].shapes,
     )
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}
-    facts |= describe(model, values) | {"warnings": model.warnings + stepper.warnings}
+    facts |= describe(model, trajectory.numbers) | {"warnings": model.warnings + stepper.warnings}
 
     watch, faces = (
         _ContactWatch(trajectory),
@@ -114,14 +116,14 @@ def run_model(stepper: Stepper, values: Mapping[str, Any], to: Destination) -> R
                 yield np.array((times[frame.index], *fields), dtype)
 
     try:
-        run = record(frames(), dtype, model.resolved(values), facts, faces, to.folder)
+        run = record(frames(), dtype, model.scene_with(trajectory.numbers), facts, faces, to.folder)
     except DivergenceError:
-        if to.folder:  # the frames so far are the best clue to the cause
-            _film(load_run(to.folder), to)
+        with suppress(InputError):  # there may be none
+            film(to)  # the frames so far are the best clue to the cause
         raise
     if watch.warning:
         warnings.warn(watch.warning, SceneWarning, stacklevel=3)
-    _film(run, to)
+    film(to)
     return run
 
 
@@ -149,7 +151,8 @@ class _ContactWatch:
         return facts
 
 
-def _film(run: Run, to: Destination) -> None:
+def film(to: Destination) -> None:
     if to.folder and to.video:
-        with progress_bar("rendering", len(run.times), to.progress) as advance:
-            write_video(run, to.folder / VIDEO, on_frame=advance)
+        from taichi_sim.api.rendering import render  # slow to load
+
+        render(to.folder, to.folder / VIDEO, progress=to.progress)

@@ -26,6 +26,7 @@ from taichi_sim.scene.job import Job
 from taichi_sim.scene.loading import Origin, read_job
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.writing import fingerprint
+from taichi_sim.viz.report import write_report
 
 Objective = Callable[[Frames, Any], None]
 """Launches Taichi kernels that read the frames and add to the second argument, a 0-D field."""
@@ -104,8 +105,15 @@ def job_destination(
 
 
 def solve_loss(loss: Loss, to: Destination) -> Result:
-    jobs = [case.job for case in loss.prepared.cases]
-    journal = Journal(to.folder / folders.JOURNAL, fingerprint(jobs)) if to.folder else Journal()
+    jobs, precision = (
+        [case.job for case in loss.prepared.cases],
+        loss.cases[0].stepper.runtime.precision,
+    )
+    journal = (
+        Journal(to.folder / folders.JOURNAL, f"{fingerprint(jobs)} {precision}")
+        if to.folder
+        else Journal()
+    )
     log, total = (
         JobLog(loss, to.folder, journal),
         sum(each.iterations * each.starts for each in loss.job.stages),
@@ -126,6 +134,7 @@ def solve_loss(loss: Loss, to: Destination) -> Result:
         log.update(facts | {"warnings": log.summary["warnings"] + findings})
         if to.folder:
             log.update(write_final_results(loss, solver, to))
+            write_report(to.folder, log.summary)
     except BaseException as error:
         log.update(status_of(error))
         raise

@@ -83,9 +83,13 @@ def verify(
 
         from taichi_sim.api.progress import progress_bar
         from taichi_sim.optimize import verification
+        from taichi_sim.viz.report import write_report
 
         found = []
-        with progress_bar("verifying", len(verification.VARIANTS), not quiet) as advance:
+        projected = any(each.projected for each in loss.job.parameters.values())
+        with progress_bar(
+            "verifying", len(verification.VARIANTS) + projected, not quiet
+        ) as advance:
             for each in verification.verify(
                 loss, loss.model.parameters.completed(job["parameters"])
             ):
@@ -97,7 +101,7 @@ def verify(
                 "initial_loss": each.initial_loss,
                 "best_loss": each.best_loss,
                 "survives": 0.0
-                if each.diverged or gain <= 0
+                if each.failed or gain <= 0
                 else None
                 if each.gain is None
                 else each.gain / gain,
@@ -118,6 +122,8 @@ def verify(
             "variants": rows,
         }
         folders.write_summary(folder, summary, folders.VERIFICATION)
+        if job["status"] == "done":
+            write_report(folder, job)
         o.report(summary, _describe_verification(summary), as_json, quiet and passed)
         raise typer.Exit(0 if passed else o.FAILED)
 

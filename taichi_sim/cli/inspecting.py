@@ -12,7 +12,7 @@ import typer
 from taichi_sim.cli import options as o
 from taichi_sim.errors import InputError
 
-EXAMPLE_FOLDERS = ("scenes", "optimize", "assets")
+EXAMPLE_FOLDERS = ("scenes", "optimize", "viz", "assets")
 
 
 class FileKind(str, Enum):
@@ -46,7 +46,7 @@ def check(
         model.warnings += model.f32_warnings()
         summary = {
             "status": "valid",
-            **describe(model, {}),
+            **describe(model, model.parameters.numbers),
             "stable_dt": model.stable_step(model.parameters.numbers),
             "contact": {"smoothing": model.contact_smoothing, "stiffness": model.contact_stiffness},
             "memory": estimate_memory(model),
@@ -78,10 +78,11 @@ def examples(
     quiet: o.Quiet = False,
     debug: o.Debug = False,
 ) -> None:
-    """List the bundled scenes and jobs, or copy them into a folder."""
+    """List the bundled scenes, jobs and styles, or copy them into a folder."""
     with o.exit_status(debug):
-        package = Path(__file__).resolve().parents[1]
-        root = package / "examples" if (package / "examples").is_dir() else package.parent
+        from taichi_sim.scene.styles import examples_folder
+
+        root = examples_folder()
         names = sorted(
             file.relative_to(root).as_posix()
             for each in EXAMPLE_FOLDERS

@@ -1,11 +1,12 @@
 """The entry point."""
 
+import signal
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from taichi_sim.cli import computing, evidence, inspecting
+from taichi_sim.cli import computing, evidence, inspecting, showing
 from taichi_sim.cli.options import exit_status
 from taichi_sim.errors import InputError
 
@@ -15,6 +16,9 @@ for command in (
     computing.optimize,
     evidence.gradcheck,
     evidence.verify,
+    showing.view,
+    showing.render,
+    showing.export,
     inspecting.check,
     inspecting.examples,
     inspecting.schema,
@@ -22,14 +26,12 @@ for command in (
     app.command()(command)
 
 
-def _not_supported(context: typer.Context) -> None:
+@app.command(
+    hidden=True, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
+def sweep() -> None:
     with exit_status(debug=False):
-        raise InputError("this command is not supported in this version", key=context.info_name)
-
-
-for name in ("view", "render", "export", "sweep"):
-    anything = {"allow_extra_args": True, "ignore_unknown_options": True}
-    app.command(name, hidden=True, context_settings=anything)(_not_supported)
+        raise InputError("this command is not supported in this version", key="sweep")
 
 
 def _show_version(asked: bool) -> None:
@@ -48,4 +50,5 @@ def _options(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which tidies up
     app(prog_name="taichi-sim")

@@ -1,58 +1,109 @@
-"""A parallel projection that keeps all of a run in the picture."""
+"""Where a picture is seen from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import in_space
+from taichi_sim.scene.view import CameraStyle
 
-AZIMUTH, ELEVATION = np.radians(30), np.radians(22)
-MARGIN = 1.25
+FILL = 0.86
+"""The part of the picture's width or height that a motion is framed to."""
 
 
 @dataclass(frozen=True)
 class Camera:
-    center: np.ndarray
+    target: np.ndarray
     """What the middle of the picture shows [m], (3,). A 2D scene lies in the plane z = 0."""
-    axes: np.ndarray
-    """Rows: right, up, and towards the viewer."""
+    level: np.ndarray
+    """Rows: right, up and backwards, at an azimuth and an elevation of 0."""
+    azimuth: float
+    elevation: float
+    fov: float
+    """[degrees], as are the two above."""
     pixel: float
-    """The side of a pixel [m]."""
+    """The side of a pixel at the target [m]."""
     size: tuple[int, int]
     """Width and height in pixels."""
 
     @classmethod
     def framing(
-        cls, low: np.ndarray, high: np.ndarray, gravity: np.ndarray, size: tuple[int, int]
+        cls, points: np.ndarray, gravity: np.ndarray, style: CameraStyle, size: tuple[int, int]
     ) -> "Camera":
-        """Looks at a box with "up" opposite to gravity: square on in 2D, and from above in 3D."""
-        up = in_space(-gravity / np.linalg.norm(gravity) if gravity.any() else np.eye(len(low))[1])
-        if len(low) == 2:
-            back = np.array([0.0, 0.0, 1.0])
-        else:
-            across = np.eye(3)[0 if abs(up[0]) < 0.9 else 1]
-            across = _unit(across - (across @ up) * up)
-            level = np.cos(AZIMUTH) * np.cross(across, up) + np.sin(AZIMUTH) * across
-            back = np.cos(ELEVATION) * level + np.sin(ELEVATION) * up
-        right = _unit(np.cross(up, back))
-        axes = np.array([right, np.cross(back, right), back])
-        corners = in_space(low + lattice(np.full(len(low), 2)) * (high - low))
-        extent = np.ptp(corners @ axes[:2].T, axis=0)
-        return cls(corners.mean(axis=0), axes, float(MARGIN * np.max(extent / size)), size)
+        """Sees all `points`, with "up" opposite to gravity."""
+        angles = (
+            (0.0, 0.0, 0.0) if len(gravity) == 2 else (style.azimuth, style.elevation, style.fov)
+        )
+        points = in_space(points)
+        reach = max(float(np.linalg.norm(np.ptp(points, axis=0))), 1e-9)
+        camera = cls(points.mean(axis=0), level_axes(gravity), *angles, 4 * reach / min(size), size)
+        for _ in range(12):  # in perspective, each change of the scale moves the points
+            seen = camera.project(points)[:, :2]
+            middle, extent = (
+                (seen.min(axis=0) + seen.max(axis=0)) / 2,
+                np.max(np.ptp(seen, axis=0) / size),
+            )
+            camera = camera.panned(np.divide(size, 2) - middle).zoomed(
+                np.clip(FILL / (extent + 1e-9), 0.5, 2) ** 0.7
+            )
+        target = camera.target if style.target is None else in_space(np.array(style.target))
+        return replace(camera, target=target).zoomed(style.zoom)
+
+    @cached_property
+    def axes(self) -> np.ndarray:
+        """Rows: right, up, and towards the viewer."""
+        turn, rise = np.radians([self.azimuth, self.elevation])
+        right, ahead = (
+            np.array([[np.cos(turn), 0, -np.sin(turn)], [np.sin(turn), 0, np.cos(turn)]])
+            @ self.level
+        )
+        back = np.cos(rise) * ahead + np.sin(rise) * self.level[1]
+        return np.array([right, np.cos(rise) * self.level[1] - np.sin(rise) * ahead, back])
+
+    @property
+    def perspective(self) -> float:
+        """One over the distance from the eye to the target [1/m]."""
+        return float(2 * np.tan(np.radians(self.fov) / 2) / (self.pixel * self.size[1]))
+
+    def panned(self, pixels: np.ndarray) -> "Camera":
+        return replace(self, target=self.target + self.pixel * (pixels * [-1, 1]) @ self.axes[:2])
+
+    def zoomed(self, factor: float) -> "Camera":
+        return replace(self, pixel=self.pixel / factor)
 
     def project(self, points: np.ndarray) -> np.ndarray:
-        """Column, row from the top, and nearness, all in pixels: (points, 3)."""
-        local = np.einsum("pi,ai->pa", in_space(points) - self.center, self.axes) / self.pixel
-        return local * [1, -1, 1] + [self.size[0] / 2, self.size[1] / 2, 0]
+        """Column, row from the top, and a nearness that is linear in those two: (points, 3)."""
+        local = np.einsum("pi,ai->pa", in_space(points) - self.target, self.axes)
+        local /= np.maximum(1 - self.perspective * local[:, 2:], 1e-3)
+        return local / [self.pixel, -self.pixel, 1] + np.append(np.divide(self.size, 2), 0)
 
-    def pixel_centers(self) -> np.ndarray:
-        """[m], at nearness 0, row by row: (pixels, 3)."""
-        rows, columns = (lattice(np.array(self.size[::-1])) + 0.5 - np.array(self.size[::-1]) / 2).T
-        return self.center + self.pixel * (
-            np.outer(columns, self.axes[0]) - np.outer(rows, self.axes[1])
+    def unproject(self, column: float, row: float, nearness: float) -> np.ndarray:
+        local = np.array(
+            [
+                (column - self.size[0] / 2) * self.pixel,
+                (self.size[1] / 2 - row) * self.pixel,
+                nearness,
+            ]
+        )
+        return self.target + local / (1 + self.perspective * nearness) @ self.axes
+
+    def lens(self, eye: "Camera", shift: np.ndarray | float = 0.0) -> np.ndarray:
+        """For the kernels: the map from the axes of `eye` to its own, and then the projection."""
+        placement = np.column_stack(
+            [self.axes @ eye.axes.T, self.axes @ (eye.target - self.target)]
+        )
+        return np.vstack(
+            [placement, [self.pixel, self.perspective, *np.divide(self.size, 2) + shift]]
         )
 
 
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / np.linalg.norm(vector)
+def level_axes(gravity: np.ndarray) -> np.ndarray:
+    """Rows: right, up and backwards. Skewed gravity shows as the slope that it stands for."""
+    up = in_space(-gravity / np.linalg.norm(gravity) if gravity.any() else np.eye(len(gravity))[1])
+    if len(gravity) == 2:
+        return np.array([np.cross(up, [0, 0, 1]), up, [0, 0, 1]])
+    right = np.eye(3)[0 if abs(up[0]) < 0.9 else 1]
+    right = right - (right @ up) * up
+    right /= np.linalg.norm(right)
+    return np.array([right, up, np.cross(right, up)])

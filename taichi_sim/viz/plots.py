@@ -1,18 +1,25 @@
-"""The pictures of a job: its loss, and its design before and after."""
+"""The plots of a job. Names from users' files are plain text in them."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from taichi_sim.runs.run import Run
-from taichi_sim.viz.shots import Shot, frame_runs
+from taichi_sim.scene.tables import Series
+
+MOST_CURVES = 12
 
 
-def plot_losses(losses: Sequence[float], best: int, file: Path) -> None:
-    figure = Figure(figsize=(6, 3.6), dpi=140, layout="constrained")
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(stream := io.BytesIO(), format="png")
+    return stream.getvalue()
+
+
+def plot_losses(losses: Sequence[float], best: int) -> Figure:
+    figure = _figure(6, 3.4)
     axes = figure.subplots()
     axes.plot(losses, marker=".")
     axes.plot(best, losses[best], "o", label=f"best: {losses[best]:.4g}")
@@ -21,21 +28,89 @@ def plot_losses(losses: Sequence[float], best: int, file: Path) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.3)
     axes.legend()
-    figure.savefig(file)
+    return figure
 
 
-def plot_designs(initial: Run, best: Run, goals: np.ndarray, file: Path) -> None:
-    """The first and the last frame of each run."""
-    figure, camera = (
-        Figure(figsize=(9.6, 5.4), dpi=100, layout="constrained"),
-        frame_runs([initial, best], (640, 330), goals),
+def plot_fit(curves: dict[str, tuple[Series, Series, Series]], unit: str) -> Figure:
+    """For each marker: the data, the run before and the run after. A column for each axis."""
+    shown = list(curves.items())[:: -(-len(curves) // MOST_CURVES)]
+    used = np.flatnonzero(
+        np.any([~np.isnan(data.values).all(axis=0) for _, (data, _, _) in shown], axis=0)
     )
-    for row, (name, run) in zip(
-        figure.subplots(2, 2), (("before", initial), ("after", best)), strict=True
+    figure = _figure(9, 0.8 + 1.6 * len(shown))
+    grid = figure.subplots(len(shown), len(used), sharex=True, squeeze=False)
+    for row, (name, (data, before, after)) in zip(grid, shown, strict=True):
+        for axes, axis in zip(row, used, strict=True):
+            axes.plot(data.times, data.values[:, axis], ".", color="k", markersize=3, label="data")
+            axes.plot(before.times, before.values[:, axis], "--", color="0.6", label="before")
+            axes.plot(after.times, after.values[:, axis], color="C0", label="after")
+            axes.set_title(f"{name}: {'xyz'[axis]} [{unit}]", fontsize=9, parse_math=False)
+            axes.tick_params(labelsize=8)
+    grid[0, 0].legend(fontsize=8)
+    figure.supxlabel("time [s]", fontsize=9)
+    return figure
+
+
+def plot_shape_fit(data: np.ndarray, before: np.ndarray, after: np.ndarray) -> Figure:
+    """One static shape, in the plane of its two longest axes."""
+    figure, (a, b) = _figure(6, 4.5), np.sort(np.argsort(np.ptp(after, axis=0))[-2:])
+    axes = figure.subplots()
+    for points, style, color, label in (
+        (data, ".", "k", "data"),
+        (before, "x", "0.6", "before"),
+        (after, "+", "C0", "after"),
     ):
-        shot = Shot(run, camera)
-        for axes, frame in zip(row, (0, -1), strict=True):
-            axes.imshow(shot.draw(frame, goals if frame else None))
-            axes.set_title(f"{name}, t = {run.times[frame]:g} s", fontsize=10)
-            axes.set_axis_off()
-    figure.savefig(file)
+        axes.plot(points[:, a], points[:, b], style, color=color, label=label)
+    axes.set(xlabel=f"{'xyz'[a]} [m]", ylabel=f"{'xyz'[b]} [m]", aspect="equal")
+    axes.legend()
+    return figure
+
+
+def plot_field(
+    positions: np.ndarray, values: np.ndarray, spacing: float, logarithmic: bool
+) -> Figure:
+    """In 3D, as three slices across its shortest axis."""
+    *plane, across = np.argsort(-np.ptp(positions, axis=0), kind="stable")[[0, 1, -1]]
+    (a, b), slices = sorted(plane), {"": np.ones(len(values), dtype=bool)}
+    if positions.shape[1] == 3 and np.ptp(positions[:, across]) > 2 * spacing:
+        levels = np.quantile(positions[:, across], [0.1, 0.5, 0.9], method="nearest")
+        slices = {
+            f"{'xyz'[across]} = {level:.3g} m": np.abs(positions[:, across] - level) < spacing / 2
+            for level in levels
+        }
+    figure = _figure(9, 3.2)
+    scale = (
+        {"norm": LogNorm(values.min(), values.max())}
+        if logarithmic
+        else {"vmin": values.min(), "vmax": values.max()}
+    )
+    row, dots = figure.subplots(1, len(slices), squeeze=False)[0], []
+    for axes, (title, inside) in zip(row, slices.items(), strict=True):
+        dots.append(
+            axes.scatter(
+                *positions[inside][:, [a, b]].T,
+                c=values[inside],
+                marker="s",
+                linewidths=0,
+                cmap="YlGnBu",
+                **scale,
+            )
+        )
+        axes.set(
+            title=title,
+            xlabel=f"{'xyz'[a]} [m]",
+            ylabel=f"{'xyz'[b]} [m]",
+            aspect="equal",
+            adjustable="datalim",
+        )
+    figure.colorbar(dots[0], ax=row)
+    figure.draw_without_rendering()
+    for axes, each in zip(row, dots, strict=True):  # so that the squares touch
+        each.set_sizes(
+            [(1.1 * spacing * axes.bbox.width / np.ptp(axes.get_xlim()) * 72 / figure.dpi) ** 2]
+        )
+    return figure
+
+
+def _figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), dpi=110, layout="constrained")

@@ -1,32 +1,70 @@
-"""A run as an MP4 file that plays in real time."""
+"""A stage as a picture or a video."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
-import imageio_ffmpeg
+import numpy as np
+from PIL import Image
 
-from taichi_sim.errors import Error
-from taichi_sim.runs.run import Run
-from taichi_sim.viz.shots import Shot, frame_runs
+from taichi_sim.runs import folders
+from taichi_sim.runs.folders import drafts_for
+from taichi_sim.viz.encoding import encoder
+from taichi_sim.viz.stage import Stage
 
-SIZE = (960, 540)
+STILL_SAMPLES = 48
+FASTEST, SLOWED = 240, 30.0
+"""Frames a second. A run with more than the first is played at the second."""
+PREVIEW_SIZE, PREVIEW_FRAMES = (960, 320), 61
+
+
+def even(size: tuple[int, int]) -> tuple[int, int]:
+    """As H.264 demands."""
+    return size[0] + size[0] % 2, size[1] + size[1] % 2
+
+
+def video_times(stage: Stage, fps: float | None, slow: float) -> tuple[np.ndarray, float]:
+    """The run's times to show, and the frame rate. By default they are the run's own."""
+    own = stage.panels[-1].take.model.scene.fps
+    if fps is None and slow == 1:
+        return stage.times, max(own, 0.01) if own <= FASTEST else SLOWED
+    fps = fps or min(max(own / slow, 30), 60)
+    count = int(np.ceil(stage.times[-1] * slow * fps - 1e-6))
+    return np.minimum(np.arange(count + 1) / (fps * slow), stage.times[-1]), fps
 
 
 def write_video(
-    run: Run, file: Path, size: tuple[int, int] = SIZE, on_frame: Callable[[], None] = lambda: None
+    stage: Stage,
+    file: Path,
+    times: np.ndarray,
+    fps: float,
+    on_frame: Callable[[], None] = lambda: None,
+    samples: int | None = None,
 ) -> None:
-    """An odd width or height grows by one pixel, as H.264 demands."""
-    size = (size[0] + size[0] % 2, size[1] + size[1] % 2)
-    shot = Shot(run, frame_runs([run], size))
-    options = {"quality": 7, "macro_block_size": 1, "fps": max(run.scene.fps, 0.01)}
-    try:
-        with closing(imageio_ffmpeg.write_frames(str(file.resolve()), size, **options)) as stream:
-            stream.send(None)
-            for frame in range(len(run.times)):
-                stream.send(shot.draw(frame))
-                on_frame()
-    except (OSError, RuntimeError) as error:
-        raise Error(f"{file}: ffmpeg failed: {error}") from error
-    if not file.is_file() or not file.stat().st_size:
-        raise Error(f"{file}: ffmpeg wrote nothing")
+    with encoder(file, stage.size, fps) as write:
+        for time in times:
+            write(stage.draw(time, samples))
+            on_frame()
+
+
+def write_still(stage: Stage, file: Path, time: float) -> None:
+    with drafts_for(file) as folder:
+        stage.draw(time, max(STILL_SAMPLES, stage.view.samples)).save(folder / "draft.png")
+        (folder / "draft.png").replace(file)
+
+
+def write_previews(folder: Path, video: bool) -> None:
+    """Of a job folder: its first and last frames as one picture, and perhaps a short video."""
+    stage = Stage.of_folder(folder, PREVIEW_SIZE)
+    sheet = Image.new("RGB", (PREVIEW_SIZE[0], 2 * PREVIEW_SIZE[1] + 2), "#9aa3b0")
+    for row, time in enumerate(stage.times[[0, -1]]):
+        sheet.paste(stage.draw(time, 16), (0, row * (PREVIEW_SIZE[1] + 2)))
+    sheet.save(folder / folders.PICTURE)
+    if video:
+        times = np.linspace(0, stage.times[-1], min(len(stage.times), PREVIEW_FRAMES))
+        write_video(
+            stage,
+            folder / folders.PREVIEW,
+            times,
+            max(len(times) / max(times[-1], 2), 1),
+            samples=3,
+        )

@@ -73,7 +73,11 @@ def test_a_divergence_ends_with_1_and_keeps_its_frames(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("how", "status", "code"),
-    [(signal.SIGINT, "interrupted", 130), (signal.SIGKILL, "running", -9)],
+    [
+        (signal.SIGINT, "interrupted", 130),
+        (signal.SIGTERM, "interrupted", 130),
+        (signal.SIGKILL, "running", -9),
+    ],
 )
 def test_a_stopped_run_can_be_read(how, status, code, tmp_path):
     scene, folder = (
@@ -124,7 +128,9 @@ def test_the_copied_examples_are_valid_and_edits_to_them_are_safe(command, tmp_p
     names = json.loads(command("examples", "mine", "--json").stdout)["examples"]
     assert "optimize/walker.yaml" in names
     assert json.loads(command("check", "mine/scenes/knot.yaml", "--json").stdout)["warnings"] == []
-    for name in names:  # a warning is an error here
+    for name in (
+        name for name in names if not name.startswith("viz")
+    ):  # a warning is an error here
         (ts.load_scene if name.startswith("scenes") else ts.load_job)(tmp_path / "mine" / name)
     (tmp_path / "mine/scenes/walker.yaml").write_text("edited")
     assert command("examples", "mine").returncode == 2

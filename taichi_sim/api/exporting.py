@@ -1,0 +1,82 @@
+"""Exporting a run folder, or a job folder's best run or design."""
+
+from pathlib import Path
+from typing import Any
+
+from taichi_sim.api.progress import progress_bar
+from taichi_sim.errors import InputError
+from taichi_sim.exports.arrays import write_arrays
+from taichi_sim.exports.gltf import write_gltf
+from taichi_sim.exports.pieces import Piece
+from taichi_sim.exports.sequences import frame_names, write_sequence
+from taichi_sim.exports.usd import write_usd
+from taichi_sim.geometry.building import METRES
+from taichi_sim.model.model import Model
+from taichi_sim.model.mpm.system import MpmSystem
+from taichi_sim.runs import folders
+from taichi_sim.runs.designs import solids_as_stl
+from taichi_sim.runs.takes import RunTake, runs_in
+from taichi_sim.scene.loading import read_scene
+
+WRITERS = {
+    **dict.fromkeys((".usdc", ".usda", ".usd"), write_usd),
+    **dict.fromkeys((".pvd", ".ply", ".obj"), write_sequence),
+    ".glb": write_gltf,
+    ".npz": write_arrays,
+}
+
+
+def export(
+    folder: Path, file: Path, *, surface: bool, units: str | None, force: bool, progress: bool
+) -> dict[str, Any]:
+    """Returns what was written. Nothing appears until all of it is whole."""
+    kind = file.suffix.lower()
+    if kind not in (*WRITERS, ".stl"):
+        raise InputError(f"must end in {', '.join(WRITERS)} or .stl", file=file)
+    if kind == ".stl":
+        return _export_design(folder, file, units or "mm", force)
+    if units:
+        raise InputError("is for an .stl design; a run is exported in metres", key="--units")
+    take = RunTake(list(runs_in(folder).values())[-1])
+    names = frame_names(file, len(take.times)) if WRITERS[kind] is write_sequence else []
+    names += [file.name] * (kind not in (".ply", ".obj"))
+    stale = _frames_of_earlier_exports(file, names) if WRITERS[kind] is write_sequence else []
+    for each in (*map(file.with_name, names), *stale):
+        folders.require_free(each, force)
+    pieces = [Piece(take, body, surface or kind == ".glb") for body in take.model.bodies]
+    with folders.drafts_for(file) as drafts:
+        with progress_bar("exporting", len(take.times), progress) as advance:
+            WRITERS[kind](take, pieces, drafts / file.name, advance)
+        for name in names:
+            (drafts / name).replace(file.with_name(name))
+    for each in stale:
+        each.unlink()
+    return {
+        "status": "done",
+        "frames": len(take.times),
+        "files": [str(file.with_name(name)) for name in names],
+    }
+
+
+def _frames_of_earlier_exports(file: Path, names: list[str]) -> list[Path]:
+    """Those that go on from where this one ends, and would be played with it."""
+    count, found = len(names) - (file.name in names), list[Path]()
+    while (later := file.with_name(frame_names(file, count + len(found) + 1)[-1])).exists():
+        found.append(later)
+    return found
+
+
+def _export_design(folder: Path, file: Path, units: str, force: bool) -> dict[str, Any]:
+    folders.read_summary(folder)
+    folders.require_free(file, force)
+    scenes = [folder / name for name in (folders.THRESHOLDED, folders.BEST_SCENE, folders.SCENE)]
+    model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))
+    if model.dimensions != 3 or not isinstance(model.system, MpmSystem):
+        fix = "A job writes a 2D design as design.svg, and cloth or rope as design.obj."
+        raise InputError("has no solid in 3D", file=folder, fix=fix)
+    numbers = model.parameters.numbers
+    pieces = [(body, body.solid_points(numbers)) for body in model.bodies]
+    with folders.drafts_for(file) as drafts:
+        (drafts / file.name).write_bytes(solids_as_stl(pieces, numbers, METRES[units]))
+        (drafts / file.name).replace(file)
+    return {"status": "done", "frames": 1, "files": [str(file)]}

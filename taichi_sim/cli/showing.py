@@ -1,0 +1,190 @@
+"""The commands that show or export results."""
+
+import re
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taichi_sim.cli import options as o
+from taichi_sim.errors import InputError
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder or a job folder.")]
+OutputFile = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help="Its ending chooses the format.")
+]
+Size = Annotated[str, typer.Option("--size", metavar="WIDTHxHEIGHT", help="In pixels.")]
+Style = Annotated[
+    str | None,
+    typer.Option("--style", metavar="NAME|FILE", help="A preset, such as dark or paper."),
+]
+Replace = Annotated[bool, typer.Option("--force", help="Replace the file.")]
+SIDES = (64, 8192)
+
+
+class Units(str, Enum):
+    mm = "mm"
+    cm = "cm"
+    m = "m"
+    inch = "in"
+
+
+class WindowKind(str, Enum):
+    auto = "auto"
+    ggui = "ggui"
+    gui = "gui"
+
+
+def render(
+    folder: Folder,
+    output: OutputFile,
+    size: Size = "960x540",
+    fps: Annotated[
+        float | None, typer.Option("--fps", min=0.1, max=1000, help="By default the run's own.")
+    ] = None,
+    slow: Annotated[
+        float, typer.Option("--slow", min=0.001, help="4 plays at a quarter of the speed.")
+    ] = 1.0,
+    time: Annotated[
+        float | None, typer.Option("--time", help="Of a .png [s]; by default the end.")
+    ] = None,
+    style: Style = None,
+    settings: o.Settings = None,
+    device: o.DeviceOption = o.Device.auto,
+    threads: o.Threads = None,
+    force: Replace = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    debug: o.Debug = False,
+) -> None:
+    """Render a run, or a job before and after, to .mp4, .webm, .gif, .webp or .png."""
+    with o.exit_status(debug):
+        from taichi_sim.runs.folders import read_summary, require_free
+
+        read_summary(folder)
+        require_free(output, force)
+        pixels, overrides = _parse_size(size), o.parse_settings(settings)
+
+        from taichi_sim.api import rendering
+        from taichi_sim.api.running import init
+
+        init(device.value, "f32", threads)
+        facts = rendering.render(
+            folder,
+            output,
+            size=pixels,
+            fps=fps,
+            slow=slow,
+            time=time,
+            style=style,
+            overrides=overrides,
+            progress=not quiet,
+        )
+        o.report(
+            facts,
+            [f"{facts['frames']} frame{'s' * (facts['frames'] > 1)} in {output}"],
+            as_json,
+            quiet,
+        )
+
+
+def export(
+    folder: Folder,
+    output: OutputFile,
+    surface: Annotated[
+        bool,
+        typer.Option("--surface", help="MPM bodies and ropes as meshes, not as points and lines."),
+    ] = False,
+    units: Annotated[
+        Units | None, typer.Option("--units", help="Of an .stl; by default mm.")
+    ] = None,
+    force: Replace = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    debug: o.Debug = False,
+) -> None:
+    """Export a run to .usdc, .usda, .pvd, .glb, .npz, .ply or .obj, or a design to .stl."""
+    with o.exit_status(debug):
+        from taichi_sim.api import exporting
+
+        facts = exporting.export(
+            folder,
+            output,
+            surface=surface,
+            units=units.value if units else None,
+            force=force,
+            progress=not quiet,
+        )
+        first, *others = facts["files"]
+        o.report(
+            facts, [f"wrote {first}" + (f" to {others[-1]}" if others else "")], as_json, quiet
+        )
+
+
+def view(
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="SCENE|JOB|DIR", help="To simulate live, to solve, or to replay."),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="For screenshots, recordings and a job's results."
+        ),
+    ] = None,
+    size: Size = "960x540",
+    style: Style = None,
+    settings: o.Settings = None,
+    window: Annotated[
+        WindowKind, typer.Option("--window", help="auto is GGUI where there is Vulkan.")
+    ] = WindowKind.auto,
+    device: o.DeviceOption = o.Device.auto,
+    precision: o.PrecisionOption = o.Precision.f32,
+    threads: o.Threads = None,
+    force: o.Force = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a job.")] = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    debug: o.Debug = False,
+) -> None:
+    """Open the interactive viewer."""
+    with o.exit_status(debug):
+        from taichi_sim.viewer.display import require_display
+
+        pixels = _parse_size(size)
+        require_display()
+
+        from taichi_sim.api.viewing import Request, open_viewer
+
+        computing = (device.value, precision.value, threads)
+        viewer = open_viewer(
+            Request(
+                path,
+                output,
+                pixels,
+                style,
+                o.parse_settings(settings),
+                window.value,
+                computing,
+                force,
+                resume,
+            )
+        )
+        o.warn(viewer.stage.panels[-1].take.model.warnings)
+        viewer.run()
+        o.report(
+            viewer.state(),
+            [f"saved {file}" for file in viewer.files],
+            as_json,
+            quiet or not viewer.files,
+        )
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*[x×,]\s*(\d{1,6})\s*", text.lower())
+    if not match or not all(SIDES[0] <= int(side) <= SIDES[1] for side in match.groups()):
+        raise InputError(
+            f"'{text}' is not like 1280x720, with sides from {SIDES[0]} to {SIDES[1]}", key="--size"
+        )
+    return int(match[1]), int(match[2])

@@ -1,0 +1,60 @@
+"""A body as what other tools draw: points, a line or triangles."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taichi_sim.geometry.solids import in_space
+from taichi_sim.model.body import Body
+from taichi_sim.model.springs.bodies import ThinBody
+from taichi_sim.model.surfaces import surface_of
+from taichi_sim.runs.takes import Take
+from taichi_sim.viz.camera import level_axes
+from taichi_sim.viz.colors import BodyColors
+from taichi_sim.viz.quantities import Moment, stress
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A piece in one frame, in 3D and in f32."""
+
+    positions: np.ndarray
+    velocities: np.ndarray
+    stress: np.ndarray
+
+
+class Piece:
+    def __init__(self, take: Take, body: Body, surface: bool) -> None:
+        """Without `surface`, its vertices are the simulated points."""
+        self._take, self._body, self.name = take, body, body.name
+        self._surface = surface_of(body, take.numbers) if surface else None
+        self.faces = self._surface.faces if self._surface else body.faces
+        is_line = isinstance(body, ThinBody) and not body.is_cloth and not surface
+        self.edges = (
+            body.net.edges if isinstance(body, ThinBody) and is_line else np.zeros((0, 2), int)
+        )
+        self.width = (
+            2 * float(body.radius(take.numbers)) if isinstance(body, ThinBody) else body.spacing
+        )
+        """Of a line or a point [m]."""
+        self.color = BodyColors(take)(self._moment(0)).mean(axis=0)
+
+    def positions(self, index: int) -> np.ndarray:
+        moment = self._moment(index)
+        x = moment.own("positions")
+        return (
+            self._surface.vertices(x, moment.own("deformations")) if self._surface else in_space(x)
+        ).astype("<f4")
+
+    def sample(self, index: int) -> Sample:
+        moment = self._moment(index)
+        values = np.column_stack([in_space(moment.own("velocities")), stress(moment)])
+        values = (self._surface.spread(values) if self._surface else values).astype("<f4")
+        return Sample(self.positions(index), values[:, :3].copy(), values[:, 3].copy())
+
+    def _moment(self, index: int) -> Moment:
+        return Moment(self._take, self._body, self._take.frame(index), self._take.times[index])
+
+
+def up_of(take: Take) -> np.ndarray:
+    return level_axes(np.array(take.model.scene.gravity))[1]

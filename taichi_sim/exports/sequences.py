@@ -1,0 +1,138 @@
+"""A file for each frame: PLY, OBJ, and ParaView's VTU with the PVD that lists them."""
+
+import base64
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from xml.sax.saxutils import quoteattr
+
+import numpy as np
+
+from taichi_sim.exports.pieces import Piece, Sample
+from taichi_sim.runs.takes import Take
+
+VTK_VERTEX, VTK_LINE, VTK_TRIANGLE = 1, 3, 5
+
+
+class Joined:
+    """All pieces of a frame as one mesh."""
+
+    def __init__(self, pieces: list[Piece], index: int) -> None:
+        samples = [piece.sample(index) for piece in pieces]
+        self.counts = [len(each.positions) for each in samples]
+        self.starts = np.cumsum([0, *self.counts[:-1]])
+        self.sample = Sample(
+            *(
+                np.concatenate([getattr(each, name) for each in samples])
+                for name in ("positions", "velocities", "stress")
+            )
+        )
+        self.owners = np.repeat(np.arange(len(pieces), dtype="<i4"), self.counts)
+        self.faces, self.edges = (
+            np.vstack(
+                [
+                    getattr(piece, name) + start
+                    for piece, start in zip(pieces, self.starts, strict=True)
+                ]
+            ).astype("<i4")
+            for name in ("faces", "edges")
+        )
+
+
+def frame_names(file: Path, count: int) -> list[str]:
+    digits, kind = (
+        max(len(str(count - 1)), 4),
+        ".vtu" if file.suffix.lower() == ".pvd" else file.suffix,
+    )
+    return [f"{file.stem}_{index:0{digits}}{kind}" for index in range(count)]
+
+
+def write_sequence(
+    take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]
+) -> None:
+    kind, names = file.suffix.lower(), frame_names(file, len(take.times))
+    for index, name in enumerate(names):
+        with file.with_name(name).open("wb") as stream:
+            stream.writelines(
+                {".ply": _ply, ".obj": _obj, ".pvd": _vtu}[kind](pieces, Joined(pieces, index))
+            )
+        on_frame()
+    if kind == ".pvd":
+        sets = "".join(
+            f'<DataSet timestep="{time:.9g}" file={quoteattr(name)}/>\n'
+            for time, name in zip(take.times, names, strict=True)
+        )
+        head = '<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n'
+        file.write_text(f"{head}<Collection>\n{sets}</Collection>\n</VTKFile>\n", encoding="utf-8")
+
+
+def _ply(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
+    sample, header = mesh.sample, ["ply", "format binary_little_endian 1.0", "comment in metres"]
+    header += [
+        f"element vertex {len(mesh.owners)}",
+        *(f"property float {name}" for name in ("x", "y", "z", "vx", "vy", "vz", "stress", "body")),
+    ]
+    if len(mesh.faces):
+        header += [f"element face {len(mesh.faces)}", "property list uchar int vertex_indices"]
+    if len(mesh.edges):
+        header += [
+            f"element edge {len(mesh.edges)}",
+            "property int vertex1",
+            "property int vertex2",
+        ]
+    faces = np.zeros(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
+    faces["count"], faces["corners"] = 3, mesh.faces
+    yield "\n".join([*header, "end_header\n"]).encode()
+    yield (
+        np.column_stack([sample.positions, sample.velocities, sample.stress, mesh.owners])
+        .astype("<f4")
+        .tobytes()
+    )
+    yield from (faces.tobytes(), mesh.edges.tobytes())
+
+
+def _obj(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
+    yield b"# in metres\n"
+    for piece, start, count in zip(pieces, mesh.starts, mesh.counts, strict=True):
+        yield f"o {piece.name}\n".encode()
+        tables = {
+            "v %.7g %.7g %.7g\n": mesh.sample.positions[start : start + count],
+            "f %d %d %d\n": piece.faces + start + 1,
+            "l %d %d\n": piece.edges + start + 1,
+        }
+        yield from (
+            ((row * len(table)) % tuple(table.ravel().tolist())).encode()
+            for row, table in tables.items()
+        )
+
+
+def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
+    def array(name: str, values: np.ndarray) -> str:
+        kind, data = (
+            {"f": "Float32", "i": "Int32", "u": "UInt8"}[values.dtype.kind],
+            values.tobytes(),
+        )
+        text = base64.b64encode(len(data).to_bytes(8, "little") + data).decode()
+        shape = f'type="{kind}" Name="{name}" NumberOfComponents="{values[0].size}"'
+        return f'<DataArray {shape} format="binary">{text}</DataArray>'
+
+    loose = np.setdiff1d(np.arange(len(mesh.owners)), np.append(mesh.faces, mesh.edges))
+    cells = {VTK_VERTEX: loose[:, None], VTK_LINE: mesh.edges, VTK_TRIANGLE: mesh.faces}
+    counts = [len(each) for each in cells.values()]
+    lines = [
+        '<?xml version="1.0"?>',
+        '<VTKFile type="UnstructuredGrid" version="1.0" byte_order="LittleEndian"',
+        ' header_type="UInt64"><UnstructuredGrid>',
+        f'<Piece NumberOfPoints="{len(mesh.owners)}" NumberOfCells="{sum(counts)}">',
+        f"<Points>{array('points', mesh.sample.positions)}</Points><Cells>",
+        array(
+            "connectivity", np.concatenate([each.ravel() for each in cells.values()]).astype("<i4")
+        ),
+        array("offsets", np.cumsum(np.repeat([1, 2, 3], counts)).astype("<i4")),
+        array("types", np.repeat(list(cells), counts).astype("u1")),
+        '</Cells><PointData Scalars="stress" Vectors="velocity">',
+        array("velocity", mesh.sample.velocities),
+        array("stress", mesh.sample.stress),
+        array("body", mesh.owners),
+        "</PointData></Piece></UnstructuredGrid></VTKFile>",
+    ]
+    return (f"{line}\n".encode() for line in lines)

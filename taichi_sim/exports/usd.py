@@ -1,0 +1,86 @@
+"""OpenUSD, with time samples. A time code is a frame."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.errors import Error, InputError
+from taichi_sim.exports.pieces import Piece, up_of
+from taichi_sim.runs.takes import Take
+
+
+def write_usd(take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]) -> None:
+    try:
+        from pxr import Gf, Sdf, Tf, Usd, UsdGeom
+    except ImportError:
+        raise InputError(
+            "OpenUSD needs another package", fix="Run `pip install usd-core`."
+        ) from None
+    stage, fps, up = Usd.Stage.CreateInMemory(), take.model.scene.fps, up_of(take)
+    codes, axis = np.round(take.times * fps, 6), "Z" if abs(up[2]) > abs(up[1]) else "Y"
+    UsdGeom.SetStageUpAxis(stage, axis)
+    UsdGeom.SetStageMetersPerUnit(stage, 1.0)
+    stage.SetTimeCodesPerSecond(fps)
+    stage.SetFramesPerSecond(fps)
+    stage.SetStartTimeCode(0)
+    stage.SetEndTimeCode(codes[-1])
+    root, upright = UsdGeom.Xform.Define(stage, "/run"), np.eye(3)["XYZ".index(axis)]
+    stage.SetDefaultPrim(root.GetPrim())
+    if not np.allclose(up, upright):
+        root.AddTransformOp().Set(
+            Gf.Matrix4d().SetRotate(Gf.Rotation(Gf.Vec3d(*up), Gf.Vec3d(*upright)))
+        )
+
+    prims = []
+    for piece in pieces:
+        path = f"/run/{Tf.MakeValidIdentifier(piece.name)}"
+        while stage.GetPrimAtPath(path):
+            path += "_"
+        prim = _define(UsdGeom, stage, path, piece)
+        prim.GetPrim().SetDisplayName(piece.name)
+        prim.CreateDisplayColorAttr([tuple((piece.color**2.2).tolist())])
+        prims.append(
+            (
+                prim,
+                UsdGeom.PrimvarsAPI(prim).CreatePrimvar(
+                    "stress", Sdf.ValueTypeNames.FloatArray, "vertex"
+                ),
+            )
+        )
+    for index, code in enumerate(codes):
+        for piece, (prim, stress) in zip(pieces, prims, strict=True):
+            sample = piece.sample(index)
+            prim.GetPointsAttr().Set(sample.positions, code)
+            prim.GetVelocitiesAttr().Set(sample.velocities, code)
+            corners = [
+                sample.positions.min(axis=0) - piece.width,
+                sample.positions.max(axis=0) + piece.width,
+            ]
+            prim.GetExtentAttr().Set(np.array(corners), code)
+            stress.Set(sample.stress, code)
+        on_frame()
+    try:
+        stage.GetRootLayer().Export(str(file))
+    except Tf.ErrorException as error:
+        raise Error(f"{file.name} cannot be written: {error}") from error
+
+
+def _define(geometry: Any, stage: Any, path: str, piece: Piece) -> Any:
+    if len(piece.faces):
+        prim = geometry.Mesh.Define(stage, path)
+        prim.CreateFaceVertexCountsAttr([3] * len(piece.faces))
+        prim.CreateFaceVertexIndicesAttr(piece.faces.ravel().tolist())
+        prim.CreateSubdivisionSchemeAttr("none")
+        prim.CreateDoubleSidedAttr(True)
+        return prim
+    if len(piece.edges):
+        prim = geometry.BasisCurves.Define(stage, path)
+        prim.CreateTypeAttr("linear")
+        prim.CreateCurveVertexCountsAttr([len(piece.edges) + 1])
+    else:
+        prim = geometry.Points.Define(stage, path)
+    prim.CreateWidthsAttr([piece.width] * len(piece.positions(0)))
+    prim.SetWidthsInterpolation("vertex")
+    return prim

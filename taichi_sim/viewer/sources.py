@@ -1,0 +1,165 @@
+"""What a window shows: a replay, or a scene as it is simulated."""
+
+import time as clock
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.live import LiveRun
+from taichi_sim.errors import Error
+from taichi_sim.model.model import Model
+from taichi_sim.runs.takes import Frame, Take
+from taichi_sim.scene.loading import read_scene
+from taichi_sim.scene.styles import styled
+from taichi_sim.viz.props import Goals
+from taichi_sim.viz.stage import Stage
+
+KEPT_BYTES = 2**28
+"""Of a live run's past, for the timeline."""
+LONGEST_FRAME, SIMULATING = 0.01, 0.2
+"""[s]; and the part of the window's time that more than one such frame may take."""
+ROOM = 1.9
+SLIDERS = {"stiffness": (0.1, 10.0), "gravity": (0.0, 2.0), "friction": (0.0, 2.0)}
+
+
+class Source:
+    """A replay, which loops."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.message, self.is_lasting = stage, "", False
+        """`is_lasting` keeps the message on the screen."""
+        self.live: LiveTake | None = None
+        self.factors: dict[str, float] = {}
+        self.losses: list[float] = []
+
+    def play(self, time: float, seconds: float) -> float:
+        """The time to show next, once `seconds` have passed."""
+        end = self.stage.times[-1]
+        return 0.0 if time >= end else min(time + seconds, end)
+
+    def step(self, time: float, frames: int) -> float:
+        times = self.stage.times
+        index = (
+            np.searchsorted(times, time + 1e-9)
+            if frames > 0
+            else np.searchsorted(times, time - 1e-9) - 1
+        )
+        return float(times[np.clip(index, 0, len(times) - 1)])
+
+    def reset(self) -> None:
+        """Before the time goes back to 0."""
+
+    def poll(self) -> bool:
+        """Whether `stage` has been replaced."""
+        return False
+
+    def close(self) -> None:
+        pass
+
+
+class LiveTake(Take):
+    def __init__(self, model: Model, factors: dict[str, float]) -> None:
+        self.model = model
+        self.restart(factors)
+
+    def restart(self, factors: dict[str, float]) -> None:
+        self.run = LiveRun(self.model, factors, min(1 / self.model.scene.fps, LONGEST_FRAME))
+        self.numbers, self.times, self._frames = self.run.numbers, np.zeros(1), [self.run.frame()]
+
+    def advance(self) -> None:
+        self.run.advance()
+        kept = max(KEPT_BYTES // sum(each.nbytes for each in self._frames[0].values()), 2)
+        self._frames = [*self._frames[-min(kept, 20_000) :], self.run.frame()]
+        self.numbers, self.times = (
+            self.run.numbers,
+            np.append(self.times, self.run.time)[-len(self._frames) :],
+        )
+
+    def frame(self, index: int) -> Frame:
+        return self._frames[index]
+
+    def markers(self, frames: slice) -> np.ndarray:
+        shape = self._frames[0]["markers"].shape
+        return np.array([each["markers"] for each in self._frames[frames]]).reshape(-1, *shape)
+
+
+class LiveScene(Source):
+    """It runs on past the scene's `duration`, and starts anew when its file is saved."""
+
+    _end = np.inf
+
+    def __init__(
+        self,
+        file: Path,
+        overrides: Mapping[str, Any],
+        style: str | None,
+        size: tuple[int, int],
+        goals: Goals | None = None,
+    ) -> None:
+        self.file, self._overrides, self._style, self._size, self._goals = (
+            file,
+            overrides,
+            style,
+            size,
+            goals,
+        )
+        self._saved, self._owed = self._stamp(), 0.0
+        take, stage = self._load({})
+        super().__init__(stage)
+        self.live = self._take = take
+        self.factors = dict.fromkeys(SLIDERS, 1.0)
+
+    def play(self, time: float, seconds: float) -> float:
+        period, began = self._take.run.period, clock.perf_counter()
+        self._owed, frames = min(self._owed + seconds, seconds + period), 0
+        while self._owed >= period and time < self._end:
+            time, self._owed, frames = self.step(time, 1), self._owed - period, frames + 1
+            if (clock.perf_counter() - began) * (frames + 1) / frames > SIMULATING * seconds:
+                break
+        return time
+
+    def step(self, time: float, frames: int) -> float:
+        take = self._take
+        if frames > 0 and time >= take.times[-1] - 1e-9:
+            take.advance()
+            if self.stage.scale:
+                self.stage.scale.widen(take, -1)
+        return super().step(time, frames)
+
+    def slide(self, kind: str, factor: float) -> None:
+        self.factors[kind] = factor
+        self._take.run.scale(self.factors)
+
+    def reset(self) -> None:
+        self._take.restart(self.factors)
+
+    def poll(self) -> bool:
+        if (saved := self._stamp()) == self._saved or 0 < clock.time_ns() - saved < 10**8:
+            return False  # an editor may still be writing
+        self._saved = saved
+        try:
+            self._take, self.stage = self._load(self.factors)
+        except (Error, OSError) as error:  # a file that it reads may be gone by now
+            self.message, self.is_lasting = str(error), True
+            return False
+        self.live, self.message = self._take, f"loaded {self.file.name}"
+        self.is_lasting = False
+        return True
+
+    def _load(self, factors: dict[str, float]) -> tuple[LiveTake, Stage]:
+        own = {path: value for path, value in self._overrides.items() if path.startswith("view.")}
+        take = LiveTake(
+            Model(styled(read_scene(self._origin(), self._overrides), self._style, own)), factors
+        )
+        return take, Stage({"": take}, self._size, self._goals, ROOM)
+
+    def _origin(self) -> Any:
+        return self.file
+
+    def _stamp(self) -> int:
+        with suppress(OSError):
+            return self.file.stat().st_mtime_ns
+        return 0

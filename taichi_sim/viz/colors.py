@@ -1,0 +1,123 @@
+"""The colour of each point: its body's own, or that of a quantity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from PIL.ImageColor import getrgb
+
+from taichi_sim.errors import InputError
+from taichi_sim.runs.takes import Take
+from taichi_sim.scene.view import View
+from taichi_sim.viz.quantities import QUANTITIES, Moment, activation
+
+PALETTE = ("#f2a03d", "#2fa79b", "#e0605a", "#6d8fe0", "#9cc24a", "#b07cd6")
+RELAXED, CONTRACTING, EXTENDING = "#f3e6da", "#e0362f", "#2f6fe0"
+LOW, HIGH = "#ffd98a", "#1d5470"
+"""The ends of a material field."""
+SAMPLED_FRAMES = 12
+DECADES = 3
+
+
+def rgb(name: str) -> np.ndarray:
+    return np.array(getrgb(name)[:3]) / 255
+
+
+class BodyColors:
+    """One for each body and region. Fields run from light to dark; muscles show their signal."""
+
+    def __init__(self, take: Take) -> None:
+        model, self._own = take.model, {}
+        used = len(model.bodies)
+        for index, body in enumerate(model.bodies):
+            name = model.scene.view.colors.get(body.name, PALETTE[index % len(PALETTE)])
+            own, muscular = np.tile(rgb(name), (len(body.sizes), 1)), np.zeros(len(body.sizes))
+            for key, selected in body.selections.items():
+                if key[-2] == "regions":
+                    own[selected], used = rgb(PALETTE[used % len(PALETTE)]), used + 1
+                elif key[-2] == "muscles":
+                    strength = take.numbers[(*key, "strength")] * selected
+                    muscular = np.maximum(muscular, strength / (strength.max() or 1))
+            own += muscular[:, None] * (rgb(RELAXED) - own)
+            for key, quantity in model.parameters.quantities.items():
+                if quantity.samples and key[1] == body.name and key[-2] == "material":
+                    values = quantity.value[body.users(key)]
+                    if len(values) and np.ptp(values) > 1e-6 * np.abs(values).max():
+                        levels = np.log(values) if values.min() > 0 else values
+                        own[body.users(key)] = rgb(LOW) + np.outer(
+                            (levels - levels.min()) / np.ptp(levels), rgb(HIGH) - rgb(LOW)
+                        )
+            self._own[body.name] = own
+
+    def __call__(self, moment: Moment) -> np.ndarray:
+        own = self._own[moment.body.name]
+        if not moment.muscles():
+            return own
+        signal = np.clip(activation(moment), -1, 1)[:, None]
+        return own + 0.85 * np.abs(signal) * (
+            np.where(signal > 0, rgb(CONTRACTING), rgb(EXTENDING)) - own
+        )
+
+
+class Scale:
+    """The colours of a quantity, over one range for all the takes."""
+
+    def __init__(self, mode: str, view: View, takes: Sequence[Take]) -> None:
+        if mode == "gradient" and any("sensitivities" not in take.frame(0) for take in takes):
+            raise InputError("only the runs of a job have a gradient", key="view.color")
+        self._quantity = quantity = QUANTITIES[mode]
+        own = mode == view.color
+        self.table = colormaps[view.colormap or quantity.colormap](np.linspace(0, 1, 256))[:, :3]
+        types = dict.fromkeys(
+            body.type for take in takes for body in take.model.scene.bodies.values()
+        )
+        unit = (
+            quantity.unit
+            if isinstance(quantity.unit, str)
+            else ", ".join(quantity.unit[each] for each in types)
+        )
+        self.title = f"{quantity.title} [{unit}]" if unit else quantity.title
+        self._fixed = (own and view.range) or quantity.range
+        self.low, self.high = self._fixed or (np.inf if quantity.logarithmic else 0.0, 0.0)
+        for take in () if self._fixed else takes:
+            for index in take.some_frames(SAMPLED_FRAMES):
+                self.widen(take, index)
+
+    def widen(self, take: Take, index: int) -> None:
+        """To take in a frame, apart from its highest hundredth."""
+        if not self._fixed:
+            frame = take.frame(index)
+            values = np.concatenate(
+                [
+                    self._quantity.of(Moment(take, body, frame, take.times[index]))
+                    for body in take.model.bodies
+                ]
+            )
+            self.high = max(self.high, float(np.quantile(values, 0.99, method="higher")))
+            self.low = max(
+                min(self.low, float(values.min())),
+                self.high / 10**DECADES * self._quantity.logarithmic,
+            )
+
+    @property
+    def ticks(self) -> tuple[float, float, float]:
+        middle = (
+            (self.low * self.high) ** 0.5 if self._is_logarithmic else (self.low + self.high) / 2
+        )
+        return self.low, middle, self.high
+
+    def __call__(self, moment: Moment) -> np.ndarray:
+        values = np.append(
+            np.clip(self._quantity.of(moment), self.low, self.high), [self.low, self.high]
+        )
+        levels = np.log(values) if self._is_logarithmic else values
+        parts = (
+            (levels[:-2] - levels[-2]) / (levels[-1] - levels[-2])
+            if self.high > self.low
+            else 0 * levels[:-2] + 0.5 * bool(self.high)
+        )
+        return self.table[(255 * parts).astype(int)]
+
+    @property
+    def _is_logarithmic(self) -> bool:
+        return self._quantity.logarithmic and self.low > 0

@@ -1,0 +1,121 @@
+"""What can be shown of each point of a body, in SI."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taichi_sim.engine.mpm.materials import MODELS, muscle
+from taichi_sim.geometry.nets import lengths, norms
+from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.mpm.system import material_of
+from taichi_sim.runs.takes import Frame, Take
+
+
+class Moment(NamedTuple):
+    take: Take
+    body: Any
+    frame: Frame
+    time: float
+
+    def own(self, name: str) -> np.ndarray:
+        return self.frame[name][self.body.points]
+
+    def muscles(self) -> list[tuple[Any, np.ndarray, float]]:
+        """For each: its key, its strength at each point, and its signal."""
+        signals, numbers = self.take.model.system.signals, self.take.numbers
+        return [
+            (
+                key,
+                held * numbers[(*key, "strength")],
+                signals.sample((*key, "signal"), numbers, np.array([self.time])).item(),
+            )
+            for key, held in self.body.selections.items()
+            if key[-2] == "muscles"
+        ]
+
+
+def speed(moment: Moment) -> np.ndarray:
+    return norms(moment.own("velocities"))
+
+
+def strain(moment: Moment) -> np.ndarray:
+    """The norm of Green's strain. On cloth and rope, the mean size of the edges' strains."""
+    body = moment.body
+    if isinstance(body, ParticleBody):
+        F = moment.own("deformations")
+        return norms((F.transpose(0, 2, 1) @ F - np.eye(F.shape[1])).reshape(len(F), -1)) / 2
+    edges = body.net.edges
+    strains = np.abs(
+        lengths(moment.own("positions"), edges)
+        / lengths(body.formed(moment.take.numbers).positions, edges)
+        - 1
+    )
+    return np.bincount(edges.ravel(), np.repeat(strains, 2)) / np.bincount(edges.ravel())
+
+
+def stress(moment: Moment) -> np.ndarray:
+    """Von Mises's, of the elastic and the active stress. On cloth and rope, the tension."""
+    body, numbers = moment.body, moment.take.numbers
+    if not isinstance(body, ParticleBody):
+        return strain(moment) * stiffness(moment)
+    own = moment.own("deformations")
+    F = np.tile(np.eye(3)[..., None], len(own))  # 2D is plane strain
+    F[: own.shape[1], : own.shape[1]] = np.moveaxis(own, 0, -1)
+    (mu, lam, *_), kirchhoff = material_of(body, numbers), np.zeros_like(F)
+    for index, part in enumerate(body.parts):
+        at = body.part_of == index
+        kirchhoff[..., at] = MODELS[part.model].stress.of_arrays(F[..., at], mu[at], lam[at])
+    for key, strength, signal in moment.muscles():
+        direction, at = np.append(numbers[(*key, "direction")], 0)[:3, None], body.selections[key]
+        kirchhoff[..., at] += muscle.of_arrays(
+            F[..., at], direction / np.linalg.norm(direction), signal * strength[at]
+        )
+    deviator = kirchhoff - np.trace(kirchhoff) * np.eye(3)[..., None] / 3
+    volumes = np.abs(np.sum(F[0] * np.cross(F[1], F[2], axis=0), axis=0))
+    return np.sqrt(1.5 * np.sum(deviator**2, axis=(0, 1))) / np.maximum(volumes, 1e-6)
+
+
+def stiffness(moment: Moment) -> np.ndarray:
+    body, numbers = moment.body, moment.take.numbers
+    if isinstance(body, ParticleBody):
+        return body.material("youngs_modulus", numbers)
+    given = body.material(numbers)["stretch_stiffness"]
+    return given if given.shape == body.sizes.shape else np.full(len(body.sizes), given.mean())
+
+
+def occupancy(moment: Moment) -> np.ndarray:
+    return moment.take.numbers.get((*moment.body.key, "occupancy"), 1.0) * np.ones(
+        len(moment.body.sizes)
+    )
+
+
+def activation(moment: Moment) -> np.ndarray:
+    return sum(
+        (signal * strength / (strength.max() or 1) for _, strength, signal in moment.muscles()),
+        0 * moment.body.sizes,
+    )
+
+
+class Quantity(NamedTuple):
+    of: Callable[[Moment], np.ndarray]
+    title: str
+    unit: str | dict[str, str]
+    """Or one for each type of body."""
+    colormap: str
+    range: tuple[float, float] | None = None
+    logarithmic: bool = False
+
+
+_STRESS_UNITS = {"mpm": "Pa", "cloth": "N/m", "rope": "N"}
+QUANTITIES = {
+    "speed": Quantity(speed, "speed", "m/s", "viridis"),
+    "stress": Quantity(stress, "stress", _STRESS_UNITS, "turbo"),
+    "strain": Quantity(strain, "strain", "", "plasma"),
+    "stiffness": Quantity(stiffness, "stiffness", _STRESS_UNITS, "YlGnBu", logarithmic=True),
+    "occupancy": Quantity(occupancy, "occupancy", "", "Blues", (0, 1)),
+    "muscle": Quantity(activation, "muscle signal", "", "coolwarm", (-1, 1)),
+    "gradient": Quantity(
+        lambda moment: moment.own("sensitivities"), "gradient", "loss/m", "plasma", logarithmic=True
+    ),
+}

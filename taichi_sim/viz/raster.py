@@ -1,0 +1,186 @@
+"""Which sphere or triangle each pixel sees. It serves the eye and the lights alike.
+
+A thread owns a band of rows, so no pixel is drawn by two at once, and a picture repeats to the bit.
+"""
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.launch import array_of
+
+POSITION, NORMAL, COLOR, RADIUS, OPACITY, WEAVE, VERTEX = 0, 3, 6, 9, 10, 11, 13
+"""The columns of a vertex, and their count. A sphere is a vertex with a radius. WEAVE is a place
+in a chequered pattern of period 1."""
+FARTHEST = -(2.0**100)
+NEAREST = 0.02
+"""What is within this part of the distance from the eye to the target is not drawn."""
+
+Lens = ti.types.matrix(4, 4, ti.f32)
+"""See `Camera.lens`."""
+Vertices, Corners, Projected = array_of(ti.f32, VERTEX), array_of(ti.i32, 3), array_of(ti.f32, 4)
+
+
+@ti.func
+def part(vertex: Ref, start: Ref):
+    return ti.Vector([vertex[start], vertex[start + 1], vertex[start + 2]])
+
+
+@ti.func
+def seen(lens: Ref, point):
+    return ti.Vector(
+        [
+            lens[i, 0] * point.x + lens[i, 1] * point.y + lens[i, 2] * point.z + lens[i, 3]
+            for i in ti.static(range(3))
+        ]
+    )
+
+
+@ti.func
+def project(lens: Ref, point: Ref):
+    """Column, row, nearness, and the pixels to a metre there, which are negative behind the eye."""
+    local = seen(lens, point)
+    distance = 1 - lens[3, 1] * local.z
+    scale = 1 / (ti.max(distance, NEAREST) * lens[3, 0])
+    nearness = local.z * scale * lens[3, 0]
+    return ti.Vector(
+        [
+            lens[3, 2] + local.x * scale,
+            lens[3, 3] - local.y * scale,
+            nearness,
+            scale if distance > NEAREST else -1,
+        ]
+    )
+
+
+@ti.kernel
+def rasterize(
+    lens: Lens,
+    vertices: Vertices,
+    corners: Corners,
+    spheres: ti.i32,
+    triangles: ti.i32,
+    projected: Projected,
+    spans: array_of(ti.i32, 2),
+    depths: array_of(ti.f32),
+    owners: array_of(ti.i32),
+    size: ti.types.vector(2, ti.i32),
+    band: ti.i32,
+    workers: ti.i32,
+    stride: ti.i32,
+):
+    """The first vertices are the spheres. An owner is a sphere, or a triangle after them."""
+    for index in range(vertices.shape[0]):
+        projected[index] = ti.cast(project(lens, part(vertices[index], POSITION)), ti.f32)
+    for index in range(spheres + triangles):
+        top, bottom, scale = 0.0, 0.0, 0.0
+        if index < spheres:
+            at = projected[index]
+            reach = vertices[index][RADIUS] * at[3]
+            top, bottom, scale = at.y - reach, at.y + reach, at[3]
+        else:
+            own = corners[index - spheres]
+            a, b, c = projected[own[0]], projected[own[1]], projected[own[2]]
+            top, bottom, scale = (
+                ti.min(a.y, b.y, c.y),
+                ti.max(a.y, b.y, c.y),
+                ti.min(a[3], b[3], c[3]),
+            )
+        spans[index] = _covered(top, bottom, size[1]) * (scale > 0)
+    # Taichi gives a CPU thread at least `stride` rounds of a loop.
+    for index in range(workers * stride):
+        if index % stride == 0:
+            for turn in range((size[1] + band * workers - 1) // (band * workers)):
+                start = (turn * workers + index // stride) * band
+                stop = ti.min(start + band, size[1])
+                for pixel in range(start * size[0], stop * size[0]):
+                    depths[pixel] = ti.cast(FARTHEST, ti.f32)
+                for owner in range(spheres + triangles):
+                    first, last = ti.max(spans[owner][0], start), ti.min(spans[owner][1], stop)
+                    if first < last:
+                        if owner < spheres:
+                            _fill_sphere(
+                                lens,
+                                projected[owner],
+                                vertices[owner][RADIUS],
+                                owner,
+                                first,
+                                last,
+                                size[0],
+                                depths,
+                                owners,
+                            )
+                        else:
+                            _fill_triangle(
+                                projected,
+                                corners[owner - spheres],
+                                owner,
+                                first,
+                                last,
+                                size[0],
+                                depths,
+                                owners,
+                            )
+
+
+@ti.func
+def _covered(low, high, count: Index):
+    """The first pixel whose centre lies between the two, and the one after the last."""
+    return ti.cast(ti.min(ti.max(ti.Vector([low, high]) + 0.5, 0.0), count), ti.i32)
+
+
+@ti.func
+def _fill_sphere(
+    lens: Ref,
+    at,
+    radius,
+    owner: Index,
+    first: Index,
+    last: Index,
+    width: Index,
+    depths: Ref,
+    owners: Ref,
+):
+    reach, rise = radius * at[3], at[3] * lens[3, 0] ** 2
+    columns, front = _covered(at.x - reach, at.x + reach, width), at.z + reach * rise
+    for row in range(first, last):
+        chord = reach * reach - (row + 0.5 - at.y) ** 2
+        for pixel in range(row * width + columns[0], row * width + columns[1]):
+            if front > depths[pixel]:
+                bulge = chord - (pixel - row * width + 0.5 - at.x) ** 2
+                if bulge > 0:
+                    _draw(depths, owners, pixel, at.z + ti.sqrt(bulge) * rise, owner)
+
+
+@ti.func
+def _fill_triangle(
+    projected: Ref,
+    own,
+    owner: Index,
+    first: Index,
+    last: Index,
+    width: Index,
+    depths: Ref,
+    owners: Ref,
+):
+    a, b, c = projected[own[0]], projected[own[1]], projected[own[2]]
+    xs, nearness = ti.Vector([a.x, b.x, c.x]), ti.Vector([a.z, b.z, c.z])
+    area, columns = (b.xy - a.xy).cross(c.xy - a.xy), _covered(xs.min(), xs.max(), width)
+    if abs(area) > 1e-9:
+        for row in range(first, last):
+            ys = ti.Vector([a.y, b.y, c.y]) - (row + 0.5)
+            for column in range(columns[0], columns[1]):
+                weights = (xs - (column + 0.5)).cross(ys) * (1 / area)
+                if weights.min() >= -1e-6:
+                    _draw(
+                        depths,
+                        owners,
+                        row * width + column,
+                        weights.dot(nearness) / weights.sum(),
+                        owner,
+                    )
+
+
+@ti.func
+def _draw(depths: Ref, owners: Ref, pixel: Index, nearness, owner: Index):
+    if nearness > depths[pixel]:
+        depths[pixel], owners[pixel] = ti.cast(nearness, ti.f32), owner

@@ -1,0 +1,228 @@
+"""One take, or several side by side, as pictures. The window and the files share it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import gaussian_filter1d
+
+from taichi_sim.geometry.sampling import lattice
+from taichi_sim.geometry.solids import Kind, in_space
+from taichi_sim.model.jobs import CaseModel
+from taichi_sim.runs import folders
+from taichi_sim.runs.takes import RunTake, Take, runs_in
+from taichi_sim.scene.loading import read_job
+from taichi_sim.viz.camera import Camera, level_axes
+from taichi_sim.viz.colors import BodyColors, Scale, rgb
+from taichi_sim.viz.figure import Figure
+from taichi_sim.viz.labels import Pen, format_length
+from taichi_sim.viz.props import Goals, Pins, colliders_of, grid_size, setting_of
+from taichi_sim.viz.renderer import Renderer
+
+SIZE = (960, 540)
+FRAMED_FRAMES, FRAMED_POINTS = 60, 600
+FLOOR_ROW = 0.75
+"""Of the picture's height. In 2D the motion reaches at least this far down."""
+FOLLOW_SECONDS = 0.2
+"""Over which a following camera's path is smoothed."""
+
+
+class Panel:
+    def __init__(self, title: str, take: Take) -> None:
+        self.title, self.take, frames = title, take, take.some_frames(FRAMED_FRAMES)
+        clouds = [in_space(take.frame(index)["positions"]) for index in frames]
+        self._times, middles = (
+            take.times[frames],
+            np.array([cloud.mean(axis=0) for cloud in clouds]),
+        )
+        self._path = np.zeros_like(middles)
+        if take.model.scene.view.camera.follow and len(frames) > 1:
+            up = level_axes(np.array(take.model.scene.gravity))[1]
+            path = gaussian_filter1d(
+                middles, FOLLOW_SECONDS / np.diff(self._times).mean(), axis=0, mode="nearest"
+            )
+            self._path = path - path[0] - np.outer((path - path[0]) @ up, up)
+        # The outermost along each axis, and a sample of the rest.
+        clouds = [
+            each[
+                np.r_[
+                    each.argmin(axis=0),
+                    each.argmax(axis=0),
+                    : len(each) : len(each) // FRAMED_POINTS + 1,
+                ]
+            ]
+            for each in clouds
+        ]
+        self.seen = np.vstack(
+            [cloud - shift for cloud, shift in zip(clouds, self._path, strict=True)]
+        )
+        margin = max(body.spacing for body in take.model.bodies)
+        self.bounds = tuple(
+            end(np.vstack(clouds), axis=0)[: take.model.dimensions] + side * margin
+            for end, side in ((np.min, -1), (np.max, 1))
+        )
+        self.solids, self.ghosts = colliders_of(take.model, self.bounds)
+        self.pins, self.colors = (
+            Pins(take.model),
+            BodyColors(take),
+        )
+
+    def travel(self, time: float) -> np.ndarray:
+        """Of a following camera [m]."""
+        return np.array([np.interp(time, self._times, each) for each in self._path.T])
+
+
+class Stage:
+    """`start` a picture, `sketch` or `refine` it, and take its `image`."""
+
+    def __init__(
+        self,
+        takes: Mapping[str, Take],
+        size: tuple[int, int],
+        goals: Goals | None = None,
+        room: float = 1.0,
+    ) -> None:
+        """`room` widens the view, for a motion that is not known yet."""
+        self.panels, self.size, self._goals = [Panel(*each) for each in takes.items()], size, goals
+        scene = self.panels[-1].take.model.scene
+        self.is_flat = scene.dimensions == 2
+        self.view, self.mpm, self.time = scene.view, str(scene.view.mpm), 0.0
+        own_size, points = (size[0] // len(takes), size[1]), self._framed_points()
+        self.camera = self.home = Camera.framing(
+            points[:, : scene.dimensions], np.array(scene.gravity), scene.view.camera, own_size
+        ).zoomed(1 / room)
+        if (
+            self.is_flat
+            and scene.view.camera.target is None
+            and any(
+                each.solid.kind == Kind.HALF_SPACE
+                for each in self.panels[-1].take.model.system.obstacles
+            )
+        ):
+            drop = FLOOR_ROW * size[1] - self.camera.project(points)[:, 1].max()
+            self.camera = self.home = self.camera.panned(np.array([0, max(drop, 0)]))
+        heights = points @ self.camera.level[1]
+        self._lowest = heights.min() - (room - 0.93) * np.ptp(points, axis=0).max()
+        self._figures = [Figure(panel.take, self.camera.pixel) for panel in self.panels]
+        self._renderers = [Renderer(own_size) for _ in takes]
+        self.set_color(scene.view.color)
+
+    @classmethod
+    def of_folder(
+        cls,
+        folder: Path,
+        size: tuple[int, int],
+        style: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> "Stage":
+        """A run folder, or a job folder's runs before and after."""
+        takes = {title: RunTake(run, style, overrides) for title, run in runs_in(folder).items()}
+        job = (folder if len(takes) > 1 else folder.resolve().parent) / folders.JOB
+        is_of_job = job.is_file() and (
+            len(takes) > 1 or folder.resolve().name in (folders.INITIAL_RUN, folders.BEST_RUN)
+        )
+        return cls(takes, size, Goals.of(CaseModel(read_job(job))) if is_of_job else None)
+
+    @property
+    def times(self) -> np.ndarray:
+        return max((panel.take.times for panel in self.panels), key=len)
+
+    @property
+    def passes(self) -> int:
+        return self._renderers[0].passes
+
+    def camera_at(self, time: float) -> Camera:
+        """Of the last panel, where it may have travelled to."""
+        return replace(self.camera, target=self.camera.target + self.panels[-1].travel(time))
+
+    def set_color(self, mode: str) -> None:
+        self.scale = (
+            None
+            if mode == "body"
+            else Scale(mode, self.view, [panel.take for panel in self.panels])
+        )
+        self.color = mode
+
+    def start(self, time: float) -> None:
+        self.time, dot = time, self.camera.pixel * max(self.size[1] / 540, 0.7)
+        for panel, figure, renderer in zip(
+            self.panels, self._figures, self._renderers, strict=True
+        ):
+            take, solids, ghosts = panel.take, panel.solids.copy(), panel.ghosts.copy()
+            frame, camera = (
+                take.at(time),
+                replace(self.camera, target=self.camera.target + panel.travel(time)),
+            )
+            figure.add_bodies(solids, frame, time, self.scale or panel.colors, self.mpm, dot)
+            figure.add_markers(ghosts, frame, time, dot)
+            panel.pins.add_to(ghosts, take, time)
+            if self._goals:
+                self._goals.add_to(ghosts, dot)
+            renderer.start(camera, setting_of(take.model, camera, self._lowest), solids, ghosts)
+
+    def sketch(self) -> None:
+        for renderer in self._renderers:
+            renderer.sketch()
+
+    def refine(self) -> None:
+        for renderer in self._renderers:
+            renderer.refine()
+
+    def image(self, bottom: float = 10) -> Image.Image:
+        """`bottom` is the room left under the labels."""
+        parts, background = (
+            [renderer.image() for renderer in self._renderers],
+            rgb(self.view.background),
+        )
+        image = parts[0] if len(parts) == 1 else Image.new("RGB", self.size, self.view.background)
+        pen = Pen(image, background)
+        for index, (panel, part) in enumerate(
+            zip(self.panels, parts, strict=True) if len(parts) > 1 else ()
+        ):
+            image.paste(part, (index * part.width, 0))
+            pen.text((index + 0.5) * part.width / pen.unit, 10, panel.title, 17, 0.5)
+            if index:
+                pen.box(
+                    index * part.width / pen.unit - 1, 0, 2, self.size[1] / pen.unit, pen.ink, 0.35
+                )
+        if self.view.labels:
+            grid = f"     grid {format_length(grid_size(self.camera))}" * self.view.grid
+            pen.text(14, -bottom - 20, f"{self.time:.{2 if self.times[-1] >= 0.1 else 4}f} s{grid}")
+            if self.scale:
+                pen.color_bar(self.scale, bottom)
+        return image
+
+    def draw(self, time: float, samples: int | None = None) -> Image.Image:
+        self.start(time)
+        for _ in range(samples or self.view.samples):
+            self.refine()
+        return self.image()
+
+    def _framed_points(self) -> np.ndarray:
+        """The motion, the goals, and the colliders that are near it and not much larger."""
+        points = [panel.seen for panel in self.panels] + list(
+            self._goals.extremes() if self._goals else ()
+        )
+        for panel in self.panels:
+            (low, high), model = panel.bounds, panel.take.model
+            size, corners = np.max(high - low), lattice(np.full(model.dimensions, 2))
+            if len(panel.take.times) < 3 or model.points < 30:
+                points.append(in_space(low + corners * (high - low)))
+            for solid in (
+                each.solid for each in model.system.obstacles if not self.view.camera.follow
+            ):
+                if solid.kind == Kind.HALF_SPACE:
+                    gap = solid.distance(((low + high) / 2)[None])[0]
+                    if gap < 2 * size and solid.axes[0] @ model.scene.gravity < 0:
+                        points.append(in_space(((low + high) / 2 - gap * solid.axes[0])[None]))
+                elif np.all(low - size < solid.bounds[0]) and np.all(solid.bounds[1] < high + size):
+                    points.append(
+                        in_space(
+                            solid.center
+                            + (2 * corners - 1) * (solid.half + 0.6 * solid.rounding) @ solid.axes
+                        )
+                    )
+        return np.vstack(points)

@@ -1,0 +1,154 @@
+"""Each format is read back by a library other than its writer, where there is one."""
+
+import json
+from xml.etree import ElementTree
+
+import meshio
+import numpy as np
+import pygltflib
+import pytest
+import trimesh
+from pxr import Usd, UsdGeom
+
+import taichi_sim as ts
+import thin_builders
+from builders import block, bouncing
+from taichi_sim.api.exporting import export
+from taichi_sim.api.rendering import render
+
+SCENES = {
+    "mpm": bouncing(3) | {"gravity": [0, 0, -9.81]},
+    "2D": bouncing(2),
+    "thin": thin_builders.everything(),
+}
+
+
+@pytest.fixture(params=SCENES)
+def run(request, tmp_path):
+    return ts.simulate(SCENES[request.param], tmp_path / "run")
+
+
+def exported(folder, name, **keys):
+    export(
+        folder / "run",
+        folder / "out" / name,
+        **{"surface": False, "units": None, "force": False, "progress": False} | keys,
+    )
+    return folder / "out" / name
+
+
+def joined(run, series, frame):
+    values = np.vstack([getattr(run, series)(name)[frame] for name in run.summary["bodies"]])
+    return pytest.approx(np.pad(values, ((0, 0), (0, 3 - values.shape[1]))), abs=1e-6)
+
+
+def test_paraview(run, tmp_path):
+    sets = ElementTree.parse(exported(tmp_path, "a & b.pvd")).findall(".//DataSet")
+    assert [float(each.get("timestep")) for each in sets] == pytest.approx(run.times)
+    mesh = meshio.read(tmp_path / "out" / sets[-1].get("file"))
+    assert mesh.points == joined(run, "positions", -1)
+    assert mesh.point_data["velocity"] == joined(run, "velocities", -1)
+    assert mesh.point_data["stress"].max() > 0
+    assert set(mesh.cells_dict) == (
+        {"line", "triangle"} if "cord" in run.summary["bodies"] else {"vertex"}
+    )
+
+
+def test_ply_and_obj(run, tmp_path):
+    exported(tmp_path, "f.ply"), exported(tmp_path, "f.obj")
+    assert len(list((tmp_path / "out").iterdir())) == 2 * len(run.times)
+    ply, obj = (
+        trimesh.load(tmp_path / "out/f_0003.ply", process=False),
+        meshio.read(tmp_path / "out/f_0003.obj"),
+    )
+    assert ply.vertices == joined(run, "positions", 3)
+    assert obj.points == joined(run, "positions", 3)
+    if "under" in run.summary["bodies"]:
+        for faces in (ply.faces, obj.cells[0].data):
+            np.testing.assert_array_equal(faces[: len(run.faces("under"))], run.faces("under"))
+
+
+@pytest.mark.parametrize("kind", ["usdc", "usda"])
+def test_usd(kind, run, tmp_path):
+    stage = Usd.Stage.Open(str(exported(tmp_path, f"run.{kind}")))
+    assert UsdGeom.GetStageMetersPerUnit(stage) == 1
+    assert UsdGeom.GetStageUpAxis(stage) == ("Z" if run.scene.gravity[1] == 0 else "Y")
+    assert stage.GetEndTimeCode() / stage.GetTimeCodesPerSecond() == pytest.approx(run.times[-1])
+    prims = [UsdGeom.PointBased(each) for each in stage.GetDefaultPrim().GetChildren()]
+    assert np.vstack([each.GetPointsAttr().Get(2) for each in prims]) == joined(run, "positions", 2)
+
+
+def test_npz(run, tmp_path):
+    with np.load(exported(tmp_path, "run.npz")) as arrays:
+        np.testing.assert_array_equal(arrays["times"], run.times)
+        np.testing.assert_array_equal(arrays["markers.corner"], run.marker("corner"))
+        for name in run.summary["bodies"]:
+            assert arrays[f"{name}/positions"] == pytest.approx(run.positions(name), abs=1e-6)
+
+
+def test_gltf(run, tmp_path):
+    file = exported(tmp_path, "run.glb")
+    gltf = pygltflib.GLTF2().load(file)
+
+    def read(index):
+        accessor = gltf.accessors[index]
+        start, width = (
+            gltf.bufferViews[accessor.bufferView].byteOffset,
+            3 if accessor.type == "VEC3" else 1,
+        )
+        return np.frombuffer(gltf.binary_blob(), "<f4", accessor.count * width, start).reshape(
+            -1, width
+        )
+
+    sampler, primitive = gltf.animations[0].samplers[0], gltf.meshes[0].primitives[0]
+    assert read(sampler.input)[:, 0] == pytest.approx(run.times)
+    weights = read(sampler.output).reshape(len(run.times), -1)[-1]
+    moves = (
+        weight * read(target["POSITION"])
+        for weight, target in zip(weights, primitive.targets, strict=True)
+    )
+    end, name = read(primitive.attributes.POSITION) + sum(moves), gltf.meshes[0].name
+    if name == "under":
+        assert end == pytest.approx(run.positions(name)[-1], abs=1e-6)
+    else:  # its skin passes through the marker at its corner
+        assert (
+            np.linalg.norm(end[:, : run.scene.dimensions] - run.marker("corner")[-1], axis=1).min()
+            < 0.005
+        )
+    assert len(trimesh.load(file).geometry) == len(run.summary["bodies"])
+
+
+def test_a_design_in_other_units(command, tmp_path):
+    ts.simulate(block(3), tmp_path / "run")
+    assert json.loads(command("export", "run", "-o", "part.stl", "--units", "cm", "--json").stdout)[
+        "files"
+    ] == ["part.stl"]
+    mesh = trimesh.load(tmp_path / "part.stl")
+    assert mesh.is_volume
+    assert mesh.volume == pytest.approx(1000, rel=0.01)
+
+
+def test_a_killed_run_exports_and_renders_up_to_its_last_whole_frame(tmp_path):
+    run = ts.simulate(bouncing(), tmp_path / "run")
+    exported(tmp_path, "f.ply")
+    third, file = run.positions("block")[2].copy(), tmp_path / "run/trajectory.npy"
+    frame_bytes = np.load(file).itemsize
+    file.write_bytes(file.read_bytes()[: -5 * frame_bytes // 2])
+    with np.load(exported(tmp_path, "run.npz")) as arrays:
+        assert arrays["block/positions"][2:] == pytest.approx(third[None], abs=1e-6)
+    assert render(tmp_path / "run", tmp_path / "run.mp4", size=(64, 64))["frames"] == 3
+    with pytest.raises(ts.InputError, match="--force"):
+        exported(tmp_path, "f.ply")
+    exported(tmp_path, "f.ply", force=True)
+    assert len(list((tmp_path / "out").glob("f_*"))) == 3
+
+
+def test_a_body_that_is_nowhere_half_full_is_exported_whole(tmp_path):
+    scene = block(3)
+    scene["bodies"]["block"]["occupancy"] = {
+        "positions": [[0, 0, 0], [0.1, 0, 0]],
+        "values": [0.3, 0.4],
+    }
+    ts.simulate(scene, tmp_path / "run")
+    for name, volume in (("it.stl", 1e6), ("it.glb", 1e-3)):
+        assert trimesh.load(exported(tmp_path, name)).volume == pytest.approx(volume, rel=0.01)

@@ -1,0 +1,4 @@
+# Where the material is loaded.
+color: stress
+colormap: turbo
+trails: 0

@@ -1,0 +1,2 @@
+# Straight from above.
+camera: {azimuth: 0, elevation: 90, fov: 0}
