@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench docs gallery
 
 demo: .venv/.installed
 	$(BIN)/taichi-sim optimize optimize/walker.yaml --video --force
@@ -21,6 +21,9 @@ bench: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/python docs/make_reference.py
+
+gallery: .venv/.installed
+	$(BIN)/python docs/make_gallery.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -64,7 +64,11 @@ def show(name: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         result = ts.solve(ROOT / "optimize" / f"{name}.yaml", folder)
         text, met = JOBS[name](result, Path(folder))
-        picture = Image.open(Path(folder) / "design.png").convert("RGB").quantize(128)
+        picture = (
+            Image.open(Path(folder) / "design.png")
+            .convert("RGB")
+            .quantize(256, dither=Image.Dither.NONE)
+        )
         picture.save(ROOT / "docs" / "pictures" / f"{name}.png", optimize=True)
     losses = f"{result.initial_loss:.2g} | {result.best_loss:.2g}"
     verdict = text if met else f"{text} (MISSED)"

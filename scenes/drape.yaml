@@ -10,3 +10,4 @@ bodies:
 colliders:
   ball: {shape: {type: sphere, center: [0.01, 0.15, 0], radius: 0.15}, friction: 0.6}
   floor: {shape: {type: plane, point: [0, 0, 0], normal: [0, 1, 0]}, friction: 0.4}
+view: {colors: {sheet: "#d1322f"}, camera: {elevation: 22, zoom: 1.2}}

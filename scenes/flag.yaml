@@ -13,3 +13,4 @@ bodies:
       hoist: {region: {type: box, min: [-0.01, 0, -0.01], max: [0, 2, 0.01]}}
 colliders:
   pole: {shape: {type: capsule, from: [-0.012, 0.4, 0], to: [-0.012, 1.02, 0], radius: 0.008}}
+view: {colors: {flag: "#1f6fc4"}, camera: {azimuth: 12, elevation: 12}}

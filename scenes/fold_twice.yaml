@@ -21,3 +21,4 @@ bodies:
         release: 2.3
 colliders:
   table: {shape: {type: plane, point: [0, 0, 0], normal: [0, 1, 0]}, friction: 0.8}
+view: {colors: {sheet: "#15897c"}, camera: {azimuth: -35, elevation: 28, zoom: 1.1}}

@@ -17,3 +17,4 @@ bodies:
         motion: {type: keyframes, interpolation: cubic, times: [0, 1], values: [[0, 0, 0], [0.145, 0, 0]]}
 markers:
   middle: {body: cord, at: [0, 0.015, 0]}
+view: {colors: {cord: "#e2572b"}, trails: 0, camera: {azimuth: 18, elevation: 24, zoom: 2.1}}

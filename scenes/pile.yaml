@@ -14,3 +14,4 @@ bodies:
         release: 1.6
 colliders:
   floor: {shape: {type: plane, point: [0, 0, 0], normal: [0, 1, 0]}, friction: 0.6}
+view: {colors: {strip: "#7a4bc2"}, camera: {azimuth: 25, elevation: 14, zoom: 3.2, target: [0, 0.07, 0.05]}}

@@ -9,3 +9,4 @@ bodies:
 colliders:
   floor: {shape: {type: plane, point: [0, 0, 0], normal: [0, 1, 0]}, friction: 0.6}
   bar: {shape: {type: capsule, from: [-0.03, 0.08, -0.12], to: [-0.03, 0.08, 0.12], radius: 0.02}, friction: 0.4}
+view: {colors: {starfish: "#f2683c"}, camera: {azimuth: 25, elevation: 24, zoom: 1.1}}
