@@ -25,7 +25,7 @@ CLIPS: dict[str, tuple[str, dict, dict]] = {
         {"slow": 2},
     ),
     "starfish": ("scenes/starfish", {"duration": 1}, {"slow": 2.5} | DARK),
-    "knot": ("scenes/knot", {}, {"slow": 2}),
+    "knot": ("scenes/knot", {}, {"slow": 2, "overrides": {"view.camera.zoom": 3.2}}),
     "flag": (
         "scenes/flag",
         {"fps": 50, "duration": 1.6, "bodies.flag.material.bending_stiffness": 3e-5},

@@ -106,9 +106,8 @@ def test_the_whip_learns_to_hit(measured):
     assert measured("miss [m]", ts.solve(ROOT / "optimize/whip.yaml").best_loss ** 0.5) < 0.02
 
 
-@pytest.mark.parametrize("name", ["sag", "bracket"])
-def test_a_design_job_shows_what_it_should(name, tmp_path):
-    """`benchmarks/designs.py` runs the other four too."""
-    check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["JOBS"][name]
-    text, met = check(ts.solve(ROOT / "optimize" / f"{name}.yaml", tmp_path), tmp_path)
+def test_the_bracket_beats_a_plain_bar(tmp_path):
+    """`benchmarks/designs.py` runs the other five too."""
+    check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["bracket"]
+    text, met = check(ts.solve(ROOT / "optimize/bracket.yaml", tmp_path), tmp_path)
     assert met, text

@@ -114,7 +114,8 @@ def everything():
         fps=100,
         settle=0.005,
         air={"drag": 1, "wind": [1, -2, 0.5], "density": 1.2},
-        contact={"law": "hertz", "static_friction_ratio": 1.2},
+        # Stated, since at some stiffnesses a derivative cancels, and has no relative error to test.
+        contact={"law": "hertz", "static_friction_ratio": 1.2, "stiffness": 2**24},
         colliders={
             "floor": floor(3, -0.0012, friction=0.4),
             "block": {"shape": box([0.031, -0.05, 0.012], [0.048, 0, 0.09]), "friction": 0.2},

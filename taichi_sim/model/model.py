@@ -70,7 +70,10 @@ class Model:
 
         stiffest = self.system.contact_stiffness(numbers)
         if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
-            stiffest = self.parameters.extreme(max, self.system.contact_stiffness)
+            # For cloth, the worst of many guesses would be so stiff that f32 gradients suffer.
+            stiffest = self.parameters.extreme(
+                max, self.system.contact_stiffness, guess=has_particles
+            )
         self.contact_stiffness = _given(contact.stiffness, power_of_two(stiffest))
         self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
         safe = self.parameters.extreme(min, self.stable_step) if cover_ranges else None

@@ -87,12 +87,17 @@ class Parameters:
                 numbers[key] = replaced(numbers[key], indices, part)
         return numbers
 
-    def extreme(self, choose: Callable, measure: Callable[[Numbers], float]) -> float:
-        """The `min` or `max` of `measure`, as each parameter in turn goes to its range's ends."""
+    def extreme(
+        self, choose: Callable, measure: Callable[[Numbers], float], guess: bool = True
+    ) -> float:
+        """The `min` or `max` of `measure`, as each parameter in turn goes to its range's ends.
+
+        Without `guess`, one that has no `bounds` stays at its start.
+        """
         values, best = self.initial, measure(self.numbers)
         # Twice, since one parameter can hide another: a strength means nothing at zero signal.
         for name in 2 * list(values):
-            for end in self._ends(name):
+            for end in self._ends(name) if guess or self.bindings[name].spec.bounds else ():
                 with suppress(DivergenceError):  # a shape that folds there will never be run
                     result = measure(self.numbers_of(values | {name: end}, None))
                     if choose(result, best) == result:

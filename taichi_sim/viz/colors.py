@@ -84,14 +84,14 @@ class Scale:
                 self.widen(take, index)
 
     def widen(self, take: Take, index: int) -> None:
-        """To take in a frame, apart from its highest hundredth."""
+        """To take in a frame, apart from its voids and its highest hundredth."""
         if not self._fixed:
-            frame = take.frame(index)
+            moments = (
+                Moment(take, body, take.frame(index), take.times[index])
+                for body in take.model.bodies
+            )
             values = np.concatenate(
-                [
-                    self._quantity.of(Moment(take, body, frame, take.times[index]))
-                    for body in take.model.bodies
-                ]
+                [self._quantity.of(each)[each.body.solid_points(take.numbers)] for each in moments]
             )
             self.high = max(self.high, float(np.quantile(values, 0.99, method="higher")))
             self.low = max(

@@ -18,7 +18,7 @@ _VIDEO_COLORS = (
 CODECS = {
     ".mp4": f"-c:v libx264 -crf 19 -preset fast -movflags +faststart {_VIDEO_COLORS}",
     ".webm": f"-c:v libvpx-vp9 -crf 28 -b:v 0 -cpu-used 4 -row-mt 1 {_VIDEO_COLORS}",
-    ".webp": "-c:v libwebp_anim -quality 78 -loop 0",
+    ".webp": "-c:v libwebp_anim -quality 90 -loop 0",
     # A GIF's palette needs all frames, so they first go to a lossless file and not to memory.
     ".gif": "-c:v ffv1 -f nut",
 }

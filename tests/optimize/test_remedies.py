@@ -10,6 +10,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import MODULUS, beam, block, bouncing, floor, job, write
+from taichi_sim.engine.trajectory import BASELINE
 from taichi_sim.optimize.adam import adam
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.search import Point, Search
@@ -119,6 +120,8 @@ def test_a_job_that_is_resumed_again_and_again_ends_where_an_unbroken_one_does(
     whole, evaluate, calls = ts.solve(task, tmp_path / "whole"), Loss.evaluate, []
 
     def interrupt_each_fifth(*arguments):
+        if arguments[2] == BASELINE:  # for `initial_loss`
+            return evaluate(*arguments)
         calls.append(1)
         if len(calls) % (5 if isinstance(optimizer, list) else 50) == 0:
             raise KeyboardInterrupt

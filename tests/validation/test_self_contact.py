@@ -295,7 +295,7 @@ def test_what_passes_right_through_between_frames_is_warned_of():
     falling = rope(line([0.05, 0.02, -0.1], [0.05, 0.02, 0.1], 1), velocity=[0, -1, 0])
     bodies = {"a": rope(line([0, 0, 0], [0.1, 0, 0], 1)), "b": falling}
     with pytest.warns(ts.SceneWarning, match="may have passed through"):
-        simulate(scene(0.1, bodies, contact={"stiffness": 100}))
+        simulate(scene(0.1, bodies, fps=10, contact={"stiffness": 1e4, "damping": 0}))
 
 
 def test_a_light_cloth_catches_a_heavy_rope():
