@@ -131,7 +131,7 @@ def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str
     )
     numbers = thresholded(model, best.values)[0]
     designs = write_designs(model, numbers, folder)
-    if any(each.projected for each in loss.job.parameters.values()):
+    if loss.job.has_projection:
         write_scene(model.scene_with(numbers), folder / folders.THRESHOLDED)
     for name, values, easing in (
         (folders.INITIAL_RUN, {}, BASELINE),

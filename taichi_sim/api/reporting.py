@@ -7,7 +7,7 @@ import numpy as np
 from taichi_sim.engine.trajectory import AS_STATED, BASELINE
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.jobs import CaseModel
-from taichi_sim.model.parameters import Values
+from taichi_sim.model.parameters import Values, shapes_something
 from taichi_sim.model.thresholding import thresholded
 from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.solver import Solver
@@ -47,11 +47,9 @@ def assess(loss: Loss, solver: Solver) -> tuple[dict[str, Any], list[str]]:
             for name, each in errors.items()
         }
         findings += doubts
-    if any(each.projected for each in loss.job.parameters.values()):
+    if loss.job.has_projection:
         facts["thresholded_loss"] = _thresholded_loss(loss, best.values, findings)
-    elif any(
-        key[0] == "bodies" and key[2] in ("shape", "lattice") for key in loss.model.parameters.keys
-    ):
+    elif any(key[0] == "bodies" and shapes_something(key) for key in loss.model.parameters.keys):
         facts["thresholded_loss"] = best.point.loss  # nothing in it lies between two materials
     return facts, findings
 

@@ -86,9 +86,8 @@ def verify(
         from taichi_sim.viz.report import write_report
 
         found = []
-        projected = any(each.projected for each in loss.job.parameters.values())
         with progress_bar(
-            "verifying", len(verification.VARIANTS) + projected, not quiet
+            "verifying", len(verification.VARIANTS) + loss.job.has_projection, not quiet
         ) as advance:
             for each in verification.verify(
                 loss, loss.model.parameters.completed(job["parameters"])

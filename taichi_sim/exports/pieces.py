@@ -9,7 +9,6 @@ from taichi_sim.model.body import Body
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.model.surfaces import surface_of
 from taichi_sim.runs.takes import Take
-from taichi_sim.viz.camera import level_axes
 from taichi_sim.viz.colors import BodyColors
 from taichi_sim.viz.quantities import Moment, stress
 
@@ -29,10 +28,9 @@ class Piece:
         self._take, self._body, self.name = take, body, body.name
         self._surface = surface_of(body, take.numbers) if surface else None
         self.faces = self._surface.faces if self._surface else body.faces
-        is_line = isinstance(body, ThinBody) and not body.is_cloth and not surface
-        self.edges = (
-            body.net.edges if isinstance(body, ThinBody) and is_line else np.zeros((0, 2), int)
-        )
+        self.edges = np.zeros((0, 2), int)
+        if isinstance(body, ThinBody) and not body.is_cloth and not surface:
+            self.edges = body.net.edges
         self.width = (
             2 * float(body.radius(take.numbers)) if isinstance(body, ThinBody) else body.spacing
         )
@@ -54,7 +52,3 @@ class Piece:
 
     def _moment(self, index: int) -> Moment:
         return Moment(self._take, self._body, self._take.frame(index), self._take.times[index])
-
-
-def up_of(take: Take) -> np.ndarray:
-    return level_axes(np.array(take.model.scene.gravity))[1]

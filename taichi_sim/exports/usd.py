@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.errors import Error, InputError
-from taichi_sim.exports.pieces import Piece, up_of
+from taichi_sim.exports.pieces import Piece
 from taichi_sim.runs.takes import Take
+from taichi_sim.viz.camera import up_of
 
 
 def write_usd(take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]) -> None:

@@ -50,9 +50,13 @@ class Body(ABC):
         """Which points the number at `key` applies to, (points,)."""
         return self.selections.get(key[:-1], np.ones(len(self.sizes), dtype=bool))
 
+    def occupancy(self, numbers: Numbers) -> np.ndarray:
+        """Of each point, from 0 to 1."""
+        return numbers.get((*self.key, "occupancy"), 1.0) * np.ones(len(self.sizes))
+
     def solid_points(self, numbers: Numbers) -> np.ndarray:
         """Those with an occupancy above a half; all, if there are none."""
-        solid = numbers.get((*self.key, "occupancy"), 1.0) * np.ones(len(self.sizes)) > 0.5
+        solid = self.occupancy(numbers) > 0.5
         return solid if solid.any() else ~solid
 
     @abstractmethod

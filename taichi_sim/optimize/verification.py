@@ -123,12 +123,12 @@ def verify(loss: Loss, best: Values) -> Iterator[Outcome]:
             raise InputError(f"'{broken[0]}' falls into pieces")
         return case.model.scene_with(numbers)
 
-    pairs = {
+    pairs: dict[str, list[Callable[[CaseModel], Scene]]] = {
         name: [partial(scene, values, variant) for values in ({}, best)]
         for name, variant in VARIANTS.items()
     }
-    if any(each.projected for each in loss.job.parameters.values()):
-        pairs[THRESHOLDED] = [pairs["as optimised"][0], partial(made)]
+    if loss.job.has_projection:
+        pairs[THRESHOLDED] = [pairs["as optimised"][0], made]
     for name, scenes in pairs.items():
         try:
             initial_loss, best_loss = map(loss.of_scenes, scenes)

@@ -129,5 +129,9 @@ class Job(FileSpec):
     """One stage, or a list of them. Each goes on from the best design so far."""
 
     @property
+    def has_projection(self) -> bool:
+        return any(each.projected for each in self.parameters.values())
+
+    @property
     def stages(self) -> tuple[Optimizer, ...]:
         return self.optimizer if isinstance(self.optimizer, tuple) else (self.optimizer,)

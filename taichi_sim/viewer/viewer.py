@@ -93,12 +93,14 @@ class Viewer:
 
     def _draw(self, anew: bool) -> None:
         stage = self.stage
+        is_refining = stage.passes < RESTING_PASSES
         if anew:
             self._keep_in_view()
             stage.start(self.time)
-        if anew or stage.passes < RESTING_PASSES:
-            stage.sketch() if anew else stage.refine()
-        if anew or stage.passes >= SHOWN_FROM:
+            stage.sketch()
+        elif is_refining:
+            stage.refine()
+        if anew or (is_refining and stage.passes >= SHOWN_FROM):
             self._picture = stage.image(widgets.TIMELINE_ROOM)
         if self._recorder:
             self._recorder(self._picture)

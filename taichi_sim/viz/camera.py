@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from taichi_sim.geometry.solids import in_space
+from taichi_sim.runs.takes import Take
 from taichi_sim.scene.view import CameraStyle
 
 FILL = 0.86
@@ -107,3 +108,7 @@ def level_axes(gravity: np.ndarray) -> np.ndarray:
     right = right - (right @ up) * up
     right /= np.linalg.norm(right)
     return np.array([right, up, np.cross(right, up)])
+
+
+def up_of(take: Take) -> np.ndarray:
+    return level_axes(np.array(take.model.scene.gravity))[1]

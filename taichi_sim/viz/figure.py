@@ -12,7 +12,7 @@ from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.model.surfaces import Surface, surface_of
 from taichi_sim.runs.takes import Frame, Take
-from taichi_sim.viz.camera import level_axes
+from taichi_sim.viz.camera import up_of
 from taichi_sim.viz.colors import BodyColors, rgb
 from taichi_sim.viz.quantities import Moment
 from taichi_sim.viz.renderer import Shapes
@@ -37,7 +37,7 @@ class Figure:
         take = self._take
         for body in take.model.bodies:
             x, colors = frame["positions"][body.points], paint(Moment(take, body, frame, time))
-            occupancy = take.numbers.get((*body.key, "occupancy"), 1.0) * np.ones(len(x))
+            occupancy = body.occupancy(take.numbers)
             is_grey = np.mean(np.abs(occupancy - 0.5) < 0.35) > 0.25 or occupancy.max() <= 0.5
             if isinstance(body, ParticleBody) and (
                 mpm == "particles" or (mpm == "auto" and is_grey)
@@ -90,7 +90,7 @@ class Figure:
                 else None
             )
             if isinstance(body, ThinBody) and body.is_cloth:  # its front is the side that starts up
-                up = level_axes(np.array(self._take.model.scene.gravity))[1]
+                up = up_of(self._take)
                 facing = vertex_normals(body.positions, body.faces).mean(axis=0) @ up
                 surface.faces = surface.faces[:, :: -1 if facing < -0.3 else 1]
             self._surfaces[body.name] = (

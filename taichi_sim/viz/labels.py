@@ -13,10 +13,8 @@ from taichi_sim.viz.colors import Scale
 class Pen:
     """Sizes are those in a picture 540 pixels high. Negative places count from the far side."""
 
-    def __init__(
-        self, image: Image.Image, background: np.ndarray, unit: float | None = None
-    ) -> None:
-        self.image, self.unit = image, unit or max(min(image.height, image.width) / 540, 0.7)
+    def __init__(self, image: Image.Image, background: np.ndarray) -> None:
+        self.image, self.unit = image, max(min(image.height, image.width) / 540, 0.7)
         self.ink = (226, 231, 238) if background.mean() < 0.5 else (48, 58, 72)
         self.paper = tuple(int(255 * each) for each in background)
 

@@ -85,9 +85,7 @@ def stiffness(moment: Moment) -> np.ndarray:
 
 
 def occupancy(moment: Moment) -> np.ndarray:
-    return moment.take.numbers.get((*moment.body.key, "occupancy"), 1.0) * np.ones(
-        len(moment.body.sizes)
-    )
+    return moment.body.occupancy(moment.take.numbers)
 
 
 def activation(moment: Moment) -> np.ndarray:

@@ -15,7 +15,7 @@ from taichi_sim.model.jobs import CaseModel
 from taichi_sim.runs import folders
 from taichi_sim.runs.takes import RunTake, Take, runs_in
 from taichi_sim.scene.loading import read_job
-from taichi_sim.viz.camera import Camera, level_axes
+from taichi_sim.viz.camera import Camera, up_of
 from taichi_sim.viz.colors import BodyColors, Scale, rgb
 from taichi_sim.viz.figure import Figure
 from taichi_sim.viz.labels import Pen, format_length
@@ -40,7 +40,7 @@ class Panel:
         )
         self._path = np.zeros_like(middles)
         if take.model.scene.view.camera.follow and len(frames) > 1:
-            up = level_axes(np.array(take.model.scene.gravity))[1]
+            up = up_of(take)
             path = gaussian_filter1d(
                 middles, FOLLOW_SECONDS / np.diff(self._times).mean(), axis=0, mode="nearest"
             )

@@ -6,7 +6,7 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.geometry.solids import Solid
+from taichi_sim.geometry.solids import Solid, in_space
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.system import AIR, channel
 from taichi_sim.scene.keys import Key
@@ -58,7 +58,7 @@ class Pin:
             signals.sample((*self.key, name), numbers, np.append(0.0, times))
             for name in ("motion", "rotation")
         )
-        path = anp.concatenate([path, np.zeros((len(path), 3 - path.shape[1]))], axis=1)
+        path = in_space(path)
         if self.spec.rotation is None:
             return np.tile(np.eye(3), (len(times), 1, 1)), path[1:] - path[0]
         rotations = _rotations(np.pi / 180 * turns * ([0, 0, 1] if turns.shape[1] == 1 else 1))
