@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from taichi_sim.api.rollout import Rollout
     from taichi_sim.api.running import init, simulate
     from taichi_sim.api.solving import Problem, Result, solve
+    from taichi_sim.materials.models import register_material
     from taichi_sim.runs.run import Run, load_run
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "load_job",
     "load_run",
     "load_scene",
+    "register_material",
     "simulate",
     "solve",
 ]
@@ -40,6 +42,7 @@ _MODULES = {
     "api.rollout": ("Rollout",),
     "api.running": ("init", "simulate"),
     "api.solving": ("Problem", "Result", "solve"),
+    "materials.models": ("register_material",),
     "runs.run": ("Run", "load_run"),
 }
 

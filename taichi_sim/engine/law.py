@@ -4,7 +4,6 @@ Taichi differentiates only whole kernels, and not safely on ndarrays. So the der
 is taken while the kernel is traced, and Taichi only ever sees plain arithmetic.
 """
 
-import operator
 from collections.abc import Callable
 from functools import update_wrapper
 from types import SimpleNamespace
@@ -15,26 +14,21 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import assemble, entries, named
 from taichi_sim.engine.records import Row
-from taichi_sim.engine.symbolic import Node, each, evaluate, pull_back
+from taichi_sim.formulas.symbolic import (
+    ARITHMETIC,
+    FUNCTIONS,
+    UNCHANGED,
+    Node,
+    each,
+    evaluate,
+    pull_back,
+)
 
-_OPERATIONS: dict[str, Callable] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negate": operator.neg,
-    "less": operator.lt,
-    "sqrt": ti.sqrt,
-    "log": ti.log,
-    "select": ti.select,
-}
-_EMITTERS = {
+_OPERATIONS = ARITHMETIC | {name: getattr(ti, name) for name in (*FUNCTIONS, "select")}
+_EMITTERS = UNCHANGED | {
     name: lambda *operands, operation=operation: named(operation(*operands))
     for name, operation in _OPERATIONS.items()
-} | {"input": lambda value: value, "held": lambda value: value}
-_IN_NUMPY: dict[str, Any] = (
-    _EMITTERS | _OPERATIONS | {"sqrt": np.sqrt, "log": np.log, "select": np.where}
-)
+}
 
 
 class law:
@@ -56,20 +50,6 @@ class law:
             for pair in zip(output.flat, np.ravel(_lift(cotangent)), strict=True)
         ]
         return _emit(pull_back(seeds, inputs))
-
-    def of_arrays(self, *arguments: np.ndarray) -> np.ndarray:
-        """In NumPy, for a law of one result. The last axis of each array runs over many cases."""
-
-        def lift(array: np.ndarray) -> Any:
-            nodes = np.empty(array.shape[:-1], dtype=object)
-            for index in np.ndindex(nodes.shape):
-                nodes[index] = Node("input", array[index])
-            return nodes[()]
-
-        (result,) = evaluate(
-            [np.asarray(self.formula(*map(lift, arguments)), dtype=object)], _IN_NUMPY
-        )
-        return np.array(result.tolist())
 
     def _trace(self, arguments: tuple, constants: dict) -> tuple[list, list[np.ndarray]]:
         inputs = [_lift(argument) for argument in arguments]

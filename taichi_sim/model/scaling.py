@@ -8,7 +8,16 @@ from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
 KINDS = {
-    "stiffness": ("youngs_modulus", "stretch_stiffness", "shear_stiffness", "bending_stiffness"),
+    "stiffness": (
+        "youngs_modulus",
+        "bulk_modulus",
+        "c1",
+        "c2",
+        "c3",
+        "stretch_stiffness",
+        "shear_stiffness",
+        "bending_stiffness",
+    ),
     "gravity": ("gravity",),
     "friction": ("friction",),
     "mass": ("density", "area_density", "linear_density", "mass"),

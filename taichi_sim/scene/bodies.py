@@ -1,15 +1,15 @@
-"""Bodies, their materials, and the parts that act on them."""
+"""MPM bodies, and the parts that act on them."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
-from taichi_sim.scene.fields import PoissonField, PositiveField, ShareField, SizeField
+from taichi_sim.scene.fields import ShareField, SizeField
 from taichi_sim.scene.lattice import Lattice
+from taichi_sim.scene.materials import Material, MaterialChange, misfits
 from taichi_sim.scene.shapes import Shape
 from taichi_sim.scene.signals import ScalarSignal, VectorSignal
 from taichi_sim.scene.spec import (
-    NOT_YET,
     Count,
     Direction,
     Name,
@@ -20,45 +20,6 @@ from taichi_sim.scene.spec import (
     physical,
     refusal,
 )
-
-MaterialModel = Literal["neo_hookean", "corotated"]
-_RESERVED_MODELS = ("yeoh", "plasticine", "sand", "snow", "fluid")
-
-
-class _MaterialKeys(Spec):
-    reserved = ("yield_stress", "friction_angle", "cohesion", "bulk_modulus")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_reserved_values(cls, data: Any) -> Any:
-        for key, value in data.items() if isinstance(data, dict) else ():
-            if key == "model" and value in _RESERVED_MODELS:
-                raise refusal(f"'{value}' {NOT_YET}", key, fix="Use neo_hookean or corotated.")
-        return data
-
-
-class Material(_MaterialKeys):
-    model: MaterialModel = "neo_hookean"
-    youngs_modulus: PositiveField = physical()
-    """[Pa]"""
-    poisson_ratio: PoissonField = physical(0.3)
-    density: PositiveField = physical(1000.0)
-    """[kg/m³]"""
-    viscosity: SizeField = physical(0.0)
-    """[Pa·s]"""
-    friction: SizeField | None = physical(None)
-    """Coulomb's coefficient against colliders and rough walls."""
-
-
-class MaterialChange(_MaterialKeys):
-    """The keys in which a region differs from its body."""
-
-    model: MaterialModel | None = None
-    youngs_modulus: PositiveField | None = physical(None)
-    poisson_ratio: PoissonField | None = physical(None)
-    density: PositiveField | None = physical(None)
-    viscosity: SizeField | None = physical(None)
-    friction: SizeField | None = physical(None)
 
 
 class Region(Spec):
@@ -141,3 +102,11 @@ class MpmBody(Spec):
     muscles: dict[Name, Muscle] = {}
     loads: dict[Name, Load] = {}
     pins: dict[Name, Pin] = {}
+
+    @model_validator(mode="after")
+    def _regions_suit_their_models(self) -> "MpmBody":
+        for name, region in self.regions.items():
+            own, model = region.material.numbers, region.material.model or self.material.model
+            for key, cause, fix in misfits(model, own, own + self.material.numbers):
+                raise refusal(cause, "regions", name, "material", *key, fix=fix)
+        return self

@@ -61,3 +61,10 @@ ShareField = Annotated[
 PoissonField = Annotated[
     Annotated[Number, Field(gt=-1, lt=0.5), _ONE] | Annotated[Samples, _MANY], _EITHER
 ]
+AnyField = Annotated[Annotated[Number, _ONE] | Annotated[Samples, _MANY], _EITHER]
+PartField = Annotated[
+    Annotated[Number, Field(gt=0, lt=1), _ONE] | Annotated[Samples, _MANY], _EITHER
+]
+AngleField = Annotated[
+    Annotated[Number, Field(gt=0, lt=90), _ONE] | Annotated[Samples, _MANY], _EITHER
+]

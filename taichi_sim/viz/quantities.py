@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taichi_sim.engine.mpm.materials import MODELS, muscle
+from taichi_sim.formulas.symbolic import of_arrays
 from taichi_sim.geometry.nets import lengths, norms
+from taichi_sim.materials.elastic import muscle
 from taichi_sim.model.mpm.bodies import ParticleBody
-from taichi_sim.model.mpm.system import material_of
 from taichi_sim.runs.takes import Frame, Take
 
 
@@ -59,17 +59,26 @@ def stress(moment: Moment) -> np.ndarray:
     body, numbers = moment.body, moment.take.numbers
     if not isinstance(body, ParticleBody):
         return strain(moment) * stiffness(moment)
-    own = moment.own("deformations")
-    F = np.tile(np.eye(3)[..., None], len(own))  # 2D is plane strain
-    F[: own.shape[1], : own.shape[1]] = np.moveaxis(own, 0, -1)
-    (mu, lam, *_), kirchhoff = material_of(body, numbers), np.zeros_like(F)
+    own = np.moveaxis(moment.own("deformations"), 0, -1)
+    F, kirchhoff = np.tile(np.eye(3)[..., None], len(body.sizes)), np.zeros((3, 3, len(body.sizes)))
+    F[: len(own), : len(own)] = own  # 2D is plane strain
     for index, part in enumerate(body.parts):
-        at = body.part_of == index
-        kirchhoff[..., at] = MODELS[part.model].stress.of_arrays(F[..., at], mu[at], lam[at])
+        at, model = body.part_of == index, part.model
+        given = (
+            body.moduli(numbers)
+            if model.takes_moduli
+            else body.constants(numbers, len(model.constants))
+        )
+        rest = moment.own("memories")[at], np.reshape(given, (-1, len(at)))[:, at]
+        if len(own) == 3 or (model.is_built_in and not model.yields(2)):
+            kirchhoff[..., at] = model.stress(F[..., at], *rest)
+        else:  # flow leaves the mean stress across the plane
+            kirchhoff[:2, :2, at] = plane = model.stress(own[..., at], *rest)
+            kirchhoff[2, 2, at] = np.trace(plane) / 2
     for key, strength, signal in moment.muscles():
         direction, at = np.append(numbers[(*key, "direction")], 0)[:3, None], body.selections[key]
-        kirchhoff[..., at] += muscle.of_arrays(
-            F[..., at], direction / np.linalg.norm(direction), signal * strength[at]
+        kirchhoff[..., at] += of_arrays(
+            muscle, F[..., at], direction / np.linalg.norm(direction), signal * strength[at]
         )
     deviator = kirchhoff - np.trace(kirchhoff) * np.eye(3)[..., None] / 3
     volumes = np.abs(np.sum(F[0] * np.cross(F[1], F[2], axis=0), axis=0))
@@ -79,7 +88,8 @@ def stress(moment: Moment) -> np.ndarray:
 def stiffness(moment: Moment) -> np.ndarray:
     body, numbers = moment.body, moment.take.numbers
     if isinstance(body, ParticleBody):
-        return body.material("youngs_modulus", numbers)
+        mu, lam = body.moduli(numbers)
+        return np.where(mu > 0, mu * (3 * lam + 2 * mu) / (lam + mu), lam)  # of a fluid, its bulk's
     given = body.material(numbers)["stretch_stiffness"]
     return given if given.shape == body.sizes.shape else np.full(len(body.sizes), given.mean())
 

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from builders import central_difference, relative_error
 from taichi_sim.engine.mpm.materials import corotated, muscle, neo_hookean
-from taichi_sim.engine.symbolic import Node
+from taichi_sim.formulas.symbolic import Node
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Calling non-taichi function")
 MU, LAM = 1.3, 2.1

@@ -5,7 +5,7 @@ from typing import Any
 
 from taichi_sim.engine.launch import obstacle_record
 from taichi_sim.engine.law import law
-from taichi_sim.engine.symbolic import (
+from taichi_sim.formulas.symbolic import (
     Scalar,
     Vector,
     absolute,

@@ -10,7 +10,7 @@ import numpy as np
 
 from taichi_sim.engine.contact.laws import ramp, signed_distance
 from taichi_sim.engine.law import law
-from taichi_sim.engine.symbolic import (
+from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
     Vector,

@@ -3,29 +3,17 @@
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
-from taichi_sim.engine.mpm.laws import anchor
-from taichi_sim.engine.mpm.materials import MODELS, muscle
+from taichi_sim.engine.mpm.laws import anchor, muscle
+from taichi_sim.engine.mpm.materials import material_stress, material_stress_adjoint
 from taichi_sim.model.mpm.controls import UNUSED
-
-
-@ti.func
-def is_made_of(launch: Ref, p: Index, index: Ref):
-    """Whether the particle has the variant's model of this index. Free if there is only one."""
-    result = True
-    if ti.static(len(launch.variant.models) > 1):
-        result = launch.row("materials", p).model == index
-    return result
 
 
 @ti.func
 def stress_and_force(launch: Ref, step: Index, p: Index, x: Ref, F: Ref):
     """[Pa] and [N]."""
     material = launch.row("materials", p)
-    stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
+    stress = material_stress(launch, step, p, F)
     force = ti.Vector.zero(float, launch.dimensions)
-    for index, name in ti.static(enumerate(launch.variant.models)):
-        if is_made_of(launch, p, index):
-            stress = MODELS[name].stress(F, material.mu, material.lam)
     for slot in range(launch.drive_slots):
         drive = launch.row("drives", p * launch.drive_slots + slot)
         channel = ti.cast(drive.channel, ti.i32)
@@ -57,13 +45,7 @@ def stress_and_force_adjoint(
     """The cotangents of x and F. Those of the material and the controls are added in place."""
     material = launch.row("materials", p)
     x_bar = ti.Vector.zero(float, launch.dimensions)
-    F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
-    for index, name in ti.static(enumerate(launch.variant.models)):
-        if is_made_of(launch, p, index):
-            F_bar, mu_bar, lam_bar = MODELS[name].stress.pullback(
-                (F, material.mu, material.lam), stress_bar
-            )
-            launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
+    F_bar = material_stress_adjoint(launch, step, p, F, stress_bar)
     for slot in range(launch.drive_slots):
         drive = launch.row("drives", p * launch.drive_slots + slot)
         channel, drive_bar = (

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.engine.law import law
-from taichi_sim.engine.symbolic import Matrix, Scalar, Vector, maximum, minimum
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, maximum, minimum
+from taichi_sim.materials import elastic
+
+muscle = law(elastic.muscle)
 
 
 @law

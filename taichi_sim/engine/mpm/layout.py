@@ -8,6 +8,8 @@ import taichi as ti
 
 from taichi_sim.engine.launch import Launch, array_of, common_arguments, obstacle_record
 from taichi_sim.engine.records import Record, Row
+from taichi_sim.materials.models import MaterialModel
+from taichi_sim.model.mpm.system import constant_count
 
 TOO_FAST, INVERTED, OUTSIDE = 3, 2, 1
 """The kinds of fault."""
@@ -18,8 +20,13 @@ class Variant:
     """All that the kernels are compiled for."""
 
     dimensions: int
-    models: tuple[str, ...]
+    models: tuple[MaterialModel, ...]
+    yielding: tuple[MaterialModel, ...]
     gpu: bool
+
+    @property
+    def remembers(self) -> bool:
+        return any(model.remembers for model in self.models)
 
     @property
     def block(self) -> int:
@@ -43,14 +50,26 @@ class Variant:
     def records(self) -> dict[str, Record]:
         """The layout of each array that has rows, by the array's name."""
         vector, matrix = (self.dimensions,), (self.dimensions, self.dimensions)
-        state = Record(x=vector, v=vector, C=matrix, F=matrix, slip=vector)
+        state = Record(
+            x=vector,
+            v=vector,
+            C=matrix,
+            F=matrix,
+            slip=vector,
+            memory=() if self.remembers else (0,),
+        )
+        varied = {
+            "mass": (),
+            "mu": (),
+            "lam": (),
+            "viscosity": (),
+            "constants": (constant_count(self.models),),
+        }
         return {
             "states": state,
             "state_bars": state,
-            "materials": Record(
-                mass=(), mu=(), lam=(), viscosity=(), volume=(), radius=(), model=()
-            ),
-            "material_bars": Record(mass=(), mu=(), lam=(), viscosity=()),
+            "materials": Record(**varied, volume=(), radius=(), model=()),
+            "material_bars": Record(**varied),
             "drives": Record(channel=(), weight=(), offset=vector, anchor=vector),
             "drive_bars": Record(weight=(), anchor=vector),
             "obstacles": obstacle_record(self.dimensions),

@@ -1,78 +1,110 @@
-"""Kirchhoff stresses τ [Pa], as functions of the deformation gradient F."""
+"""A particle's stress, and what it keeps of its deformation, each beside its adjoint."""
 
-from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
+import taichi as ti
 
+from taichi_sim.engine.frontend import Index, Ref, Traced, assemble, entries
 from taichi_sim.engine.law import law
-from taichi_sim.engine.symbolic import (
-    Matrix,
-    Scalar,
-    Vector,
-    det,
-    gram,
-    held,
-    identity_like,
-    log,
-    maximum,
-    sqrt,
-)
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector
+from taichi_sim.materials.models import MaterialModel, Response
 
 
-@law
-def neo_hookean(F: Matrix, mu: Scalar, lam: Scalar) -> Matrix:
-    """τ = μ (F Fᵀ - I) + λ ln(J) I."""
-    eye = identity_like(F)
-    return mu * (gram(F) - eye) + lam * log(det(F)) * eye
+class _Laws(Traced):
+    """Of one model. Each law emits only the part of its function that it needs."""
+
+    def __init__(self, model: MaterialModel) -> None:
+        self._model = model
+        self.stress = law(lambda *arguments: self._respond(*arguments).stress)
+        self.keep = law(lambda *arguments: tuple(self._respond(*arguments)[1:]))
+
+    def arguments(self, launch: Any, step: Any, p: Any, F: Any) -> tuple:
+        material = launch.row("materials", p)
+        memory = launch.state(step, p).memory if self._model.remembers else 0.0
+        if self._model.takes_moduli:
+            return F, memory, assemble(np.array([material.mu, material.lam], dtype=object))
+        return F, memory, material.constants
+
+    def add_bars(self, launch: Any, p: Any, memory_bar: Any, numbers_bar: Any) -> None:
+        if self._model.remembers:
+            launch.row("state_bars", p).add(memory=memory_bar)
+        if self._model.takes_moduli:
+            mu_bar, lam_bar = entries(numbers_bar)
+            launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
+        else:
+            launch.row("material_bars", p).add(constants=numbers_bar)
+
+    def _respond(self, F: Matrix, memory: Scalar, numbers: Vector) -> Response:
+        if self._model.takes_moduli:
+            return self._model.respond(F, memory, numbers)
+        response = self._model.respond(F, memory, numbers[1:])
+        return response._replace(stress=numbers[0] * np.asarray(response.stress))
 
 
-@law
-def corotated(F: Matrix, mu: Scalar, lam: Scalar) -> Matrix:
-    """τ = 2μ (F - R) Fᵀ + λ J (J - 1) I, where F = V R (Stomakhin et al. 2012)."""
-    B, J = gram(F), det(F)
-    return 2 * mu * (B - _left_stretch(B, J)) + lam * J * (J - 1) * identity_like(F)
+_laws = cache(_Laws)
 
 
-def _left_stretch(B: Matrix, J: Scalar) -> Matrix:
-    """V with V² = B and det V = J, by Cayley and Hamilton's theorem (Hoger and Carlson 1984).
-
-    An SVD would be slower, and has no derivative where stretches are equal, as they are at rest.
-    """
-    eye, trace = identity_like(B), np.trace(B)
-    if len(B) == 2:
-        return (B + J * eye) * (1 / sqrt(trace + 2 * J))
-    squared = gram(B)
-    first = _stretch_trace(trace, 0.5 * (trace * trace - np.trace(squared)), J)
-    second = 0.5 * (first * first - trace)
-    return ((first * first - second) * B + first * J * eye - squared) * (1 / (first * second - J))
+@ti.func
+def is_made_of(launch: Ref, p: Index, index: Ref):
+    """Whether the particle has the variant's model of this index. Free if there is only one."""
+    result = True
+    if ti.static(len(launch.variant.models) > 1):
+        result = launch.row("materials", p).model == index
+    return result
 
 
-def _stretch_trace(first: Scalar, second: Scalar, J: Scalar) -> Scalar:
-    """tr V, from the invariants of B: the largest root of (s² - first)² - 8 J s - 4 second."""
-    s = sqrt(3 * first)  # an upper bound, and exact for equal stretches
-    s = sqrt(first + 2 * sqrt(maximum(second + 2 * maximum(J, 0.0) * s, 0.0)))
-    for _ in range(5):
-        # At the root, one Newton step from a constant has the implicit function's derivative.
-        s = held(s)
-        excess = s * s - first
-        s = s - (excess * excess - 8 * J * s - 4 * second) / (4 * s * excess - 8 * J)
-    return s
+@ti.func
+def material_stress(launch: Ref, step: Index, p: Index, F: Ref):
+    """[Pa]"""
+    stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
+    for index, model in ti.static(enumerate(launch.variant.models)):
+        if is_made_of(launch, p, index):
+            stress = _laws(model).stress(*_laws(model).arguments(launch, step, p, F))
+    return stress
 
 
-@law
-def muscle(F: Matrix, fibre: Vector, activation: Scalar) -> Matrix:
-    """τ = a (F d)(F d)ᵀ / |F d|: a pull of `activation` [Pa] on each unit of rest cross-section."""
-    current = F @ fibre
-    return gram(current[:, None]) * (activation / sqrt(current @ current + 1e-12))
+@ti.func
+def material_stress_adjoint(launch: Ref, step: Index, p: Index, F: Ref, stress_bar: Ref):
+    """The cotangent of F. The others are added in place."""
+    F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
+    for index, model in ti.static(enumerate(launch.variant.models)):
+        if is_made_of(launch, p, index):
+            laws = _laws(model)
+            F_bar, memory_bar, numbers_bar = laws.stress.pullback(
+                laws.arguments(launch, step, p, F), stress_bar
+            )
+            laws.add_bars(launch, p, memory_bar, numbers_bar)
+    return F_bar
 
 
-@dataclass(frozen=True)
-class Elasticity:
-    stress: law
-    survives_inversion: bool
+@ti.func
+def flow(launch: Ref, step: Index, p: Index, F: Ref):
+    """Replace the next state's F, which is given, by what the material keeps of it."""
+    if ti.static(launch.variant.remembers):
+        launch.state(step + 1, p).write(memory=0.0)
+    for index, model in ti.static(enumerate(launch.variant.models)):
+        if ti.static(model in launch.variant.yielding):
+            if is_made_of(launch, p, index):
+                kept, memory = _laws(model).keep(*_laws(model).arguments(launch, step, p, F))
+                launch.state(step + 1, p).write(F=kept)
+                if ti.static(model.remembers):
+                    launch.state(step + 1, p).write(memory=memory)
 
 
-MODELS = {
-    "neo_hookean": Elasticity(neo_hookean, survives_inversion=False),
-    "corotated": Elasticity(corotated, survives_inversion=True),
-}
+@ti.func
+def flow_adjoint(launch: Ref, step: Index, p: Index, F: Ref):
+    bar, next_memory_bar = launch.row("state_bars", p), 0.0
+    if ti.static(launch.variant.remembers):
+        next_memory_bar = bar.memory
+        bar.write(memory=0.0)
+    for index, model in ti.static(enumerate(launch.variant.models)):
+        if ti.static(model in launch.variant.yielding):
+            if is_made_of(launch, p, index):
+                laws = _laws(model)
+                F_bar, memory_bar, numbers_bar = laws.keep.pullback(
+                    laws.arguments(launch, step, p, F), bar.F, next_memory_bar
+                )
+                bar.write(F=F_bar)
+                laws.add_bars(launch, p, memory_bar, numbers_bar)

@@ -8,10 +8,10 @@ from taichi_sim.engine.contact.laws import remembered_slip
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.launch import FAULT_KINDS, exceeds
 from taichi_sim.engine.mpm.contact import contact, contact_adjoint
-from taichi_sim.engine.mpm.forces import is_made_of, stress_and_force, stress_and_force_adjoint
+from taichi_sim.engine.mpm.forces import stress_and_force, stress_and_force_adjoint
 from taichi_sim.engine.mpm.laws import advect, deposit, velocity_gradient
 from taichi_sim.engine.mpm.layout import INVERTED, OUTSIDE, TOO_FAST
-from taichi_sim.engine.mpm.materials import MODELS
+from taichi_sim.engine.mpm.materials import flow, flow_adjoint, is_made_of
 from taichi_sim.engine.mpm.stencil import Stencil
 
 
@@ -65,6 +65,7 @@ def from_grid(launch: Ref, step: Index, tile: Index, p: Index):
     C = velocity_gradient(stencil.offset, v, moments, inverse_cell=launch.inverse_cell)
     x, F = advect(state.x, state.F, v, C, dt=dt)
     launch.state(step + 1, p).write(x=x, v=v, C=C, F=F)
+    flow(launch, step, p, F)
     _report_fault(launch, step, p, x, v.norm_sqr() * (dt * launch.inverse_cell) ** 2, F)
 
 
@@ -76,6 +77,9 @@ def from_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
         launch.row("state_bars", p),
     )
     stencil = Stencil(launch, step, tile, state.x)
+    if ti.static(len(launch.variant.yielding) > 0):
+        _, F = advect(state.x, state.F, after.v, after.C, dt=launch.dt(step))
+        flow_adjoint(launch, step, p, F)
     x_bar, F_bar, v_bar, C_bar = advect.pullback(
         (state.x, state.F, after.v, after.C), bar.x, bar.F, dt=launch.dt(step)
     )
@@ -99,8 +103,8 @@ def _report_fault(launch: Ref, step: Index, p: Index, x: Ref, squared_cells: Ref
     J, kind = F.determinant(), 0
     if (x < launch.allowed_low).any() or (x > launch.allowed_high).any():
         kind = OUTSIDE
-    for index, name in ti.static(enumerate(launch.variant.models)):
-        if ti.static(not MODELS[name].survives_inversion):
+    for index, model in ti.static(enumerate(launch.variant.models)):
+        if ti.static(not model.survives_inversion):
             if is_made_of(launch, p, index) and J <= 0:
                 kind = INVERTED
     if exceeds(squared_cells, 1.0) or exceeds(J, 1e12):

@@ -27,8 +27,9 @@ class MpmPhysics(Physics):
         super().__init__(model, runtime)
         assert isinstance(model.system, MpmSystem)
         self.system, self.domain, self.rows = model.system, model.system.domain, model.points
-        models = sorted({part.model for body in self.system.bodies for part in body.parts})
-        self.variant = Variant(model.dimensions, tuple(models), runtime.device != "cpu")
+        self.variant = Variant(
+            model.dimensions, self.system.models, self.system.yielding, runtime.device != "cpu"
+        )
         positions, floor = (
             self.system.start.positions,
             np.array(self.domain.min),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.engine.law import law
-from taichi_sim.engine.symbolic import Matrix, Scalar, Vector, cross, sqrt
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, cross, sqrt
 from taichi_sim.model.springs.elements import CURVED, fold_angle, squared_turn, turn_slope
 
 TINY = 1e-18

@@ -13,15 +13,16 @@ from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import Samples, fill, lattice_counts
 from taichi_sim.geometry.solids import FAR, Solid
+from taichi_sim.materials.models import MODELS, MaterialModel
 from taichi_sim.model.body import Body, describe_bounds
 from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
 from taichi_sim.scene.bodies import MpmBody
 from taichi_sim.scene.fields import Samples as Field
 from taichi_sim.scene.keys import Key
+from taichi_sim.scene.materials import COMMON, MaterialChange, places
 from taichi_sim.scene.numbers import Numbers, walk
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.shapes import Mesh
-from taichi_sim.scene.spec import Spec
 
 MAX_PARTICLES = 20_000_000
 PENALTY, VOID = 3, 1e-4
@@ -35,9 +36,17 @@ FLATTEST = 0.05
 class Part:
     """The particles of a body that lie in the same regions, and so have one material."""
 
-    model: str
+    model: MaterialModel
     keys: dict[str, Key]
-    """Where the scene gives each material number, such as `density`."""
+    """Where the scene gives the numbers of every model, such as `density`."""
+    constant_keys: dict[str, Key]
+    """And those of this one."""
+
+    def constants(self, numbers: Numbers) -> dict[str, Any]:
+        """In the model's order."""
+        return self.model.constants | {
+            name: numbers[key] for name, key in self.constant_keys.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -52,17 +61,34 @@ class ParticleBody(Body):
     def users(self, key: Key) -> np.ndarray:
         if key[-2] != "material":
             return super().users(key)
-        return np.array([key in part.keys.values() for part in self.parts])[self.part_of]
+        used = [key in (*part.keys.values(), *part.constant_keys.values()) for part in self.parts]
+        return np.array(used)[self.part_of]
 
     def by_part(self, values: Sequence[Any]) -> Any:
         """For each particle, from a number or a field for each part."""
         if not any(anp.ndim(value) for value in values):
-            return anp.stack(values)[self.part_of]
+            return anp.array(values)[self.part_of]
         return sum((self.part_of == index) * value for index, value in enumerate(values))
 
     def material(self, name: str, numbers: Numbers) -> Any:
         """(points,)"""
         return self.by_part([numbers[part.keys[name]] for part in self.parts])
+
+    def moduli(self, numbers: Numbers) -> tuple[Any, Any]:
+        """μ and λ [Pa] at rest, (points,) each."""
+        dimensions = self.positions.shape[1]
+        pairs = [part.model.lame(part.constants(numbers), dimensions) for part in self.parts]
+        mu, lam = map(self.by_part, zip(*pairs, strict=True))
+        return mu, lam
+
+    def constants(self, numbers: Numbers, count: int) -> list[Any]:
+        """The first `count` of its model's own for each particle, and zeros beyond those."""
+        rows = [[*part.constants(numbers).values(), *[0.0] * count] for part in self.parts]
+        return [self.by_part([row[index] for row in rows]) for index in range(count)]
+
+    @property
+    def is_loose(self) -> bool:
+        return any(part.model.is_loose for part in self.parts)
 
     def formed(self, numbers: Numbers) -> "ParticleBody":
         occupancy = numbers[(*self.key, "occupancy")]
@@ -180,14 +206,14 @@ def _divide(
     parts = []
     for kind in kinds:
         holders = [holder for holder, holds in zip(selections, kind[1:], strict=True) if holds]
-        layers = {key: _given(spec.material)} | {
-            holder: _given(spec.regions[str(holder[-1])].material) for holder in holders
+        layers: dict[Key, MaterialChange] = {key: spec.material} | {
+            holder: spec.regions[str(holder[-1])].material for holder in holders
         }
-        model = [layer.pop("model") for layer in layers.values() if "model" in layer][-1]
-        keys = {name: (*at, "material", name) for at, layer in layers.items() for name in layer}
-        parts.append(Part(model, keys))
+        model = [layer.model for layer in layers.values() if layer.model][-1]
+        given = {
+            own: (*at, "material", *own) for at, layer in layers.items() for own in layer.numbers
+        }
+        common = {name: given[name,] for name in COMMON if (name,) in given}
+        constants = {name: given[own] for name, own in places(model).items() if own in given}
+        parts.append(Part(MODELS[model], common, constants))
     return parts, part_of.ravel()
-
-
-def _given(material: Spec) -> dict[str, Any]:
-    return {name: value for name, value in material if value is not None}

@@ -11,6 +11,7 @@ from taichi_sim.geometry.sampling import lattice, lattice_counts
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.obstacles import Obstacle
 from taichi_sim.model.system import Finding
+from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 
 WELDING_GAP = 2
@@ -18,16 +19,26 @@ WELDING_GAP = 2
 
 
 def find_warnings(
-    scene: Scene, bodies: list[ParticleBody], obstacles: list[Obstacle]
+    scene: Scene, bodies: list[ParticleBody], obstacles: list[Obstacle], numbers: Numbers
 ) -> list[Finding]:
     """Raises InputError for a body that starts so deep in a collider that it would be shot out."""
     findings: list[Finding] = []
     for body in bodies:
+        _require_constants(scene, body, numbers)
         findings += _in_colliders(scene, body, obstacles)
         findings += _unresolved(scene, body)
     for first, second in combinations(bodies if scene.initial is None else (), 2):
         findings += _welded(scene, first, second)
     return findings
+
+
+def _require_constants(scene: Scene, body: ParticleBody, numbers: Numbers) -> None:
+    with np.errstate(all="ignore"):
+        mu, lam = body.moduli(numbers)
+    if not np.all((lam + 2 * mu > 0) & (mu >= 0) & np.isfinite(lam)):
+        cause = "does not resist a small compression, or its stress at rest is not a number"
+        fix = "The model must give Kirchhoff's stress, in which tension is positive."
+        raise scene.source.error((*body.key, "material"), cause, fix)
 
 
 def _in_colliders(scene: Scene, body: ParticleBody, obstacles: list[Obstacle]) -> Iterator[Finding]:

@@ -1,11 +1,13 @@
 """The MPM bodies of a scene as arrays, and their stable step."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
 
+from taichi_sim.materials.models import MaterialModel
 from taichi_sim.model.mpm.bodies import ParticleBody, build_bodies
 from taichi_sim.model.mpm.checks import find_warnings
 from taichi_sim.model.mpm.controls import Controls
@@ -38,6 +40,8 @@ class Inputs(NamedTuple):
     """[Pa], (particles,)"""
     viscosity: np.ndarray
     """[Pa·s], (particles,)"""
+    constants: np.ndarray
+    """A factor on the stress, and then the model's own constants: (particles, any)."""
     friction: np.ndarray
     """(particles, obstacles)"""
     weights: np.ndarray
@@ -65,17 +69,23 @@ class MpmSystem(System):
                     f"is a state of one rest shape, so that of '{body.name}' cannot be a parameter"
                 )
                 raise scene.source.error(("initial",), cause, "Use `settle`.")
+        models = {part.model for body in self.bodies for part in body.parts}
+        self.models = tuple(sorted(models, key=lambda model: model.name))
+        self.yielding = tuple(model for model in self.models if model.yields(scene.dimensions))
         self.pins = build_pins(scene, self.bodies, self.start)
         self.controls = Controls(self.bodies, self.pins, signals)
 
     def findings(self, numbers: Numbers) -> list[Finding]:
-        return find_warnings(self.scene, self.started(numbers), self.obstacles.placed(numbers))
+        return find_warnings(
+            self.scene, self.started(numbers), self.obstacles.placed(numbers), numbers
+        )
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """A clamped beam at a strain of 1e-4 is 1% off in f32, and at 1e-5 it is 15% off."""
         findings, gravity = [], float(np.linalg.norm(numbers["gravity",]))
         for body in self.bodies:
-            mu, _, density, _ = map(np.min, material_of(body, numbers))
+            shear, lam, densities, _ = material_of(body, numbers)
+            mu, density = np.where(shear > 0, shear, lam / 2).min(), densities.min()
             length, volume = float(np.ptp(body.solid.bounds, axis=0).max()), body.sizes.sum()
             forces = (key for key in self.controls.forces if key in body.selections)
             muscles = (key for key in self.controls.muscles if key in body.selections)
@@ -122,7 +132,11 @@ class MpmSystem(System):
                 self._active_stress(key, numbers) * body.selections[key] for key in muscles
             )
             modulus = 2 * mu + self.scene.dimensions * np.maximum(lam, 0)
-            modulus += active * np.minimum(2 + active / mu, 12) + anchoring * (lam + 2 * mu)
+            modulus += body.by_part(
+                [part.model.stiffening(**part.constants(numbers)) for part in body.parts]
+            )
+            modulus += active * np.minimum(2 + active / (mu + 1e-30), 12)
+            modulus += anchoring * (lam + 2 * mu)
             inertia = density * cell**2 / 4
             return oscillator_step(
                 modulus / inertia + contact, 2 * viscosity / inertia + contact_damping
@@ -146,11 +160,13 @@ class MpmSystem(System):
             ]
             return anp.stack(columns, axis=1) if columns else np.zeros((len(body.sizes), 0))
 
-        formed = self.formed(numbers)
+        formed, width = self.formed(numbers), constant_count(self.models)
         materials = zip(*(material_of(body, numbers) for body in self.bodies), strict=True)
         mu, lam, density, viscosity = map(anp.concatenate, materials)
         volume = self.per_point(lambda body: body.sizes, formed)
         growth = volume / self.per_point(lambda body: body.sizes)
+        columns = zip(*(body.constants(numbers, width - 1) for body in self.bodies), strict=True)
+        constants = [growth, *map(anp.concatenate, columns)]
         channels = self.air_channels(numbers, times) + self.controls.sample(numbers, times)
         return Inputs(
             self.per_point(self.positions, formed),
@@ -159,6 +175,7 @@ class MpmSystem(System):
             growth * mu,
             growth * lam,
             growth * viscosity,
+            anp.stack(constants, axis=1) if width else np.zeros((len(growth), 0)),
             self.per_point(friction),
             self.controls.weights(formed, numbers),
             as_rows([obstacle.solid for obstacle in self.obstacles.placed(numbers)]),
@@ -167,16 +184,12 @@ class MpmSystem(System):
         )
 
 
-def _lame(youngs_modulus: Any, poisson_ratio: Any) -> tuple[Any, Any]:
-    """The shear modulus μ and Lamé's first parameter λ [Pa]."""
-    mu = youngs_modulus / (2 * (1 + poisson_ratio))
-    return mu, 2 * mu * poisson_ratio / (1 - 2 * poisson_ratio)
+def constant_count(models: Iterable[MaterialModel]) -> int:
+    """The columns of `Inputs.constants`."""
+    return max((0 if each.takes_moduli else 1 + len(each.constants)) for each in models)
 
 
 def material_of(body: ParticleBody, numbers: Numbers) -> tuple[Any, Any, Any, Any]:
     """Each particle's μ, λ, density and viscosity."""
-    names = ("youngs_modulus", "poisson_ratio", "density", "viscosity")
-    youngs_modulus, poisson_ratio, density, viscosity = (
-        body.material(name, numbers) for name in names
-    )
-    return *_lame(youngs_modulus, poisson_ratio), density, viscosity
+    density, viscosity = (body.material(name, numbers) for name in ("density", "viscosity"))
+    return *body.moduli(numbers), density, viscosity

@@ -3,6 +3,8 @@
 Vectors and matrices are NumPy arrays of these, so a formula is written as it would be in NumPy.
 """
 
+import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from typing import Any
@@ -52,6 +54,26 @@ def _less(a: Scalar, b: Scalar) -> Scalar:
     return Node("less", a, b)
 
 
+def _function(name: str) -> Callable[[Scalar], Scalar]:
+    def function(x: Scalar) -> Scalar:
+        if isinstance(x, np.ndarray):
+            return each(function, x)
+        return Node(name, x) if isinstance(x, Node) else getattr(math, name)(x)
+
+    return function
+
+
+FUNCTIONS = ("sqrt", "log", "exp", "sin", "cos")
+sqrt, log, exp, sin, cos = map(_function, FUNCTIONS)
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
+    if isinstance(exponent, Node) or exponent != round(exponent):
+        return exp(exponent * log(base))
+    product = math.prod([base] * abs(round(exponent)), start=1.0)
+    return product if exponent >= 0 else 1 / product
+
+
 class Node:
     __slots__ = ("birth", "operands", "operation")
 
@@ -63,6 +85,11 @@ class Node:
     __mul__, __rmul__ = _method(_multiply), _method(_multiply, reflected=True)
     __truediv__, __rtruediv__ = _method(_divide), _method(_divide, reflected=True)
     __lt__, __gt__ = _method(_less), _method(_less, reflected=True)
+    __pow__, __rpow__ = _method(_power), _method(_power, reflected=True)
+    sqrt, log, exp, sin, cos = map(_function, FUNCTIONS)  # what NumPy's own functions call
+
+    def __abs__(self) -> Scalar:
+        return absolute(self)
 
     def __neg__(self) -> "Node":
         return Node("negate", self)
@@ -71,22 +98,21 @@ class Node:
         raise TypeError("a law cannot branch on a value: use `select`")
 
 
-def sqrt(x: Scalar) -> Scalar:
-    return Node("sqrt", x)
-
-
-def log(x: Scalar) -> Scalar:
-    return Node("log", x)
-
-
 def select(condition: Scalar, yes: Scalar, no: Scalar) -> Scalar:
     """Both branches are evaluated, and must be finite even where they are not chosen."""
+    if not isinstance(condition, Node):
+        return yes if condition else no
     return 0.0 if _is(yes, 0) and _is(no, 0) else Node("select", condition, yes, no)
 
 
 def held(x: Scalar) -> Scalar:
     """`x`, treated as a constant by derivatives."""
     return Node("held", x)
+
+
+def nudged(x: Scalar, zero: Scalar) -> Scalar:
+    """x + `zero`, which is never evaluated: its value is known to be 0, but its slope is not."""
+    return Node("nudged", x, zero)
 
 
 def maximum(a: Scalar, b: Scalar) -> Scalar:
@@ -130,6 +156,10 @@ _PULLBACKS: dict[str, Callable[..., tuple[Scalar, ...]]] = {
     "negate": lambda g, _, a: (-g,),
     "sqrt": lambda g, result, a: (0.5 * g / result,),
     "log": lambda g, _, a: (g / a,),
+    "exp": lambda g, result, a: (g * result,),
+    "sin": lambda g, _, a: (g * cos(a),),
+    "cos": lambda g, _, a: (-g * sin(a),),
+    "nudged": lambda g, _, a, b: (g, g),
     "select": lambda g, _, test, a, b: (0.0, select(test, g, 0.0), select(test, 0.0, g)),
 }
 
@@ -144,7 +174,7 @@ def pull_back(seeds: Iterable[tuple[Scalar, Scalar]], inputs: Iterable[Any]) -> 
 
     for output, cotangent in seeds:
         add(output, cotangent)
-    for node in reversed(_ancestry(cotangents)):
+    for node in reversed(_ancestry(cotangents, lambda node: node.operands)):
         if node.operation in _PULLBACKS and not _is(cotangents.get(node, 0.0), 0):
             shares = _PULLBACKS[node.operation](cotangents[node], node, *node.operands)
             for operand, share in zip(node.operands, shares, strict=True):
@@ -166,9 +196,39 @@ def evaluate(outputs: list[np.ndarray], operations: Mapping[str, Callable]) -> l
             return values[operand]
         return float(operand) if isinstance(operand, int | float | np.number) else operand
 
-    for node in _ancestry(node for output in outputs for node in output.flat):
-        values[node] = operations[node.operation](*map(value, node.operands))
+    def needs(node: Node) -> tuple:
+        return node.operands[:1] if node.operation == "nudged" else node.operands
+
+    for node in _ancestry((node for output in outputs for node in output.flat), needs):
+        values[node] = operations[node.operation](*map(value, needs(node)))
     return [each(value, output) for output in outputs]
+
+
+ARITHMETIC: dict[str, Callable] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negate": operator.neg,
+    "less": operator.lt,
+}
+UNCHANGED: dict[str, Callable] = dict.fromkeys(("input", "held", "nudged"), lambda value: value)
+
+
+def of_arrays(formula: Callable, *arguments: Any, numpy: Any = np) -> Any:
+    """A formula of one result, in `numpy`. The last axis of each argument runs over many cases."""
+
+    def lift(array: Any) -> Any:
+        nodes = np.empty(array.shape[:-1], dtype=object)
+        for index in np.ndindex(nodes.shape):
+            nodes[index] = Node("input", array[index])
+        return nodes[()]
+
+    functions = {name: getattr(numpy, name) for name in FUNCTIONS} | {"select": numpy.where}
+    output = np.asarray(formula(*map(lift, arguments)), dtype=object)
+    (result,) = evaluate([output], ARITHMETIC | UNCHANGED | functions)
+    ones = np.ones(max(each.shape[-1] for each in arguments))
+    return numpy.reshape(numpy.stack([each * ones for each in result.flat]), (*result.shape, -1))
 
 
 def each(function: Callable[[Any], Any], values: Any) -> np.ndarray:
@@ -180,12 +240,12 @@ def each(function: Callable[[Any], Any], values: Any) -> np.ndarray:
     return results
 
 
-def _ancestry(roots: Iterable[Scalar]) -> list[Node]:
+def _ancestry(roots: Iterable[Scalar], parents: Callable[[Node], tuple]) -> list[Node]:
     """The roots and all that they depend on, each after its operands."""
     found: set[Node] = set()
     waiting = list(roots)
     while waiting:
         if isinstance(node := waiting.pop(), Node) and node not in found:
             found.add(node)
-            waiting += node.operands
+            waiting += parents(node)
     return sorted(found, key=lambda node: node.birth)

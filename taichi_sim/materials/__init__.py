@@ -1,0 +1,1 @@
+"""The constitutive models of MPM bodies, each one function of the deformation gradient."""

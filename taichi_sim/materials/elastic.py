@@ -1,0 +1,87 @@
+"""Kirchhoff stresses τ [Pa], as functions of the deformation gradient F."""
+
+import numpy as np
+
+from taichi_sim.formulas.symbolic import (
+    Matrix,
+    Scalar,
+    Vector,
+    det,
+    exp,
+    gram,
+    held,
+    identity_like,
+    log,
+    maximum,
+    sqrt,
+)
+
+
+def lame(youngs_modulus: Scalar, poisson_ratio: Scalar) -> tuple[Scalar, Scalar]:
+    """The shear modulus μ and Lamé's first parameter λ [Pa]."""
+    mu = youngs_modulus / (2 * (1 + poisson_ratio))
+    return mu, 2 * mu * poisson_ratio / (1 - 2 * poisson_ratio)
+
+
+def neo_hookean(F: Matrix, mu: Scalar, lam: Scalar) -> Matrix:
+    """τ = μ (F Fᵀ - I) + λ ln(J) I."""
+    eye = identity_like(F)
+    return mu * (gram(F) - eye) + lam * log(det(F)) * eye
+
+
+def corotated(F: Matrix, mu: Scalar, lam: Scalar) -> Matrix:
+    """τ = 2μ (F - R) Fᵀ + λ J (J - 1) I, where F = V R (Stomakhin et al. 2012)."""
+    B, J = gram(F), det(F)
+    return 2 * mu * (B - _left_stretch(B, J)) + lam * J * (J - 1) * identity_like(F)
+
+
+def _left_stretch(B: Matrix, J: Scalar) -> Matrix:
+    """V with V² = B and det V = J, by Cayley and Hamilton's theorem (Hoger and Carlson 1984).
+
+    An SVD would be slower, and has no derivative where stretches are equal, as they are at rest.
+    """
+    eye, trace = identity_like(B), np.trace(B)
+    if len(B) == 2:
+        return (B + J * eye) * (1 / sqrt(trace + 2 * J))
+    squared = gram(B)
+    first = _stretch_trace(trace, 0.5 * (trace * trace - np.trace(squared)), J)
+    second = 0.5 * (first * first - trace)
+    return ((first * first - second) * B + first * J * eye - squared) * (1 / (first * second - J))
+
+
+def _stretch_trace(first: Scalar, second: Scalar, J: Scalar) -> Scalar:
+    """tr V, from the invariants of B: the largest root of (s² - first)² - 8 J s - 4 second."""
+    s = sqrt(3 * first)  # an upper bound, and exact for equal stretches
+    s = sqrt(first + 2 * sqrt(maximum(second + 2 * maximum(J, 0.0) * s, 0.0)))
+    for _ in range(5):
+        # At the root, one Newton step from a constant has the implicit function's derivative.
+        s = held(s)
+        excess = s * s - first
+        s = s - (excess * excess - 8 * J * s - 4 * second) / (4 * s * excess - 8 * J)
+    return s
+
+
+def yeoh(
+    F: Matrix, c1: Scalar, c2: Scalar = 0.0, c3: Scalar = 0.0, poisson_ratio: Scalar = 0.45
+) -> Matrix:
+    """From the energy Σ cᵢ (Ī - 3)ⁱ + ½ κ ln²(J), where Ī = tr(F Fᵀ) / J^⅔ (Yeoh 1993)."""
+    B, eye, log_J = gram(F), identity_like(F), log(det(F))
+    shrink, trace = exp(log_J * (-2 / 3)), np.trace(B) + (3 - len(F))
+    excess, (mu, lam) = shrink * trace - 3, yeoh_moduli(c1, poisson_ratio)
+    slope = c1 + excess * (2 * c2 + 3 * c3 * excess)
+    return (2 * slope * shrink) * (B - trace * (1 / 3) * eye) + (lam + 2 / 3 * mu) * log_J * eye
+
+
+def yeoh_moduli(c1: Scalar, poisson_ratio: Scalar, **_: Scalar) -> tuple[Scalar, Scalar]:
+    return lame(4 * c1 * (1 + poisson_ratio), poisson_ratio)
+
+
+def yeoh_stiffening(c1: Scalar, c2: Scalar, c3: Scalar, **_: Scalar) -> Scalar:
+    """How much its modulus [Pa] has grown at a stretch of 2."""
+    return 6 * c1 + 64 * np.maximum(c2, 0) + 290 * np.maximum(c3, 0)
+
+
+def muscle(F: Matrix, fibre: Vector, activation: Scalar) -> Matrix:
+    """τ = a (F d)(F d)ᵀ / |F d|: a pull of `activation` [Pa] on each unit of rest cross-section."""
+    current = F @ fibre
+    return gram(current[:, None]) * (activation / sqrt(current @ current + 1e-12))

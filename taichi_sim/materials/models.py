@@ -1,0 +1,149 @@
+"""The models that a scene can name: the built-in ones, and those that users register."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.errors import InputError
+from taichi_sim.formulas.symbolic import Matrix, Node, Scalar, each, of_arrays
+from taichi_sim.materials import elastic, plastic
+
+REQUIRED = inspect.Parameter.empty
+PROBE = 1e-4
+"""The compression at which the moduli of a user's model are measured."""
+
+Function = TypeVar("Function", bound=Callable)
+
+
+class Response(NamedTuple):
+    stress: Matrix
+    """Kirchhoff's [Pa]."""
+    F: Matrix
+    memory: Scalar
+
+
+def _youngs(youngs_modulus: Any, poisson_ratio: Any, **_: Any) -> tuple[Any, Any]:
+    return elastic.lame(youngs_modulus, poisson_ratio)
+
+
+@dataclass(frozen=True, eq=False)
+class MaterialModel:
+    name: str
+    function: Callable
+    moduli: Callable[..., tuple[Any, Any]] | None = _youngs
+    """Of the constants: μ and λ [Pa] at rest. A user's model has none, and is measured."""
+    stiffening: Callable[..., Any] = lambda **_: 0.0
+    """Of the constants: by how much the modulus [Pa] may grow in a run."""
+    survives_inversion: bool = False
+    is_loose: bool = False
+    """Whether its particles part and mix, so that no surface can follow them."""
+
+    @cached_property
+    def _parameters(self) -> dict[str, Any]:
+        parameters = inspect.signature(self.function).parameters
+        return {name: each.default for name, each in list(parameters.items())[1:]}
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.moduli is not None
+
+    @property
+    def takes_moduli(self) -> bool:
+        """Whether its function takes μ and λ, which every particle has anyway, and nothing else."""
+        return self.is_built_in and "mu" in self._parameters
+
+    @property
+    def remembers(self) -> bool:
+        return "memory" in self._parameters
+
+    @cached_property
+    def constants(self) -> dict[str, Any]:
+        """What a scene gives it, and the defaults."""
+        if self.takes_moduli:
+            return {"youngs_modulus": REQUIRED, "poisson_ratio": 0.3}
+        return {name: each for name, each in self._parameters.items() if name != "memory"}
+
+    def yields(self, dimensions: int) -> bool:
+        """Whether it changes F or has a memory. Raises InputError if it cannot be traced."""
+        F = _symbols(dimensions, dimensions)
+        try:
+            response = self.respond(F, _symbols(), _symbols(len(self.constants)))
+            if list(map(np.shape, response)) != [F.shape, F.shape, ()]:
+                raise TypeError("it must return a matrix, and then perhaps F, and then `memory`")
+        except (TypeError, ValueError, AttributeError, IndexError) as error:
+            fix = "Use + - * / ** @ on F, and the functions of taichi_sim.formulas."
+            cause = f"cannot be traced in {dimensions}D: {error}"
+            raise InputError(cause, key=self.name, fix=fix) from error
+        return self.remembers or response.F is not F
+
+    def respond(self, F: Matrix, memory: Scalar, numbers: Any) -> Response:
+        """`numbers` are the `constants` in their order, or μ and λ."""
+        names = [name for name in self._parameters if name != "memory"]
+        given = dict(zip(names, numbers, strict=False))
+        found = self.function(F, **given, **({"memory": memory} if self.remembers else {}))
+        parts = found if isinstance(found, tuple) else (found,)
+        return Response(*parts, *(F, memory)[len(parts) - 1 :])
+
+    def stress(self, F: np.ndarray, memory: np.ndarray, numbers: Any, numpy: Any = np) -> Any:
+        """Of arrays whose last axis runs over particles."""
+        return of_arrays(lambda *each: self.respond(*each).stress, F, memory, numbers, numpy=numpy)
+
+    def lame(self, constants: Mapping[str, Any], dimensions: int) -> tuple[Any, Any]:
+        """μ and λ [Pa] at rest, differentiable by the constants."""
+        if self.moduli:
+            return self.moduli(**constants)
+        F = np.diag([1 - PROBE, *[1.0] * (dimensions - 1)])[..., None]
+        numbers = anp.reshape(anp.array([0.0, *constants.values()])[1:], (-1, 1))
+        squeezed, resting = (
+            self.stress(each, np.zeros(1), numbers, anp)[..., 0]
+            for each in (F, np.eye(dimensions)[..., None])
+        )
+        along, across = (resting[i, i] - squeezed[i, i] for i in range(2))
+        return (along - across) / (2 * PROBE), across / PROBE
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        MaterialModel("neo_hookean", elastic.neo_hookean),
+        MaterialModel("corotated", elastic.corotated, survives_inversion=True),
+        MaterialModel("yeoh", elastic.yeoh, elastic.yeoh_moduli, elastic.yeoh_stiffening),
+        MaterialModel("plasticine", plastic.plasticine),
+        MaterialModel("sand", plastic.sand, is_loose=True),
+        MaterialModel("snow", plastic.snow, stiffening=plastic.snow_stiffening, is_loose=True),
+        MaterialModel(
+            "fluid", plastic.fluid, lambda bulk_modulus: (0.0, bulk_modulus), is_loose=True
+        ),
+    )
+}
+
+
+def register_material(function: Function) -> Function:
+    """Let scenes use `function` as an MPM `model`, by its name. It serves as a decorator too.
+
+    It takes F and its own constants, and gives the Kirchhoff stress [Pa]. See docs/materials.md.
+    """
+    name = getattr(function, "__name__", "")
+    if not (callable(function) and name.isidentifier()):
+        raise InputError(f"a material must be a function with a name, but is {function!r}")
+    if name in MODELS and MODELS[name].is_built_in:
+        raise InputError("is a built-in model", key=name, fix="Rename the function.")
+    model = MaterialModel(name, function, moduli=None)
+    for constant, default in model.constants.items():
+        if default is not REQUIRED and not isinstance(default, int | float):
+            raise InputError(f"the default of `{constant}` must be a number", key=name)
+    try:
+        model.yields(3)
+    except InputError:
+        model.yields(2)  # it may be meant for plane scenes only
+    MODELS[name] = model
+    return function
+
+
+def _symbols(*shape: int) -> Any:
+    return each(lambda _: Node("input", None), np.empty(shape))[()]

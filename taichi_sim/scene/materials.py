@@ -1,0 +1,125 @@
+"""What an MPM body is made of."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, WithJsonSchema, model_validator
+
+from taichi_sim.materials.models import MODELS, REQUIRED
+from taichi_sim.scene.fields import (
+    AngleField,
+    AnyField,
+    PartField,
+    PoissonField,
+    PositiveField,
+    SizeField,
+)
+from taichi_sim.scene.keys import Key, suggest
+from taichi_sim.scene.spec import Name, Number, Spec, physical, refusal
+
+COMMON = ("density", "viscosity", "friction")
+"""The numbers of every model."""
+
+
+def _known(name: str) -> str:
+    if name not in MODELS:
+        fix = f"{suggest(name, MODELS)} One of your own needs `ts.register_material` first."
+        raise refusal(f"unknown model '{name}'", fix=fix)
+    return name
+
+
+ModelName = Annotated[
+    str, AfterValidator(_known), WithJsonSchema({"type": "string", "enum": list(MODELS)})
+]
+
+
+class MaterialChange(Spec):
+    """The keys in which a region differs from its body."""
+
+    model: ModelName | None = None
+    youngs_modulus: PositiveField | None = physical(None)
+    """[Pa]"""
+    poisson_ratio: PoissonField | None = physical(None)
+    density: PositiveField | None = physical(None)
+    viscosity: SizeField | None = physical(None)
+    friction: SizeField | None = physical(None)
+    """Coulomb's coefficient against all that it touches."""
+    c1: PositiveField | None = physical(None)
+    """`yeoh`: half the shear modulus [Pa]."""
+    c2: AnyField | None = physical(None)
+    """`yeoh` [Pa]; 0 by default."""
+    c3: AnyField | None = physical(None)
+    """`yeoh` [Pa]; 0 by default."""
+    yield_stress: PositiveField | None = physical(None)
+    """`plasticine`: in a uniaxial test [Pa]."""
+    friction_angle: AngleField | None = physical(None)
+    """`sand` [degrees]; 30 by default."""
+    cohesion: SizeField | None = physical(None)
+    """`sand` [Pa]; 0 by default."""
+    critical_compression: PartField | None = physical(None)
+    """`snow`: the strain at which it packs; 0.025 by default."""
+    critical_stretch: PositiveField | None = physical(None)
+    """`snow`: the strain at which it breaks; 0.0075 by default."""
+    hardening: SizeField | None = physical(None)
+    """`snow`: how fast it stiffens as it packs; 10 by default."""
+    bulk_modulus: PositiveField | None = physical(None)
+    """`fluid` [Pa]."""
+    constants: dict[Name, Number] = physical({})
+    """Of a model that was registered from Python, by the names of its arguments."""
+
+    @property
+    def numbers(self) -> list[Key]:
+        """The places of those that it gives."""
+        own = (name for name, value in self if value is not None)
+        plain: list[Key] = [(name,) for name in own if name not in ("model", "constants")]
+        return plain + [("constants", name) for name in self.constants]
+
+
+class Material(MaterialChange):
+    """A model takes its own constants, and refuses those of the others."""
+
+    model: ModelName = "neo_hookean"
+    poisson_ratio: PoissonField | None = physical(0.3)
+    """For `yeoh` 0.45 by default, and for `snow` 0.2."""
+    density: PositiveField = physical(1000.0)
+    """[kg/m³]"""
+    viscosity: SizeField = physical(0.0)
+    """[Pa·s]"""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, data: Any) -> Any:
+        """Then they are in the scene, where a job can take them as parameters."""
+        name = data.get("model", "neo_hookean") if isinstance(data, dict) else None
+        if not isinstance(name, str) or name not in MODELS:
+            return data
+        defaults = {
+            key: each for key, each in MODELS[name].constants.items() if each is not REQUIRED
+        }
+        if not MODELS[name].is_built_in and isinstance(own := data.get("constants", {}), dict):
+            return {"poisson_ratio": None} | data | {"constants": defaults | own}
+        return {"poisson_ratio": None} | defaults | data
+
+    @model_validator(mode="after")
+    def _suits_its_model(self) -> "Material":
+        for key, cause, fix in misfits(self.model, self.numbers, self.numbers):
+            raise refusal(cause, *key, fix=fix)
+        return self
+
+
+def places(model: str) -> Mapping[str, Key]:
+    """Where a material gives each of its model's constants."""
+    prefix = () if MODELS[model].is_built_in else ("constants",)
+    return {name: (*prefix, name) for name in MODELS[model].constants}
+
+
+def misfits(model: str, own: Iterable[Key], known: Iterable[Key]) -> Iterator[tuple[Key, str, str]]:
+    """The `own` numbers that the model has no use for, and those that it needs beyond `known`."""
+    wanted = places(model)
+    for key in own:
+        if key not in wanted.values() and key[0] not in COMMON:
+            names = ", ".join(".".join(map(str, each)) for each in wanted.values())
+            yield key, f"has no effect on {model}", f"Its constants are {names or 'none'}."
+    for name, key in wanted.items():
+        if key not in known and MODELS[model].constants[name] is REQUIRED:
+            yield key, "is required but missing", ""
