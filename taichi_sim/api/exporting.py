@@ -75,7 +75,7 @@ def _export_design(folder: Path, file: Path, units: str, force: bool) -> dict[st
         fix = "A job writes a 2D design as design.svg, and cloth or rope as design.obj."
         raise InputError("has no solid in 3D", file=folder, fix=fix)
     numbers = model.parameters.numbers
-    pieces = [(body, body.solid_points(numbers)) for body in model.bodies]
+    pieces = [(body, body.solid_points(numbers)) for body in model.system.bodies]
     with folders.drafts_for(file) as drafts:
         (drafts / file.name).write_bytes(solids_as_stl(pieces, numbers, METRES[units]))
         (drafts / file.name).replace(file)

@@ -47,9 +47,10 @@ def assess(loss: Loss, solver: Solver) -> tuple[dict[str, Any], list[str]]:
             for name, each in errors.items()
         }
         findings += doubts
+    soft = [body.key for body in loss.model.system.bodies]
     if loss.job.has_projection:
         facts["thresholded_loss"] = _thresholded_loss(loss, best.values, findings)
-    elif any(key[0] == "bodies" and shapes_something(key) for key in loss.model.parameters.keys):
+    elif any(key[:2] in soft and shapes_something(key) for key in loss.model.parameters.keys):
         facts["thresholded_loss"] = best.point.loss  # nothing in it lies between two materials
     return facts, findings
 

@@ -41,6 +41,18 @@ class Frames:
         require_name("marker or body", name, self._model.probes.names)
         return self._recording.field(Output("probes", self._model.probes.names.index(name)))
 
+    def force(self, name: str) -> Any:
+        """On a pin or a collider: a vector field [N] with gradients, indexed [frame]."""
+        return self._load("forces", name)
+
+    def torque(self, name: str) -> Any:
+        """As `force` [N·m], with three numbers also in 2D."""
+        return self._load("torques", name)
+
+    def _load(self, series: str, name: str) -> Any:
+        require_name("pin or collider", name, names := self._model.system.gauges.names)
+        return self._recording.field(Output(series, names.index(name)))
+
     def _particles(self, series: str, body: str) -> Any:
         require_name("body", body, self._model.probes.bodies)
         points = self._model.probes.bodies[body].points

@@ -84,14 +84,7 @@ def run_model(
     stepper: Stepper, values: Mapping[str, Any], to: Destination, easing: Easing = AS_STATED
 ) -> Run:
     model, device = stepper.model, stepper.runtime
-    trajectory, markers = Trajectory(stepper, values, easing=easing), len(model.probes.markers)
-    dtype = frame_dtype(
-        model.points,
-        markers,
-        model.dimensions,
-        device.dtype,
-        "F" in stepper.physics.records["states"].shapes,
-    )
+    trajectory = Trajectory(stepper, values, easing=easing)
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}
     facts |= describe(model, trajectory.numbers) | {"warnings": model.warnings + stepper.warnings}
 
@@ -107,16 +100,11 @@ def run_model(
                 if frame.index:
                     advance()
                 facts.update(watch(frame.positions))
-                fields = (
-                    frame.positions,
-                    frame.velocities,
-                    frame.probes[:markers],
-                    frame.deformations,
-                )
-                yield np.array((times[frame.index], *fields), dtype)
+                fields = {"time": times[frame.index], **frame.fields()}
+                yield np.array(tuple(fields.values()), frame_dtype(fields, device.dtype))
 
     try:
-        run = record(frames(), dtype, model.scene_with(trajectory.numbers), facts, faces, to.folder)
+        run = record(frames(), model.scene_with(trajectory.numbers), facts, faces, to.folder)
     except DivergenceError:
         with suppress(InputError):  # there may be none
             film(to)  # the frames so far are the best clue to the cause

@@ -74,7 +74,12 @@ def optimize(
         to = job_destination(loss, folder, force, resume, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
             result = solve_loss(loss, to)
-        o.report(result.summary, _describe_result(result, loss.job, folder), as_json, quiet)
+        o.report(
+            result.summary,
+            _describe_result(result, loss.cases[0].case.terms, folder),
+            as_json,
+            quiet,
+        )
 
 
 def load_loss(
@@ -119,7 +124,7 @@ def _summary_even_if_diverged(folder: Path, as_json: bool) -> Iterator[None]:
         raise
 
 
-def _describe_result(result: Any, job: Any, folder: Path) -> Iterator[str]:
+def _describe_result(result: Any, terms: dict[str, Any], folder: Path) -> Iterator[str]:
     import numpy as np
 
     def show(value: Any) -> str:
@@ -137,11 +142,10 @@ def _describe_result(result: Any, job: Any, folder: Path) -> Iterator[str]:
         f"loss {result.initial_loss:.5g} -> {result.best_loss:.5g} in {summary['iterations']} "
         f"iterations and {summary['seconds']:.0f} s ({summary['stopped_because']})"
     )
-    for spec, (name, value) in zip(job.objective, summary["terms"].items(), strict=False):
-        if spec.type == "track" and "accelerations" in (spec.holds, spec.compare):
-            yield f"  {name}: {math.sqrt(value):.3g} m/s² RMS"
-        elif spec.type in ("track", "shape"):
-            yield f"  {name}: {1000 * math.sqrt(max(value, 0)):.3g} mm RMS"
+    for name, term in terms.items():
+        if term.unit:
+            scale, unit = (1000, "mm") if term.unit == "m" else (1, term.unit)
+            yield f"  {name}: {scale * math.sqrt(max(summary['terms'][name], 0)):.3g} {unit} RMS"
     for name, case in summary.get("cases", {}).items():
         losses = f"{show(case['initial_loss'])} -> {show(case['best_loss'])}"
         yield f"  case {name}{' (held out)' * case['held_out']}: {losses}"

@@ -61,8 +61,9 @@ def check(
 
 def _describe(summary: dict[str, Any], parameter_sizes: dict[str, int]) -> Iterator[str]:
     for name, body in summary["bodies"].items():
-        points = "particles" if body["type"] == "mpm" else "vertices"
-        yield f"  body {name}: {body['count']:,} {points}, {body['mass']:.4g} kg"
+        points = f"{body['count']:,} {'particles' if body['type'] == 'mpm' else 'vertices'}"
+        points = "rigid" if body["type"] == "rigid" else points
+        yield f"  body {name}: {points}, {body['mass']:.4g} kg"
     for name, size in parameter_sizes.items():
         yield f"  parameter {name}: {size} number{'s' * (size > 1)}"
     yield f"  time step: {summary['dt']:.3g} s (stable up to {summary['stable_dt']:.3g} s)"

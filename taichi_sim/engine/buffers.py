@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import taichi as ti
@@ -73,3 +73,14 @@ def _copier(dtype: np.dtype, width: int) -> Callable:
             target[row] = source[start + row]
 
     return copy
+
+
+Buffers = dict[str, Buffer]
+
+
+class Shape(NamedTuple):
+    """The arguments of a `Buffer`."""
+
+    rows: int
+    dtype: Any
+    width: int = 1

@@ -14,6 +14,8 @@ import taichi as ti
 from taichi.lang import impl, matrix, misc
 from taichi.lang.expr import Expr
 
+MOST_ARGUMENTS = 64
+"""That Taichi allows a kernel."""
 Index = ti.i32
 """Annotates an integer argument of a `ti.func`."""
 Ref = ti.template()
@@ -83,6 +85,11 @@ def named(value: Any) -> Any:
     return impl.expr_init(value)
 
 
+def together(*values: Any) -> tuple:
+    """A kernel can unpack `*values` in a call, but not in a tuple."""
+    return values
+
+
 def element(array: Any, *index: Any) -> Any:
     return impl.subscript(None, array, *index)
 
@@ -120,6 +127,9 @@ def make_kernel(name: str, arguments: Mapping[str, Any], bundle: Callable, body:
     Taichi reads a kernel's signature from source text, so the text is generated. The kernel is
     called with a mapping that holds at least its arguments.
     """
+    integers = [name for name, kind in arguments.items() if kind is ti.i32]
+    if len(arguments) > MOST_ARGUMENTS and len(integers) > 1:
+        return _with_packed(integers, name, arguments, bundle, body)
     parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
     keywords = ", ".join(f"{argument}={argument}" for argument in arguments)
     source = f"def {name}({parameters}):\n    bundled = bundle({keywords})\n    body(bundled)\n"
@@ -135,3 +145,18 @@ def make_kernel(name: str, arguments: Mapping[str, Any], bundle: Callable, body:
             kernel(*(values[argument] for argument in arguments))
 
     return launch
+
+
+def _with_packed(
+    integers: list[str], name: str, arguments: Mapping[str, Any], bundle: Callable, body: Any
+) -> Callable:
+    """As `make_kernel`, with those arguments in one vector."""
+
+    def unpack(packed: Any, **others: Any) -> Any:
+        return bundle(**others, **{each: element(packed, at) for at, each in enumerate(integers)})
+
+    others = {each: kind for each, kind in arguments.items() if each not in integers}
+    launch = make_kernel(
+        name, others | {"packed": ti.types.vector(len(integers), ti.i32)}, unpack, body
+    )
+    return lambda values: launch({**values, "packed": [values[each] for each in integers]})

@@ -11,7 +11,7 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Traced, accumulate, assemble, config, element, entries, named
 from taichi_sim.engine.records import Record, Row
-from taichi_sim.model.system import GRAVITY
+from taichi_sim.model.channels import GRAVITY
 
 NONE = -1
 """Stands for no index."""
@@ -25,28 +25,50 @@ def array_of(scalar: Any, width: int | Record = 1) -> Any:
     return ti.types.ndarray(ti.types.vector(size, scalar) if size > 1 else scalar, ndim=1)
 
 
-def common_arguments(records: dict[str, Record], real: Any, backward: bool) -> dict[str, Any]:
-    adjoint = {
-        "state_bars": array_of(real, records["states"]),  # [point]
-        "control_bars": array_of(real, 4),  # [step, lane, channel]: no two threads share a lane
-        "obstacle_bars": array_of(real, records["obstacles"]),  # [lane, obstacle]
-    }
-    return (adjoint if backward else {}) | {
+def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> dict[str, Any]:
+    """With `gauged`, a backward kernel takes cotangents of the loads."""
+    setting, records = variant.setting, variant.records
+
+    def rows(*names: str, scalar: Any = real) -> dict[str, Any]:
+        return {name: array_of(scalar, records[name]) for name in names}
+
+    def integers(*names: str) -> dict[str, Any]:
+        return dict.fromkeys(names, ti.i32)
+
+    arguments = {
         # A run that will not be differentiated reuses two rows of all that is kept by row.
-        "states": array_of(real, records["states"]),  # [row, point]
-        "reports": array_of(ti.i32, records["reports"]),  # [step]
+        **rows("states"),  # [row, point]
+        **rows("reports", scalar=ti.i32),  # [step]
         "turns": array_of(ti.i32),  # [step, turn, 2]: work handed out, and work done
         "controls": array_of(real, 4),  # [step of the whole run, channel]
-        "obstacles": array_of(real, records["obstacles"]),
-        **dict.fromkeys(("point_count", "obstacle_count", "channel_count", "lanes"), ti.i32),
-        **dict.fromkeys(("first_step", "step_start", "step_stop", "row_mask", "workers"), ti.i32),
+        **rows("obstacles"),  # at the start
+        **rows("roles", scalar=ti.i32),  # [obstacle]
+        **integers("point_count", "obstacle_count", "channel_count", "gauge_count", "lanes"),
+        **integers("first_step", "step_start", "step_stop", "row_mask", "workers"),
         **dict.fromkeys(("contact_stiffness", "contact_smoothing", "contact_lead"), real),
     }
-
-
-def obstacle_record(dimensions: int) -> Record:
-    vector, matrix = (dimensions,), (dimensions, dimensions)
-    return Record(kind=(), center=vector, axes=matrix, half=vector, rounding=())
+    if backward:
+        arguments |= rows("state_bars")  # [point]
+        arguments |= {
+            "control_bars": array_of(real, 4)
+        }  # [step, lane, channel]: a thread to a lane
+        arguments |= rows("obstacle_bars")  # [lane, obstacle]
+        arguments |= rows(*["load_bars"] * gauged)  # [step, gauge]
+    else:
+        arguments |= rows("reactions")  # [lane, gauge]
+    if setting.rigid or not backward:
+        arguments |= rows("loads")  # [step, gauge]
+    if setting.sampled:
+        arguments |= {"distances": array_of(real)}
+    if setting.moving:
+        arguments |= rows("placed", *["placed_bars"] * backward)  # [obstacle]; [lane, obstacle]
+    if setting.rigid:
+        arguments |= rows(
+            "rigids", "feelers", "pair_numbers", *["rigid_bars", "pair_bars"] * backward
+        )
+        arguments |= rows("pairs", scalar=ti.i32) | {"rigid_stiffness": real}
+        arguments |= integers("rigid_count", "pair_count", "first_rigid", "first_pose")
+    return arguments
 
 
 def exceeds(value: Any, limit: float) -> Any:
@@ -62,6 +84,7 @@ class Launch(Traced):
 
     def __init__(self, variant: Any, **arguments: Any) -> None:
         self.variant, self.dimensions, self._arguments = variant, variant.dimensions, arguments
+        self.setting = variant.setting
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._arguments:
@@ -81,6 +104,11 @@ class Launch(Traced):
     def state(self, step: Any, point: Any) -> Row:
         return self.row("states", self.point_index(step, point))
 
+    def spatial_control(self, step: Any, channel: Any) -> Any:
+        """Its first three numbers, also in 2D."""
+        index = (self.first_step + step) * self.channel_count + channel
+        return assemble(entries(element(self.controls, index))[:3])
+
     def control(self, step: Any, channel: Any) -> tuple[Any, Any]:
         index = (self.first_step + step) * self.channel_count + channel
         return self.split(element(self.controls, index))
@@ -92,10 +120,33 @@ class Launch(Traced):
         index = named((step * self.lanes + lane) * self.channel_count + channel)
         accumulate(element(self.control_bars, index), self.join(vector, fourth), self.variant.gpu)
 
+    @property
+    def is_forward(self) -> bool:
+        return "state_bars" not in self._arguments
+
+    @property
+    def has_load_bars(self) -> bool:
+        return "load_bars" in self._arguments
+
+    def shared_lane(self, lane: Any) -> Any:
+        """For sums that every step adds up, of which a GPU has one lane."""
+        return 0 if self.variant.gpu else lane
+
+    def shared_lanes(self) -> Any:
+        return 1 if self.variant.gpu else self.lanes
+
+    def obstacle(self, index: Any) -> Any:
+        """As it is in this step, in the layout `setting.contact_record`."""
+        if not self.setting.moving:
+            return named(element(self.obstacles, index))
+        return assemble(entries(element(self.placed, index))[: self.setting.contact_record.size])
+
     def add_obstacle_bar(self, lane: Any, obstacle: Any, bar: Any) -> None:
+        bars = self.placed_bars if self.setting.moving else self.obstacle_bars
+        lane = self.shared_lane(lane) if self.setting.moving else lane
         index = named(lane * self.obstacle_count + obstacle)
         for offset, part in enumerate(entries(bar)):
-            accumulate(element(element(self.obstacle_bars, index), offset), part, self.variant.gpu)
+            accumulate(element(element(bars, index), offset), part, self.variant.gpu)
 
     def report(self, step: Any, name: str, value: Any) -> None:
         """Keep the largest `value` of the step."""
@@ -108,5 +159,6 @@ class Launch(Traced):
 
     def join(self, vector: Any, fourth: Any) -> Any:
         numbers = np.full(4, 0.0, dtype=object)
-        numbers[: self.dimensions], numbers[3] = entries(vector), entries(fourth).item()
+        parts = entries(vector)
+        numbers[: len(parts)], numbers[3] = parts, entries(fourth).item()
         return assemble(numbers)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.engine.snapshots import Snapshot
 from taichi_sim.engine.stepper import Setup, Stepper
 from taichi_sim.model.model import Model
-from taichi_sim.model.probes import Material
 from taichi_sim.model.scaling import scaled
 
 FRAMES_AHEAD = 25
@@ -53,14 +53,7 @@ class LiveRun:
 
     def frame(self) -> dict[str, np.ndarray]:
         """With the fields of a trajectory's frame."""
-        x, F = self._physics.field(self._state, "x"), self._physics.deformation(self._state)
-        probes = self.model.probes.locate(Material(x, self._inputs.mass, self._inputs.arms, F))
-        return {
-            "positions": x + self._origin,
-            "velocities": self._physics.field(self._state, "v").copy(),
-            "markers": probes[: len(self.model.probes.markers)] + self._origin,
-            "deformations": np.zeros((0, *2 * x.shape[1:])) if F is None else F.copy(),
-        }
+        return Snapshot(self._physics, self._inputs, self._state).fields()
 
     def take_hold(self, point: int) -> None:
         x, body = self._physics.field(self._state, "x"), self.model.body_of(point)

@@ -2,36 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.buffers import Buffer, Buffers, Shape
+from taichi_sim.engine.obstacles.layout import POSE, Setting
 from taichi_sim.engine.records import Record
+from taichi_sim.engine.rigid.bodies import pose_rows
 from taichi_sim.engine.runtime import Runtime
+from taichi_sim.geometry.solids import Kind
 from taichi_sim.model.model import Model
 from taichi_sim.scene.numbers import Numbers
-
-Buffers = dict[str, Buffer]
-
-
-class Shape(NamedTuple):
-    """The arguments of a `Buffer`."""
-
-    rows: int
-    dtype: Any
-    width: int = 1
 
 
 class Physics(ABC):
     """A model's arrays in the form that its kernels read."""
 
     variant: Any
-    """All that the kernels are compiled for: `dimensions`, `gpu`, and `records` by array name."""
+    """All that the kernels are compiled for: `dimensions`, `gpu`, `setting` and `records`."""
     origin: np.ndarray
     """The point [m] that the kernels measure from: near the bodies, where f32 is finest."""
-    rows: int
-    """Of a state."""
+    extra_rows = 0
+    """Of a state: its own, between the model's points and the poses of the rigid bodies."""
     workers: int
     """The most threads that pay off."""
     capacities: dict[str, int]
@@ -41,29 +34,63 @@ class Physics(ABC):
     """The kernel arguments that no parameter changes."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
-        self.model, self.runtime = model, runtime
+        self.model, self.runtime, obstacles = model, runtime, model.system.obstacles
+        self.setting = Setting(
+            3 if model.system.computes_in_3d else model.dimensions,
+            moving=obstacles.are_moving,
+            sampled=any(each.solid.kind == Kind.SAMPLED for each in obstacles),
+            rigid=bool(model.system.rigids),
+        )
 
     @property
     def records(self) -> dict[str, Record]:
         return self.variant.records
+
+    @property
+    def first_pose(self) -> int:
+        return self.model.points + self.extra_rows
+
+    @property
+    def rows(self) -> int:
+        """Of a state."""
+        return self.first_pose + len(self.model.system.rigids) * pose_rows(self.records["states"])
 
     def field(self, state: np.ndarray, name: str) -> np.ndarray:
         """A view of x, v or another part of a state, for the model's points in its dimensions."""
         values = self.records["states"].field(state, name)
         return values[: self.model.points, : self.model.dimensions]
 
-    def deformation(self, state: np.ndarray) -> np.ndarray | None:
-        return self.field(state, "F") if "F" in self.records["states"].shapes else None
+    def of_particles(self, state: np.ndarray, name: str) -> np.ndarray | None:
+        """A view of F or of `memory`, if the state has that."""
+        if self.records["states"].shapes.get(name, (0,)) == (0,):
+            return None
+        return self.records["states"].field(state, name)[: self.model.system.soft_points]
+
+    def pose(self, state: np.ndarray, name: str) -> np.ndarray:
+        """A view of a field of `POSE`, for the rigid bodies."""
+        record = self.records["states"]
+        return POSE.field(
+            state[self.first_pose :].reshape(-1, pose_rows(record) * record.size), name
+        )
+
+    def initial_state(self, inputs: Any) -> np.ndarray:
+        state, start = (
+            self.records["states"].pack(self.rows, self.runtime.dtype),
+            self.model.system.start,
+        )
+        self.field(state, "x")[...] = inputs.positions - self.origin[: self.model.dimensions]
+        self.field(state, "v")[...] = inputs.velocity
+        poses = {"q": start.orientations, "R": start.rotations, "L": inputs.angular_momentum}
+        for name, values in (poses | {"spin": inputs.spin}).items():
+            self.pose(state, name)[...] = values
+        return state
 
     @abstractmethod
-    def kernel(self, backward: bool) -> Callable: ...
+    def kernel(self, backward: bool, gauged: bool) -> Callable: ...
 
-    @abstractmethod
-    def initial_state(self, inputs: Any) -> np.ndarray: ...
-
-    @abstractmethod
     def constants(self, inputs: Any) -> Buffers:
         """The kernel arguments that parameters change, apart from the controls."""
+        return {}
 
     def breaks(
         self, numbers: Numbers, times: np.ndarray
@@ -74,46 +101,42 @@ class Physics(ABC):
         """
         return {}
 
-    @abstractmethod
-    def scratch(self) -> dict[str, Shape]: ...
+    def scratch(self) -> dict[str, Shape]:
+        return {}
 
-    @abstractmethod
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
         """What is kept for the way back, apart from the states and the reports."""
+        return {}
 
-    @abstractmethod
     def adjoints(self) -> dict[str, Shape]:
         """Where the cotangents of the constants add up."""
+        return {}
 
-    @abstractmethod
     def input_bars(
         self, inputs: Any, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """The adjoint of `initial_state` and `constants`, by the name of each input."""
+        """The adjoint of `initial_state` and `constants`, by the name of each input.
 
-    @abstractmethod
-    def cause(self, fault_kind: int) -> str: ...
+        `mass` is that of the soft points.
+        """
+        return {
+            "positions": self.field(state_bar, "x").copy(),
+            "velocity": self.field(state_bar, "v"),
+            "mass": np.zeros(0),
+            "spin": self.pose(state_bar, "spin"),
+            "angular_momentum": self.pose(state_bar, "L"),
+        }
 
-    def _rows(self, array: str, count: int, dtype: Any = None, **fields: Any) -> Buffers:
+    def cause(self, fault_kind: int) -> str:
+        """Of a soft body's fault."""
+        raise NotImplementedError
+
+    def buffer_of(self, array: str, count: int, dtype: Any = None, **fields: Any) -> Buffers:
         rows = self.records[array].pack(count, dtype or self.runtime.dtype, **fields)
         return {array: Buffer.holding(self.runtime, rows, rows.dtype, rows.shape[1])}
 
-    def _shapes(self, **counts: int) -> dict[str, Shape]:
+    def shapes_of(self, **counts: int) -> dict[str, Shape]:
         return {
             name: Shape(count, self.runtime.dtype, self.records[name].size)
             for name, count in counts.items()
-        }
-
-    def _obstacles(self, inputs: Any) -> Buffers:
-        record = self.records["obstacles"]
-        rows = inputs.obstacles.reshape(-1, record.size).copy()
-        record.field(rows, "center")[...] -= self.origin
-        return {"obstacles": Buffer.holding(self.runtime, rows, self.runtime.dtype, record.size)}
-
-    def _contact(self) -> dict[str, Any]:
-        model = self.model
-        return {
-            "obstacle_count": len(model.system.obstacles),
-            "contact_stiffness": model.contact_stiffness,
-            "contact_lead": 2 * model.scene.contact.damping / model.contact_stiffness**0.5,
         }

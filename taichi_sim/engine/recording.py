@@ -12,7 +12,7 @@ from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.model.objectives.terms import Series
 
-IN_FIELDS = ("probes", "positions", "velocities")
+IN_FIELDS = ("probes", "positions", "velocities", "forces", "torques")
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,16 @@ class Output:
 class Recording:
     def __init__(self, stepper: Stepper, names: Iterable[str]) -> None:
         self.model, self._runtime = model, _ = stepper.model, stepper.runtime
-        frames, probes = len(model.schedule.frame_times), len(model.probes.names)
-        self.series: Series = {
-            name: np.zeros(
-                (frames, probes if name.startswith("probe") else model.points, model.dimensions)
-            )
-            for name in names
+        frames, gauges = len(model.schedule.frame_times), len(model.system.gauges.names)
+        shapes = {
+            **dict.fromkeys(
+                ("probes", "probe_velocities"), (len(model.probes.names), model.dimensions)
+            ),
+            **dict.fromkeys(("positions", "velocities"), (model.points, model.dimensions)),
+            "forces": (gauges, model.dimensions),
+            "torques": (gauges, 3),
         }
+        self.series: Series = {name: np.zeros((frames, *shapes[name])) for name in names}
         self._fields: dict[Output, Any] = {}
 
     def record(self, trajectory: Trajectory) -> None:

@@ -35,9 +35,15 @@ class Record:
 
 
 class Row(Traced):
-    """One row inside a kernel. Reading an attribute loads that field."""
+    """One row inside a kernel. Reading an attribute loads that field.
 
-    def __init__(self, record: Record, array: Any, index: Any, atomic: bool = False) -> None:
+    In an array of a `width` below the record's size, it runs on through the next rows.
+    """
+
+    def __init__(
+        self, record: Record, array: Any, index: Any, atomic: bool = False, width: int = 0
+    ) -> None:
+        self._width = width or record.size
         self.record, self._array, self._index, self._atomic = record, array, named(index), atomic
 
     def __getattr__(self, name: str) -> Any:
@@ -68,5 +74,7 @@ class Row(Traced):
     def _places(self, name: str) -> np.ndarray:
         places = np.empty(self.record.shapes[name], dtype=object)
         for offset, index in enumerate(np.ndindex(places.shape), self.record.offsets[name]):
-            places[index] = element(element(self._array, self._index), offset)
+            later, column = divmod(offset, self._width)
+            row = element(self._array, self._index + later if later else self._index)
+            places[index] = element(row, column)
         return places

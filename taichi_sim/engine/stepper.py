@@ -10,19 +10,27 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.engine import runtime
-from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.launch import FAULT_KINDS
 from taichi_sim.engine.mpm.physics import MpmPhysics
-from taichi_sim.engine.physics import Buffers, Physics, Shape
+from taichi_sim.engine.obstacles.arrays import Surroundings
+from taichi_sim.engine.obstacles.layout import LOAD
+from taichi_sim.engine.physics import Physics
+from taichi_sim.engine.rigid.physics import RigidPhysics
 from taichi_sim.engine.springs.physics import SpringPhysics
 from taichi_sim.engine.turns import TURNS_PER_STEP
 from taichi_sim.errors import DivergenceError, SceneWarning
 from taichi_sim.model.model import Model
 from taichi_sim.model.mpm.system import MpmSystem
+from taichi_sim.model.rigid.system import RigidSystem
 from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.scene.numbers import Numbers
 
-PHYSICS: dict[type, type[Physics]] = {MpmSystem: MpmPhysics, SpringSystem: SpringPhysics}
+PHYSICS: dict[type, type[Physics]] = {
+    MpmSystem: MpmPhysics,
+    SpringSystem: SpringPhysics,
+    RigidSystem: RigidPhysics,
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Setup:
     channels: int
     peaks: dict[str, int]
     """The most that any step has reported so far, by the report's name."""
+    loads: np.ndarray
+    """The force [N] and the torque [N·m] on each gauge in the steps so far, (steps, gauges, 6)."""
 
     def constants_at(self, step: int) -> Buffers:
         return self.constants[max(start for start in self.constants if start <= step)]
@@ -57,26 +67,24 @@ class Adjoint:
 
     def __init__(self, stepper: "Stepper", inputs: Any) -> None:
         physics, record = stepper.physics, stepper.physics.records["states"]
-        self._physics, self._inputs = physics, inputs
+        self._stepper, self._inputs = stepper, inputs
         self.state = record.pack(physics.rows, stepper.runtime.dtype)
         self.mass, self.controls = np.zeros_like(inputs.mass), np.zeros_like(inputs.controls)
-        self.arms, dtype = np.zeros_like(inputs.arms), stepper.runtime.dtype
-        obstacles = physics.capacities["lanes"] * len(inputs.obstacles)
-        common = {
-            "state_bars": Shape(physics.rows, dtype, record.size),
-            "obstacle_bars": Shape(obstacles, dtype, physics.records["obstacles"].size),
-        }
-        self.buffers = stepper.allocate(physics.adjoints() | common)
+        self.arms = np.zeros_like(inputs.arms)
+        self.loads: np.ndarray | None = None
+        """Of `Setup.loads`, if the loss depends on those. The engine only reads it."""
+        shapes = physics.adjoints() | stepper.surroundings.adjoints()
+        self.buffers = stepper.allocate(shapes | physics.shapes_of(state_bars=physics.rows))
 
     def of_inputs(self) -> Any:
         """Once the pass has reached the first step."""
         sums = {name: buffer.read_all().astype(float) for name, buffer in self.buffers.items()}
-        bars = self._physics.input_bars(self._inputs, self.state.astype(float), sums)
-        obstacles = self._inputs.obstacles
-        if obstacles.size:
-            obstacles = sums["obstacle_bars"].reshape(-1, *obstacles.shape).sum(axis=0)
-        bars |= {"mass": bars["mass"] + self.mass, "obstacles": obstacles}
-        return type(self._inputs)(**bars, arms=self.arms, controls=self.controls)
+        own = self._stepper.physics.input_bars(self._inputs, self.state.astype(float), sums)
+        shared = self._stepper.surroundings.input_bars(self._inputs, sums)
+        mass = np.concatenate([own["mass"], shared["mass"]]) + self.mass
+        return type(self._inputs)(
+            **own | shared | {"mass": mass}, arms=self.arms, controls=self.controls
+        )
 
 
 class Stepper:
@@ -85,6 +93,7 @@ class Stepper:
     def __init__(self, model: Model) -> None:
         self.model, self.runtime = model, runtime.current()
         self.physics = PHYSICS[type(model.system)](model, self.runtime)
+        self.surroundings = Surroundings(self.physics)
         self._reserve()
         self.warnings = model.f32_warnings() if self.runtime.precision == "f32" else []
         for message in self.warnings:
@@ -107,14 +116,17 @@ class Stepper:
 
     def set_up(self, numbers: Numbers, inputs: Any, times: np.ndarray, smoothing: float) -> Setup:
         controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
-        buffers: dict[str, Any] = self.physics.constants(inputs) | {"controls": controls}
-        buffers["contact_smoothing"] = smoothing
+        buffers: dict[str, Any] = self.physics.constants(inputs) | self.surroundings.constants(
+            inputs
+        )
+        buffers |= {"controls": controls, "contact_smoothing": smoothing}
         return Setup(
             times,
             self.physics.breaks(numbers, times),
             {-1: buffers},
             inputs.controls.shape[1],
             defaultdict(int),
+            np.zeros((len(times) - 1, len(self.model.system.gauges.keys), 6)),
         )
 
     def advance(
@@ -132,6 +144,9 @@ class Stepper:
             saved.history["reports"].clear()
             self._launch(saved, {"row_mask": row_mask}, backward=False)
             if not (lacking := self._lacking(saved)):
+                if setup.loads.size:
+                    loads = saved.history["loads"].read_all().reshape(len(steps), -1, LOAD.size)
+                    setup.loads[steps.start : steps.stop] = loads[:, : setup.loads.shape[1], :6]
                 return self._state(saved, len(steps) & row_mask).copy(), saved if keep else None
             self.physics.capacities |= {name: need + need // 2 for name, need in lacking.items()}
             self._reserve()
@@ -146,6 +161,13 @@ class Stepper:
         control_bars = Buffer(self.runtime, int(np.prod(shape)), self.runtime.dtype, width=4)
         adjoint.buffers["state_bars"].write(adjoint.state)
         extra = adjoint.buffers | {"control_bars": control_bars, "row_mask": -1}
+        if adjoint.loads is not None or self.physics.setting.rigid:
+            bars = np.zeros((len(saved.steps), self.surroundings.gauge_count, LOAD.size))
+            if adjoint.loads is not None:
+                bars[:, : adjoint.loads.shape[1], :6] = adjoint.loads[
+                    saved.steps.start : saved.steps.stop
+                ]
+            extra["load_bars"] = Buffer.holding(self.runtime, bars, self.runtime.dtype, LOAD.size)
         self._launch(saved, extra, backward=True)
         adjoint.state[...] = adjoint.buffers["state_bars"].read_all()
         by_lane = control_bars.read_all().reshape(*shape, 4)
@@ -156,15 +178,21 @@ class Stepper:
 
     def _reserve(self) -> None:
         self._spare: dict[tuple[int, int], list[Buffers]] = defaultdict(list)
-        self._scratch = self.allocate(self.physics.scratch())
+        self._scratch = self.allocate(self.physics.scratch() | self.surroundings.scratch())
 
     def _history(self, steps: int, rows: int) -> dict[str, Shape]:
         physics, records = self.physics, self.physics.records
-        return physics.history(steps, rows) | {
-            "states": Shape((rows + 1) * physics.rows, self.runtime.dtype, records["states"].size),
-            "reports": Shape(steps, np.int32, records["reports"].size),
-            "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
-        }
+        return (
+            physics.history(steps, rows)
+            | self.surroundings.history(steps)
+            | {
+                "states": Shape(
+                    (rows + 1) * physics.rows, self.runtime.dtype, records["states"].size
+                ),
+                "reports": Shape(steps, np.int32, records["reports"].size),
+                "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
+            }
+        )
 
     def _borrow(self, steps: range, setup: Setup, rows: int) -> Saved:
         """Fresh memory costs a page fault for every few points, so old buffers are reused."""
@@ -178,6 +206,7 @@ class Stepper:
         physics, count = self.physics, len(saved.steps)
         given = {
             **physics.structure,
+            **self.surroundings.structure,
             **self._scratch,
             **saved.setup.constants_at(saved.steps.start),
             **saved.history,
@@ -190,7 +219,7 @@ class Stepper:
         }
         arguments["channel_count"] = saved.setup.channels
         arguments["workers"] = max(min(self.runtime.threads, physics.workers), 1)
-        kernel = physics.kernel(backward)
+        kernel = physics.kernel(backward, gauged="load_bars" in extra)
         if physics.variant.gpu:
             for step in range(count)[:: -1 if backward else 1]:
                 kernel(arguments | {"step_start": step, "step_stop": step + 1})
@@ -211,7 +240,9 @@ class Stepper:
                 return lacking
             point, kind = divmod(int(faults[step]), FAULT_KINDS)
             time = float(saved.setup.times[saved.steps[step] + 1])
-            raise DivergenceError(self.model.body_of(point).name, time, self.physics.cause(kind))
+            is_soft = point < self.model.system.soft_points
+            cause = (self.physics if is_soft else self.surroundings).cause(kind)
+            raise DivergenceError(self.model.body_of(point).name, time, cause)
         for name, peak in zip(record.shapes, reports.max(axis=0).tolist(), strict=True):
             saved.setup.peaks[name] = max(saved.setup.peaks[name], peak)
         return {}

@@ -3,54 +3,33 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from taichi_sim.engine.checkpoints import Checkpoints, Plan, Segment
+from taichi_sim.engine.snapshots import Snapshot
 from taichi_sim.engine.stepper import Adjoint, Saved, Stepper
 from taichi_sim.model.fields import AS_WRITTEN
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.model.parameters import Values
-from taichi_sim.model.probes import Material
 
 
-@dataclass(frozen=True)
-class Frame:
-    index: int
-    _trajectory: "Trajectory"
-    state: np.ndarray
+class Frame(Snapshot):
+    def __init__(self, index: int, trajectory: "Trajectory", state: np.ndarray) -> None:
+        super().__init__(trajectory.stepper.physics, trajectory.inputs, state)
+        loads = trajectory.setup.loads[trajectory.model.schedule.steps_before(index)]
+        mean = loads.sum(axis=0) / max(len(loads), 1)
+        self.index, self.forces, self.torques = (
+            index,
+            mean[:, : self._model.dimensions],
+            mean[:, 3:],
+        )
+        """On each gauge, as means over the frame that ends here: [N] and, in 3D, [N·m]."""
 
-    @property
-    def positions(self) -> np.ndarray:
-        """[m], (particles, dimensions)"""
-        return self._trajectory.field(self.state, "x") + self._trajectory.origin
-
-    @property
-    def velocities(self) -> np.ndarray:
-        """[m/s], (particles, dimensions)"""
-        return self._trajectory.field(self.state, "v")
-
-    @property
-    def deformations(self) -> np.ndarray:
-        """F, (particles, dimensions, dimensions). Cloth and rope have no particles."""
-        run = self._trajectory
-        F = run.stepper.physics.deformation(self.state)
-        return np.zeros((0, run.model.dimensions, run.model.dimensions)) if F is None else F
-
-    @cached_property
-    def probes(self) -> np.ndarray:
-        """[m], (probes, dimensions)"""
-        run = self._trajectory
-        return run.model.probes.locate(run.material(self.state, run.inputs)) + run.origin
-
-    @property
-    def probe_velocities(self) -> np.ndarray:
-        """[m/s], (probes, dimensions)"""
-        run = self._trajectory
-        return run.model.probes.locate(Material(self.velocities, run.inputs.mass))
+    def fields(self) -> dict[str, np.ndarray]:
+        return super().fields() | {"forces": self.forces, "torques": self.torques}
 
 
 @dataclass(frozen=True)
@@ -93,7 +72,6 @@ class Trajectory:
         self.setup = stepper.set_up(
             self.numbers, self.inputs, self.model.schedule.step_times, smoothing
         )
-        self.origin = stepper.physics.origin[: self.model.dimensions]
         self.adjoint_norms = np.zeros(len(self.model.schedule.frame_times))
         """After `gradient`: how much the loss depends on the state of each frame [1/m]."""
         self.sensitivities: np.ndarray | None = None
@@ -123,6 +101,7 @@ class Trajectory:
         adjoint, seeds = Adjoint(self.stepper, self.inputs), dict(seeds)
         if self._windows:
             seeds["probes"] = seeds["probes"].copy()
+        adjoint.loads = self._load_bars(seeds)
         for saved in self._backwards(self._saved, self._checkpoints):
             if saved.steps.stop in self._frame_at:
                 state = self.stepper.last_state(saved)
@@ -132,10 +111,15 @@ class Trajectory:
             self._sow(seeds, 0, self.stepper.physics.initial_state(self.inputs), adjoint)
         return self.model.pull_back(self.values, adjoint.of_inputs(), self._easing.sharpening)
 
-    def material(self, state: np.ndarray, constants: Any) -> Material:
-        """Of a state and the inputs, or of their cotangents."""
-        F = self.stepper.physics.deformation(state)
-        return Material(self.field(state, "x"), constants.mass, constants.arms, F)
+    def _load_bars(self, seeds: Series) -> np.ndarray | None:
+        if not seeds.keys() & {"forces", "torques"}:
+            return None
+        bars = np.zeros_like(self.setup.loads)
+        for name, start in (("forces", 0), ("torques", 3)):
+            for frame, seed in enumerate(seeds.get(name, ())):
+                own = bars[self.model.schedule.steps_before(frame)]
+                own[..., start : start + seed.shape[1]] = seed / max(len(own), 1)
+        return bars
 
     def _frames(self) -> Iterator[Frame]:
         state = self.stepper.physics.initial_state(self.inputs)
@@ -168,16 +152,8 @@ class Trajectory:
         if self._windows and frame in self._windows.starts:
             bars = self._windows.pull_back(frame, lambda name: self.field(adjoint.state, name))
             seeds["probes"][frame - 1 : frame + 1] += bars
-        for name, bar in (("positions", x_bar), ("velocities", v_bar)):
-            if name in seeds:
-                bar += seeds[name][frame]
-        probes = self.model.probes
-        if "probes" in seeds and seeds["probes"][frame].any():
-            pair = self.material(state, self.inputs), self.material(adjoint.state, adjoint)
-            probes.pull_back(seeds["probes"][frame], *pair)
-        if "probe_velocities" in seeds:
-            pair = Material(self.field(state, "v"), self.inputs.mass), Material(v_bar, adjoint.mass)
-            probes.pull_back(seeds["probe_velocities"][frame], *pair)
+        own = {name: series[frame] for name, series in seeds.items()}
+        Snapshot(self.stepper.physics, self.inputs, state).pull_back(own, adjoint)
         sizes = (
             np.sum(np.square(bar, dtype=float)) ** 0.5
             for bar in (x_bar, v_bar / self.model.scene.duration)

@@ -15,7 +15,7 @@ from taichi_sim.engine.frontend import Index, Ref
 
 BLOCK = 512
 """Taichi gives a thread at least this many rounds of a parallel loop. The first is the worker."""
-TURNS_PER_STEP = 3
+TURNS_PER_STEP = 5
 PATIENCE = 1_000_000
 """Spins, plus some for each point, after which a waiting thread leaves the rest to the others.
 That happens when the cores are oversubscribed. The thread that it waited for is sure to go on."""

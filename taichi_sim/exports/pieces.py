@@ -6,6 +6,7 @@ import numpy as np
 
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.body import Body
+from taichi_sim.model.rigid.bodies import RigidBody
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.model.surfaces import surface_of
 from taichi_sim.runs.takes import Take
@@ -24,7 +25,8 @@ class Sample:
 
 class Piece:
     def __init__(self, take: Take, body: Body, surface: bool) -> None:
-        """Without `surface`, its vertices are the simulated points."""
+        """Without `surface`, its vertices are the simulated points, unless it is rigid."""
+        surface = surface or isinstance(body, RigidBody)
         self._take, self._body, self.name = take, body, body.name
         self._surface = surface_of(body, take.numbers) if surface else None
         self.faces = self._surface.faces if self._surface else body.faces
@@ -48,7 +50,11 @@ class Piece:
         moment = self._moment(index)
         values = np.column_stack([in_space(moment.own("velocities")), stress(moment)])
         values = (self._surface.spread(values) if self._surface else values).astype("<f4")
-        return Sample(self.positions(index), values[:, :3].copy(), values[:, 3].copy())
+        positions = self.positions(index)
+        if isinstance(self._body, RigidBody):
+            spin = moment.frame["angular_velocities"][self._body.index]
+            values[:, :3] += np.cross(spin, positions - in_space(moment.own("positions")))
+        return Sample(positions, values[:, :3].copy(), values[:, 3].copy())
 
     def _moment(self, index: int) -> Moment:
         return Moment(self._take, self._body, self._take.frame(index), self._take.times[index])

@@ -135,6 +135,11 @@ def cross(a: Vector, b: Vector) -> Vector:
     return a[[1, 2, 0]] * b[[2, 0, 1]] - a[[2, 0, 1]] * b[[1, 2, 0]]
 
 
+def spatial(v: Vector) -> Vector:
+    """In 3D, from a vector that may be in 2D."""
+    return np.array([*v, 0.0][:3], dtype=object)
+
+
 def det(A: Matrix) -> Scalar:
     if len(A) == 2:
         return A[0, 0] * A[1, 1] - A[0, 1] * A[1, 0]

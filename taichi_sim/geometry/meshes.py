@@ -1,7 +1,7 @@
 """The inside of a triangle mesh, even one with holes, flipped faces or split vertices."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import igl
@@ -23,8 +23,20 @@ class MeshSolid(Solid):
     """[m], (vertices, 3)"""
     faces: np.ndarray
     """Wound anticlockwise as seen from outside, (faces, 3)."""
+    is_sheet: bool = False
+    """Then nothing is inside."""
+
+    @property
+    def is_open(self) -> bool:
+        sides = np.sort(self.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
+        return bool((np.unique(sides, axis=0, return_counts=True)[1] == 1).any())
+
+    def as_sheet(self) -> "MeshSolid":
+        return replace(self, is_sheet=True)
 
     def contains(self, points: np.ndarray) -> np.ndarray:
+        if self.is_sheet:
+            return np.zeros(len(points), dtype=bool)
         # libigl sums in f32, so work near the origin and at unit size.
         low, high = self.bounds
         size = np.max(high - low)

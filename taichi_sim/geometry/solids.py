@@ -27,6 +27,10 @@ class Solid(ABC):
     def bounds(self) -> Bounds:
         """The lowest and the highest corner of a box that holds the solid."""
 
+    @property
+    def middle(self) -> np.ndarray:
+        return np.mean(self.bounds, axis=0)
+
     def contains(self, points: np.ndarray) -> np.ndarray:
         return self.distance(points) <= 0
 
@@ -43,6 +47,7 @@ class Kind(IntEnum):
     BOX = 0
     CYLINDER = 1
     HALF_SPACE = 2
+    SAMPLED = 3
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,10 @@ class Primitive(Solid):
     """Half the extent along each axis [m], (dimensions,)."""
     rounding: float = 0.0
     """[m]"""
+
+    @property
+    def middle(self) -> np.ndarray:
+        return self.center
 
     def moved(self, rotation: np.ndarray, shift: np.ndarray) -> "Primitive":
         return replace(self, center=rotation @ self.center + shift, axes=self.axes @ rotation.T)

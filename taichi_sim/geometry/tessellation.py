@@ -1,18 +1,26 @@
 """Triangles to draw: of primitives, and of tubes around lines. All in 3D."""
 
+from typing import Any
+
 import numpy as np
 
+from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.nets import norms
+from taichi_sim.geometry.outlines import Outline
 from taichi_sim.geometry.solids import Kind, Primitive, in_space
 
 Triangles = tuple[np.ndarray, np.ndarray]
 """Vertices [m] and faces. Where there is a crease, each side has vertices of its own."""
 
 AROUND, TUBE_SIDES = 64, 10
+OUTLINE_SAMPLES = {2: 20_000, 3: 300_000}
 
 
 def tessellate(solid: Primitive, reach: float) -> Triangles:
     """A half-space is cut off at `reach` [m] from its point. A 2D solid is flat."""
+    if isinstance(solid, Sampled):
+        vertices, faces = _of_source(solid.source)
+        return in_space(solid.center + (vertices - solid.source.middle) @ solid.axes), faces
     half, center = np.minimum(solid.half, reach), solid.center
     if solid.kind == Kind.HALF_SPACE:
         half, center = np.full_like(half, reach), center - reach * solid.axes[0]
@@ -41,6 +49,22 @@ def tessellate(solid: Primitive, reach: float) -> Triangles:
     return in_space(center + local @ solid.axes), faces[
         :, :: int(np.sign(np.linalg.det(solid.axes)))
     ]
+
+
+def _of_source(solid: Any) -> Triangles:
+    import trimesh  # slow to load
+
+    if hasattr(solid, "faces"):
+        vertices, faces = solid.vertices, solid.faces
+    else:
+        extent = np.ptp(solid.bounds, axis=0)
+        spacing = (extent.prod() / OUTLINE_SAMPLES[len(extent)]) ** (1 / len(extent))
+        vertices, faces = Outline(solid, spacing, 1).filled()
+    if vertices.shape[1] == 3 and len(faces):
+        mesh = trimesh.Trimesh(vertices, faces, process=False)
+        creased = trimesh.graph.smooth_shade(mesh, angle=np.radians(35), facet_minarea=None)
+        vertices, faces = np.array(creased.vertices), np.array(creased.faces)
+    return vertices, faces
 
 
 def quad_faces(count: int) -> np.ndarray:

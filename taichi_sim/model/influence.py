@@ -11,7 +11,7 @@ from taichi_sim.model.parameters import Values
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
-_AT_THE_START = ("positions", "velocity", "mass", "arms")
+_AT_THE_START = ("positions", "velocity", "mass", "spin", "arms")
 
 
 def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
@@ -41,7 +41,7 @@ def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
             key: plain[key] for key in plain if any(key[: len(each)] == each for each in muted)
         }
         inputs = model.system.inputs(numbers, model.schedule.step_times[: max(steps, 1) + 1])
-        arrays = (getattr(inputs, name) for name in (inputs._fields if steps else _AT_THE_START))
+        arrays = (getattr(inputs, name) for name in (vars(inputs) if steps else _AT_THE_START))
         return total + sum(anp.sum(each * random.normal(size=anp.shape(each))) for each in arrays)
 
     return {name for name, slope in value_and_grad(mixture, values)[1].items() if np.any(slope)}

@@ -7,10 +7,11 @@ import numpy as np
 from taichi_sim.model.influence import influential
 from taichi_sim.model.model import Model
 from taichi_sim.model.objectives import motion
+from taichi_sim.model.objectives.measurements import read_measurements
 from taichi_sim.model.objectives.regularisers import regulariser
 from taichi_sim.model.objectives.shape import shape
 from taichi_sim.model.objectives.terms import Site, Term
-from taichi_sim.model.objectives.track import read_markers, track
+from taichi_sim.model.objectives.track import track
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.keys import Key
@@ -26,6 +27,8 @@ _TERMS: dict = {
     "velocity": motion.position_or_velocity,
     "travel": motion.travel,
     "distance": motion.distance,
+    "force": motion.load,
+    "torque": motion.load,
     "shape": shape,
     "effort": regulariser,
     "smoothness": regulariser,
@@ -43,14 +46,16 @@ class CaseModel:
             for i, spec in enumerate(job.objective)
         ]
         tables = {
-            site.key: read_markers(site, spec) for site, spec in sites if isinstance(spec, Track)
+            site.key: read_measurements(site, spec)
+            for site, spec in sites
+            if isinstance(spec, Track)
         }
         self.windows: Windows | None = None
         for site, spec in sites:
             if isinstance(spec, Track) and spec.window:
                 if self.windows:
                     raise site.error("window", "only one term can reset the run")
-                self.windows = Windows(site, spec.window, tables[site.key])
+                self.windows = Windows(site, spec.window, tables[site.key].rows)
         self.terms: dict[str, Term] = {
             f"{spec.type}_{site.key[1]}": track(site, spec, tables[site.key], self.windows)
             if isinstance(spec, Track)

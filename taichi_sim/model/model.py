@@ -16,11 +16,13 @@ from taichi_sim.model.fields import at_points
 from taichi_sim.model.mpm.system import MpmSystem
 from taichi_sim.model.parameters import Parameters, Values, shapes_something
 from taichi_sim.model.rest import layout_of
+from taichi_sim.model.rigid.system import RigidSystem
 from taichi_sim.model.schedule import Schedule
 from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.springs.system import SpringSystem
-from taichi_sim.model.system import Finding, power_of_two
+from taichi_sim.model.steps import power_of_two
+from taichi_sim.model.system import Finding, Inputs, System
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
 from taichi_sim.scene.keys import Key, matches, parse_pattern
@@ -51,10 +53,10 @@ class Model:
         self.scene, self.dimensions, tables = scene, scene.dimensions, read_tables(scene)
         varied = partial(_holds_parameter, parameters or {})
         has_particles = any(body.type == "mpm" for body in scene.bodies.values())
-        self.system = (MpmSystem if has_particles else SpringSystem)(
-            scene, Signals(scene, tables), varied
-        )
-        self.bodies, self.points = self.system.bodies, self.system.bodies[-1].points.stop
+        has_springs = any(body.type in ("cloth", "rope") for body in scene.bodies.values())
+        kind = MpmSystem if has_particles else SpringSystem if has_springs else RigidSystem
+        self.system: System = kind(scene, Signals(scene, tables), varied)
+        self.bodies, self.points = self.system.all_bodies, self.system.all_bodies[-1].points.stop
         self.probes = self.system.probes
         given = at_points(scene, quantities(scene, tables), self.probes.bodies)
         self.parameters = Parameters(
@@ -68,23 +70,31 @@ class Model:
             raise scene.source.error(("bodies", error.body), error.cause.rstrip(".")) from None
         self.warnings: list[str] = []
 
-        stiffest = self.system.contact_stiffness(numbers)
-        if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
-            # For cloth, the worst of many guesses would be so stiff that f32 gradients suffer.
-            stiffest = self.parameters.extreme(
-                max, self.system.contact_stiffness, guess=has_particles
-            )
-        self.contact_stiffness = _given(contact.stiffness, power_of_two(stiffest))
+        def stiffness(setting: float | str, needed: Callable[[Numbers], float]) -> float:
+            if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
+                # For cloth, the worst of many guesses would be so stiff that f32 gradients suffer.
+                most = self.parameters.extreme(max, needed, guess=not has_springs)
+                return _given(setting, power_of_two(most))
+            return _given(setting, power_of_two(needed(numbers)))
+
+        self.contact_stiffness = stiffness(contact.stiffness, self.system.contact_stiffness)
+        self.rigid_stiffness = self.contact_stiffness
+        if self.has_soft_and_rigid:
+            self.rigid_stiffness = stiffness(contact.rigid_stiffness, self.system.impacts.stiffness)
         self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
-        safe = self.parameters.extreme(min, self.stable_step) if cover_ranges else None
-        if (
-            safe
-            and not has_particles
-            and any(varied((*body.key, "lattice")) or body.rest.varied for body in self.bodies)
-        ):
-            safe *= SHRINKING
-        self.schedule = self._schedule(safe or self.stable_step(numbers))
+        step = self.automatic_step if scene.dt == "auto" else self.stable_step
+        safe = self.parameters.extreme(min, step) if cover_ranges else step(numbers)
+        reshaped = (
+            varied((*body.key, "lattice")) or body.rest.varied for body in self.system.bodies
+        )
+        self.schedule = self._schedule(
+            safe * (SHRINKING if cover_ranges and has_springs and any(reshaped) else 1)
+        )
         self.warn(findings + check_signals(self.system, self.parameters, self.schedule))
+
+    @property
+    def has_soft_and_rigid(self) -> bool:
+        return bool(self.system.bodies and self.system.rigids)
 
     def warn(self, findings: list[Finding], source: Source | None = None) -> None:
         self.warnings += [str((source or self.scene.source).error(*each)) for each in findings]
@@ -99,14 +109,19 @@ class Model:
 
     def stable_step(self, numbers: Numbers) -> float:
         """[s]"""
-        return float(min(self.system.stable_steps(numbers, self.contact_stiffness)))
+        return float(min(self._stable_steps(numbers)))
 
-    def inputs(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Any:
+    def automatic_step(self, numbers: Numbers) -> float:
+        """[s]: stable, and short enough for the impacts of rigid bodies."""
+        resolving = self.system.impacts.resolving_step(numbers, self.rigid_stiffness)
+        return min(self.stable_step(numbers), resolving)
+
+    def inputs(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Inputs:
         """What the engine differentiates by. Its cotangents come back in the same form."""
         numbers = self.parameters.apply(values, sharpening)
         if self._reshapes:
             self._require_loadable(numbers)
-        steps = self.system.stable_steps(numbers, self.contact_stiffness)
+        steps = self._stable_steps(numbers)
         if self.schedule.dt > LEEWAY * min(steps):
             cause = (
                 f"with these parameters the stable step is {min(steps):.3g} s, but dt is "
@@ -123,7 +138,9 @@ class Model:
         def pairing(traced: Values) -> Any:
             numbers = self.parameters.numbers_of(traced, sharpening)
             inputs = self.system.inputs(numbers, self.schedule.step_times)
-            return sum(anp.sum(a * b) for a, b in zip(inputs, cotangents, strict=True))
+            return sum(
+                anp.sum(each * getattr(cotangents, name)) for name, each in vars(inputs).items()
+            )
 
         return value_and_grad(pairing, self.parameters.completed(values))[1]
 
@@ -140,6 +157,8 @@ class Model:
         changes["dt",] = self.schedule.dt
         changes["contact", "smoothing"] = self.contact_smoothing
         changes["contact", "stiffness"] = self.contact_stiffness
+        if self.has_soft_and_rigid:
+            changes["contact", "rigid_stiffness"] = self.rigid_stiffness
         return with_values(self.scene, changes)
 
     def as_written(self, key: Key, value: np.ndarray) -> Any:
@@ -151,6 +170,13 @@ class Model:
             "positions": self.probes.bodies[str(key[1])].positions.tolist(),
             "values": values.tolist(),
         }
+
+    def _stable_steps(self, numbers: Numbers) -> list[float]:
+        """For each body."""
+        rigid = self.system.impacts.stable_steps(
+            numbers, self.rigid_stiffness, self.contact_stiffness
+        )
+        return self.system.stable_steps(numbers, self.contact_stiffness) + rigid
 
     def _require_loadable(self, numbers: Numbers) -> None:
         """An optimiser must not end at shapes that a scene would be refused for."""

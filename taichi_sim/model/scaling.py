@@ -20,7 +20,7 @@ KINDS = {
     ),
     "gravity": ("gravity",),
     "friction": ("friction",),
-    "mass": ("density", "area_density", "linear_density", "mass"),
+    "mass": ("density", "area_density", "linear_density", "mass", "inertia"),
 }
 
 

@@ -33,6 +33,11 @@ class Schedule:
     def steps(self) -> int:
         return int(self.frame_steps[-1])
 
+    def steps_before(self, frame: int) -> slice:
+        """Since the frame before. For the first frame, as many of those that settle the scene."""
+        stop, span = int(self.frame_steps[frame]), int(self.frame_steps[1] - self.frame_steps[0])
+        return slice(int(self.frame_steps[frame - 1]) if frame else max(stop - span, 0), stop)
+
     @property
     def step_times(self) -> np.ndarray:
         """[s], (steps + 1,)"""

@@ -10,13 +10,13 @@ from taichi_sim.model.system import Finding, System
 def check_signals(system: System, parameters: Parameters, schedule: Schedule) -> list[Finding]:
     signals, numbers, duration = system.signals, parameters.numbers, system.scene.duration
     findings: list[Finding] = []
-    for body in system.bodies:
-        names = ["motion"] + ["rotation"] * (system.scene.bodies[body.name].type != "mpm")
-        for key in ((*pin, name) for pin in system.pin_keys(body) for name in names):
-            start = signals.sample(key, numbers, np.zeros(1))[0]
-            if np.linalg.norm(start) > 1e-6 * body.spacing:
-                cause = f"is {start.tolist()} at t = 0; the pin moves by the change from that"
-                findings.append((key, cause))
+    finest = min(body.spacing for body in system.all_bodies)
+    for key in (key for key in signals.keys if key[-1] in ("motion", "rotation")):
+        start = signals.sample(key, numbers, np.zeros(1))[0]
+        if np.linalg.norm(start) > 1e-6 * finest:
+            what = "collider" if key[0] == "colliders" else "pin"
+            cause = f"is {start.tolist()} at t = 0; the {what} moves by the change from that"
+            findings.append((key, cause))
     for key, series in signals.tables.items():
         if series.times[0] > duration:
             findings.append((key, f"starts at {series.times[0]:g} s, after the scene has ended"))

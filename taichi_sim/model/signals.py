@@ -13,7 +13,7 @@ from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.signals import Keyframes, Table, Waves
 from taichi_sim.scene.tables import Series
 
-NAMES = ("signal", "force", "motion", "rotation", "grip", "wind")
+NAMES = ("signal", "force", "motion", "rotation", "torque", "grip", "wind")
 
 
 class Signals:
@@ -26,6 +26,9 @@ class Signals:
             if key[-1] in NAMES and isinstance(spec, float | tuple | Keyframes | Waves | Table)
         ]
         """Of all the signals that the scene has."""
+
+    def has(self, key: Key) -> bool:
+        return self._specs.get(key) is not None
 
     def sample(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
         """The signal at `key`, (times, components)."""

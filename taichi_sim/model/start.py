@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.scene import Scene
@@ -15,23 +16,47 @@ class Start:
     velocities: np.ndarray
     """[m/s], (points, dimensions). A body's own `velocity` is added to them."""
     deformations: np.ndarray
-    """F of particles, (points, dimensions, dimensions)."""
+    """F, (particles, dimensions, dimensions)."""
+    memories: np.ndarray
+    """Of the particles' materials, (particles,)."""
+    orientations: np.ndarray
+    """Unit quaternions x, y, z, w from the rest pose, (rigid bodies, 4)."""
+    spins: np.ndarray
+    """[rad/s], (rigid bodies, 3). A body's own `angular_velocity` is added to them."""
+
+    @property
+    def rotations(self) -> np.ndarray:
+        return as_matrices(self.orientations)
 
 
-def find_start(scene: Scene, at_rest: np.ndarray) -> Start:
+def as_matrices(orientations: np.ndarray) -> np.ndarray:
+    """(rigid bodies, 3, 3)"""
+    return (
+        Rotation.from_quat(orientations).as_matrix() if len(orientations) else np.zeros((0, 3, 3))
+    )
+
+
+def find_start(scene: Scene, at_rest: np.ndarray, rigid_count: int) -> Start:
+    unturned = np.tile(np.eye(4)[3], (rigid_count, 1)), np.zeros((rigid_count, 3))
     if scene.initial is None:
-        return Start(at_rest, np.zeros_like(at_rest), np.eye(scene.dimensions))
+        return Start(at_rest, 0 * at_rest, np.eye(scene.dimensions), np.zeros(()), *unturned)
     (frame,) = read_frame(scene.initial.run, scene.initial.time)
+    found = {name: frame[name].astype(float) for name in frame.dtype.names}
     has_particles = any(body.type == "mpm" for body in scene.bodies.values())
     if (
-        frame["positions"].shape != at_rest.shape
-        or bool(len(frame["deformations"])) != has_particles
+        found["positions"].shape != at_rest.shape
+        or bool(len(found["deformations"])) != has_particles
+        or len(found.get("orientations", ())) != rigid_count
     ):
         cause = (
-            f"has other bodies: {len(frame['positions']):,} points, and this scene {len(at_rest):,}"
+            f"has other bodies: {len(found['positions']):,} points, and this scene {len(at_rest):,}"
         )
         fix = "The bodies must have the same kinds, order and resolution."
         raise scene.source.error(("initial", "run"), cause, fix)
     return Start(
-        *(frame[name].astype(float) for name in ("positions", "velocities", "deformations"))
+        found["positions"],
+        found["velocities"],
+        found["deformations"],
+        found["memories"] if len(found.get("memories", ())) else np.zeros(()),
+        *((found["orientations"], found["angular_velocities"]) if rigid_count else unturned),
     )

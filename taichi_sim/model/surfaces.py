@@ -9,14 +9,25 @@ from scipy.spatial import KDTree
 
 from taichi_sim.geometry.outlines import Outline
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.geometry.tessellation import tube_faces, tube_owners, tube_vertices
+from taichi_sim.geometry.tessellation import tessellate, tube_faces, tube_owners, tube_vertices
 from taichi_sim.model.body import Body
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.rigid.bodies import RigidBody
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.scene.numbers import Numbers
 
 MOST_FACES = 60_000
 NEIGHBOURS = 12
+OCTAHEDRON = [
+    [0, 1, 2],
+    [1, 3, 2],
+    [3, 4, 2],
+    [4, 0, 2],
+    [1, 0, 5],
+    [3, 1, 5],
+    [4, 3, 5],
+    [0, 4, 5],
+]
 
 
 class Surface(ABC):
@@ -95,9 +106,46 @@ class Skin(Surface):
         return self._mix @ values
 
 
+class Grains(Surface):
+    """An octahedron, or in 2D a square, for each particle of a material that no skin can follow."""
+
+    def __init__(self, body: ParticleBody, numbers: Numbers) -> None:
+        size, self._chosen = body.positions.shape[1], np.flatnonzero(body.solid_points(numbers))
+        self._corners = in_space(0.85 * body.spacing * np.vstack([np.eye(size), -np.eye(size)]))
+        faces = np.array([[0, 1, 2], [2, 3, 0]] if size == 2 else OCTAHEDRON)
+        self.faces = np.add.outer(2 * size * np.arange(len(self._chosen)), faces).reshape(-1, 3)
+
+    def vertices(self, x: np.ndarray, F: np.ndarray) -> np.ndarray:
+        return (in_space(x[self._chosen])[:, None] + self._corners).reshape(-1, 3)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values[self._chosen], len(self._corners), axis=0)
+
+
+class Shell(Surface):
+    """Of a rigid body, whose F is its rotation."""
+
+    def __init__(self, body: RigidBody, numbers: Numbers) -> None:
+        meshes = [tessellate(piece, np.inf) for piece in body.pieces(numbers)]
+        starts = np.cumsum([0, *(len(vertices) for vertices, _ in meshes)])
+        self.faces = np.vstack(
+            [faces + start for (_, faces), start in zip(meshes, starts, strict=False)]
+        )
+        center = body.moments(numbers).center
+        self.arms = np.vstack([vertices for vertices, _ in meshes])[:, : len(center)] - center
+
+    def vertices(self, x: np.ndarray, F: np.ndarray) -> np.ndarray:
+        return in_space(x + np.einsum("ij,pj->pi", F[0], self.arms))
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, len(self.arms), axis=0)
+
+
 def surface_of(body: Body, numbers: Numbers, least_radius: float = 0.0) -> Surface:
     if isinstance(body, ParticleBody):
-        return Skin(body, numbers)
+        return (Grains if body.is_loose else Skin)(body, numbers)
+    if isinstance(body, RigidBody):
+        return Shell(body, numbers)
     assert isinstance(body, ThinBody)
     return (
         Sheet(body.faces)

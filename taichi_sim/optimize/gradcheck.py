@@ -9,11 +9,13 @@ import numpy as np
 from taichi_sim.engine.trajectory import Easing
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.binding import Binding
+from taichi_sim.model.mpm.system import MpmSystem
 from taichi_sim.model.springs.system import SpringSystem
+from taichi_sim.model.system import System
 from taichi_sim.optimize.loss import Loss
 
-TOLERANCE, SELF_CONTACT_TOLERANCE = 1e-5, 1e-3
-"""Where the closest point passes from a face to an edge, a contact force has a kink."""
+TOLERANCE, KINKED_TOLERANCE = 1e-5, 1e-3
+"""A force has a kink where a material yields, or a closest point passes from a face to an edge."""
 STEPS = (1e-6, 1e-5, 1e-7, 1e-4, 1e-8, 1e-3)
 """Relative to the parameter's size. Rounding spoils the short ones and curvature the long ones."""
 FIRST = Easing(sharpening=0.0)
@@ -78,9 +80,8 @@ class GradientCheck:
             wildest.case.model.schedule.frame_times,
             wildest.adjoint_norms,
         )
-        systems = [each.case.model.system for each in loss.counted]
-        self_contact = any(isinstance(each, SpringSystem) and each.has_pairs for each in systems)
-        self.tolerance = SELF_CONTACT_TOLERANCE if self_contact else TOLERANCE
+        rough = any(_has_kinks(each.case.model.system) for each in loss.counted)
+        self.tolerance = KINKED_TOLERANCE if rough else TOLERANCE
 
     def __iter__(self) -> Iterator[Comparison]:
         """For each parameter: the direction that agrees worst, at the step that agrees best."""
@@ -147,6 +148,12 @@ class GradientCheck:
         )
         cornered = short > max(long / 3, abs(result.adjoint - result.differences) / 10)
         return "unknown" if settled and not cornered else "kink"
+
+
+def _has_kinks(system: System) -> bool:
+    if isinstance(system, MpmSystem):
+        return any(model.name != "fluid" for model in system.yielding)
+    return isinstance(system, SpringSystem) and system.has_pairs
 
 
 def _directions(

@@ -99,7 +99,7 @@ def _counted(loss: Loss) -> list[tuple[CaseLoss, float, Any]]:
 
 def _residuals(loss: Loss, values: Values) -> list[np.ndarray]:
     loss.evaluate(values)
-    return [term.residuals(each.recording.series["probes"]) for each, _, term in _counted(loss)]
+    return [term.residuals(each.recording.series[term.series]) for each, _, term in _counted(loss)]
 
 
 def _slopes(loss: Loss, space: Space, x: np.ndarray, index: int) -> list[np.ndarray]:

@@ -49,6 +49,8 @@ def _finer(model: Model) -> Changes:
     scene = model.scene
     if scene.initial:
         raise InputError("the `initial` state has one resolution")
+    if not model.system.bodies:
+        raise InputError("rigid bodies have no resolution")
     changes: Changes = {("dt",): "auto", ("contact", "stiffness"): "auto"}
     if not isinstance(model.system, SpringSystem):
         return changes | {
@@ -77,6 +79,8 @@ def _sharper(model: Model) -> Changes:
         ("contact", "smoothing"): model.contact_smoothing / 2,
         ("contact", "stiffness"): 4 * model.contact_stiffness,
     }
+    if model.has_soft_and_rigid:
+        contact["contact", "rigid_stiffness"] = 4 * model.rigid_stiffness
     return {**contact, ("dt",): model.schedule.dt / 2}
 
 

@@ -26,7 +26,7 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
     shaped = [key for key in model.parameters.keys if key[0] == "bodies" and shapes_something(key)]
     designed = {key[1] for key in shaped + [key for key, _ in projected if key[-1] == "occupancy"]}
     parts: dict[str, list] = {name: [] for name in ("design", "design_low", "design_high")}
-    for body in model.bodies:
+    for body in model.system.bodies:
         solid = body.solid_points(numbers)
         if body.name in designed:
             parts["design"].append((body, solid))

@@ -13,8 +13,8 @@ from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
 from taichi_sim.scene.writing import copied_inputs, write_atomically
 
-FORMAT_VERSION = 1
-SUMMARY, SCENE, MARKERS = "summary.json", "scene.yaml", "markers.csv"
+FORMAT_VERSION = 2
+SUMMARY, SCENE, MARKERS, FORCES = "summary.json", "scene.yaml", "markers.csv", "forces.csv"
 VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT = "video.mp4", "best.yaml", "history.csv", "loss.png"
 INITIAL_RUN, BEST_RUN, FACES = "initial", "best", "faces.npy"
 JOB, JOURNAL, THRESHOLDED, VERIFICATION = (
@@ -50,6 +50,7 @@ _FILES = (
     SCENE,
     TRAJECTORY,
     MARKERS,
+    FORCES,
     BEST_SCENE,
     HISTORY,
     JOB,

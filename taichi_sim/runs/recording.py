@@ -2,28 +2,31 @@
 
 import csv
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from taichi_sim.errors import DivergenceError
+from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.model import Model
-from taichi_sim.runs.folders import FACES, FORMAT_VERSION, MARKERS, SCENE, write_summary
+from taichi_sim.runs.folders import FACES, FORCES, FORMAT_VERSION, MARKERS, SCENE, write_summary
 from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.frames import TRAJECTORY, TrajectoryWriter
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.writing import write_scene
 
-MEASURES = {"mpm": "volume", "cloth": "area", "rope": "length"}
+MEASURES = {"mpm": "volume", "cloth": "area", "rope": "length", "rigid": "volume"}
 
 
 def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
     """What is known of a run before it starts."""
-    mass, bodies = model.system.inputs(numbers, np.arange(2.0)).mass, model.system.formed(numbers)
+    mass = model.system.inputs(numbers, np.arange(2.0)).mass
+    bodies = [body.formed(numbers) for body in model.bodies]
     return {
         "dimensions": model.dimensions,
         "dt": model.schedule.dt,
@@ -40,6 +43,7 @@ def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
             for body in bodies
         },
         "markers": list(model.probes.markers),
+        "gauges": model.system.gauges.names,
         "warnings": model.warnings,
     }
 
@@ -53,8 +57,7 @@ def status_of(error: BaseException) -> dict[str, Any]:
 
 
 def record(
-    frames: Iterable[np.ndarray],
-    dtype: np.dtype,
+    frames: Iterator[np.ndarray],
     scene: Scene,
     facts: dict[str, Any],
     faces: dict[str, np.ndarray],
@@ -67,7 +70,8 @@ def record(
     summary = {"format_version": FORMAT_VERSION, "status": "running", **facts}
     began = time.perf_counter()
     if folder is None:
-        kept = np.fromiter(frames, dtype, facts["frames"])
+        first = next(frames)
+        kept = np.fromiter(chain([first], frames), first.dtype, facts["frames"])
         summary |= facts | {"status": "done", "seconds": time.perf_counter() - began}
         return Run(summary, kept, faces, lambda: scene)
 
@@ -79,15 +83,21 @@ def record(
     summary["frames"] = 0
     try:
         with ExitStack() as files:
-            writer = TrajectoryWriter(files.enter_context((folder / TRAJECTORY).open("wb")), dtype)
-            stream = files.enter_context((folder / MARKERS).open("w", 1, "utf-8", newline=""))
-            table = csv.writer(stream, lineterminator="\n")
-            table.writerow(["time", "marker", "x", "y", "z"])
+            writer = TrajectoryWriter(files.enter_context((folder / TRAJECTORY).open("wb")))
+            markers, forces = (
+                csv.writer(
+                    files.enter_context((folder / name).open("w", 1, "utf-8", newline="")),
+                    lineterminator="\n",
+                )
+                for name in (MARKERS, FORCES)
+            )
+            markers.writerow(["time", "marker", "x", "y", "z"])
+            forces.writerow(["time", "name", "fx", "fy", "fz", "tx", "ty", "tz"])
             for frame in frames:
                 writer.append(frame)
                 summary["frames"] += 1
-                for name, point in zip(facts["markers"], frame["markers"].tolist(), strict=True):
-                    table.writerow([float(frame["time"]), name, *[*point, 0.0][:3]])
+                markers.writerows(_rows(frame, facts["markers"], "markers"))
+                forces.writerows(_rows(frame, facts["gauges"], "forces", "torques"))
         summary["status"] = "done"
     except BaseException as error:
         summary |= status_of(error)
@@ -96,3 +106,8 @@ def record(
         progress = {"frames": summary["frames"], "seconds": time.perf_counter() - began}
         write_summary(folder, summary | facts | progress)
     return load_run(folder)
+
+
+def _rows(frame: np.ndarray, names: list[str], *fields: str) -> Iterator[list]:
+    values = np.hstack([in_space(frame[field]) for field in fields]).tolist()
+    return ([float(frame["time"]), name, *row] for name, row in zip(names, values, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.errors import InputError
+from taichi_sim.model.start import as_matrices
 from taichi_sim.runs.folders import BEST_RUN, FACES, SCENE, SUMMARY, read_summary
 from taichi_sim.scene.document import open_document
 from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
@@ -57,6 +58,37 @@ class Run:
         """[m], (frames, dimensions)"""
         require_name("marker", name, self.summary["markers"])
         return np.array(self._frames["markers"][:, self.summary["markers"].index(name)])
+
+    def force(self, name: str) -> np.ndarray:
+        """On a pin or a collider [N], (frames, dimensions). Each is a mean over a frame."""
+        return self._load("forces", name)
+
+    def torque(self, name: str) -> np.ndarray:
+        """As `force`, about the pivot [N·m]: (frames, 3), and (frames,) in 2D."""
+        return self._about_axes(self._load("torques", name))
+
+    def rotations(self, body: str) -> np.ndarray:
+        """Of a rigid body, from its shape in the scene: (frames, dimensions, dimensions)."""
+        size = self.summary["dimensions"]
+        return as_matrices(self._of_rigid("orientations", body))[:, :size, :size]
+
+    def angular_velocities(self, body: str) -> np.ndarray:
+        """Of a rigid body [rad/s]: (frames, 3), and (frames,) in 2D."""
+        return self._about_axes(self._of_rigid("angular_velocities", body))
+
+    def _about_axes(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors if self.summary["dimensions"] == 3 else vectors[:, 2]
+
+    def _load(self, field: str, name: str) -> np.ndarray:
+        if "gauges" not in self.summary:
+            raise InputError("this run is from before forces were recorded", fix="Run it again.")
+        require_name("pin or collider", name, self.summary["gauges"])
+        return np.array(self._frames[field][:, self.summary["gauges"].index(name)])
+
+    def _of_rigid(self, field: str, body: str) -> np.ndarray:
+        names = [name for name, each in self.summary["bodies"].items() if each["type"] == "rigid"]
+        require_name("rigid body", body, names)
+        return np.array(self._frames[field][:, names.index(body)])
 
     def _points(self, body: str) -> slice:
         require_name("body", body, self.summary["bodies"])

@@ -72,10 +72,11 @@ class RunTake(Take):
                 raise InputError(f"is not readable: {error}", file=file) from error
 
     def frame(self, index: int) -> Frame:
-        frame = {
-            name: np.array(self._frames[name][index])
-            for name in ("positions", "velocities", "markers", "deformations")
-        }
+        stored, empty = (
+            self._frames.dtype.names or (),
+            {"memories": np.zeros(0), "orientations": np.zeros((0, 4))},
+        )
+        frame = empty | {name: np.array(self._frames[name][index]) for name in stored[1:]}
         return (
             frame
             if self._sensitivities is None

@@ -1,6 +1,6 @@
 """MPM bodies, and the parts that act on them."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
@@ -8,7 +8,7 @@ from taichi_sim.scene.fields import ShareField, SizeField
 from taichi_sim.scene.lattice import Lattice
 from taichi_sim.scene.materials import Material, MaterialChange, misfits
 from taichi_sim.scene.shapes import Shape
-from taichi_sim.scene.signals import ScalarSignal, VectorSignal
+from taichi_sim.scene.signals import ScalarSignal, VectorSignal, refuse_jumps
 from taichi_sim.scene.spec import (
     Count,
     Direction,
@@ -58,27 +58,23 @@ class Load(Spec):
 
 
 class Pin(Spec):
-    """Imposes its velocity on the grid nodes inside or on its region, which moves with it."""
-
-    reserved: ClassVar[tuple[str, ...]] = (
-        "rotation",
-        "pivot",
-        "grab",
-        "release",
-        "grip",
-        "direction",
-    )
-
     region: Shape
     motion: VectorSignal | None = None
     """The displacement from the start [m]; by default the pin is fixed."""
 
     @model_validator(mode="after")
     def _starts_in_place(self) -> "Pin":
-        if isinstance(self.motion, tuple) and any(self.motion):
-            fix = "Use keyframes that start from zero."
-            raise refusal("a constant displacement would be a jump at t = 0", "motion", fix=fix)
+        refuse_jumps(self)
         return self
+
+
+class MpmPin(Pin):
+    """Imposes its velocity on the grid nodes inside or on its region, which moves with it."""
+
+    reserved = ("rotation", "grab", "release", "grip", "direction")
+
+    pivot: Vector | None = None
+    """The point [m] about which its torque is given; by default the centre of the region."""
 
 
 class MpmBody(Spec):
@@ -101,7 +97,7 @@ class MpmBody(Spec):
     regions: dict[Name, Region] = {}
     muscles: dict[Name, Muscle] = {}
     loads: dict[Name, Load] = {}
-    pins: dict[Name, Pin] = {}
+    pins: dict[Name, MpmPin] = {}
 
     @model_validator(mode="after")
     def _regions_suit_their_models(self) -> "MpmBody":

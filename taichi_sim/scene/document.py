@@ -39,6 +39,10 @@ class Source:
         """What relative paths in the document start from."""
         return self.file.parent if self.file else Path()
 
+    def placed(self, error: InputError, key: Key) -> InputError:
+        """An error from code that does not know the key, unless it is about another file."""
+        return error if error.file else self.error(key, error.cause, error.fix)
+
     def error(self, key: Key, cause: str, fix: str | None = None) -> InputError:
         """An error at `key`, or at the nearest enclosing key that the file spells out."""
         key = self.prefix + key

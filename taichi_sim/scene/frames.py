@@ -3,6 +3,7 @@
 It is a run's output, and through `initial` a scene's input.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,28 +13,30 @@ from numpy.lib import format as npy
 from taichi_sim.errors import InputError
 
 TRAJECTORY = "trajectory.npy"
+FIRST_FIELDS = ("time", "positions", "velocities", "markers", "deformations")
+"""All that format 1 has."""
 
 
-def frame_dtype(points: int, markers: int, dimensions: int, real: Any, deforms: bool) -> np.dtype:
-    vectors = (points, dimensions)
-    fields = [
-        ("time", np.float64),
-        ("positions", real, vectors),
-        ("velocities", real, vectors),
-        ("markers", np.float64, (markers, dimensions)),
-        ("deformations", real, (points * deforms, dimensions, dimensions)),
-    ]
-    return np.dtype(fields)
+def frame_dtype(fields: Mapping[str, np.ndarray], real: Any) -> np.dtype:
+    """For frames like `fields`. What each point has is kept in the run's precision."""
+    large = ("positions", "velocities", "deformations", "memories")
+    return np.dtype(
+        [(name, real if name in large else float, np.shape(each)) for name, each in fields.items()]
+    )
 
 
 class TrajectoryWriter:
     """The header counts a frame only once it is written, so the file is whole after a kill."""
 
-    def __init__(self, stream: BinaryIO, dtype: np.dtype) -> None:
-        self._stream, self._dtype, self._frames = stream, dtype, 0
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._frames = stream, 0
+        self._dtype = np.dtype([(name, float) for name in FIRST_FIELDS])
         self._write_header()
 
     def append(self, frame: np.ndarray) -> None:
+        if not self._frames:
+            self._dtype = frame.dtype
+            self._write_header()
         self._stream.seek(0, 2)
         self._stream.write(frame.tobytes())
         self._frames += 1
@@ -54,7 +57,7 @@ def read_trajectory(file: Path) -> np.ndarray:
             npy.read_magic(stream)
             (count,), _, dtype = npy.read_array_header_1_0(stream)
             start = stream.tell()
-        if dtype.names != frame_dtype(0, 0, 0, float, False).names or dtype.hasobject:
+        if (dtype.names or ())[: len(FIRST_FIELDS)] != FIRST_FIELDS or dtype.hasobject:
             raise ValueError("it holds other data")
         count = min(count, (file.stat().st_size - start) // dtype.itemsize)
         return np.memmap(file, dtype, "r", start, (count,)) if count else np.zeros(0, dtype)

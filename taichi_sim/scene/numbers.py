@@ -79,6 +79,10 @@ def quantities(scene: Scene, tables: dict[Key, Series]) -> dict[Key, Quantity]:
             continue
         if key[-1] in ("region", "laid_out_as") and isinstance(value, Placed):
             fixed.add(key)  # what these select is a discrete choice
+        elif key[2:4] == ("shape", "of") and (
+            key[0] == "colliders" or scene.bodies[str(key[1])].type == "rigid"
+        ):
+            fixed.add(key)  # its distances and its inertia are sampled once
         elif turns_about_its_box(value):
             fixed.add((*key, "rotate"))
         elif key in tables:
@@ -125,7 +129,9 @@ def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
     table = CsvTable(signal.file)
-    scalar = key[-1] in ("signal", "grip") or (key[-1], scene.dimensions) == ("rotation", 2)
+    scalar = key[-1] in ("signal", "grip") or (
+        key[-1] in ("rotation", "torque") and scene.dimensions == 2
+    )
     width = 1 if scalar else scene.dimensions
     if signal.marker is None:
         named = table.value_columns

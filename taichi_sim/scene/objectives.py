@@ -10,6 +10,7 @@ from taichi_sim.scene.spec import (
     File,
     Name,
     Number,
+    OneOrMany,
     Spec,
     Text,
     Vector,
@@ -73,15 +74,27 @@ class Distance(_OfProbe):
     """A marker, a body or a collider, as `of` may be here. A collider stands for its centre."""
 
 
+class Force(TimedTerm):
+    """The squared difference of the force [N²] or the torque [N² m²] on something from a target."""
+
+    type: Literal["force", "torque"]
+    of: Text
+    """A pin or a collider."""
+    target: OneOrMany | None = None
+    """By default zero. A torque in 2D is one number."""
+
+
 class Track(TimedTerm):
-    """The mean squared error of markers against a `time,marker,x,y,z` table."""
+    """The mean squared error against a `time,marker,x,y,z` or a `time,name,fx,fy,fz` table."""
 
     type: Literal["track"]
     data: File
     markers: tuple[Text, ...] | None = Field(None, min_length=1)
-    """By default, every marker of the scene."""
-    axes: tuple[Literal["x", "y", "z"], ...] | None = Field(None, min_length=1)
-    """By default, all."""
+    """Or pins and colliders. By default every marker of the scene, or every name of the table."""
+    axes: tuple[Literal["x", "y", "z", "fx", "fy", "fz", "tx", "ty", "tz"], ...] | None = Field(
+        None, min_length=1
+    )
+    """By default, all of a position, or those of a force that the table has."""
     relative: bool = False
     """Compare displacements from each marker's first row."""
     time_offset: Number = 0.0
@@ -153,14 +166,28 @@ class Regulariser(TimedTerm):
     """[s]; by default the mean over the whole run."""
 
 
+_SHARED_SPECS = {"smoothness": "effort", "torque": "force"}
+
 Term = Annotated[
     Annotated[Position, Tag(tag("position"))]
     | Annotated[Velocity, Tag(tag("velocity"))]
     | Annotated[Travel, Tag(tag("travel"))]
     | Annotated[Distance, Tag(tag("distance"))]
+    | Annotated[Force, Tag(tag("force"))]
     | Annotated[Track, Tag(tag("track"))]
     | Annotated[ShapeMatch, Tag(tag("shape"))]
     | Annotated[Regulariser, Tag(tag("effort"))],
-    choose(lambda value: "effort" if type_of(value) == "smoothness" else type_of(value)),
-    one_of("position", "velocity", "travel", "distance", "track", "shape", "effort", "smoothness"),
+    choose(lambda value: _SHARED_SPECS.get(type_of(value), type_of(value))),
+    one_of(
+        "position",
+        "velocity",
+        "travel",
+        "distance",
+        "force",
+        "torque",
+        "track",
+        "shape",
+        "effort",
+        "smoothness",
+    ),
 ]

@@ -17,12 +17,8 @@ from pydantic import (
 from taichi_sim.scene.bodies import MpmBody
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.keys import suggest
+from taichi_sim.scene.rigid import Collider, Rigid
 from taichi_sim.scene.shapes import (
-    Box,
-    Plane,
-    Rod,
-    Shape,
-    Sphere,
     require_ordered,
     turns_about_its_box,
 )
@@ -59,9 +55,10 @@ AutoOrPositive = Annotated[
 Body = Annotated[
     Annotated[MpmBody, Tag(tag("mpm"))]
     | Annotated[Cloth, Tag(tag("cloth"))]
-    | Annotated[Rope, Tag(tag("rope"))],
+    | Annotated[Rope, Tag(tag("rope"))]
+    | Annotated[Rigid, Tag(tag("rigid"))],
     choose(type_of),
-    one_of("mpm", "cloth", "rope", reserved=("rigid",)),
+    one_of("mpm", "cloth", "rope", "rigid"),
 ]
 
 
@@ -97,6 +94,8 @@ class Contact(Spec):
     """For cloth and rope: whether the force then grows with the overlap, or with its power 1.5."""
     static_friction_ratio: Number = Field(1.0, ge=1)
     """For cloth and rope: how much higher friction is near rest."""
+    rigid_stiffness: AutoOrPositive = "auto"
+    """Beside soft bodies: the `stiffness` of rigid bodies against colliders and each other."""
 
 
 class RoughWalls(Spec):
@@ -120,23 +119,6 @@ class Domain(Spec):
     @model_validator(mode="after")
     def _has_volume(self) -> "Domain":
         require_ordered(self.min, self.max)
-        return self
-
-
-class Collider(Spec):
-    """A fixed obstacle: a plane, box, sphere, capsule or cylinder."""
-
-    reserved = ("motion", "rotation", "pivot", "restitution")
-
-    shape: Shape
-    friction: Number | None = physical(None, ge=0)
-    """Coulomb's coefficient."""
-
-    @model_validator(mode="after")
-    def _is_primitive(self) -> "Collider":
-        if not isinstance(self.shape, Plane | Box | Sphere | Rod):
-            fix = "Build it from planes, boxes, spheres, capsules and cylinders."
-            raise refusal(f"a {self.shape.type} as a collider {NOT_YET}", "shape", "type", fix=fix)
         return self
 
 
@@ -242,13 +224,24 @@ class Scene(FileSpec):
     def _keys_suit_the_bodies(self) -> "Scene":
         kinds = {body.type for body in self.bodies.values()}
         if "mpm" in kinds:
-            if len(kinds) > 1:
+            if kinds - {"mpm", "rigid"}:
                 raise refusal(f"an mpm body beside cloth or rope {NOT_YET}", "bodies")
             if self.domain is None:
                 raise refusal("is required with an mpm body", "domain")
             for key in ("law", "static_friction_ratio"):
                 if getattr(self.contact, key) != getattr(Contact(), key):
                     raise refusal(f"for an mpm body, this key {NOT_YET}", "contact", key)
+        unused = ["rigid_stiffness"] * ("rigid" not in kinds or len(kinds) == 1)
+        unused += ["damping", "law", "static_friction_ratio"] * (kinds == {"rigid"})
+        for key in (key for key in unused if getattr(self.contact, key) != getattr(Contact(), key)):
+            fix = "Rigid bodies alone take `stiffness`, `smoothing` and their own `restitution`."
+            raise refusal("has no effect on these bodies", "contact", key, fix=fix)
+        for name, collider in self.colliders.items():
+            if collider.restitution is not None and "rigid" not in kinds:
+                fix = "Soft bodies bounce by their `viscosity` and `contact.damping`."
+                raise refusal(
+                    "acts only on rigid bodies", "colliders", name, "restitution", fix=fix
+                )
         if self.air.density and "cloth" not in kinds:
             raise refusal("acts only on cloth", "air", "density", fix="Use `drag`.")
         return self

@@ -131,6 +131,15 @@ VectorSignal = Annotated[
 ]
 
 
+def refuse_jumps(spec: Spec) -> None:
+    """Of something with a `motion` and perhaps a `rotation`."""
+    for key, what in (("motion", "displacement"), ("rotation", "rotation")):
+        value = getattr(spec, key, None)
+        if isinstance(value, float | tuple) and value not in (0, (0, 0), (0, 0, 0)):
+            fix = "Use keyframes that start from zero."
+            raise refusal(f"a constant {what} would be a jump at t = 0", key, fix=fix)
+
+
 def _kind_of_angle(value: Any) -> str:
     """In 2D an angle is one number, and in 3D a vector."""
     rows = value.get("values", value.get("amplitudes")) if isinstance(value, dict) else [value]

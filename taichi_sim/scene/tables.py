@@ -67,15 +67,26 @@ class CsvTable:
         return [name for name in self.header if name and name != "time"]
 
     @property
+    def is_labelled(self) -> bool:
+        return "marker" in self.header or "name" in self.header
+
+    @property
+    def _label(self) -> int:
+        """A table of loads has `name` where one of positions has `marker`."""
+        return self._column(
+            "name" if "name" in self.header and "marker" not in self.header else "marker"
+        )
+
+    @property
     def markers(self) -> list[str]:
-        column = self._column("marker")
+        column = self._label
         return list(dict.fromkeys(cells[column] for _, cells in self.rows))
 
     def series(self, columns: Sequence[str], marker: str | None = None) -> Series:
         """The given columns in order of time, from all rows or from those of one marker."""
         rows = self.rows
         if marker is not None:
-            column = self._column("marker")
+            column = self._label
             rows = [(line, cells) for line, cells in rows if cells[column] == marker]
             self._refuse_misspelling(marker, {cells[self._column("time")] for _, cells in rows})
         indices = [self._column(name) for name in ("time", *columns)]
@@ -114,7 +125,7 @@ class CsvTable:
 
     def _refuse_misspelling(self, marker: str, own_times: set[str]) -> None:
         """A row of "Tip" at a time that "tip" lacks is the same marker, and would be lost."""
-        name, time = self._column("marker"), self._column("time")
+        name, time = self._label, self._column("time")
         twins = {other for other in self.markers if _letters(other) == _letters(marker)}
         for line, cells in self.rows:
             if cells[name] in twins and cells[time] not in own_times:

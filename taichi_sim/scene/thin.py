@@ -1,6 +1,6 @@
 """Cloth and rope: their shapes, materials, pins and muscles."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, Tag, ValidationInfo, model_validator
 
@@ -118,12 +118,10 @@ class RopeMaterial(_ThinMaterial):
 class Gripper(Pin):
     """Holds the vertices that are inside or on its region, which moves with it, at `grab`."""
 
-    reserved: ClassVar[tuple[str, ...]] = ()
-
     rotation: AngleSignal | None = None
     """A rotation vector [degrees] about `pivot`, applied before `motion`. In 2D one angle."""
     pivot: Vector | None = None
-    """By default the centre of the region."""
+    """Of `rotation` and of its torque [m]; by default the centre of the region."""
     grab: Number | None = Field(None, ge=0)
     """[s]; by default the start, or each time that `grip` rises above 0."""
     release: Number | None = Field(None, gt=0)
@@ -140,11 +138,6 @@ class Gripper(Pin):
         grips = getattr(self.grip, "values", [self.grip] if isinstance(self.grip, float) else [])
         if not all(0 <= grip <= 1 for grip in grips):
             raise refusal("must be from 0 to 1", "grip")
-        if self.pivot is not None and self.rotation is None:
-            raise refusal("has no effect without a `rotation`", "pivot")
-        if isinstance(self.rotation, float | tuple) and self.rotation not in (0, (0, 0, 0)):
-            fix = "Use keyframes that start from zero."
-            raise refusal("a constant rotation would be a jump at t = 0", "rotation", fix=fix)
         return self
 
 

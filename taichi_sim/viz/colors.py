@@ -7,11 +7,13 @@ from matplotlib import colormaps
 from PIL.ImageColor import getrgb
 
 from taichi_sim.errors import InputError
+from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.runs.takes import Take
 from taichi_sim.scene.view import View
 from taichi_sim.viz.quantities import QUANTITIES, Moment, activation
 
 PALETTE = ("#f2a03d", "#2fa79b", "#e0605a", "#6d8fe0", "#9cc24a", "#b07cd6")
+NATURAL = {"sand": "#d9b26f", "snow": "#f4f8ff", "fluid": "#3d8fe0"}
 RELAXED, CONTRACTING, EXTENDING = "#f3e6da", "#e0362f", "#2f6fe0"
 LOW, HIGH = "#ffd98a", "#1d5470"
 """The ends of a material field."""
@@ -30,7 +32,9 @@ class BodyColors:
         model, self._own = take.model, {}
         used = len(model.bodies)
         for index, body in enumerate(model.bodies):
-            name = model.scene.view.colors.get(body.name, PALETTE[index % len(PALETTE)])
+            made_of = body.parts[0].model.name if isinstance(body, ParticleBody) else ""
+            usual = NATURAL.get(made_of, PALETTE[index % len(PALETTE)])
+            name = model.scene.view.colors.get(body.name, usual)
             own, muscular = np.tile(rgb(name), (len(body.sizes), 1)), np.zeros(len(body.sizes))
             for key, selected in body.selections.items():
                 if key[-2] == "regions":
@@ -74,7 +78,7 @@ class Scale:
         unit = (
             quantity.unit
             if isinstance(quantity.unit, str)
-            else ", ".join(quantity.unit[each] for each in types)
+            else ", ".join(filter(None, (quantity.unit[each] for each in types)))
         )
         self.title = f"{quantity.title} [{unit}]" if unit else quantity.title
         self._fixed = (own and view.range) or quantity.range

@@ -10,7 +10,7 @@ from taichi_sim.geometry.tessellation import quad_faces, vertex_normals
 from taichi_sim.model.body import Body
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.springs.bodies import ThinBody
-from taichi_sim.model.surfaces import Surface, surface_of
+from taichi_sim.model.surfaces import Shell, Surface, surface_of
 from taichi_sim.runs.takes import Frame, Take
 from taichi_sim.viz.camera import up_of
 from taichi_sim.viz.colors import BodyColors, rgb
@@ -36,11 +36,12 @@ class Figure:
         """`dot` [m] is the width of a fine line."""
         take = self._take
         for body in take.model.bodies:
-            x, colors = frame["positions"][body.points], paint(Moment(take, body, frame, time))
+            moment = Moment(take, body, frame, time)
+            x, colors = moment.own("positions"), paint(moment)
             occupancy = body.occupancy(take.numbers)
             is_grey = np.mean(np.abs(occupancy - 0.5) < 0.35) > 0.25 or occupancy.max() <= 0.5
             if isinstance(body, ParticleBody) and (
-                mpm == "particles" or (mpm == "auto" and is_grey)
+                mpm == "particles" or body.is_loose or (mpm == "auto" and is_grey)
             ):
                 shown = occupancy > FAINTEST if occupancy.min() <= FAINTEST else slice(None)
                 radius = body.spacing * (SPHERE_RADIUS if x.shape[1] == 3 else 0.5)
@@ -48,7 +49,7 @@ class Figure:
                 continue
             surface, border, weave = self._surface(body)
             vertices, colors = (
-                surface.vertices(x, frame["deformations"][body.points]),
+                surface.vertices(x, moment.own("deformations")),
                 surface.spread(colors),
             )
             solids.add_mesh(
@@ -80,7 +81,7 @@ class Figure:
                 surface_of(body, self._take.numbers, 1.5 * self._pixel),
                 np.zeros((0, 2), int),
             )
-            if isinstance(body, ParticleBody) and self._take.model.dimensions == 2:
+            if not isinstance(body, ThinBody) and self._take.model.dimensions == 2:
                 sides = np.sort(surface.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
                 edges, counts = np.unique(sides, axis=0, return_counts=True)
                 border = edges[counts == 1]
@@ -93,12 +94,17 @@ class Figure:
                 up = up_of(self._take)
                 facing = vertex_normals(body.positions, body.faces).mean(axis=0) @ up
                 surface.faces = surface.faces[:, :: -1 if facing < -0.3 else 1]
-            self._surfaces[body.name] = (
-                surface,
-                border,
-                0.0 if weave is None else surface.spread(weave),
-            )
+            pattern = 0.0 if weave is None else surface.spread(weave)
+            if isinstance(surface, Shell) and self._take.model.scene.view.pattern:
+                pattern = quarters(surface.arms)
+            self._surfaces[body.name] = (surface, border, pattern)
         return self._surfaces[body.name]
+
+
+def quarters(arms: np.ndarray) -> np.ndarray:
+    """A pattern that shows how something rigid turns, across its longest axis."""
+    across = arms[:, np.argsort(np.ptp(arms, axis=0).round(6), kind="stable")[:2]]
+    return 0.25 + 0.2 * across / (np.abs(across).max(axis=0) + 1e-30)
 
 
 def _weave(body: ThinBody) -> np.ndarray | None:

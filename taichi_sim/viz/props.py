@@ -1,7 +1,7 @@
 """What stands around the bodies: the ground, the colliders, the pins and a job's targets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ from taichi_sim.geometry.solids import Bounds, Kind, Primitive, Solid, in_space
 from taichi_sim.geometry.tessellation import Triangles, tessellate
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.model import Model
+from taichi_sim.model.obstacles import Obstacle
+from taichi_sim.model.poses import poses
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.runs.takes import Take
 from taichi_sim.scene.view import View
 from taichi_sim.viz.camera import Camera
 from taichi_sim.viz.colors import rgb
+from taichi_sim.viz.figure import quarters
 from taichi_sim.viz.renderer import Setting, Shapes
 
 COLLIDER, PIN, GOAL = "#a9b4c4", "#46566b", "#d81b60"
@@ -31,9 +34,10 @@ def grid_size(camera: Camera) -> float:
     return float(sizes[np.abs(np.log(sizes / wanted)).argmin()])
 
 
-def setting_of(model: Model, camera: Camera, lowest: float) -> Setting:
+def setting_of(take: Take, time: float, camera: Camera, lowest: float) -> Setting:
     """Without a floor, a ground lies under `lowest`, the least height [m] of the motion."""
-    view, up = model.scene.view, camera.level[1]
+    model, up, obstacles = take.model, camera.level[1], take.model.system.obstacles
+    view = model.scene.view
     if model.dimensions == 2:
         behind = np.array([0, 0, -50 * camera.pixel * max(camera.size)])
         planes = [(np.eye(3)[[2, 0, 1]], behind, view.background)]
@@ -45,7 +49,7 @@ def setting_of(model: Model, camera: Camera, lowest: float) -> Setting:
                 each.solid.center,
                 view.colors.get(str(each.key[1]), view.ground),
             )
-            for each in model.system.obstacles
+            for each in (obstacles.at(take.numbers, time, each) for each in obstacles)
             if each.solid.kind == Kind.HALF_SPACE
             and each.key[1] not in view.translucent
             and (each.key[0] == "colliders" or each.solid.axes[0] @ up > 0.7)
@@ -69,42 +73,67 @@ def _grid_axes(normal: np.ndarray) -> np.ndarray:
     return np.array([normal, first, np.cross(normal, first)])
 
 
-def colliders_of(model: Model, bounds: Bounds) -> tuple[Shapes, Shapes]:
-    """Opaque and translucent. Only what is near, since they share the shadows' pixels."""
-    solids, ghosts = Shapes(), Shapes()
-    middle, size = (
-        np.mean(bounds, axis=0),
-        float(np.linalg.norm(np.ptp(bounds, axis=0))),
-    )
-    for obstacle in model.system.obstacles:
-        solid, reach = obstacle.solid, size * (3 if model.dimensions == 3 else 40)
-        if solid.kind == Kind.HALF_SPACE and model.dimensions == 3:
-            continue
-        along = solid.axes @ (middle - solid.center)
-        if solid.kind == Kind.HALF_SPACE:
-            solid = Primitive(
-                solid.kind, solid.center + along[1:] @ solid.axes[1:], solid.axes, solid.half
-            )
-        elif solid.kind == Kind.BOX:
-            low, high = (np.clip(along + side * reach, -solid.half, solid.half) for side in (-1, 1))
-            solid = Primitive(
-                solid.kind,
-                solid.center + (low + high) / 2 @ solid.axes,
-                solid.axes,
-                (high - low) / 2,
-                solid.rounding,
-            )
-        vertices, faces = tessellate(solid, reach if solid.kind == Kind.HALF_SPACE else np.inf)
-        behind = [0, 0, -0.1 * size * (model.dimensions == 2)]
-        name, view = str(obstacle.key[1]), model.scene.view
-        usual = (
-            view.ground
-            if solid.kind == Kind.HALF_SPACE and view.ground != View().ground
-            else COLLIDER
+class Colliders:
+    """Only what is near `bounds` is drawn, since they share the shadows' pixels."""
+
+    def __init__(self, take: Take, bounds: Bounds) -> None:
+        self._take, self._middle = take, np.mean(bounds, axis=0)
+        self._size, obstacles = (
+            float(np.linalg.norm(np.ptp(bounds, axis=0))),
+            take.model.system.obstacles,
         )
-        shapes = ghosts if name in view.translucent else solids
-        shapes.add_mesh(vertices + behind, faces, rgb(view.colors.get(name, usual)), 0.2)
-    return solids, ghosts
+        self._fixed = (Shapes(), Shapes())
+        self._moving: list[tuple[Obstacle, Triangles]] = []
+        for each in obstacles:
+            if each.is_free or (each.solid.kind == Kind.HALF_SPACE and take.model.dimensions == 3):
+                continue
+            if each.key in obstacles.movers:
+                self._moving.append((each, tessellate(each.solid, 40 * self._size)))
+            else:
+                self._add(self._fixed, each, *self._near(each.solid))
+
+    def at(self, time: float) -> tuple[Shapes, Shapes]:
+        """Opaque and translucent."""
+        shapes, model = (self._fixed[0].copy(), self._fixed[1].copy()), self._take.model
+        for each, (vertices, faces) in self._moving:
+            (turn,), (shift,) = poses(
+                model.system.signals, each.key, self._take.numbers, np.array([time])
+            )
+            arms = vertices - in_space(each.pivot)
+            turns = model.system.signals.has((*each.key, "rotation")) and model.scene.view.pattern
+            moved = np.einsum("ij,pj->pi", turn, arms) + in_space(each.pivot) + shift
+            self._add(
+                shapes, each, moved, faces, quarters(arms[:, : model.dimensions]) if turns else 0.0
+            )
+        return shapes
+
+    def _near(self, solid: Primitive) -> Triangles:
+        reach = self._size * (3 if len(self._middle) == 3 else 40)
+        along = solid.axes @ (self._middle - solid.center)
+        if solid.kind == Kind.HALF_SPACE:
+            return tessellate(
+                replace(solid, center=solid.center + along[1:] @ solid.axes[1:]), reach
+            )
+        if solid.kind == Kind.BOX:
+            low, high = (np.clip(along + side * reach, -solid.half, solid.half) for side in (-1, 1))
+            solid = replace(
+                solid, center=solid.center + (low + high) / 2 @ solid.axes, half=(high - low) / 2
+            )
+        return tessellate(solid, np.inf)
+
+    def _add(
+        self,
+        shapes: tuple[Shapes, Shapes],
+        obstacle: Obstacle,
+        vertices: np.ndarray,
+        faces: np.ndarray,
+        weave: Any = 0.0,
+    ) -> None:
+        name, view = str(obstacle.key[1]), self._take.model.scene.view
+        is_ground = obstacle.solid.kind == Kind.HALF_SPACE and view.ground != View().ground
+        color = rgb(view.colors.get(name, view.ground if is_ground else COLLIDER))
+        behind = [0, 0, -0.1 * self._size * (len(self._middle) == 2)]
+        shapes[name in view.translucent].add_mesh(vertices + behind, faces, color, 0.2, weave)
 
 
 @dataclass(frozen=True)
@@ -135,7 +164,7 @@ class Pins:
 
     def __init__(self, model: Model) -> None:
         self._pins: list[tuple[Any, Any, Triangles]] = []
-        for body in model.bodies if model.scene.view.pins else ():
+        for body in model.system.bodies if model.scene.view.pins else ():
             start = model.system.positions(body)
             size = np.ptp(start, axis=0).max()
             margin = np.clip(body.spacing, size / 100, size / 25)
@@ -163,7 +192,7 @@ class Pins:
                     * np.ones(take.model.dimensions)
                 )
             elif gripper.grip(signals, numbers, time + np.array([0, 1e-6])).any():
-                (rotation,), (shift,) = gripper.pose(signals, numbers, np.array([time]))
+                (rotation,), (shift,) = poses(signals, key, numbers, np.array([time]))
                 moved = (
                     np.einsum("ij,pj->pi", rotation, vertices - gripper.pivot)
                     + gripper.pivot

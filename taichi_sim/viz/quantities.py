@@ -9,6 +9,8 @@ from taichi_sim.formulas.symbolic import of_arrays
 from taichi_sim.geometry.nets import lengths, norms
 from taichi_sim.materials.elastic import muscle
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.rigid.bodies import RigidBody
+from taichi_sim.model.start import as_matrices
 from taichi_sim.runs.takes import Frame, Take
 
 
@@ -19,6 +21,12 @@ class Moment(NamedTuple):
     time: float
 
     def own(self, name: str) -> np.ndarray:
+        """The `deformations` of a rigid body are its rotation."""
+        if name == "deformations" and isinstance(self.body, RigidBody):
+            size = self.take.model.dimensions
+            return as_matrices(self.frame["orientations"][[self.body.index]])[:, :size, :size]
+        if name == "memories" and not len(self.frame[name]):
+            return 0 * self.body.sizes
         return self.frame[name][self.body.points]
 
     def muscles(self) -> list[tuple[Any, np.ndarray, float]]:
@@ -42,6 +50,8 @@ def speed(moment: Moment) -> np.ndarray:
 def strain(moment: Moment) -> np.ndarray:
     """The norm of Green's strain. On cloth and rope, the mean size of the edges' strains."""
     body = moment.body
+    if isinstance(body, RigidBody):
+        return np.zeros(1)
     if isinstance(body, ParticleBody):
         F = moment.own("deformations")
         return norms((F.transpose(0, 2, 1) @ F - np.eye(F.shape[1])).reshape(len(F), -1)) / 2
@@ -55,7 +65,7 @@ def strain(moment: Moment) -> np.ndarray:
 
 
 def stress(moment: Moment) -> np.ndarray:
-    """Von Mises's, of the elastic and the active stress. On cloth and rope, the tension."""
+    """Von Mises's, elastic and active. In a fluid the pressure; on cloth and rope, the tension."""
     body, numbers = moment.body, moment.take.numbers
     if not isinstance(body, ParticleBody):
         return strain(moment) * stiffness(moment)
@@ -80,9 +90,11 @@ def stress(moment: Moment) -> np.ndarray:
         kirchhoff[..., at] += of_arrays(
             muscle, F[..., at], direction / np.linalg.norm(direction), signal * strength[at]
         )
+    is_fluid = np.array([part.model.name == "fluid" for part in body.parts])[body.part_of]
     deviator = kirchhoff - np.trace(kirchhoff) * np.eye(3)[..., None] / 3
     volumes = np.abs(np.sum(F[0] * np.cross(F[1], F[2], axis=0), axis=0))
-    return np.sqrt(1.5 * np.sum(deviator**2, axis=(0, 1))) / np.maximum(volumes, 1e-6)
+    mises = np.sqrt(1.5 * np.sum(deviator**2, axis=(0, 1)))
+    return np.where(is_fluid, np.abs(kirchhoff[0, 0]), mises) / np.maximum(volumes, 1e-6)
 
 
 def stiffness(moment: Moment) -> np.ndarray:
@@ -90,6 +102,8 @@ def stiffness(moment: Moment) -> np.ndarray:
     if isinstance(body, ParticleBody):
         mu, lam = body.moduli(numbers)
         return np.where(mu > 0, mu * (3 * lam + 2 * mu) / (lam + mu), lam)  # of a fluid, its bulk's
+    if isinstance(body, RigidBody):
+        return np.zeros(1)
     given = body.material(numbers)["stretch_stiffness"]
     return given if given.shape == body.sizes.shape else np.full(len(body.sizes), given.mean())
 
@@ -115,7 +129,7 @@ class Quantity(NamedTuple):
     logarithmic: bool = False
 
 
-_STRESS_UNITS = {"mpm": "Pa", "cloth": "N/m", "rope": "N"}
+_STRESS_UNITS = {"mpm": "Pa", "cloth": "N/m", "rope": "N", "rigid": ""}
 QUANTITIES = {
     "speed": Quantity(speed, "speed", "m/s", "viridis"),
     "stress": Quantity(stress, "stress", _STRESS_UNITS, "turbo"),

@@ -12,10 +12,11 @@ import numpy as np
 
 from taichi_sim.model.binding import Binding
 from taichi_sim.model.jobs import CaseModel
+from taichi_sim.model.objectives.measurements import read_measurements
 from taichi_sim.model.objectives.terms import Site
-from taichi_sim.model.objectives.track import read_markers
+from taichi_sim.model.poses import axial
 from taichi_sim.runs import folders
-from taichi_sim.runs.run import load_run
+from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.loading import read_job
 from taichi_sim.scene.objectives import Track
@@ -141,22 +142,15 @@ def _fields(case: CaseModel, summary: dict[str, Any]) -> Iterator[Html]:
 
 
 def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
-    runs, names = (
-        [load_run(folder / name) for name in (folders.INITIAL_RUN, folders.BEST_RUN)],
-        case.model.probes.names,
-    )
+    runs = [load_run(folder / name) for name in (folders.INITIAL_RUN, folders.BEST_RUN)]
     for index, spec in enumerate(case.job.objective):
         if not isinstance(spec, Track):
             continue
         site, curves = Site(case.model, case.job.source, ("objective", index)), {}
-        for probe, data in read_markers(site, spec).items():
-            name = names[probe]
-            paths = [
-                run.marker(name)
-                if name in run.summary["markers"]
-                else run.positions(name).mean(axis=1)
-                for run in runs
-            ]
+        measured = read_measurements(site, spec)
+        for thing, data in measured.rows.items():
+            name = measured.names[thing]
+            paths = [_recorded(run, measured.series, name) for run in runs]
             times = (
                 data.times
                 if spec.time is not None or spec.holds == "accelerations"
@@ -172,8 +166,9 @@ def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
                     for each in (before, after)
                 )
             curves[name] = data, Series(times, before), Series(times, after)
-        if spec.time is None:
-            figure = plots.plot_fit(curves, "m/s²" if spec.holds == "accelerations" else "m")
+        if spec.time is None or measured.series != "probes":
+            is_derived = spec.compare == "accelerations" != spec.holds
+            figure = plots.plot_fit(curves, "m" if is_derived else measured.unit)
         else:
             figure = plots.plot_shape_fit(
                 *(
@@ -189,6 +184,16 @@ def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
             ),
             _image(plots.as_png(figure), "the data and the fit"),
         )
+
+
+def _recorded(run: Run, series: str, name: str) -> np.ndarray:
+    if series != "probes":
+        return (
+            run.force(name)
+            if series == "forces"
+            else axial(run.torque(name).reshape(len(run.times), -1))
+        )
+    return run.marker(name) if name in run.summary["markers"] else run.positions(name).mean(axis=1)
 
 
 def _verification(folder: Path) -> Iterator[Html]:

@@ -19,7 +19,7 @@ from taichi_sim.viz.camera import Camera, up_of
 from taichi_sim.viz.colors import BodyColors, Scale, rgb
 from taichi_sim.viz.figure import Figure
 from taichi_sim.viz.labels import Pen, format_length
-from taichi_sim.viz.props import Goals, Pins, colliders_of, grid_size, setting_of
+from taichi_sim.viz.props import Colliders, Goals, Pins, grid_size, setting_of
 from taichi_sim.viz.renderer import Renderer
 
 SIZE = (960, 540)
@@ -30,10 +30,18 @@ FOLLOW_SECONDS = 0.2
 """Over which a following camera's path is smoothed."""
 
 
+def _cloud(take: Take, index: int) -> np.ndarray:
+    """The points of a frame, and around each rigid body a few more."""
+    x, size = take.frame(index)["positions"], take.model.dimensions
+    sides = np.vstack([np.eye(size), -np.eye(size)])
+    around = (x[body.points] + body.reach * sides for body in take.model.system.rigids)
+    return in_space(np.vstack([x, *around]))
+
+
 class Panel:
     def __init__(self, title: str, take: Take) -> None:
         self.title, self.take, frames = title, take, take.some_frames(FRAMED_FRAMES)
-        clouds = [in_space(take.frame(index)["positions"]) for index in frames]
+        clouds = [_cloud(take, index) for index in frames]
         self._times, middles = (
             take.times[frames],
             np.array([cloud.mean(axis=0) for cloud in clouds]),
@@ -64,7 +72,7 @@ class Panel:
             end(np.vstack(clouds), axis=0)[: take.model.dimensions] + side * margin
             for end, side in ((np.min, -1), (np.max, 1))
         )
-        self.solids, self.ghosts = colliders_of(take.model, self.bounds)
+        self.colliders = Colliders(take, self.bounds)
         self.pins, self.colors = (
             Pins(take.model),
             BodyColors(take),
@@ -151,7 +159,7 @@ class Stage:
         for panel, figure, renderer in zip(
             self.panels, self._figures, self._renderers, strict=True
         ):
-            take, solids, ghosts = panel.take, panel.solids.copy(), panel.ghosts.copy()
+            take, (solids, ghosts) = panel.take, panel.colliders.at(time)
             frame, camera = (
                 take.at(time),
                 replace(self.camera, target=self.camera.target + panel.travel(time)),
@@ -161,7 +169,7 @@ class Stage:
             panel.pins.add_to(ghosts, take, time)
             if self._goals:
                 self._goals.add_to(ghosts, dot)
-            renderer.start(camera, setting_of(take.model, camera, self._lowest), solids, ghosts)
+            renderer.start(camera, setting_of(take, time, camera, self._lowest), solids, ghosts)
 
     def sketch(self) -> None:
         for renderer in self._renderers:
@@ -212,7 +220,9 @@ class Stage:
             if len(panel.take.times) < 3 or model.points < 30:
                 points.append(in_space(low + corners * (high - low)))
             for solid in (
-                each.solid for each in model.system.obstacles if not self.view.camera.follow
+                each.solid
+                for each in model.system.obstacles
+                if not (self.view.camera.follow or each.is_free)
             ):
                 if solid.kind == Kind.HALF_SPACE:
                     gap = solid.distance(((low + high) / 2)[None])[0]

@@ -1,21 +1,14 @@
 """A smooth penalty with Coulomb friction. Forces are per unit mass."""
 
-from functools import reduce
-from typing import Any
-
-from taichi_sim.engine.launch import obstacle_record
 from taichi_sim.engine.law import law
 from taichi_sim.formulas.symbolic import (
     Scalar,
     Vector,
-    absolute,
-    gradient,
     maximum,
     minimum,
     select,
     sqrt,
 )
-from taichi_sim.geometry.solids import FAR, Kind
 
 STICKING = 0.8
 """Up to this part of Coulomb's limit, friction is an exact spring, and so nothing creeps."""
@@ -36,32 +29,6 @@ def _length(v: Vector) -> Scalar:
     return sqrt(v @ v + NEGLIGIBLE**3)
 
 
-def _signed_distance(x: Vector, row: Vector) -> Scalar:
-    """As `geometry.solids.Primitive.distance`, from that primitive's `numbers`."""
-    obstacle = obstacle_record(len(x)).unpack(row)
-    local = obstacle.axes @ (x - obstacle.center)
-    beyond = [absolute(along) - half for along, half in zip(local, obstacle.half, strict=True)]
-    beyond[0] = select(_is(obstacle, Kind.HALF_SPACE), local[0], beyond[0])
-    if len(x) == 3:
-        is_round = _is(obstacle, Kind.CYLINDER)
-        squared = maximum(local[1:] @ local[1:], NEGLIGIBLE**2)
-        beyond[1] = select(is_round, sqrt(squared) - obstacle.half[1], beyond[1])
-        beyond[2] = select(is_round, -FAR, beyond[2])
-    furthest = reduce(maximum, beyond)
-    outside = furthest > NEGLIGIBLE
-    squared = sum(maximum(side, 0.0) * maximum(side, 0.0) for side in beyond)
-    return select(outside, sqrt(select(outside, squared, 1.0)), furthest) - obstacle.rounding
-
-
-def _is(obstacle: Any, kind: Kind) -> Scalar:
-    return absolute(obstacle.kind - float(kind)) < 0.5
-
-
-@law
-def signed_distance(x: Vector, *, obstacle: Vector) -> Scalar:
-    return _signed_distance(x, obstacle)
-
-
 def _within(stretch: Vector, limit: Scalar) -> Vector:
     """`stretch`, or where it nears `limit` in length, eased down to that."""
     demand, width = _length(stretch) / (limit + 1e-15), 2 * (1 - STICKING)
@@ -72,11 +39,11 @@ def _within(stretch: Vector, limit: Scalar) -> Vector:
 
 @law
 def touch(
-    x: Vector,
+    distance: Scalar,
+    normal: Vector,
     v: Vector,
     slip: Vector,
     friction: Scalar,
-    obstacle: Vector,
     *,
     radius: Scalar,
     dt: Scalar,
@@ -91,9 +58,7 @@ def touch(
     one is at that depth (Mindlin 1949). Both springs look `lead` [s] ahead, which damps them
     without ever pulling.
     """
-    ahead = x + lead * v
-    distance = _signed_distance(ahead, obstacle)
-    normal, depth = gradient(distance, ahead), radius - distance
+    depth = radius - distance
     t = minimum(maximum(depth / smoothing, 0.0), 1.0)
     pressure, slope = stiffness * ramp(depth, smoothing), stiffness * t * t * (3 - 2 * t)
     # pressure / slope, in a form that is finite where both vanish

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.engine.contact.laws import ramp, signed_distance
+from taichi_sim.engine.contact.laws import ramp
 from taichi_sim.engine.law import law
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
     Vector,
-    gradient,
     maximum,
     minimum,
     select,
@@ -120,17 +119,14 @@ def repel(
 
 @law
 def rest_on(
-    y: Vector,
+    distance: Scalar,
+    normal: Vector,
     v: Vector,
     inverse_mass: Scalar,
     radius: Scalar,
     friction: Scalar,
-    obstacle: Vector,
     *,
     settings: Any,
 ) -> Vector:
     """The force [N] of an obstacle on a vertex."""
-    distance = signed_distance.formula(y, obstacle=obstacle)
-    return _response(gradient(distance, y), radius - distance, v, friction, settings) * (
-        1 / inverse_mass
-    )
+    return _response(normal, radius - distance, v, friction, settings) * (1 / inverse_mass)

@@ -4,8 +4,16 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.contact.laws import remembered_slip, signed_distance, touch
+from taichi_sim.engine.contact.laws import remembered_slip, touch
 from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.obstacles.gauges import push_back, push_back_adjoint
+from taichi_sim.engine.obstacles.surfaces import (
+    distance_to,
+    look_ahead,
+    look_ahead_adjoint,
+    surface,
+    surface_adjoint,
+)
 
 
 @ti.func
@@ -17,7 +25,7 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
     reach = (0.51 * block * launch.dimensions**0.5 + lead) * launch.cell + launch.largest_radius
     start, stop = launch.obstacle_count, 0
     for index in range(launch.obstacle_count):
-        if signed_distance(center, obstacle=launch.obstacles[index]) < reach:
+        if distance_to(launch, index, center) < reach:
             start, stop = ti.min(start, index), index + 1
     entry.write(near_start=start, near_stop=stop)
 
@@ -26,19 +34,18 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
 def contact(launch: Ref, step: Index, tile: Index, p: Index):
     """The sums of `touch` over the obstacles."""
     entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
-    push, weighted, grip = zero, zero, 0.0
+    push, weighted, grip, material = zero, zero, 0.0, launch.row("materials", p)
     for index in range(entry.near_start, entry.near_stop):
-        if _touches(launch, state, p, index):
+        ahead, v = look_ahead(launch, index, state.x, state.v)
+        if distance_to(launch, index, ahead) < material.radius:
+            distance, normal = surface(launch, index, ahead)
             friction = launch.friction[p * launch.obstacle_count + index]
             own_push, own_weighted, own_grip = touch(
-                state.x,
-                state.v,
-                state.slip,
-                friction,
-                launch.obstacles[index],
-                **_constants(launch, step, p),
+                distance, normal, v, state.slip, friction, **_constants(launch, step, p)
             )
             push, weighted, grip = push + own_push, weighted + own_weighted, grip + own_grip
+            if ti.static(launch.is_forward):
+                push_back(launch, tile, index, state.x, material.mass * own_push)
     return push, weighted, grip
 
 
@@ -48,31 +55,36 @@ def contact_adjoint(
 ):
     """The cotangents of x, v and slip. `sums` are `weighted` and `grip` from `contact`."""
     entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
-    x_bar, v_bar, slip_bar = zero, zero, zero
+    x_bar, v_bar, slip_bar, material = zero, zero, zero, launch.row("materials", p)
     for index in range(entry.near_start, entry.near_stop):
-        if _touches(launch, state, p, index):
-            pair = p * launch.obstacle_count + index
+        ahead, v = look_ahead(launch, index, state.x, state.v)
+        if distance_to(launch, index, ahead) < material.radius:
+            distance, normal = surface(launch, index, ahead)
+            pair, own_push_bar = p * launch.obstacle_count + index, push_bar
+            arguments = ti.static((distance, normal, v, state.slip, launch.friction[pair]))
+            if ti.static(launch.has_load_bars):
+                push = touch(*arguments, **_constants(launch, step, p))[0]
+                at_bar, force_bar = push_back_adjoint(
+                    launch, step, tile, index, state.x, material.mass * push
+                )
+                x_bar, own_push_bar = x_bar + at_bar, push_bar + material.mass * force_bar
+                launch.row("material_bars", p).add(mass=force_bar.dot(push))
             weighted_bar, grip_bar = remembered_slip.pullback(sums, next_slip_bar)
-            own_x_bar, own_v_bar, own_slip_bar, friction_bar, obstacle_bar = touch.pullback(
-                (state.x, state.v, state.slip, launch.friction[pair], launch.obstacles[index]),
-                *(push_bar, weighted_bar, grip_bar),
-                **_constants(launch, step, p),
+            distance_bar, normal_bar, relative_bar, own_slip_bar, friction_bar = touch.pullback(
+                arguments, own_push_bar, weighted_bar, grip_bar, **_constants(launch, step, p)
+            )
+            ahead_bar = surface_adjoint(launch, tile, index, ahead, distance_bar, normal_bar)
+            own_x_bar, own_v_bar = look_ahead_adjoint(
+                launch, tile, index, state.x, ahead_bar, relative_bar
             )
             x_bar, v_bar, slip_bar = x_bar + own_x_bar, v_bar + own_v_bar, slip_bar + own_slip_bar
             launch.friction_bars[pair] = launch.friction_bars[pair] + friction_bar
-            launch.add_obstacle_bar(tile, index, obstacle_bar)
     return x_bar, v_bar, slip_bar
 
 
 @ti.func
 def _zero(launch: Ref):
     return ti.Vector.zero(float, launch.dimensions)
-
-
-@ti.func
-def _touches(launch: Ref, state: Ref, p: Index, index: Index):
-    ahead, obstacle = state.x + launch.contact_lead * state.v, launch.obstacles[index]
-    return signed_distance(ahead, obstacle=obstacle) < launch.row("materials", p).radius
 
 
 def _constants(launch: Any, step: Any, p: Any) -> dict[str, Any]:

@@ -5,8 +5,9 @@ import taichi as ti
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.mpm.layout import TiledLaunch
-from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over, Phases
+from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over, Phases, needed
 from taichi_sim.engine.mpm.tiles import block_of, key_of, look_up, open_tile
+from taichi_sim.engine.obstacles import chores
 from taichi_sim.engine.turns import Turn, once, run_steps
 
 
@@ -14,8 +15,8 @@ from taichi_sim.engine.turns import Turn, once, run_steps
 def _sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
     """Chain the particles of each tile in rising order. A count above the capacity is overflow."""
     count = 0
-    for done in range(launch.point_count):
-        p = launch.point_count - 1 - done
+    for done in range(launch.particle_count):
+        p = launch.particle_count - 1 - done
         block = block_of(launch, step, p)
         tile = look_up(launch, step, key_of(launch, block), count)
         if tile == NONE:
@@ -31,7 +32,7 @@ def _sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
 
 @ti.func
 def _run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
-    for each in ti.static(passes):
+    for each in ti.static(needed(launch, passes)):
         if ti.static(each.over == Over.TILES):
             each.run(launch, step, tile)
         elif ti.static(each.over == Over.NODES):
@@ -53,9 +54,9 @@ _FORWARD, _BACKWARD = (Turn(once, _sort_into_tiles), *_turns(FORWARD)), _turns(B
 
 @ti.func
 def forward(launch: Ref):
-    run_steps(launch, _FORWARD, False)
+    run_steps(launch, ti.static(chores.around(launch, _FORWARD)), False)
 
 
 @ti.func
 def backward(launch: Ref):
-    run_steps(launch, _BACKWARD, True)
+    run_steps(launch, ti.static(chores.around(launch, _BACKWARD)), True)

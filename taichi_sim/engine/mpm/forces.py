@@ -1,15 +1,18 @@
 """The stress in a particle and the loads on it, with their adjoints."""
 
+from typing import Any
+
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.mpm.laws import anchor, muscle
 from taichi_sim.engine.mpm.materials import material_stress, material_stress_adjoint
-from taichi_sim.model.mpm.controls import UNUSED
+from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
+from taichi_sim.model.mpm.controls import FIRST_PIN, UNUSED
 
 
 @ti.func
-def stress_and_force(launch: Ref, step: Index, p: Index, x: Ref, F: Ref):
+def stress_and_force(launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F: Ref):
     """[Pa] and [N]."""
     material = launch.row("materials", p)
     stress = material_stress(launch, step, p, F)
@@ -21,16 +24,12 @@ def stress_and_force(launch: Ref, step: Index, p: Index, x: Ref, F: Ref):
             vector, activation = launch.control(step, channel)
             if channel < launch.first_muscle:
                 own_stress, own_force = anchor(
-                    x,
-                    F,
-                    vector,
-                    material.mu,
-                    material.lam,
-                    drive=drive,
-                    volume=material.volume,
-                    cell=launch.cell,
+                    x, F, vector, material.mu, material.lam, **_anchoring(launch, material, drive)
                 )
                 stress, force = stress + own_stress, force + own_force
+                if ti.static(launch.is_forward):
+                    pin = (channel - FIRST_PIN) // 2
+                    bear(launch, tile, pin, drive.anchor - launch.row("pivots", pin).at, -own_force)
             elif channel < launch.first_force:
                 stress = stress + muscle(F, vector, drive.weight * activation)
             else:
@@ -54,12 +53,19 @@ def stress_and_force_adjoint(
         )
         if channel != UNUSED:
             if channel < launch.first_muscle:
+                arguments = ti.static(
+                    (x, F, launch.control(step, channel)[0], material.mu, material.lam)
+                )
+                own_force_bar = force_bar
+                if ti.static(launch.has_load_bars):
+                    pin = (channel - FIRST_PIN) // 2
+                    pull = anchor(*arguments, **_anchoring(launch, material, drive))[1]
+                    arm = drive.anchor - launch.row("pivots", pin).at
+                    arm_bar, borne_bar = bear_adjoint(launch, step, pin, arm, -pull)
+                    own_force_bar = force_bar - borne_bar
+                    drive_bar.add(anchor=arm_bar)
                 own_x_bar, own_F_bar, displacement_bar, mu_bar, lam_bar = anchor.pullback(
-                    (x, F, launch.control(step, channel)[0], material.mu, material.lam),
-                    *(stress_bar, force_bar),
-                    drive=drive,
-                    volume=material.volume,
-                    cell=launch.cell,
+                    arguments, stress_bar, own_force_bar, **_anchoring(launch, material, drive)
                 )
                 x_bar, F_bar = x_bar + own_x_bar, F_bar + own_F_bar
                 launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
@@ -79,3 +85,7 @@ def stress_and_force_adjoint(
                 launch.add_control_bar(step, tile, channel, drive.weight * force_bar, 0.0)
                 drive_bar.add(weight=force_bar.dot(launch.control(step, channel)[0]))
     return x_bar, F_bar
+
+
+def _anchoring(launch: Any, material: Any, drive: Any) -> dict[str, Any]:
+    return {"drive": drive, "volume": material.volume, "cell": launch.cell}

@@ -4,8 +4,9 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Ref
 from taichi_sim.engine.launch import NONE
-from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over
+from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over, needed
 from taichi_sim.engine.mpm.tiles import block_of, key_of, open_tile
+from taichi_sim.engine.obstacles import chores
 
 
 @ti.func
@@ -22,16 +23,16 @@ def backward(launch: Ref):
 @ti.func
 def _sort_into_tiles(launch: Ref):
     # All the particles of a block sign its entry. The one whose name stays opens the tile.
-    for p in range(launch.point_count):
+    for p in range(launch.particle_count):
         launch.directory[key_of(launch, block_of(launch, launch.step_start, p))] = NONE - p
-    for p in range(launch.point_count):
+    for p in range(launch.particle_count):
         step = launch.step_start
         block = block_of(launch, step, p)
         if launch.directory[key_of(launch, block)] == NONE - p:
             tile = ti.atomic_add(launch.row("reports", step).place("lanes"), 1)
             if tile < launch.lanes:
                 open_tile(launch, step, tile, block)
-    for p in range(launch.point_count):
+    for p in range(launch.particle_count):
         step = launch.step_start
         tile = launch.directory[key_of(launch, block_of(launch, step, p))]
         launch.links[launch.point_index(step, p)] = tile
@@ -39,7 +40,8 @@ def _sort_into_tiles(launch: Ref):
 
 @ti.func
 def _run_phases(launch: Ref, phases: Ref):
-    for each in ti.static([each for passes in phases for each in passes]):
+    chores.run_on_gpu(launch, ti.static(chores.before(launch)))
+    for each in ti.static(needed(launch, sum(phases, ()))):
         if ti.static(each.over == Over.TILES):
             for tile in range(launch.lanes):
                 if tile < launch.tile_count(launch.step_start):
@@ -50,7 +52,8 @@ def _run_phases(launch: Ref, phases: Ref):
                 if tile < launch.tile_count(launch.step_start):
                     each.run(launch, launch.step_start, tile, node)
         else:
-            for p in range(launch.point_count):
+            for p in range(launch.particle_count):
                 tile = launch.links[launch.point_index(launch.step_start, p)]
                 if tile >= 0:
                     each.run(launch, launch.step_start, tile, p)
+    chores.run_on_gpu(launch, ti.static(chores.after(launch)))

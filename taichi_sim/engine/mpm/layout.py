@@ -6,7 +6,8 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.launch import Launch, array_of, common_arguments, obstacle_record
+from taichi_sim.engine.launch import Launch, array_of, common_arguments
+from taichi_sim.engine.obstacles.layout import Setting
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.materials.models import MaterialModel
 from taichi_sim.model.mpm.system import constant_count
@@ -19,10 +20,14 @@ TOO_FAST, INVERTED, OUTSIDE = 3, 2, 1
 class Variant:
     """All that the kernels are compiled for."""
 
-    dimensions: int
+    setting: Setting
     models: tuple[MaterialModel, ...]
     yielding: tuple[MaterialModel, ...]
     gpu: bool
+
+    @property
+    def dimensions(self) -> int:
+        return self.setting.dimensions
 
     @property
     def remembers(self) -> bool:
@@ -65,21 +70,21 @@ class Variant:
             "viscosity": (),
             "constants": (constant_count(self.models),),
         }
-        return {
+        return self.setting.records | {
             "states": state,
             "state_bars": state,
             "materials": Record(**varied, volume=(), radius=(), model=()),
             "material_bars": Record(**varied),
             "drives": Record(channel=(), weight=(), offset=vector, anchor=vector),
             "drive_bars": Record(weight=(), anchor=vector),
-            "obstacles": obstacle_record(self.dimensions),
+            "pivots": Record(at=vector),
             "pins": Record(corner=vector, shape=vector, start=()),
             "tiles": Record(key=(), first_particle=(), corner=vector, near_start=(), near_stop=()),
             "reports": Record(lanes=(), fault=()),
         }
 
 
-def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any]:
+def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) -> dict[str, Any]:
     """Each tile is a lane, so `lanes` is the number of tiles that there is room for."""
     records, quads = variant.records, array_of(real, 4)
     cells, point = (ti.types.vector(variant.dimensions, scalar) for scalar in (ti.i32, real))
@@ -89,7 +94,7 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         "drive_bars": array_of(real, records["drive_bars"]),  # [particle, slot]
     }
     return {
-        **common_arguments(records, real, backward),
+        **common_arguments(variant, real, backward, gauged),
         **(adjoint if backward else {}),
         # Kept for the way back.
         "links": array_of(ti.i32),  # [row, particle]: on a GPU its tile, else the tile's next one
@@ -105,6 +110,8 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         "drives": array_of(real, records["drives"]),  # [particle, slot]
         "pins": array_of(ti.i32, records["pins"]),
         "pin_distances": array_of(real),
+        "pivots": array_of(real, records["pivots"]),  # [pin]
+        "particle_count": ti.i32,
         **dict.fromkeys(("pin_count", "drive_slots", "first_muscle", "first_force"), ti.i32),
         **dict.fromkeys(("cell", "inverse_cell", "largest_radius"), real),
         **dict.fromkeys(("grid_corner", "grid_blocks"), cells),  # the first node; the counts

@@ -5,9 +5,12 @@ import taichi as ti
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.mpm.laws import held_velocity, interpolate, node_velocity
+from taichi_sim.engine.mpm.tiles import copies
+from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
+from taichi_sim.engine.obstacles.laws import holding_force
+from taichi_sim.model.channels import AIR, GRAVITY
 from taichi_sim.model.mpm.controls import FIRST_PIN
 from taichi_sim.model.mpm.pins import SAMPLES_PER_CELL
-from taichi_sim.model.system import AIR, GRAVITY
 
 EMPTY = 1e-30
 """A node with less mass [kg] is out of every particle's reach."""
@@ -25,39 +28,103 @@ def update_node(launch: Ref, step: Index, tile: Index, node: Index):
         if pin != NONE:
             fraction, corners = _surroundings(launch, pin, _place(launch, step, tile, node, pin))
             imposed = launch.control(step, FIRST_PIN + 2 * pin + 1)[0]
-            u = held_velocity(u, imposed, fraction, corners=corners)
+            held = held_velocity(u, imposed, fraction, corners=corners)
+            if ti.static(launch.is_forward):  # for the tile's own share of the node
+                own = launch.scattered[tile * launch.variant.nodes + node][3]
+                force = holding_force(u, held, own, drag, dt=dt)
+                bear(launch, tile, pin, _arm(launch, step, tile, node, pin), force)
+            u = held
     launch.sampled[tile * launch.variant.nodes + node] = launch.join(u, 0.0)
 
 
 @ti.func
 def update_node_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
     """It is linear, so each tile pulls back its own share, and the shares are merged afterwards."""
-    index = tile * launch.variant.nodes + node
-    momentum, mass = _totals(launch, step, tile, node)
-    u_bar, totals_bar = launch.split(launch.scattered[index])[0], ti.Vector.zero(float, 4)
+    index, totals_bar = tile * launch.variant.nodes + node, ti.Vector.zero(float, 4)
+    _, mass = _totals(launch, step, tile, node)
     if mass > EMPTY:
-        gravity, dt = launch.control(step, GRAVITY)
-        wind, drag = launch.control(step, AIR)
+        u_bar, pin = (
+            launch.split(launch.scattered[index])[0],
+            _nearest_pin(launch, step, tile, node),
+        )
+        totals_bar = _pull_back(launch, step, tile, node, pin, u_bar, 0 * u_bar, 1.0)
+    launch.scattered[index] = totals_bar
+
+
+@ti.func
+def gauge_node_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
+    """After the merge, when each tile that has the node has all of its cotangent."""
+    momentum, mass = _totals(launch, step, tile, node)
+    if mass > EMPTY:
         pin = _nearest_pin(launch, step, tile, node)
         if pin != NONE:
-            fraction, corners = _surroundings(launch, pin, _place(launch, step, tile, node, pin))
+            gravity, dt = launch.control(step, GRAVITY)
+            wind, drag = launch.control(step, AIR)
             u, channel = (
                 node_velocity(momentum, mass, gravity, wind, drag, dt=dt),
                 FIRST_PIN + 2 * pin,
             )
-            u_bar, imposed_bar, fraction_bar = held_velocity.pullback(
-                (u, launch.control(step, channel + 1)[0], fraction), u_bar, corners=corners
+            fraction, corners = _surroundings(launch, pin, _place(launch, step, tile, node, pin))
+            held = held_velocity(u, launch.control(step, channel + 1)[0], fraction, corners=corners)
+            force, arm = (
+                holding_force(u, held, mass, drag, dt=dt),
+                _arm(launch, step, tile, node, pin),
             )
-            displacement_bar = -SAMPLES_PER_CELL * launch.inverse_cell * fraction_bar
-            launch.add_control_bar(step, tile, channel, displacement_bar, 0.0)
-            launch.add_control_bar(step, tile, channel + 1, imposed_bar, 0.0)
-        momentum_bar, mass_bar, gravity_bar, wind_bar, drag_bar = node_velocity.pullback(
-            (momentum, mass, gravity, wind, drag), u_bar, dt=dt
+            arm_bar, force_bar = bear_adjoint(launch, step, pin, arm, force)
+            u_bar, held_bar, mass_bar, drag_bar = holding_force.pullback(
+                (u, held, mass, drag), force_bar, dt=dt
+            )
+            share, zero = 1.0 / copies(launch, step, tile, _within(launch, node)), 0 * u
+            launch.add_control_bar(step, tile, channel, -share * arm_bar, 0.0)
+            launch.add_control_bar(step, tile, AIR, zero, share * drag_bar)
+            totals_bar = _pull_back(launch, step, tile, node, pin, held_bar, u_bar, share)
+            index = tile * launch.variant.nodes + node
+            launch.sampled[index] = launch.sampled[index] + totals_bar + launch.join(zero, mass_bar)
+
+
+@ti.func
+def _pull_back(
+    launch: Ref,
+    step: Index,
+    tile: Index,
+    node: Index,
+    pin: Index,
+    held_bar: Ref,
+    free_bar: Ref,
+    share: Ref,
+):
+    """From the velocity with and without the pin, to the totals. The controls get a `share`."""
+    momentum, mass = _totals(launch, step, tile, node)
+    gravity, dt = launch.control(step, GRAVITY)
+    wind, drag = launch.control(step, AIR)
+    u_bar = held_bar
+    if pin != NONE:
+        fraction, corners = _surroundings(launch, pin, _place(launch, step, tile, node, pin))
+        u, channel = node_velocity(momentum, mass, gravity, wind, drag, dt=dt), FIRST_PIN + 2 * pin
+        u_bar, imposed_bar, fraction_bar = held_velocity.pullback(
+            (u, launch.control(step, channel + 1)[0], fraction), held_bar, corners=corners
         )
-        totals_bar = launch.join(momentum_bar, mass_bar)
-        launch.add_control_bar(step, tile, GRAVITY, gravity_bar, 0.0)
-        launch.add_control_bar(step, tile, AIR, wind_bar, drag_bar)
-    launch.scattered[index] = totals_bar
+        displacement_bar = -SAMPLES_PER_CELL * launch.inverse_cell * fraction_bar
+        launch.add_control_bar(step, tile, channel, share * displacement_bar, 0.0)
+        launch.add_control_bar(step, tile, channel + 1, share * imposed_bar, 0.0)
+    momentum_bar, mass_bar, gravity_bar, wind_bar, drag_bar = node_velocity.pullback(
+        (momentum, mass, gravity, wind, drag), u_bar + free_bar, dt=dt
+    )
+    launch.add_control_bar(step, tile, GRAVITY, share * gravity_bar, 0.0)
+    launch.add_control_bar(step, tile, AIR, share * wind_bar, share * drag_bar)
+    return launch.join(momentum_bar, mass_bar)
+
+
+@ti.func
+def _arm(launch: Ref, step: Index, tile: Index, node: Index, pin: Index):
+    """From the pin's pivot [m]."""
+    x = (launch.tile(step, tile).corner + _within(launch, node)) * launch.cell
+    return x - launch.row("pivots", pin).at - launch.control(step, FIRST_PIN + 2 * pin)[0]
+
+
+@ti.func
+def _within(launch: Ref, node: Index):
+    return node // ti.Vector(launch.variant.strides) % launch.variant.side
 
 
 @ti.func
@@ -85,8 +152,7 @@ def _nearest_pin(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def _place(launch: Ref, step: Index, tile: Index, node: Index, pin: Index):
     """The node's coordinates in the pin's distance field, which travels with the pin."""
-    within = node // ti.Vector(launch.variant.strides) % launch.variant.side
-    cells = launch.tile(step, tile).corner + within - launch.row("pins", pin).corner
+    cells = launch.tile(step, tile).corner + _within(launch, node) - launch.row("pins", pin).corner
     moved = launch.control(step, FIRST_PIN + 2 * pin)[0] * launch.inverse_cell
     return (cells - moved) * SAMPLES_PER_CELL
 

@@ -20,7 +20,7 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
     state, material = launch.state(step, p), launch.row("materials", p)
     push, weighted, grip = contact(launch, step, tile, p)
     launch.state(step + 1, p).write(slip=remembered_slip(weighted, grip))
-    stress, force = stress_and_force(launch, step, p, state.x, state.F)
+    stress, force = stress_and_force(launch, step, tile, p, state.x, state.F)
     stencil, mass = Stencil(launch, step, tile, state.x), material.mass
     q, M = deposit(
         *(stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity),
@@ -33,7 +33,7 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
 def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     state, material = launch.state(step, p), launch.row("materials", p)
     push, weighted, grip = contact(launch, step, tile, p)
-    stress, force = stress_and_force(launch, step, p, state.x, state.F)
+    stress, force = stress_and_force(launch, step, tile, p, state.x, state.F)
     stencil, mass = Stencil(launch, step, tile, state.x), material.mass
     arguments = ti.static(
         (stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.frontend import make_kernel
 from taichi_sim.engine.mpm import cpu, gpu
 from taichi_sim.engine.mpm.layout import INVERTED, TOO_FAST, TiledLaunch, Variant, argument_types
-from taichi_sim.engine.physics import Buffers, Physics, Shape
+from taichi_sim.engine.physics import Physics
 from taichi_sim.engine.runtime import PRECISIONS, Runtime
 from taichi_sim.model.model import Model
-from taichi_sim.model.mpm.system import Inputs, MpmSystem
+from taichi_sim.model.mpm.system import MpmInputs, MpmSystem
 
 WALL_GIVE = 2
 """Cells by which material may press into a wall before it counts as having left the domain."""
@@ -26,12 +26,16 @@ class MpmPhysics(Physics):
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         assert isinstance(model.system, MpmSystem)
-        self.system, self.domain, self.rows = model.system, model.system.domain, model.points
+        self.system, self.domain, self._count = (
+            model.system,
+            model.system.domain,
+            model.system.soft_points,
+        )
         self.variant = Variant(
-            model.dimensions, self.system.models, self.system.yielding, runtime.device != "cpu"
+            self.setting, self.system.models, self.system.yielding, runtime.device != "cpu"
         )
         positions, floor = (
-            self.system.start.positions,
+            self.system.start.positions[: self._count],
             np.array(self.domain.min),
         )
         self._origin_node = np.round((positions.mean(axis=0) - floor) / self.domain.cell).astype(
@@ -39,32 +43,34 @@ class MpmPhysics(Physics):
         )
         self.origin = floor + self._origin_node * self.domain.cell
         self._positions = positions - self.origin
-        self.structure = self._grid() | self._pins() | self._channels() | self._contact()
-        self.workers = model.points // PARTICLES_PER_WORKER
+        self.structure = self._grid() | self._pins() | self._channels()
+        self.workers = self._count // PARTICLES_PER_WORKER
         self.capacities = {"lanes": self.roomy_tile_count()}
 
     def roomy_tile_count(self) -> int:
         nodes = self._positions / self.domain.cell - self.structure["grid_corner"]
         return len(np.unique((nodes - 0.5) // self.variant.block, axis=0)) * 3 // 2 + 4
 
-    def kernel(self, backward: bool) -> Callable:
-        return _kernel(self.variant, self.runtime.precision, backward)
+    def kernel(self, backward: bool, gauged: bool) -> Callable:
+        return _kernel(self.variant, self.runtime.precision, backward, gauged)
 
-    def initial_state(self, inputs: Inputs) -> np.ndarray:
-        fields = {
-            "x": inputs.positions - self.origin,
-            "v": inputs.velocity,
-            "F": self.system.start.deformations,
-        }
-        return self.records["states"].pack(self.rows, self.runtime.dtype, **fields)
+    def initial_state(self, inputs: MpmInputs) -> np.ndarray:
+        state, start = super().initial_state(inputs), self.system.start
+        for name, values in (("F", start.deformations), ("memory", start.memories)):
+            if (own := self.of_particles(state, name)) is not None:
+                own[...] = values
+        return state
 
-    def constants(self, inputs: Inputs) -> Buffers:
+    def constants(self, inputs: MpmInputs) -> Buffers:
         per_point, models = self.system.per_point, self.variant.models
         return (
-            self._rows(
+            self.buffer_of(
                 "materials",
-                self.rows,
-                **{name: getattr(inputs, name) for name in self.records["material_bars"].shapes},
+                self._count,
+                **{
+                    name: getattr(inputs, name)[: self._count]
+                    for name in self.records["material_bars"].shapes
+                },
                 volume=per_point(lambda body: body.sizes),
                 radius=per_point(lambda body: body.samples.radii),
                 model=per_point(
@@ -72,7 +78,6 @@ class MpmPhysics(Physics):
                 ),
             )
             | self._drives(inputs)
-            | self._obstacles(inputs)
             | {"friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype)}
         )
 
@@ -89,15 +94,15 @@ class MpmPhysics(Physics):
         }
 
     def adjoints(self) -> dict[str, Shape]:
-        shapes = self._shapes(
-            material_bars=self.rows, drive_bars=self.system.controls.drives.channel.size
+        shapes = self.shapes_of(
+            material_bars=self._count, drive_bars=self.system.controls.drives.channel.size
         )
         return shapes | {
-            "friction_bars": Shape(self.rows * len(self.system.obstacles), self.runtime.dtype)
+            "friction_bars": Shape(self._count * len(self.system.obstacles), self.runtime.dtype)
         }
 
     def input_bars(
-        self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+        self, inputs: MpmInputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         record, slots = self.records["material_bars"], inputs.weights.shape
         drives = bars["drive_bars"][: inputs.weights.size]
@@ -105,14 +110,18 @@ class MpmPhysics(Physics):
             self.records["drive_bars"].field(drives, name) for name in ("weight", "anchor")
         )
         anchors = anchors.reshape(*slots, self.model.dimensions).sum(axis=1)
-        return {name: record.field(bars["material_bars"], name) for name in record.shapes} | {
-            "positions": self.field(state_bar, "x") + anchors,
-            "velocity": self.field(state_bar, "v"),
-            "friction": bars["friction_bars"][: inputs.friction.size].reshape(
-                inputs.friction.shape
-            ),
-            "weights": weights.reshape(slots),
-        }
+        common = super().input_bars(inputs, state_bar, bars)
+        common["positions"][: self._count] += anchors
+        return (
+            common
+            | {name: record.field(bars["material_bars"], name) for name in record.shapes}
+            | {
+                "friction": bars["friction_bars"][: inputs.friction.size].reshape(
+                    inputs.friction.shape
+                ),
+                "weights": weights.reshape(slots),
+            }
+        )
 
     def cause(self, fault_kind: int) -> str:
         if fault_kind == TOO_FAST:
@@ -133,6 +142,7 @@ class MpmPhysics(Physics):
         return {
             "directory": Buffer(self.runtime, int(np.prod(blocks)), np.int32),
             "largest_radius": max(float(body.samples.radii.max()) for body in self.system.bodies),
+            "particle_count": self._count,
             "cell": cell,
             "inverse_cell": 1 / cell,
             "grid_corner": corner.tolist(),
@@ -144,7 +154,7 @@ class MpmPhysics(Physics):
     def _pins(self) -> dict[str, Any]:
         pins = self.system.pins
         distances = np.concatenate([np.zeros(0), *(pin.distances.ravel() for pin in pins)])
-        return self._rows(
+        return self.buffer_of(
             "pins",
             len(pins),
             np.int32,
@@ -154,17 +164,18 @@ class MpmPhysics(Physics):
         ) | {
             "pin_distances": Buffer.holding(self.runtime, distances, self.runtime.dtype),
             "pin_count": len(pins),
+            **self.buffer_of("pivots", len(pins), at=[pin.pivot - self.origin for pin in pins]),
         }
 
-    def _drives(self, inputs: Inputs) -> Buffers:
+    def _drives(self, inputs: MpmInputs) -> Buffers:
         channel, offset = self.system.controls.drives
         inverse = np.linalg.inv(self.system.start.deformations)
         vectors = {
             "offset": offset @ np.swapaxes(inverse, -1, -2),
-            "anchor": (inputs.positions - self.origin)[:, None] + offset,
+            "anchor": (inputs.positions - self.origin)[: self._count, None] + offset,
         }
         fields = {name: value.reshape(-1, offset.shape[-1]) for name, value in vectors.items()}
-        return self._rows(
+        return self.buffer_of(
             "drives", channel.size, channel=channel.ravel(), weight=inputs.weights.ravel(), **fields
         )
 
@@ -178,8 +189,8 @@ class MpmPhysics(Physics):
 
 
 @cache
-def _kernel(variant: Variant, precision: str, backward: bool) -> Callable:
+def _kernel(variant: Variant, precision: str, backward: bool, gauged: bool) -> Callable:
     path = gpu if variant.gpu else cpu
     name, body = ("mpm_backward", path.backward) if backward else ("mpm_forward", path.forward)
-    types = argument_types(variant, PRECISIONS[precision], backward)
+    types = argument_types(variant, PRECISIONS[precision], backward, gauged)
     return make_kernel(name, types, partial(TiledLaunch, variant), body)

@@ -19,6 +19,7 @@ class Pass:
     over: Over
     run: Any
     """A `ti.func` of (launch, step, tile), and of the node or the particle if it is over those."""
+    needs_load_bars: bool = False
 
 
 Phases = tuple[tuple[Pass, ...], ...]
@@ -47,6 +48,11 @@ BACKWARD: Phases = (
     ),
     (
         Pass(Over.TILES, tiles.merge_total_bars),
+        Pass(Over.NODES, nodes.gauge_node_adjoint, needs_load_bars=True),
         Pass(Over.PARTICLES, particles.to_grid_adjoint),
     ),
 )
+
+
+def needed(launch: Any, passes: tuple[Pass, ...]) -> list[Pass]:
+    return [each for each in passes if launch.has_load_bars or not each.needs_load_bars]

@@ -54,6 +54,18 @@ def clear_scattered(launch: Ref, step: Index, tile: Index, node: Index):
 
 
 @ti.func
+def copies(launch: Ref, step: Index, tile: Index, within: Ref):
+    """How many tiles have the node at `within` of this one."""
+    key, count, found = launch.tile(step, tile).key, launch.tile_count(step), 0
+    for shift in ti.grouped(ti.ndrange(*[(-1, 2)] * launch.dimensions)):
+        there = within - shift * launch.variant.block
+        if (there >= 0).all() and (there < launch.variant.side).all():
+            if look_up(launch, step, key + key_of(launch, shift), count) != NONE:
+                found += 1
+    return found
+
+
+@ti.func
 def merge(launch: Ref, step: Index, tile: Index, sums: Ref, start: Index):
     """Fill the tile's worth of `sums` at `start` with all that was scattered to its nodes."""
     block, side, nodes = ti.static(launch.variant.block, launch.variant.side, launch.variant.nodes)

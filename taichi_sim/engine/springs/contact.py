@@ -4,9 +4,17 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.contact.laws import signed_distance
 from taichi_sim.engine.contact.pairs import edge_edge, repel, rest_on, vertex_face
-from taichi_sim.engine.frontend import Index, Ref, accumulate, element
+from taichi_sim.engine.frontend import Index, Ref, accumulate, element, together
+from taichi_sim.engine.obstacles.gauges import push_back, push_back_adjoint
+from taichi_sim.engine.obstacles.surfaces import (
+    distance_to,
+    look_ahead,
+    look_ahead_adjoint,
+    surface,
+    surface_adjoint,
+)
+from taichi_sim.engine.springs import features
 from taichi_sim.engine.springs.layout import DEPTH_UNIT
 from taichi_sim.model.springs.system import CLOTH_CROWD, CROWD
 
@@ -46,12 +54,14 @@ def touch_pair(launch: Ref, step: Index, lane: Index, index: Index):
     Y, reach = X + launch.contact_lead * V, ti.min(pair_reach(launch, vertices), pair.cap)
     w, share, distance = closest(launch, target, vertices, Y, reach)
     if distance < reach and share > 0:
+        V = features.velocities(launch, target, vertices, Y, V, w)
         forces = repel(
             *(Y, V, w, share, launch.stacked("vertices", "inverse_mass", 0, vertices), reach),
             launch.friction[_pair_friction_index(launch, vertices)],
             settings=_pair_settings(launch, step, vertices),
         )
         launch.spread("force_sums", lane, vertices, value=forces)
+        features.react(launch, lane, target, vertices, Y, w, forces)
         _report_depth(launch, step, reach - distance)
         closing = abs((w @ V).dot(w @ Y)) / ti.max(distance, 1e-3 * reach)
         nearest = ti.max(distance - closing * launch.dt(step) / 2, 0.0)  # within the step
@@ -75,11 +85,28 @@ def touch_pair_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
     Y, reach = X + launch.contact_lead * V, ti.min(pair_reach(launch, vertices), pair.cap)
     w, share, _ = closest(launch, target, vertices, Y, reach)
     friction = launch.friction[_pair_friction_index(launch, vertices)]
-    Y_bar, V_bar, w_bar, share_bar, inverse_mass_bars, reach_bar, friction_bar = repel.pullback(
-        (Y, V, w, share, launch.stacked("vertices", "inverse_mass", 0, vertices), reach, friction),
-        launch.stacked("force_bars", "value", 0, vertices),
-        settings=_pair_settings(launch, step, vertices),
+    V, masses = (
+        features.velocities(launch, target, vertices, Y, V, w),
+        launch.stacked("vertices", "inverse_mass", 0, vertices),
     )
+    arguments = ti.static((Y, V, w, share, masses, reach, friction))
+    force_bars, at_bar = (
+        launch.stacked("force_bars", "value", 0, vertices),
+        ti.Vector.zero(float, 3),
+    )
+    if ti.static(launch.has_load_bars):
+        forces = repel(*arguments, settings=_pair_settings(launch, step, vertices))
+        borne_bars, at_bar = features.react_adjoint(
+            launch, step, lane, target, vertices, Y, w, forces
+        )
+        force_bars = force_bars + borne_bars
+    Y_bar, V_bar, w_bar, share_bar, inverse_mass_bars, reach_bar, friction_bar = repel.pullback(
+        arguments, force_bars, settings=_pair_settings(launch, step, vertices)
+    )
+    if ti.static(launch.has_load_bars or launch.setting.moving):
+        V_bar, own_at_bar = features.velocities_adjoint(launch, lane, target, vertices, Y, w, V_bar)
+        met_Y_bar, met_w_bar = features.meeting_adjoint(launch, target, Y, w, at_bar + own_at_bar)
+        Y_bar, w_bar = Y_bar + met_Y_bar, w_bar + met_w_bar
     if target < launch.face_stop:
         Y_bar = Y_bar + vertex_face.pullback((Y,), w_bar)
     else:
@@ -97,41 +124,49 @@ def touch_pair_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
 
 @ti.func
 def touch_obstacles(launch: Ref, step: Index, lane: Index, vertex: Index):
-    deepest = 0.0
+    state, deepest = launch.state(step, vertex), 0.0
     for index in range(launch.obstacle_count):
-        obstacle = launch.obstacles[index]
-        distance = signed_distance(launch.ahead(step, vertex), obstacle=obstacle)
-        depth = launch.row("vertices", vertex).radius - distance
+        ahead, v = look_ahead(launch, index, state.x, state.v)
+        depth = launch.row("vertices", vertex).radius - distance_to(launch, index, ahead)
         if depth > 0:
+            distance, normal = surface(launch, index, ahead)
             force = rest_on(
-                *_resting_arguments(launch, step, vertex, index),
+                distance,
+                normal,
+                v,
+                *_resting(launch, vertex, index),
                 settings=_settings(launch, step, 1.0),
             )
             launch.own("force_sums", lane, vertex).add(value=force)
+            push_back(launch, lane, index, state.x, force)
             deepest = ti.max(deepest, depth)
     _report_depth(launch, step, deepest)
 
 
 @ti.func
 def touch_obstacles_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
+    state, sums = launch.state(step, vertex), launch.own("state_bar_sums", lane, vertex)
     for index in range(launch.obstacle_count):
-        obstacle = launch.obstacles[index]
-        distance = signed_distance(launch.ahead(step, vertex), obstacle=obstacle)
-        if launch.row("vertices", vertex).radius - distance > 0:
-            y_bar, v_bar, inverse_mass_bar, radius_bar, friction_bar, obstacle_bar = (
-                rest_on.pullback(
-                    _resting_arguments(launch, step, vertex, index),
-                    launch.row("force_bars", vertex).value,
-                    settings=_settings(launch, step, 1.0),
-                )
+        ahead, v = look_ahead(launch, index, state.x, state.v)
+        if launch.row("vertices", vertex).radius - distance_to(launch, index, ahead) > 0:
+            distance, normal = surface(launch, index, ahead)
+            arguments = ti.static(together(distance, normal, v, *_resting(launch, vertex, index)))
+            force_bar = launch.row("force_bars", vertex).value
+            if ti.static(launch.has_load_bars):
+                force = rest_on(*arguments, settings=_settings(launch, step, 1.0))
+                at_bar, borne_bar = push_back_adjoint(launch, step, lane, index, state.x, force)
+                force_bar = force_bar + borne_bar
+                sums.add(x=at_bar)
+            distance_bar, normal_bar, relative_bar, inverse_mass_bar, radius_bar, friction_bar = (
+                rest_on.pullback(arguments, force_bar, settings=_settings(launch, step, 1.0))
             )
-            v_bar = v_bar + launch.contact_lead * y_bar
-            launch.own("state_bar_sums", lane, vertex).add(x=y_bar, v=v_bar)
+            ahead_bar = surface_adjoint(launch, lane, index, ahead, distance_bar, normal_bar)
+            x_bar, v_bar = look_ahead_adjoint(launch, lane, index, state.x, ahead_bar, relative_bar)
+            sums.add(x=x_bar, v=v_bar)
             launch.own("vertex_bars", lane, vertex).add(
                 inverse_mass=inverse_mass_bar, radius=radius_bar
             )
             _add_friction_bar(launch, lane, vertex, launch.body_count + index, friction_bar)
-            launch.add_obstacle_bar(lane, index, obstacle_bar)
 
 
 @ti.func
@@ -170,11 +205,10 @@ def _is_layered(launch: Any, vertices: Any) -> Any:
     return first * last
 
 
-def _resting_arguments(launch: Any, step: Any, vertex: Any, index: Any) -> tuple:
-    own, v = launch.row("vertices", vertex), launch.state(step, vertex).v
+def _resting(launch: Any, vertex: Any, index: Any) -> tuple:
+    own = launch.row("vertices", vertex)
     at = _friction_index(launch, _group(launch, vertex), launch.body_count + index)
-    tables = element(launch.friction, at), element(launch.obstacles, index)
-    return launch.ahead(step, vertex), v, own.inverse_mass, own.radius, *tables
+    return own.inverse_mass, own.radius, element(launch.friction, at)
 
 
 def _settings(launch: Any, step: Any, crowd: Any) -> dict[str, Any]:

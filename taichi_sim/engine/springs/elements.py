@@ -7,9 +7,10 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref, assemble, entries
 from taichi_sim.engine.law import law
+from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.engine.springs import laws
+from taichi_sim.engine.springs.vertices import pin_of
 from taichi_sim.model.springs.elements import Kind
-from taichi_sim.model.springs.grippers import FIRST_PIN, PIN_CHANNELS
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,32 @@ def add_forces(launch: Ref, step: Index, lane: Index, index: Index, each: Ref):
             *each.arguments(launch, step, index), element=launch.row("elements", index)
         )
         launch.spread("force_sums", lane, each.vertices(launch, index), value=forces)
+        if ti.static(each.kind == Kind.CLAMP):  # the pin bears the opposite couple
+            X, pin = (
+                each.arguments(launch, step, index)[0],
+                pin_of(launch.row("members", index).channel),
+            )
+            for end in ti.static(range(2)):
+                bear(launch, lane, pin, X[end, :] - X[0, :], -forces[end, :])
 
 
 @ti.func
 def add_forces_adjoint(launch: Ref, step: Index, lane: Index, index: Index, each: Ref):
     if _acts(launch, index, each):
-        vertices = each.vertices(launch, index)
-        bars = ti.static(
-            each.forces.pullback(
-                each.arguments(launch, step, index),
-                launch.stacked("force_bars", "value", 0, vertices),
-                element=launch.row("elements", index),
-            )
-        )
+        vertices, element = each.vertices(launch, index), launch.row("elements", index)
+        arguments = ti.static(each.arguments(launch, step, index))
+        force_bars = launch.stacked("force_bars", "value", 0, vertices)
+        if ti.static(each.kind == Kind.CLAMP and launch.has_load_bars):
+            X, pin = arguments[0], pin_of(launch.row("members", index).channel)
+            forces = each.forces(*arguments, element=element)
+            for end in ti.static(range(2)):
+                arm_bar, borne_bar = bear_adjoint(
+                    launch, step, pin, X[end, :] - X[0, :], -forces[end, :]
+                )
+                force_bars[end, :] = force_bars[end, :] - borne_bar
+                launch.own("state_bar_sums", lane, vertices[end]).add(x=arm_bar)
+                launch.own("state_bar_sums", lane, vertices[0]).add(x=-arm_bar)
+        bars = ti.static(each.forces.pullback(arguments, force_bars, element=element))
         launch.spread("state_bar_sums", lane, vertices, x=bars[0], v=bars[1])
         launch.row("element_bars", index).add(stiffness=bars[2], damping=bars[3])
         if ti.static(each.controlled):
@@ -82,5 +96,5 @@ def _acts(launch: Ref, index: Index, each: Ref):
     if ti.static(each.kind == Kind.CLAMP):
         member = launch.row("members", index)
         differing = launch.held[member.vertices[0]] ^ launch.held[member.vertices[1]]
-        acts = (differing >> (member.channel - FIRST_PIN) // PIN_CHANNELS) & 1 == 1
+        acts = (differing >> pin_of(member.channel)) & 1 == 1
     return acts

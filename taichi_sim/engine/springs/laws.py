@@ -138,21 +138,6 @@ def sail(
 
 
 @law
-def free_velocity(
-    v: Vector,
-    force: Vector,
-    inverse_mass: Scalar,
-    gravity: Vector,
-    wind: Vector,
-    drag: Scalar,
-    *,
-    dt: Scalar,
-) -> Vector:
-    """Drag is implicit, so that it never limits the step."""
-    return v + (force * inverse_mass + gravity + drag * (wind - v)) * (dt / (1 + dt * drag))
-
-
-@law
 def held_velocity(
     x: Vector, v: Vector, pivot: Vector, velocity: Vector, spin: Matrix, share: Scalar
 ) -> Vector:

@@ -1,13 +1,15 @@
 """The arrays of the cloth and rope kernels, and the rows in them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.frontend import accumulate, assemble, element, entries, named
-from taichi_sim.engine.launch import Launch, array_of, common_arguments, obstacle_record
+from taichi_sim.engine.launch import Launch, array_of, common_arguments
+from taichi_sim.engine.obstacles.layout import Setting
 from taichi_sim.engine.records import Record, Row
 
 TOO_FAST, TORN, OUTSIDE = 3, 2, 1
@@ -21,22 +23,21 @@ _PAIR = Record(query=(), target=(), cap=())
 
 @dataclass(frozen=True)
 class Variant:
+    setting: Setting
     gpu_threads: int
     dimensions: ClassVar[int] = 3
-    records: ClassVar[dict[str, Record]] = {
+    _records: ClassVar[dict[str, Record]] = {
         **dict.fromkeys(("states", "state_bars", "state_bar_sums"), _STATE),
         **dict.fromkeys(("force_sums", "forces", "force_bars", "searched_at"), _VECTOR),
         **dict.fromkeys(("candidates", "touching"), _PAIR),
         "vertices": Record(
             inverse_mass=(), radius=(), group=(), collides=(), is_cloth=(), rest=(3,)
         ),
-        "vertex_bars": Record(inverse_mass=(), radius=()),
         "elements": Record(stiffness=(), damping=(), rest=(), floor=(), signed=()),
         "element_bars": Record(stiffness=(), damping=(), rest=()),
         "members": Record(vertices=(4,), channel=()),
         "primitives": Record(vertices=(3,)),
         "boxes": Record(low=(3,), high=(3,)),
-        "obstacles": obstacle_record(3),
         "reports": Record(
             fault=(),
             searching=(),
@@ -48,12 +49,17 @@ class Variant:
         ),
     }
 
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        bars = Record(inverse_mass=(), radius=(), rest=(3 * self.setting.moving,))
+        return self.setting.records | self._records | {"vertex_bars": bars}
+
     @property
     def gpu(self) -> bool:
         return self.gpu_threads > 0
 
 
-def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any]:
+def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) -> dict[str, Any]:
     """Each lane has sums of its own, so that no two threads add to one. A GPU has one lane."""
 
     def rows(scalar: Any, *names: str) -> dict[str, Any]:
@@ -78,13 +84,13 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         **dict.fromkeys(("allowed_low", "allowed_high"), ti.types.vector(3, real)),
     }
     return {
-        **common_arguments(variant.records, real, backward),
+        **common_arguments(variant, real, backward, gauged),
         **(adjoint if backward else search),
         # Kept for the way back.
         **rows(real, "forces"),  # [row, vertex]
         **rows(real, "touching"),  # [row, lane, pair]
         "touching_counts": array_of(real),  # [row, lane]
-        # The scene. The colliders' fixed vertices follow the free ones.
+        # The scene. The obstacles' features follow the model's points.
         **rows(real, "vertices", "elements"),
         **rows(ti.i32, "members"),  # [element]
         **rows(ti.i32, "primitives"),  # faces, edges, the colliders' edges, vertices
@@ -93,7 +99,7 @@ def argument_types(variant: Variant, real: Any, backward: bool) -> dict[str, Any
         "friction": array_of(real),  # [body, group]: the groups are the bodies, then the obstacles
         **dict.fromkeys(("free_count", "pin_count", "body_count", "touching_room"), ti.i32),
         **dict.fromkeys(("face_stop", "edge_stop", "fixed_edge_stop", "primitive_count"), ti.i32),
-        "first_query": ti.i32,
+        **dict.fromkeys(("first_query", "first_feature", "feature_count"), ti.i32),
         **dict.fromkeys(("contact_hertz", "contact_static"), real),
     }
 
@@ -111,7 +117,7 @@ class SpringLaunch(Launch):
         )
 
     def ahead(self, step: Any, vertex: Any) -> Any:
-        """Contact acts where a vertex is about to be. That damps it, and never pulls."""
+        """Where a vertex is about to be, which is where pairs act."""
         state = self.state(step, vertex)
         return named(state.x + self.contact_lead * state.v)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.frontend import make_kernel
-from taichi_sim.engine.physics import Buffers, Physics, Shape
+from taichi_sim.engine.physics import Physics
 from taichi_sim.engine.runtime import PRECISIONS, Runtime
 from taichi_sim.engine.springs import step
 from taichi_sim.engine.springs.layout import OUTSIDE, TORN, SpringLaunch, Variant, argument_types
@@ -19,7 +19,7 @@ from taichi_sim.geometry.nets import lengths
 from taichi_sim.geometry.solids import FAR, in_space
 from taichi_sim.model.model import Model
 from taichi_sim.model.springs.elements import Kind
-from taichi_sim.model.springs.system import Inputs, SpringSystem
+from taichi_sim.model.springs.system import SpringInputs, SpringSystem
 from taichi_sim.scene.numbers import Numbers
 
 VERTICES_PER_LANE, MOST_LANES = 250, 8
@@ -33,55 +33,61 @@ class SpringPhysics(Physics):
         super().__init__(model, runtime)
         assert isinstance(model.system, SpringSystem)
         self.system, self.origin = model.system, model.system.origin
-        self.variant = Variant(runtime.gpu_threads)
-        laid_out = in_space(self.system.per_point(lambda body: body.positions))
+        self.variant = Variant(self.setting, runtime.gpu_threads)
+        laid_out = in_space(self.system.per_point(lambda body: body.positions, model.bodies))
         self._laid_out = np.vstack([laid_out, self.system.features.vertices]) - self.origin
-        self.rows = len(self._laid_out)
+        self.extra_rows = len(self.system.features.radii)
         # The lanes follow from the size alone, so that the number of threads changes no bit.
         lanes = min(1 << max(model.points // VERTICES_PER_LANE // 2, 0).bit_length(), MOST_LANES)
         self.workers = 1 if self.variant.gpu else lanes
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"lanes": self.workers}
-        self.structure = self._elements() | self._search() | self._limits() | self._contact()
+        self.structure = self._elements() | self._search() | self._limits()
 
-    def kernel(self, backward: bool) -> Callable:
-        return _kernel(self.variant, self.runtime.precision, backward)
+    def kernel(self, backward: bool, gauged: bool) -> Callable:
+        return _kernel(self.variant, self.runtime.precision, backward, gauged)
 
-    def initial_state(self, inputs: Inputs) -> np.ndarray:
-        state = self.records["states"].pack(
-            self.rows, self.runtime.dtype, x=inputs.positions - self.origin
-        )
-        self.field(state, "v")[...] = inputs.velocity
+    def initial_state(self, inputs: SpringInputs) -> np.ndarray:
+        state = super().initial_state(inputs)
+        if not self.setting.moving:  # or else each step places them
+            self.records["states"].field(state, "x")[self.model.points :] = (
+                inputs.features - self.origin
+            )
         return state
 
-    def constants(self, inputs: Inputs) -> Buffers:
+    def constants(self, inputs: SpringInputs) -> Buffers:
         bodies, features, groups = self.system.bodies, self.system.features, self.system.groups
 
+        soft, points = self.system.soft_points, self.model.points
+
+        def by_row(free: Any, fixed: Any = 0) -> np.ndarray:
+            rows = np.zeros((self.rows, *np.shape(free)[1:]))
+            rows[:soft], rows[points : self.first_pose] = free, fixed
+            return rows
+
         def by_body(values: list[Any], fixed: Any = 0) -> np.ndarray:
-            free = np.repeat(values, [len(body.sizes) for body in bodies])
-            return np.append(free, np.broadcast_to(fixed, features.radii.shape))
+            return by_row(np.repeat(values, [len(body.sizes) for body in bodies]), fixed)
 
         def by_element(name: str) -> np.ndarray:
             return np.concatenate(
                 [getattr(each, name) * np.ones(len(each.vertices)) for _, each in groups]
             )
 
-        vertices = self._rows(
+        vertices = self.buffer_of(
             "vertices",
             self.rows,
-            inverse_mass=np.append(1 / inputs.mass, 0 * features.radii),
-            radius=inputs.radius,
+            inverse_mass=by_row(1 / inputs.mass[:soft]),
+            radius=by_row(inputs.radius[:soft], inputs.radius[soft:]),
             group=by_body(list(range(len(bodies))), len(bodies) + features.owners),
             collides=by_body([body.spec.self_collision for body in bodies]),
             is_cloth=by_body([body.is_cloth for body in bodies]),
-            rest=self._laid_out,
+            rest=by_row(self._laid_out[:soft], inputs.features),
         )
         fields = {"stiffness": inputs.stiffness, "damping": inputs.damping, "rest": inputs.rest}
         fields |= {name: by_element(name) for name in ("floor", "signed")}
         return {
             **vertices,
-            **self._obstacles(inputs),
-            **self._rows("elements", len(inputs.stiffness), **fields),
+            **self.buffer_of("elements", len(inputs.stiffness), **fields),
             "friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype),
             "held": Buffer(self.runtime, self.rows, np.int32),
         }
@@ -118,9 +124,9 @@ class SpringPhysics(Physics):
     def scratch(self) -> dict[str, Shape]:
         lanes, buckets = self.capacities["lanes"], self.structure["bucket_count"]
         return {
-            **self._shapes(force_sums=lanes * self.rows, searched_at=self.rows),
-            **self._shapes(boxes=self.structure["primitive_count"]),
-            **self._shapes(candidates=lanes * self.capacities["candidate_room"]),
+            **self.shapes_of(force_sums=lanes * self.rows, searched_at=self.rows),
+            **self.shapes_of(boxes=self.structure["primitive_count"]),
+            **self.shapes_of(candidates=lanes * self.capacities["candidate_room"]),
             "candidate_counts": Shape(lanes, self.runtime.dtype),
             "bucket_counts": Shape(buckets, self.runtime.dtype),
             "buckets": Shape(buckets * self.capacities["bucket_size"], np.int32),
@@ -128,7 +134,7 @@ class SpringPhysics(Physics):
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
         lists = rows * self.capacities["lanes"]
-        kept = self._shapes(
+        kept = self.shapes_of(
             forces=rows * self.rows, touching=lists * self.capacities["touching_room"]
         )
         return kept | {"touching_counts": Shape(lists, self.runtime.dtype)}
@@ -139,30 +145,34 @@ class SpringPhysics(Physics):
             len(self.system.bodies) + len(self.system.obstacles),
         )
         elements = sum(len(group.vertices) for _, group in self.system.groups)
-        shapes = self._shapes(
+        shapes = self.shapes_of(
             force_bars=self.rows, state_bar_sums=own, vertex_bars=own, element_bars=elements
         )
         return shapes | {"friction_bars": Shape(own * groups, self.runtime.dtype)}
 
     def input_bars(
-        self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+        self, inputs: SpringInputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         def by_vertex(name: str) -> np.ndarray:
             return bars[name].reshape(self.capacities["lanes"], self.rows, -1).sum(axis=0)
 
-        (inverse_mass, radius), friction = by_vertex("vertex_bars").T, by_vertex("friction_bars")
-        # The sums of a collider's vertices are never collected, and so hold those of all steps.
-        positions = self.records["states"].field(state_bar + by_vertex("state_bar_sums"), "x")
-        record = self.records["element_bars"]
-        return {name: record.field(bars["element_bars"], name) for name in record.shapes} | {
-            "positions": positions,
-            "velocity": self.field(state_bar, "v"),
-            "mass": -inverse_mass[: self.model.points] / inputs.mass**2,
-            "radius": radius,
-            "friction": np.array(
-                [friction[body.points].sum(axis=0) for body in self.system.bodies]
-            ),
-        }
+        soft, features = self.system.soft_points, slice(self.model.points, self.first_pose)
+        vertices, friction = by_vertex("vertex_bars"), by_vertex("friction_bars")
+        # The sums of fixed features are never collected, and so hold those of all steps.
+        moved = vertices[:, 2:] if self.setting.moving else by_vertex("state_bar_sums")[:, :3]
+        record, common = self.records["element_bars"], super().input_bars(inputs, state_bar, bars)
+        return (
+            common
+            | {name: record.field(bars["element_bars"], name) for name in record.shapes}
+            | {
+                "features": moved[features],
+                "mass": -vertices[:soft, 0] / inputs.mass[:soft] ** 2,
+                "radius": np.append(vertices[:soft, 1], vertices[features, 1]),
+                "friction": np.array(
+                    [friction[body.points].sum(axis=0) for body in self.system.bodies]
+                ),
+            }
+        )
 
     def cause(self, fault_kind: int) -> str:
         if fault_kind == OUTSIDE:
@@ -184,11 +194,13 @@ class SpringPhysics(Physics):
         channels = np.repeat([group.channel for _, group in groups], counts)
         starts = np.searchsorted(np.repeat(kinds, counts), np.arange(len(Kind) + 1))
         return {
-            **self._rows(
+            **self.buffer_of(
                 "members", sum(counts), np.int32, vertices=np.vstack(vertices), channel=channels
             ),
             "kind_starts": Buffer.holding(self.runtime, starts, np.int32),
-            "free_count": self.model.points,
+            "free_count": self.system.soft_points,
+            "first_feature": self.model.points,
+            "feature_count": self.extra_rows,
             "pin_count": len(self.system.pins),
             "body_count": len(self.system.bodies),
         }
@@ -197,7 +209,8 @@ class SpringPhysics(Physics):
         system, free = self.system, self.model.points
         edges = np.vstack([system.edges, system.features.edges + free])
         # Where only colliders can touch, only they look for pairs. Without faces, no vertex does.
-        seekers = np.arange(0 if system.has_pairs else free, self.rows if len(system.faces) else 0)
+        seekers = np.r_[: system.soft_points * system.has_pairs, free : self.first_pose]
+        seekers = seekers[: None if len(system.faces) else 0]
         primitives = np.vstack(
             [system.faces, edges[:, [0, 1, 1]], np.repeat(seekers[:, None], 3, axis=1)]
         )
@@ -210,7 +223,7 @@ class SpringPhysics(Physics):
         margin = max(MARGIN * spacing, reach / 4)
         face_stop, edge_stop = len(system.faces), len(system.faces) + len(system.edges)
         stride = max(int((edge_stop / 16) ** 0.5), WIDEST) | 1
-        return self._rows("primitives", len(primitives), np.int32, vertices=primitives) | {
+        return self.buffer_of("primitives", len(primitives), np.int32, vertices=primitives) | {
             "face_stop": face_stop,
             "edge_stop": edge_stop,
             "first_query": face_stop if system.has_pairs else edge_stop,
@@ -237,9 +250,9 @@ class SpringPhysics(Physics):
 
 
 @cache
-def _kernel(variant: Variant, precision: str, backward: bool) -> Callable:
+def _kernel(variant: Variant, precision: str, backward: bool, gauged: bool) -> Callable:
     name, body = (
         ("springs_backward", step.backward) if backward else ("springs_forward", step.forward)
     )
-    types = argument_types(variant, PRECISIONS[precision], backward)
+    types = argument_types(variant, PRECISIONS[precision], backward, gauged)
     return make_kernel(name, types, partial(SpringLaunch, variant), body)

@@ -7,7 +7,8 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
-from taichi_sim.engine.springs import contact, elements, search, vertices
+from taichi_sim.engine.obstacles import chores
+from taichi_sim.engine.springs import contact, elements, features, search, vertices
 from taichi_sim.engine.turns import Turn, once, run_steps
 
 
@@ -37,7 +38,15 @@ def _between(start: str | int, stop: str | int, searching: bool = False) -> Call
 
 
 def _watched(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
-    return 0, ti.select(launch.primitive_count > 0, launch.free_count, 0)
+    moving = (
+        launch.first_feature + launch.feature_count if launch.setting.moving else launch.free_count
+    )
+    return 0, ti.select(launch.primitive_count > 0, moving, 0)
+
+
+def _carried_on(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
+    """Fixed features are copied from state to state."""
+    return 0, launch.free_count if launch.setting.moving else launch.point_count
 
 
 def _candidates(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
@@ -72,7 +81,7 @@ FORWARD = (
         Pass(_FREE, contact.touch_obstacles),
         Pass(_candidates, contact.touch_pair, shared=False),
     ),
-    (Pass(_between(0, "point_count"), vertices.move),),
+    (Pass(_carried_on, vertices.move),),
 )
 BACKWARD = (
     (Pass(_FREE, vertices.move_adjoint),),
@@ -83,6 +92,8 @@ BACKWARD = (
     ),
     (Pass(_FREE, vertices.collect_state_bars),),
 )
+_FOLLOWERS = (chores.Chore("feature_count", features.place_feature),)
+_FOLLOWER_ADJOINTS = (chores.Chore("feature_count", features.place_feature_adjoint),)
 
 
 @ti.func
@@ -125,15 +136,21 @@ def _run_on_gpu(launch: Ref, phases: Ref):
 @ti.func
 def forward(launch: Ref):
     if ti.static(launch.variant.gpu):
+        chores.run_on_gpu(launch, ti.static(chores.before(launch, _FOLLOWERS)))
         _run_on_gpu(launch, (HASHING,))
         _run_on_gpu(launch, FORWARD)
+        chores.run_on_gpu(launch, ti.static(chores.after(launch)))
     else:
-        run_steps(launch, _FORWARD_TURNS, False)
+        run_steps(launch, ti.static(chores.around(launch, _FORWARD_TURNS, _FOLLOWERS)), False)
 
 
 @ti.func
 def backward(launch: Ref):
     if ti.static(launch.variant.gpu):
+        chores.run_on_gpu(launch, ti.static(chores.before(launch)))
         _run_on_gpu(launch, BACKWARD)
+        chores.run_on_gpu(launch, ti.static(chores.after(launch, _FOLLOWER_ADJOINTS)))
     else:
-        run_steps(launch, _BACKWARD_TURNS, True)
+        run_steps(
+            launch, ti.static(chores.around(launch, _BACKWARD_TURNS, _FOLLOWER_ADJOINTS)), True
+        )

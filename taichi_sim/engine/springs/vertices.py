@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, assemble, entries
+from taichi_sim.engine.frontend import Index, Ref, assemble, entries, named, together
 from taichi_sim.engine.launch import FAULT_KINDS, NONE, exceeds
-from taichi_sim.engine.springs.laws import free_velocity, held_velocity
+from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
+from taichi_sim.engine.obstacles.laws import holding_force
+from taichi_sim.engine.rigid.laws import free_velocity
+from taichi_sim.engine.springs.laws import held_velocity
 from taichi_sim.engine.springs.layout import OUTSIDE, TOO_FAST
+from taichi_sim.model.channels import AIR, GRAVITY
 from taichi_sim.model.springs.grippers import FIRST_PIN, PIN_CHANNELS, PIVOT, SPIN, VELOCITY
-from taichi_sim.model.system import AIR, GRAVITY
 
 
 @ti.func
@@ -26,7 +29,10 @@ def move(launch: Ref, step: Index, lane: Index, vertex: Index):
         v = free_velocity(*_free_arguments(launch, step, vertex), dt=launch.dt(step))
         channel = _pin_channel(launch, step, vertex)
         if channel != NONE:
-            v = held_velocity(*_held_arguments(launch, step, vertex, v, channel))
+            held = held_velocity(*_held_arguments(launch, step, vertex, v, channel))
+            borne = holding_force(v, held, *_holding(launch, step, vertex), dt=launch.dt(step))
+            bear(launch, lane, pin_of(channel), x - launch.control(step, channel + PIVOT)[0], borne)
+            v = held
         x = x + launch.dt(step) * v
         if exceeds(v.norm_sqr() / launch.top_speed**2, 1.0):
             launch.report(step, "fault", vertex * FAULT_KINDS + TOO_FAST)
@@ -41,12 +47,29 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
     arguments = ti.static(_free_arguments(launch, step, vertex))
     next_v_bar, channel = bar.v + dt * bar.x, _pin_channel(launch, step, vertex)
     if channel != NONE:
+        free, free_bar, arm_bar = free_velocity(*arguments, dt=dt), 0 * next_v_bar, 0 * next_v_bar
+        holding = ti.static(_held_arguments(launch, step, vertex, free, channel))
+        if ti.static(launch.has_load_bars):
+            pulling = ti.static(together(free, held_velocity(*holding), *_holding(launch, step, vertex)))
+            arm_bar, borne_bar = bear_adjoint(
+                launch,
+                step,
+                pin_of(channel),
+                holding[0] - holding[2],
+                holding_force(*pulling, dt=dt),
+            )
+            free_bar, held_bar, mass_bar, own_drag_bar = holding_force.pullback(
+                pulling, borne_bar, dt=dt
+            )
+            next_v_bar = next_v_bar + held_bar
+            launch.own("vertex_bars", lane, vertex).add(inverse_mass=-mass_bar * pulling[2] ** 2)
+            launch.add_control_bar(step, lane, AIR, 0 * free, own_drag_bar)
         x_bar, next_v_bar, pivot_bar, velocity_bar, spin_bar, share_bar = held_velocity.pullback(
-            _held_arguments(launch, step, vertex, free_velocity(*arguments, dt=dt), channel),
-            next_v_bar,
+            holding, next_v_bar
         )
-        bar.add(x=x_bar)
-        launch.add_control_bar(step, lane, channel + PIVOT, pivot_bar, 0.0)
+        next_v_bar = next_v_bar + free_bar
+        bar.add(x=x_bar + arm_bar)
+        launch.add_control_bar(step, lane, channel + PIVOT, pivot_bar - arm_bar, 0.0)
         launch.add_control_bar(step, lane, channel + VELOCITY, velocity_bar, share_bar)
         for row in ti.static(range(3)):
             launch.add_control_bar(step, lane, channel + SPIN + row, spin_bar[row, :], 0.0)
@@ -80,6 +103,15 @@ def _pin_channel(launch: Ref, step: Index, vertex: Index):
             if (launch.held[vertex] >> pin) & 1 and share > 0 and share >= hardest:
                 chosen, hardest = channel, share
     return chosen
+
+
+def pin_of(channel: Any) -> Any:
+    """Which is its gauge too."""
+    return (channel - FIRST_PIN) // PIN_CHANNELS
+
+
+def _holding(launch: Any, step: Any, vertex: Any) -> tuple:
+    return named(1 / launch.row("vertices", vertex).inverse_mass), launch.control(step, AIR)[1]
 
 
 def _free_arguments(launch: Any, step: Any, vertex: Any) -> tuple:

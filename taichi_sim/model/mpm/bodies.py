@@ -129,7 +129,7 @@ def _determinants(matrices: Any) -> Any:
 
 def build_bodies(scene: Scene, varied: Varied) -> list[ParticleBody]:
     bodies: list[ParticleBody] = []
-    for name in scene.bodies:
+    for name in (name for name, spec in scene.bodies.items() if spec.type == "mpm"):
         bodies.append(_build_body(scene, name, bodies[-1].points.stop if bodies else 0, varied))
     return bodies
 

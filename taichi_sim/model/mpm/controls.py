@@ -1,9 +1,7 @@
-"""Everything that may change from step to step, as channels of four numbers.
+"""The control channels of MPM bodies.
 
 | channel | first numbers | fourth number |
 |---|---|---|
-| `GRAVITY` | acceleration [m/s²] | the time step [s] |
-| `AIR` | wind [m/s] | drag [1/s] |
 | two for each pin | displacement [m]; velocity [m/s] | |
 | one for each muscle | the fibre at rest | its signal |
 | one for each load with a force | force [N] | |
@@ -14,11 +12,11 @@ from typing import Any, NamedTuple
 import autograd.numpy as anp
 import numpy as np
 
+from taichi_sim.model.channels import AIR, channel
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.mpm.pins import Pin
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.sparse import sum_into
-from taichi_sim.model.system import AIR, channel
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 

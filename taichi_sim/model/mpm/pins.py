@@ -33,6 +33,8 @@ class Pin:
     """The particles whose material is in or touches the region."""
     offsets: np.ndarray
     """From each of those to the nearest point of the region [m], (anchored, dimensions)."""
+    pivot: np.ndarray
+    """[m], (dimensions,)"""
 
 
 def build_pins(scene: Scene, bodies: list[ParticleBody], start: Start) -> list[Pin]:
@@ -66,4 +68,10 @@ def _build_pin(scene: Scene, body: ParticleBody, name: str, positions: np.ndarra
     cells = region.distance(floor + (low + lattice(counts) / SAMPLES_PER_CELL) * cell) / cell
     width = TOLERANCE if body.spec.pins[name].motion is None else FADE
     distances = ((cells - TOLERANCE) / width).reshape(counts)
-    return Pin(low, distances, anchored + body.points.start, offsets)
+    return Pin(
+        low,
+        distances,
+        anchored + body.points.start,
+        offsets,
+        np.array(body.spec.pins[name].pivot or region.middle),
+    )

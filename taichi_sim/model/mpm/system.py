@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
@@ -12,10 +13,11 @@ from taichi_sim.model.mpm.bodies import ParticleBody, build_bodies
 from taichi_sim.model.mpm.checks import find_warnings
 from taichi_sim.model.mpm.controls import Controls
 from taichi_sim.model.mpm.pins import build_pins
-from taichi_sim.model.obstacles import as_rows
 from taichi_sim.model.rest import Varied
+from taichi_sim.model.rigid.bodies import RigidBody
 from taichi_sim.model.signals import Signals
-from taichi_sim.model.system import Finding, System, oscillator_step
+from taichi_sim.model.steps import oscillator_step
+from taichi_sim.model.system import Finding, Inputs, System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -25,15 +27,10 @@ TRAVEL_PER_STEP = 0.4
 """In cells, at the highest speed that can be foreseen."""
 
 
-class Inputs(NamedTuple):
+@dataclass(frozen=True)
+class MpmInputs(Inputs):
     """The kernels keep the layout's volumes, so a change of volume scales the moduli instead."""
 
-    positions: np.ndarray
-    """At the start [m], (particles, dimensions)."""
-    velocity: np.ndarray
-    """At the start [m/s], (particles, dimensions)."""
-    mass: np.ndarray
-    """[kg], (particles,)"""
     mu: np.ndarray
     """[Pa], (particles,)"""
     lam: np.ndarray
@@ -46,12 +43,6 @@ class Inputs(NamedTuple):
     """(particles, obstacles)"""
     weights: np.ndarray
     """(particles, slots); see `controls.py`."""
-    obstacles: np.ndarray
-    """A row of `Primitive.numbers` for each."""
-    arms: np.ndarray
-    """See `Probes.arms`."""
-    controls: np.ndarray
-    """(steps, channels, 4); see `controls.py`."""
 
 
 class MpmSystem(System):
@@ -76,13 +67,21 @@ class MpmSystem(System):
         self.controls = Controls(self.bodies, self.pins, signals)
 
     def findings(self, numbers: Numbers) -> list[Finding]:
-        return find_warnings(
-            self.scene, self.started(numbers), self.obstacles.placed(numbers), numbers
-        )
+        bodies, obstacles = self.started(numbers), self.obstacles_at_start(numbers)
+        return super().findings(numbers) + find_warnings(self.scene, bodies, obstacles, numbers)
+
+    def touching_mass(self, body: RigidBody, numbers: Numbers) -> float:
+        """A layer of particles over half of the box around it."""
+        extent = np.ptp(body.rest.bounds, axis=0)
+        layers = (each.spacing * np.max(each.material("density", numbers)) for each in self.bodies)
+        return float(np.sum(extent.prod() / extent) * max(layers))
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """A clamped beam at a strain of 1e-4 is 1% off in f32, and at 1e-5 it is 15% off."""
-        findings, gravity = [], float(np.linalg.norm(numbers["gravity",]))
+        findings, gravity = (
+            super().too_fine_for_f32(numbers, dt),
+            float(np.linalg.norm(numbers["gravity",])),
+        )
         for body in self.bodies:
             shear, lam, densities, _ = material_of(body, numbers)
             mu, density = np.where(shear > 0, shear, lam / 2).min(), densities.min()
@@ -151,7 +150,7 @@ class MpmSystem(System):
             for body in self.bodies
         ]
 
-    def inputs(self, numbers: Numbers, times: np.ndarray) -> Inputs:
+    def inputs(self, numbers: Numbers, times: np.ndarray) -> MpmInputs:
         def friction(body: ParticleBody) -> Any:
             keys = [part.keys.get("friction") for part in body.parts]
             columns = [
@@ -167,20 +166,17 @@ class MpmSystem(System):
         growth = volume / self.per_point(lambda body: body.sizes)
         columns = zip(*(body.constants(numbers, width - 1) for body in self.bodies), strict=True)
         constants = [growth, *map(anp.concatenate, columns)]
-        channels = self.air_channels(numbers, times) + self.controls.sample(numbers, times)
-        return Inputs(
-            self.per_point(self.positions, formed),
-            self.per_point(lambda body: self.velocities(body, numbers)),
-            volume * density + self.per_point(lambda body: body.added_mass(numbers), formed),
-            growth * mu,
-            growth * lam,
-            growth * viscosity,
-            anp.stack(constants, axis=1) if width else np.zeros((len(growth), 0)),
-            self.per_point(friction),
-            self.controls.weights(formed, numbers),
-            as_rows([obstacle.solid for obstacle in self.obstacles.placed(numbers)]),
-            self.probes.arms(numbers),
-            anp.stack(channels, axis=1),
+        mass = volume * density + self.per_point(lambda body: body.added_mass(numbers), formed)
+        return MpmInputs(
+            **self.common_inputs(
+                numbers, times, formed, mass, self.controls.sample(numbers, times)
+            ),
+            mu=growth * mu,
+            lam=growth * lam,
+            viscosity=growth * viscosity,
+            constants=anp.stack(constants, axis=1) if width else np.zeros((len(growth), 0)),
+            friction=self.per_point(friction),
+            weights=self.controls.weights(formed, numbers),
         )
 
 

@@ -1,4 +1,4 @@
-"""Terms of where markers and bodies are, and how they move."""
+"""Terms of where markers and bodies are, how they move, and what they push on."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,10 @@ import numpy as np
 
 from taichi_sim.geometry.solids import Kind
 from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.poses import poses
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
-from taichi_sim.scene.objectives import Distance, Position, Travel, Velocity
+from taichi_sim.scene.objectives import Distance, Force, Position, Travel, Velocity
 
 
 def position_or_velocity(site: Site, spec: Position | Velocity) -> Term:
@@ -46,11 +47,29 @@ def distance(site: Site, spec: Distance) -> Term:
     def gap(at: Callable, numbers: Numbers) -> Any:
         if other in names:
             return at(names.index(moving)) - at(names.index(other))
-        solid = model.system.obstacles.collider(other, numbers)
-        arms = at(names.index(moving)) - solid.center
-        return arms @ anp.transpose(solid.axes[:1]) if solid.kind == Kind.HALF_SPACE else arms
+        (piece, *more), center = model.system.obstacles.collider(other, numbers)
+        turns, shifts = poses(model.system.signals, piece.key, numbers, site.moments(spec)[0])
+        size = model.dimensions
+        arms = at(names.index(moving)) - shifts[:, :size] - piece.pivot
+        arms = anp.einsum("tij,ti->tj", turns[:, :size, :size], arms) + piece.pivot - center
+        is_plane = piece.solid.kind == Kind.HALF_SPACE and not more
+        return arms @ anp.transpose(piece.solid.axes[:1]) if is_plane else arms
 
     return _mean_square(site, spec, "probes", gap, None)
+
+
+def load(site: Site, spec: Force) -> Term:
+    names, dimensions = site.model.system.gauges.names, site.model.dimensions
+    gauge = names.index(site.known("of", spec.of, names, "pin or collider"))
+    count = dimensions if spec.type == "force" else 2 * dimensions - 3
+    target = np.zeros(count) if spec.target is None else np.ravel(spec.target)
+    if len(target) != count:
+        raise site.error(
+            "target", f"needs {count} number{'s' * (count > 1)}, but has {len(target)}"
+        )
+    return _mean_square(
+        site, spec, f"{spec.type}s", lambda at, _: at(gauge)[:, -count:] - target, None
+    )
 
 
 def _probe(site: Site, field: str, name: str) -> int:

@@ -30,6 +30,10 @@ Measure = Callable[[Any, Any], Any]
 def shape(site: Site, spec: ShapeMatch) -> Term:
     bodies = site.model.probes.bodies
     body = bodies[site.known("of", spec.of, list(bodies), "body")]
+    if body.rest.spec.type == "rigid":
+        raise site.error(
+            "of", "is rigid, and keeps its shape", "Use `position` terms on its markers."
+        )
     points, sizes = _target(site, spec, body)
     ratio = np.ptp(points, axis=0).max() / np.ptp(body.rest.bounds, axis=0).max()
     if ratio > 30:
@@ -50,7 +54,7 @@ def shape(site: Site, spec: ShapeMatch) -> Term:
             for share, x in zip(shares, moments, strict=True)
         )
 
-    return Term("positions", value, sampler.indices.max(), goals=points)
+    return Term("positions", value, sampler.indices.max(), goals=points, unit="m")
 
 
 def _target(site: Site, spec: ShapeMatch, body: Body) -> tuple[np.ndarray, np.ndarray]:

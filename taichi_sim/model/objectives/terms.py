@@ -16,7 +16,7 @@ from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.objectives import TimedTerm
 
 Series = dict[str, np.ndarray]
-"""`probes`, `probe_velocities`, `positions` or `velocities`: (frames, points, dimensions) each."""
+"""Properties of the frames, such as `probes` or `forces`: (frames, things, components) each."""
 
 ORDER = 4
 """The frames through which a curve is laid, to find a value between them."""
@@ -35,6 +35,8 @@ class Term:
     """If rows share the noise of the one that was subtracted from them: a label for each."""
     goals: np.ndarray | None = None
     """Points [m] that it aims at, for a picture."""
+    unit: str = ""
+    """Of the value's square root, where that is an RMS error."""
 
 
 @dataclass(frozen=True)

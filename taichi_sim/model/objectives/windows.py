@@ -38,6 +38,8 @@ class Windows:
         names = [model.probes.names[probe] for probe in data]
         if bodies := [name for name in names if name not in model.scene.markers]:
             raise site.error("window", f"needs markers, but '{bodies[0]}' is a body")
+        if model.system.rigids:
+            raise site.error("window", "cannot put a rigid body back on the data")
         self._targets = np.stack([_at_frames(each, self._times) for each in data.values()], axis=1)
         spreads = [_spread(model.scene, body, names) for body in model.bodies]
         self._weights, self._slopes = (np.concatenate(each) for each in zip(*spreads, strict=True))

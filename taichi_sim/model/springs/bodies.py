@@ -10,8 +10,9 @@ from autograd.tracer import getval
 
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.geometry.building import build_solid
+from taichi_sim.geometry.forms import require_sized
 from taichi_sim.geometry.nets import Net, build_net, lengths
-from taichi_sim.geometry.solids import Primitive, Solid, in_space
+from taichi_sim.geometry.solids import Solid, in_space
 from taichi_sim.model.body import Body, describe_bounds
 from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
 from taichi_sim.model.springs import elements as make
@@ -21,11 +22,8 @@ from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.shapes import Mesh
 from taichi_sim.scene.thin import Cloth, Grid, Rope
 
-LARGEST_UNSIZED = 20.0
-"""[m]. A larger mesh of cloth is taken for one in other units."""
 SHORTEST = 0.05
 """The least length that reshaping may leave to an edge, as a part of its own."""
 
@@ -147,12 +145,9 @@ class Builder:
     def _net(self, key: Key, spec: Cloth | Rope) -> Net:
         try:
             net = build_net(layout_of(spec), self._scene.dimensions)
+            require_sized(spec.shape, np.ptp(net.vertices, axis=0).max())
         except InputError as error:
-            raise (error if error.file else self._scene.source.error(key, error.cause)) from None
-        size = np.ptp(net.vertices, axis=0).max()
-        if isinstance(spec.shape, Mesh) and not spec.shape.sized_by and size > LARGEST_UNSIZED:
-            fix = "If it is in millimetres, add `units: mm`; if it is not, `units: m`."
-            raise self._scene.source.error(key, f"is {size:.3g} m across", fix)
+            raise self._scene.source.placed(error, key) from None
         return net
 
     def _add_pins_and_bending(self, body: ThinBody) -> None:
@@ -160,10 +155,7 @@ class Builder:
         fixed, clamped = nowhere.copy(), nowhere.copy()
         for name, spec in body.spec.pins.items():
             key, region = (*body.key, "pins", name), self._solid(spec)
-            center = (
-                region.center if isinstance(region, Primitive) else np.mean(region.bounds, axis=0)
-            )
-            pivot = in_space(np.array(spec.pivot or center))
+            pivot = in_space(np.array(spec.pivot or region.middle))
             if (spec.release or 0) >= self._scene.duration:
                 spec = spec.model_copy(update={"release": None})
             pin = Pin(key, spec, region, pivot, body.points, 1e-4 * body.spacing)

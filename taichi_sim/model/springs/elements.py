@@ -14,8 +14,8 @@ import numpy as np
 from autograd.tracer import getval
 
 from taichi_sim.geometry.nets import Net, areas, lengths, norms
+from taichi_sim.model.channels import AIR
 from taichi_sim.model.sparse import sum_into
-from taichi_sim.model.system import AIR
 from taichi_sim.scene.thin import Grid
 
 CURVED = 1e-3

@@ -21,6 +21,8 @@ RIM_CORNERS = 32
 class Features:
     vertices: np.ndarray
     """[m], (vertices, 3)"""
+    local: np.ndarray
+    """The same, from their solids' centres and along their axes."""
     radii: np.ndarray
     """[m], (vertices,)"""
     owners: np.ndarray
@@ -32,15 +34,17 @@ class Features:
 def find_features(solids: list[Primitive]) -> Features:
     """Differentiable by the solids' numbers, which change no count."""
     vertices, radii, edges = [np.zeros((0, 3))], [np.zeros(0)], [np.zeros((0, 2), dtype=int)]
-    owners: list[int] = []
+    places, owners = [np.zeros((0, 3))], list[int]()
     for owner, solid in enumerate(solids):
         for local, radius, pairs in _pieces(solid):
             edges.append(np.array(pairs) + len(owners))
             vertices.append(in_space(solid.center + local @ solid.axes))
+            places.append(in_space(local))
             radii.append(radius * np.ones(len(local)))
             owners += [owner] * len(local)
     return Features(
         anp.concatenate(vertices),
+        anp.concatenate(places),
         anp.concatenate(radii),
         np.array(owners, dtype=int),
         np.vstack(edges),
@@ -48,7 +52,7 @@ def find_features(solids: list[Primitive]) -> Features:
 
 
 def _pieces(solid: Primitive) -> list[tuple[Any, Any, list[tuple[int, int]]]]:
-    if solid.kind == Kind.HALF_SPACE:
+    if solid.kind in (Kind.HALF_SPACE, Kind.SAMPLED):
         return []
     if solid.kind == Kind.BOX:
         signs = np.array(list(product(*([-1, 1] if half else [0] for half in getval(solid.half)))))

@@ -6,9 +6,10 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.geometry.solids import Solid, in_space
+from taichi_sim.geometry.solids import Solid
+from taichi_sim.model.channels import AIR, channel
+from taichi_sim.model.poses import poses, spins
 from taichi_sim.model.signals import Signals
-from taichi_sim.model.system import AIR, channel
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.thin import Gripper
@@ -52,23 +53,11 @@ class Pin:
         closed = (self if self.spec.grab is None else timed).grip(signals, numbers, times)[:, 0] > 0
         return np.flatnonzero(np.diff(closed.astype(int), prepend=0) > 0).tolist()
 
-    def pose(self, signals: Signals, numbers: Numbers, times: np.ndarray) -> tuple[Any, Any]:
-        """From the start to each time: the rotation (times, 3, 3) and the displacement [m]."""
-        path, turns = (
-            signals.sample((*self.key, name), numbers, np.append(0.0, times))
-            for name in ("motion", "rotation")
-        )
-        path = in_space(path)
-        if self.spec.rotation is None:
-            return np.tile(np.eye(3), (len(times), 1, 1)), path[1:] - path[0]
-        rotations = _rotations(np.pi / 180 * turns * ([0, 0, 1] if turns.shape[1] == 1 else 1))
-        return anp.einsum("tij,kj->tik", rotations[1:], rotations[0]), path[1:] - path[0]
-
     def takes(
         self, signals: Signals, numbers: Numbers, time: float, positions: np.ndarray
     ) -> np.ndarray:
         """Which of its body's vertices are in the region at `time`."""
-        (rotation,), (shift,) = self.pose(signals, numbers, np.array([time]))
+        (rotation,), (shift,) = poses(signals, self.key, numbers, np.array([time]))
         dimensions = positions.shape[1]
         arms = positions - (self.pivot + shift)[:dimensions]
         at_start = np.einsum("pi,ij->pj", arms, rotation[:dimensions, :dimensions])
@@ -77,25 +66,15 @@ class Pin:
     def channels(
         self, signals: Signals, numbers: Numbers, times: np.ndarray, origin: np.ndarray
     ) -> list[Any]:
-        (rotation, shift), dt = self.pose(signals, numbers, times), np.diff(times)[:, None]
+        (rotation, shift), dt = poses(signals, self.key, numbers, times), np.diff(times)[:, None]
         grip = self.grip(signals, numbers, times)
         pull = grip * dt * HALF_GRIP_RATE
         direction = np.append(self.spec.direction or (1, 0), 0)[:3]
         tangent = anp.einsum("tij,j->ti", rotation[:-1], direction / np.linalg.norm(direction))
-        spin = anp.einsum("tij,tkj->tik", rotation[1:] - rotation[:-1], rotation[:-1])
+        spin = spins(rotation, times)
         return [
             channel(times, self.pivot - origin + shift[:-1]),
             channel(times, (shift[1:] - shift[:-1]) / dt, pull / (1 - grip + pull)),
             channel(times, tangent, grip),
-            *(channel(times, spin[:, row] / dt) for row in range(3)),
+            *(channel(times, spin[:, row]) for row in range(3)),
         ]
-
-
-def _rotations(vectors: Any) -> Any:
-    """Rodrigues' formula, in a form that has a derivative at zero."""
-    half = anp.sqrt(anp.sum(vectors**2, axis=1) + 1e-20)[:, None, None] / 2
-    cross = anp.einsum(
-        "tk,kij->tij", vectors, np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1)
-    )
-    ratio = anp.sin(half) / half
-    return np.eye(3) + ratio * anp.cos(half) * cross + ratio**2 / 2 * anp.matmul(cross, cross)

@@ -1,40 +1,41 @@
 """The cloths and ropes of a scene as arrays, and their stable step."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.geometry.crossings import find_crossings
-from taichi_sim.geometry.solids import Kind as SolidKind
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.body import Body
-from taichi_sim.model.obstacles import as_rows, pair_friction
+from taichi_sim.model.channels import channel
+from taichi_sim.model.obstacles import pair_value
 from taichi_sim.model.rest import Varied
+from taichi_sim.model.rigid.bodies import RigidBody
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.springs.bodies import Builder, ThinBody
 from taichi_sim.model.springs.checks import find_warnings
 from taichi_sim.model.springs.elements import Elements, mean_at
 from taichi_sim.model.springs.features import find_features
-from taichi_sim.model.system import Finding, System, channel, oscillator_step, power_of_two
+from taichi_sim.model.steps import oscillator_step, power_of_two
+from taichi_sim.model.system import Finding, Inputs, System
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.thin import Cloth, Rope
 
 TRAVEL_PER_STEP = 0.2
 """In spacings, at the highest speed that can be foreseen."""
+BEARERS = 6
+"""About how many contacts share the impact of a rigid body."""
 CLOTH_CROWD, CROWD = 12, 3
 """About how many contacts act on one vertex as if they were its own: between cloths, and else."""
 
 
-class Inputs(NamedTuple):
-    positions: np.ndarray
-    """At the start [m], (vertices and then the colliders' features, 3)."""
-    velocity: np.ndarray
-    """At the start [m/s], (vertices, dimensions)."""
-    mass: np.ndarray
-    """[kg], (vertices,)"""
+@dataclass(frozen=True)
+class SpringInputs(Inputs):
+    features: np.ndarray
+    """[m], (features, 3): in the world, or where obstacles move, along their own axes."""
     radius: np.ndarray
     """[m], (vertices and then the colliders' features,)"""
     stiffness: np.ndarray
@@ -45,16 +46,11 @@ class Inputs(NamedTuple):
     """A length [m] or an angle [rad], (elements,)."""
     friction: np.ndarray
     """(bodies, bodies and then obstacles)"""
-    obstacles: np.ndarray
-    """A row of `Primitive.numbers` for each, in 3D."""
-    arms: np.ndarray
-    """See `Probes.arms`."""
-    controls: np.ndarray
-    """(steps, channels, 4): gravity, air, the pins, and then the muscles and the loads."""
 
 
 class SpringSystem(System):
     bodies: list[ThinBody]
+    computes_in_3d = True
 
     def __init__(self, scene: Scene, signals: Signals, varied: Varied) -> None:
         builder = Builder(scene, varied)
@@ -65,7 +61,7 @@ class SpringSystem(System):
         self.origin = in_space(self.start.positions.mean(axis=0))
         """The point [m] that the kernels measure from."""
         self.groups = _groups(self.bodies)
-        """All elements with their bodies, in the order of `Inputs.stiffness`."""
+        """All elements with their bodies, in the order of `SpringInputs.stiffness`."""
         self.edges = self.per_point(lambda body: body.net.edges + body.points.start)
         self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
         self.has_pairs = len(self.bodies) > 1 or self.bodies[0].spec.self_collision
@@ -77,7 +73,7 @@ class SpringSystem(System):
     def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
         """The two bodies of each crossing that contact should have prevented."""
         found = (
-            find_crossings(positions, self.edges, self.faces)
+            find_crossings(positions[: self.soft_points], self.edges, self.faces)
             if self.has_pairs
             else np.zeros((0, 2))
         )
@@ -88,12 +84,13 @@ class SpringSystem(System):
     def findings(self, numbers: Numbers) -> list[Finding]:
         started = self.started(numbers)
         crossings = self.crossings(self.per_point(lambda body: body.positions, started))
-        return find_warnings(
-            self.scene, started, self.obstacles.placed(numbers), crossings, numbers
+        obstacles = self.obstacles_at_start(numbers)
+        return super().findings(numbers) + find_warnings(
+            self.scene, started, obstacles, crossings, numbers
         )
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
-        findings = []
+        findings = super().too_fine_for_f32(numbers, dt)
         for body in self.bodies:
             stiffness = np.median(body.elements[0].stiffness(body.material(numbers)))
             stretch = (
@@ -115,15 +112,20 @@ class SpringSystem(System):
         A given `dt` lowers it as far as it must.
         """
         masses = [body.mass(numbers) for body in self.bodies]
-        speeds = [self.top_speed(body, numbers, self._fall(body, numbers)) for body in self.bodies]
+        speeds = [self.top_speed(body, numbers, self.fall(body, numbers)) for body in self.bodies]
         # A light body must also bear and stop the heaviest that may meet it.
         load = max(self._load(body, numbers) for body in self.bodies)
         energy = max(mass.max() * speed**2 for mass, speed in zip(masses, speeds, strict=True))
-        needed = 1.0
+        gravity, needed = float(np.linalg.norm(numbers["gravity",])), 1.0
+        for rigid in self.rigids:
+            pushed = self.signals.largest((*rigid.key, "force"), numbers)
+            load = max(load, float(rigid.mass(numbers)) * gravity + pushed)
+            speed = self.top_speed(rigid, numbers, self.fall(rigid, numbers))
+            energy = max(energy, float(rigid.mass(numbers)) * speed**2 / BEARERS**2)
         for body, mass, speed in zip(self.bodies, map(np.median, masses), speeds, strict=True):
             reach = 2 * float(body.radius(numbers))
             spring = np.median(body.elements[0].stiffness(body.material(numbers)))
-            force = max(load, (energy * spring) ** 0.5 * self.has_pairs)
+            force = max(load, (energy * spring) ** 0.5 * bool(self.has_pairs or self.rigids))
             needed = max(needed, (2 * speed / reach) ** 2, force / (mass * reach), spring / mass)
         stiffness, dt = power_of_two(needed), self.scene.dt
         while dt != "auto" and stiffness > 1 and min(self.stable_steps(numbers, stiffness)) < dt:
@@ -148,7 +150,7 @@ class SpringSystem(System):
                     group.stiffness(material)[:, None] * levers * levers.sum(axis=1, keepdims=True)
                 )
                 rows = rows + np.bincount(group.vertices.ravel(), shares.ravel(), len(rows))
-            speed = self.top_speed(body, numbers, self._fall(body, numbers))
+            speed = self.top_speed(body, numbers, self.fall(body, numbers))
             airspeed = speed + self.signals.largest(("air", "wind"), numbers)
             air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
             damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
@@ -156,7 +158,7 @@ class SpringSystem(System):
             steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
         return steps
 
-    def inputs(self, numbers: Numbers, times: np.ndarray) -> Inputs:
+    def inputs(self, numbers: Numbers, times: np.ndarray) -> SpringInputs:
         materials = {body.name: body.material(numbers) for body in self.bodies}
         formed, groups = self.formed(numbers), []
         for body, group in _groups(formed):
@@ -167,11 +169,11 @@ class SpringSystem(System):
         features = find_features(solids)
         own = [(*body.key, "material", "friction") for body in self.bodies]
         friction = [
-            [numbers[a] if a == b and a in numbers else pair_friction(numbers, a, b) for b in own]
+            [numbers[a] if a == b and a in numbers else pair_value(numbers, a, b) for b in own]
             + [obstacle.friction(numbers, a) for obstacle in self.obstacles]
             for a in own
         ]
-        channels = self.air_channels(numbers, times)
+        channels = []
         for pin in self.pins:
             channels += pin.channels(self.signals, numbers, times, self.origin)
         for key in self._driven:
@@ -183,22 +185,32 @@ class SpringSystem(System):
             channels.append(channel(times, *pull))
         stiffness, damping, rest = map(anp.concatenate, zip(*groups, strict=True))
         radii = self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes)))
-        return Inputs(
-            anp.concatenate([in_space(self.per_point(self.positions, formed)), features.vertices]),
-            self.per_point(lambda body: self.velocities(body, numbers)),
-            self.per_point(lambda body: body.mass(numbers), formed),
-            anp.concatenate([radii, features.radii]),
-            stiffness,
-            damping,
-            rest,
-            anp.array(friction),
-            as_rows([solid.extruded() for solid in solids]),
-            self.probes.arms(numbers),
-            anp.stack(channels, axis=1),
+        mass = self.per_point(lambda body: body.mass(numbers), formed)
+        return SpringInputs(
+            **self.common_inputs(numbers, times, formed, mass, channels),
+            features=features.local if self.obstacles.are_moving else features.vertices,
+            radius=anp.concatenate([radii, features.radii]),
+            stiffness=stiffness,
+            damping=damping,
+            rest=rest,
+            friction=anp.array(friction),
         )
 
+    def touching_mass(self, body: RigidBody, numbers: Numbers) -> float:
+        """What would wrap it once, and the vertices that press on each of its features."""
+        extent, masses = np.ptp(body.rest.bounds, axis=0), []
+        for each in self.bodies:
+            mass, cover = (
+                each.mass(numbers),
+                2 * np.sum(extent.prod() / extent if each.is_cloth else extent),
+            )
+            wrapped = cover * np.max(mass / each.sizes) + 4 * mass.max()
+            masses.append(CROWD * min(wrapped, mass.sum()))
+        return float(sum(masses))
+
     def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:
-        assert isinstance(body, ThinBody)
+        if not isinstance(body, ThinBody):
+            return super().top_speed(body, numbers, height)
         size, extra = float(np.linalg.norm(np.ptp(body.positions, axis=0))), [0.0]
         for pin in body.pins:
             held = pin.region.distance(self.positions(body)) <= pin.tolerance
@@ -224,17 +236,6 @@ class SpringSystem(System):
         wind = self.signals.largest(("air", "wind"), numbers)
         area = body.sizes.sum() * body.is_cloth
         return float(body.material(numbers)["air_density"] * wind**2 * area / 2)
-
-    def _fall(self, body: ThinBody, numbers: Numbers) -> float:
-        """How far it may fall before it meets something [m]."""
-        down = numbers["gravity",] / max(float(np.linalg.norm(numbers["gravity",])), 1e-30)
-        swing = float(np.linalg.norm(np.ptp(body.positions, axis=0))) * bool(body.pins)
-        solids = [obstacle.solid for obstacle in self.obstacles.placed(numbers)]
-        marks: list[Any] = [
-            [each.center] if each.kind == SolidKind.HALF_SPACE else each.bounds for each in solids
-        ]
-        lowest = np.max(np.vstack([*marks, self.start.positions]) @ down)
-        return max(float(lowest - np.min(self.positions(body) @ down)), swing, body.spacing)
 
 
 def _groups(bodies: list[ThinBody]) -> list[tuple[ThinBody, Elements]]:

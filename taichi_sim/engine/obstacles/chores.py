@@ -1,0 +1,69 @@
+"""What obstacles and rigid bodies add to the start and the end of a step of any physics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.obstacles import gauges, placing
+from taichi_sim.engine.rigid import bodies, contact
+from taichi_sim.engine.turns import Turn, once
+
+
+@dataclass(frozen=True)
+class Chore:
+    count: str
+    """The kernel argument that says how many there are to do."""
+    run: Any
+    """A `ti.func` of (launch, step, index)."""
+
+
+Chores = tuple[Chore, ...]
+
+
+def before(launch: Any, followers: Chores = ()) -> Chores:
+    """`followers` need the obstacles in place."""
+    moving, rigid = launch.setting.moving, launch.setting.rigid
+    placed = (Chore("obstacle_count", placing.place_obstacle),) * moving
+    if launch.is_forward:
+        return placed + followers * moving
+    adjoints = (
+        Chore("rigid_count", bodies.move_adjoint),
+        Chore("pair_count", contact.collide_adjoint),
+    )
+    return placed + adjoints * rigid
+
+
+def after(launch: Any, follower_adjoints: Chores = ()) -> Chores:
+    moving, rigid = launch.setting.moving, launch.setting.rigid
+    if not launch.is_forward:
+        return (
+            *follower_adjoints,
+            Chore("obstacle_count", placing.place_obstacle_adjoint),
+        ) * moving
+    colliding, moved = Chore("pair_count", contact.collide), Chore("rigid_count", bodies.move)
+    return (*[colliding] * rigid, Chore("gauge_count", gauges.read_gauge), *[moved] * rigid)
+
+
+def around(launch: Any, turns: tuple[Turn, ...], followers: Chores = ()) -> tuple[Turn, ...]:
+    """On the CPU, where one thread does them."""
+    first, last = (
+        (Turn(once, _run_in_turn, chores),) if chores else ()
+        for chores in (before(launch, followers), after(launch, followers))
+    )
+    return first + turns + last
+
+
+@ti.func
+def _run_in_turn(launch: Ref, step: Index, piece: Index, chores: Ref):
+    for each in ti.static(chores):
+        for index in range(getattr(launch, each.count)):
+            each.run(launch, step, index)
+
+
+@ti.func
+def run_on_gpu(launch: Ref, chores: Ref):
+    for each in ti.static(chores):
+        for index in range(getattr(launch, each.count)):
+            each.run(launch, launch.step_start, index)

@@ -1,0 +1,77 @@
+"""Putting each obstacle where its signals or its rigid body are in a step, and the adjoint."""
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref, together
+from taichi_sim.engine.launch import NONE
+from taichi_sim.engine.obstacles.laws import place
+from taichi_sim.engine.rigid.bodies import pose_of
+from taichi_sim.model.channels import SHIFT, SPIN, TURN, VELOCITY
+
+
+@ti.func
+def place_obstacle(launch: Ref, step: Index, index: Index):
+    pose = ti.static(_pose(launch, step, index))
+    launch.placed[index] = place(launch.obstacles[index], *pose, is_free=_is_free(launch, index))
+
+
+@ti.func
+def place_obstacle_adjoint(launch: Ref, step: Index, index: Index):
+    size = ti.static(launch.variant.records["placed"].size)
+    role, total = launch.row("roles", index), ti.Vector.zero(float, size)
+    for lane in range(launch.shared_lanes()):
+        total = total + launch.placed_bars[lane * launch.obstacle_count + index]
+        launch.placed_bars[lane * launch.obstacle_count + index] = ti.Vector.zero(float, size)
+    start_bar, x_bar, R_bar, v_bar, spin_bar, mass_bar, inertia_bar, crowd_bar = place.pullback(
+        together(launch.obstacles[index], *_pose(launch, step, index)),
+        total,
+        is_free=_is_free(launch, index),
+    )
+    launch.obstacle_bars[index] = launch.obstacle_bars[index] + start_bar
+    if role.channel != 0:
+        channel = launch.channel_count + role.channel
+        launch.add_control_bar(step, 0, channel + SHIFT, x_bar, 0.0)
+        launch.add_control_bar(step, 0, channel + VELOCITY, v_bar, 0.0)
+        launch.add_control_bar(step, 0, channel + SPIN, spin_bar, 0.0)
+        for row in ti.static(range(3)):
+            launch.add_control_bar(step, 0, channel + TURN + row, R_bar[row, :], 0.0)
+    if ti.static(launch.setting.rigid):
+        if role.body != NONE:
+            launch.summed("state_bars", launch.first_rigid + role.body).add(x=x_bar, v=v_bar)
+            pose_of(launch, "state_bars", 0, role.body).add(R=R_bar, spin=spin_bar, crowd=crowd_bar)
+            launch.summed("rigid_bars", role.body).add(
+                inverse_mass=mass_bar, inverse_inertia=inertia_bar
+            )
+
+
+@ti.func
+def _is_free(launch: Ref, index: Index):
+    return 1.0 if launch.row("roles", index).body != NONE else 0.0
+
+
+@ti.func
+def _pose(launch: Ref, step: Index, index: Index):
+    """The arguments of `place`, after the first."""
+    role, still = launch.row("roles", index), ti.Vector.zero(float, launch.dimensions)
+    x, R, v, spin = still, ti.Matrix.identity(float, 3), still, ti.Vector.zero(float, 3)
+    inverse_mass, inverse_inertia, crowd = (
+        0.0,
+        ti.Matrix.zero(float, 3, 3),
+        ti.Vector.zero(float, 2),
+    )
+    if role.channel != 0:
+        channel = launch.channel_count + role.channel
+        x, v = launch.control(step, channel + SHIFT)[0], launch.control(step, channel + VELOCITY)[0]
+        spin = launch.spatial_control(step, channel + SPIN)
+        for row in ti.static(range(3)):
+            R[row, :] = launch.spatial_control(step, channel + TURN + row)
+    if ti.static(launch.setting.rigid):
+        if role.body != NONE:
+            state, own = (
+                launch.state(step, launch.first_rigid + role.body),
+                launch.row("rigids", role.body),
+            )
+            pose = pose_of(launch, "states", launch.point_index(step, 0), role.body)
+            x, R, v, spin = state.x, pose.R, state.v, pose.spin
+            inverse_mass, inverse_inertia, crowd = own.inverse_mass, own.inverse_inertia, pose.crowd
+    return x, R, v, spin, inverse_mass, inverse_inertia, crowd

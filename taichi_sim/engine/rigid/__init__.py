@@ -1,0 +1,1 @@
+"""Free rigid bodies, which step beside any other physics, or alone."""

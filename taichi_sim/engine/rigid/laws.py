@@ -1,0 +1,122 @@
+"""How a mass moves, how a rigid body turns, and how two rigid pieces collide."""
+
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.contact.laws import NEGLIGIBLE, ramp
+from taichi_sim.engine.law import law
+from taichi_sim.engine.obstacles.laws import velocity_at
+from taichi_sim.engine.obstacles.layout import obstacle_record
+from taichi_sim.formulas.symbolic import (
+    Matrix,
+    Scalar,
+    Vector,
+    cross,
+    maximum,
+    minimum,
+    spatial,
+    sqrt,
+)
+
+ONSET = 0.75
+"""Restitution and friction set in over this many times the speed that the contacts give a body in
+one step. Less would overshoot within a step."""
+
+
+def _rotation(q: Vector) -> Matrix:
+    (x, y, z), w = q[:3], q[3]
+    skew = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    return np.eye(3) + 2 * (skew * w + skew @ skew)
+
+
+def _turned(q: Vector, turn: Vector) -> Vector:
+    """By a small rotation vector, as Cayley's transform does."""
+    half = 0.5 * turn
+    q = np.append(q[:3] + half * q[3] + cross(half, q[:3]), q[3] - half @ q[:3])
+    return q * (1 / sqrt(q @ q))
+
+
+@law
+def free_velocity(
+    v: Vector,
+    force: Vector,
+    inverse_mass: Scalar,
+    gravity: Vector,
+    wind: Vector,
+    drag: Scalar,
+    *,
+    dt: Scalar,
+) -> Vector:
+    """Drag is implicit, so that it never limits the step."""
+    return v + (force * inverse_mass + gravity + drag * (wind - v)) * (dt / (1 + dt * drag))
+
+
+@law
+def tumble(
+    q: Vector, L: Vector, torque: Vector, inverse_inertia: Matrix, drag: Scalar, *, dt: Scalar
+) -> tuple[Vector, Vector, Matrix, Vector]:
+    """The next q, L, R and spin, by the midpoint rule. Without torque, L stays to the bit."""
+    L = L + (torque - L * drag) * (dt / (1 + dt * drag))
+
+    def spin(R: Matrix) -> Vector:
+        return R @ (inverse_inertia @ (L @ R))
+
+    halfway = _turned(q, spin(_rotation(q)) * (0.5 * dt))
+    q = _turned(q, spin(_rotation(halfway)) * dt)
+    R = _rotation(q)
+    return q, L, R, spin(R)
+
+
+@law
+def feel(obstacle: Vector, *, feeler: Any) -> tuple[Vector, Scalar]:
+    """The centre and the radius [m] of one of its feelers."""
+    own = obstacle_record(len(feeler.at)).unpack(obstacle)
+    ball = feeler.inset * minimum(own.half[0], own.half[1])
+    return own.center + (feeler.at * (own.half - ball)) @ own.axes, own.rounding + ball
+
+
+@law
+def impact(
+    x: Vector,
+    radius: Scalar,
+    distance: Scalar,
+    normal: Vector,
+    first: Vector,
+    second: Vector,
+    coefficients: Vector,
+    *,
+    stiffness: Scalar,
+    smoothing: Scalar,
+    dt: Scalar,
+) -> tuple[Vector, Vector]:
+    """The `LOAD` on each of two obstacles, where a feeler of the first is in the second.
+
+    On the way out, the spring pushes e² times as hard as on the way in. So it gives back e² of the
+    energy, whatever the speed and the number of contacts (Stronge's restitution).
+    """
+    (friction, restitution), at = coefficients, x - normal * (0.5 * (radius + distance))
+    a, b = (obstacle_record(len(x), True, True).unpack(row) for row in (first, second))
+    v = spatial(velocity_at.formula(at, first) - velocity_at.formula(at, second))
+    n, arms = spatial(normal), [spatial(at - each.pivot) for each in (a, b)]
+    elastic = stiffness * ramp(radius - distance, smoothing) / (a.inverse_mass + b.inverse_mass)
+    crowds = [
+        _mobilities(each, arm, n) * np.array([elastic, friction * elastic])
+        for each, arm in zip((a, b), arms, strict=True)
+    ]
+    onsets = (a.crowd + b.crowd + 0.25 * (crowds[0] + crowds[1])) * (ONSET * dt) + NEGLIGIBLE
+    parting = minimum(maximum((v @ n) / onsets[0], -1.0), 1.0)
+    leaving = 0.5 + parting * (0.75 - 0.25 * parting * parting)
+    pressure, sliding = elastic * (1 - (1 - restitution * restitution) * leaving), v - n * (v @ n)
+    force = (n - sliding * (friction / sqrt(sliding @ sliding + onsets[1] * onsets[1]))) * pressure
+    return (
+        np.concatenate([force, cross(arms[0], force), crowds[0]]),
+        np.concatenate([-force, cross(force, arms[1]), crowds[1]]),
+    )
+
+
+def _mobilities(body: Any, arm: Vector, n: Vector) -> Vector:
+    """A point's acceleration for each newton on it [1/kg]: along `n`, and at most across it."""
+    lever, inverse = cross(arm, n), body.inverse_inertia
+    across = (arm @ arm) * np.trace(inverse) - arm @ inverse @ arm
+    return np.array([lever @ inverse @ lever, across]) + body.inverse_mass

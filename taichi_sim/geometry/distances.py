@@ -1,0 +1,121 @@
+"""Distance fields: any solid as samples on a grid, which the kernels can look up."""
+
+import hashlib
+import os
+import pickle
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from platformdirs import user_cache_path
+from scipy import ndimage
+
+from taichi_sim.errors import InputError
+from taichi_sim.geometry.sampling import lattice
+from taichi_sim.geometry.solids import FAR, Bounds, Difference, Kind, Primitive, Solid, Union
+
+ALONG = {2: 256, 3: 80}
+"""Samples along the longest side, unless a thin wall needs more."""
+MOST_SAMPLES = 3_000_000
+ACROSS = 3
+"""Samples across the thinnest wall. With fewer, interpolation would wipe it out."""
+MOST_CACHED = 40
+
+
+@dataclass(frozen=True)
+class Sampled(Primitive):
+    """Distances on a grid that covers the box `half`, and one more ring of samples around it."""
+
+    values: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """[m], with an axis for each dimension."""
+    margin: float = 0.0
+    """From the solid's own bounding box to the grid's [m]."""
+    source: Any = None
+    """The solid that was sampled, as it lay then: with its middle at `center`, and not turned."""
+
+    @property
+    def step(self) -> np.ndarray:
+        """Between samples [m], along each axis."""
+        return 2 * self.half / (np.array(self.values.shape) - 3)
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        local = (points - self.center) @ self.axes.T
+        within = np.clip(local, -self.half, self.half)
+        places = ((within + self.half) / self.step + 1).T
+        near = ndimage.map_coordinates(
+            self.values, places, order=2, prefilter=False, mode="nearest"
+        )
+        beyond = np.linalg.norm(local - within, axis=1)
+        return np.where(beyond > 0, np.hypot(near, beyond), near)
+
+    @property
+    def bounds(self) -> Bounds:
+        return Primitive(Kind.BOX, self.center, self.axes, self.half - self.margin).bounds
+
+    def extruded(self) -> Primitive:
+        if len(self.center) == 3:
+            return self
+        values = np.repeat(self.values[..., None], 4, axis=2)
+        return replace(Primitive.extruded(self), values=values)  # type: ignore[call-arg]
+
+
+def sample_distances(solid: Solid, reach: float, thickness: float | None, least: float) -> Sampled:
+    """Exact out to `reach` [m]. No wall is thinner than `thickness`, by default about `least`."""
+    low, high = solid.bounds
+    longest, dimensions, wanted = float(np.max(high - low)), len(low), thickness or least
+    if longest > FAR:
+        raise InputError("has no end, so its distances cannot be sampled", fix="Cut from a box.")
+    margin = min(reach, longest / 2) + max(wanted, ACROSS * longest / ALONG[dimensions])
+    finest = (np.prod(high - low + 2 * margin) / MOST_SAMPLES) ** (1 / dimensions)
+    if thickness and thickness < ACROSS * finest:
+        cause = f"is too large for a `thickness` under {ACROSS * finest * 1.01:.3g} m"
+        raise InputError(cause, fix="Raise that, or divide the shape into several colliders.")
+    step = max(min(longest / ALONG[dimensions], wanted / ACROSS or np.inf), finest)
+    counts, center = np.ceil((high - low + 2 * margin) / step).astype(int) + 3, (low + high) / 2
+    points = center + (lattice(counts) - (counts - 1) / 2) * step
+    values = _cached(_hollowed(solid), points, counts, step, max(wanted, ACROSS * step))
+    half, axes = (counts - 3) / 2 * step, np.eye(dimensions)
+    return Sampled(Kind.SAMPLED, center, axes, half, 0.0, values, margin, solid)
+
+
+def _hollowed(solid: Any) -> Solid:
+    """An open mesh is a sheet without an inside, so that a bowl can be filled."""
+    if isinstance(solid, Union):
+        return Union([_hollowed(part) for part in solid.parts])
+    if isinstance(solid, Difference):
+        return Difference(_hollowed(solid.kept), solid.removed)
+    return solid.as_sheet() if getattr(solid, "is_open", False) else solid
+
+
+def _thickened(values: np.ndarray, step: float, thickness: float) -> np.ndarray:
+    """Where the solid is nowhere deep, its surface moves out. Elsewhere it stays."""
+    depth = ndimage.maximum_filter(-values, 2 * int(np.ceil(thickness / step)) + 1)
+    lacking = np.clip(thickness / 2 - depth, 0, thickness / 2)
+    nearest = ndimage.distance_transform_edt(
+        values > step, return_distances=False, return_indices=True
+    )
+    return values - ndimage.uniform_filter(lacking[tuple(nearest)], 3)
+
+
+def _cached(
+    solid: Solid, points: np.ndarray, counts: np.ndarray, step: float, thickness: float
+) -> np.ndarray:
+    """The cache only saves time, so a damaged or read-only one is no error."""
+    folder = Path(os.environ.get("TAICHI_SIM_CACHE") or user_cache_path("taichi-sim"), "distances")
+    digest = hashlib.sha256(pickle.dumps((solid, points[0], counts, step, thickness))).hexdigest()
+    file = folder / f"{digest[:32]}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        if (values := np.load(file)).shape == tuple(counts) and np.isfinite(values).all():
+            return values.astype(float)
+    values = _thickened(solid.distance(points).reshape(counts), step, thickness).astype(np.float32)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".draft", delete=False) as draft:
+            np.save(draft, values)
+        Path(draft.name).replace(file)
+        for old in sorted(folder.iterdir(), key=lambda each: each.stat().st_mtime)[:-MOST_CACHED]:
+            old.unlink()
+    return values.astype(float)

@@ -1,0 +1,1 @@
+"""Free rigid bodies. To soft bodies they are obstacles that give way."""

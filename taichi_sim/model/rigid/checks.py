@@ -1,0 +1,48 @@
+"""Rigid bodies that start where they should not, or that f32 cannot follow."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from taichi_sim.model.rigid.bodies import depth_of
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers
+
+if TYPE_CHECKING:
+    from taichi_sim.model.system import System
+
+
+def find_warnings(system: "System", numbers: Numbers) -> Iterator[tuple[Key, str]]:
+    """Raises InputError for a body that would be shot out of another."""
+    scene, deepest = system.scene, dict[tuple[Key, Key], tuple[float, float]]()
+    for *pair, depth in system.pairs.overlaps(system.obstacles_at_start(numbers)):
+        other, free = sorted(pair, key=lambda each: (each.is_free, each.key))
+        found = (depth, min(depth_of(each.solid) for each in pair if each.is_free))
+        deepest[free.key, other.key] = max(found, deepest.get((free.key, other.key), found))
+    for (key, other_key), (depth, size) in deepest.items():
+        cause = f"starts {depth:.3g} m inside '{other_key[-1]}'"
+        if depth > 0.2 * size and scene.initial is None:
+            raise scene.source.error((*key, "shape"), cause, "Move one of them.")
+        if depth > system.impacts.sinking / 2 and scene.initial is None:
+            yield (*key, "shape"), f"{cause}, and will be thrown out"
+    for body in system.rigids:
+        at = system.positions(body.formed(numbers))
+        if scene.domain and np.any((at < scene.domain.min) | (at > scene.domain.max)):
+            raise scene.source.error((*body.key, "shape"), "lies outside the domain")
+        moments = numbers.get((*body.key, "inertia"), np.ones(1))
+        if moments.min() <= 0:
+            raise scene.source.error((*body.key, "inertia"), "must be above 0")
+        if moments.size == 3 and 2 * moments.max() > 1.001 * moments.sum():
+            yield (
+                (*body.key, "inertia"),
+                "has one moment above the other two together, as no body has",
+            )
+
+
+def too_fine_for_f32(system: "System", numbers: Numbers, dt: float) -> Iterator[tuple[Key, str]]:
+    for body in system.rigids:
+        speed = system.top_speed(body, numbers, system.fall(body, numbers))
+        extent = np.abs(system.start.positions - system.start.positions.mean(axis=0)).max()
+        if 0 < speed * dt < 3e-6 * max(extent, speed * system.scene.duration):
+            yield body.key, f"it moves only about {speed * dt:.0e} m in a step"
