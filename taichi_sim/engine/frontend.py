@@ -6,7 +6,8 @@ few operations that such code needs.
 
 import linecache
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -121,15 +122,18 @@ def assemble(scalars: np.ndarray) -> Any:
     return named(matrix.make_matrix(scalars.tolist()) if scalars.ndim else scalars.item())
 
 
-def make_kernel(name: str, arguments: Mapping[str, Any], bundle: Callable, body: Any) -> Callable:
+def make_kernel(
+    name: str, arguments: Mapping[str, Any], bundle: Callable, body: Any, thorough: bool
+) -> Callable:
     """A kernel with the given annotated arguments that runs `body(bundle(**arguments))`.
 
     Taichi reads a kernel's signature from source text, so the text is generated. The kernel is
-    called with a mapping that holds at least its arguments.
+    called with a mapping that holds at least its arguments. A `thorough` one runs up to a sixth
+    faster, and compiles two to five times as long.
     """
     integers = [name for name, kind in arguments.items() if kind is ti.i32]
     if len(arguments) > MOST_ARGUMENTS and len(integers) > 1:
-        return _with_packed(integers, name, arguments, bundle, body)
+        return _with_packed(integers, name, arguments, bundle, body, thorough)
     parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
     keywords = ", ".join(f"{argument}={argument}" for argument in arguments)
     source = f"def {name}({parameters}):\n    bundled = bundle({keywords})\n    body(bundled)\n"
@@ -140,23 +144,42 @@ def make_kernel(name: str, arguments: Mapping[str, Any], bundle: Callable, body:
     kernel = ti.kernel(scope[name])
 
     def launch(values: Mapping[str, Any]) -> None:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _compiling(thorough):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
             kernel(*(values[argument] for argument in arguments))
 
     return launch
 
 
+@contextmanager
+def _compiling(thorough: bool) -> Iterator[None]:
+    """Taichi's passes take time with the square of a kernel's size, and LLVM repeats most of them.
+
+    Its autodiff does need them, so they are off for our own kernels alone.
+    """
+    settings = config()
+    before = settings.cfg_optimization, settings.advanced_optimization
+    settings.cfg_optimization, settings.advanced_optimization = False, thorough
+    try:
+        yield
+    finally:
+        settings.cfg_optimization, settings.advanced_optimization = before
+
+
 def _with_packed(
-    integers: list[str], name: str, arguments: Mapping[str, Any], bundle: Callable, body: Any
+    integers: list[str],
+    name: str,
+    arguments: Mapping[str, Any],
+    bundle: Callable,
+    body: Any,
+    thorough: bool,
 ) -> Callable:
-    """As `make_kernel`, with those arguments in one vector."""
+    """As `make_kernel`, with those arguments in one struct. A vector would be slow to compile."""
+    kind = ti.types.struct(**dict.fromkeys(integers, ti.i32))
 
     def unpack(packed: Any, **others: Any) -> Any:
-        return bundle(**others, **{each: element(packed, at) for at, each in enumerate(integers)})
+        return bundle(**others, **{each: getattr(packed, each) for each in integers})
 
-    others = {each: kind for each, kind in arguments.items() if each not in integers}
-    launch = make_kernel(
-        name, others | {"packed": ti.types.vector(len(integers), ti.i32)}, unpack, body
-    )
-    return lambda values: launch({**values, "packed": [values[each] for each in integers]})
+    others = {each: own for each, own in arguments.items() if each not in integers}
+    launch = make_kernel(name, others | {"packed": kind}, unpack, body, thorough)
+    return lambda values: launch({**values, "packed": kind(*(values[each] for each in integers))})

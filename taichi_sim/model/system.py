@@ -56,6 +56,18 @@ class Inputs:
     """(steps, channels, 4); see `channels.py`."""
 
 
+def _of_latest_numbers(method: Callable[[Any, Numbers], Any]) -> Callable[[Any, Numbers], Any]:
+    """Remembers the latest result, which every body asks for in turn."""
+    slot = f"{method.__name__}_latest"
+
+    def remembering(self: Any, numbers: Numbers) -> Any:
+        if getattr(self, slot, (None,))[0] is not numbers:
+            setattr(self, slot, (numbers, method(self, numbers)))
+        return getattr(self, slot)[1]
+
+    return remembering
+
+
 class System(ABC):
     """The soft `bodies` of one kind of physics, and the `rigids`, whose points follow."""
 
@@ -156,21 +168,30 @@ class System(ABC):
 
     def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:
         """The highest speed [m/s] that can be foreseen, if `body` may fall by `height` [m]."""
-        struck = [self._own_speed(each, numbers, self.fall(each, numbers)) for each in self.rigids]
-        pushed = self.obstacles.top_speed(numbers, self.start.positions)
-        own = self._own_speed(body, numbers, height)
-        return max([own, *struck]) + pushed
+        struck, pushed = self._stirring(numbers)
+        return max(self._own_speed(body, numbers, height), struck) + pushed
+
+    @_of_latest_numbers
+    def _stirring(self, numbers: Numbers) -> tuple[float, float]:
+        """The top speeds [m/s] of the rigid bodies by themselves, and of the colliders."""
+        struck = (self._own_speed(each, numbers, self.fall(each, numbers)) for each in self.rigids)
+        return max(struck, default=0.0), self.obstacles.top_speed(numbers, self.start.positions)
 
     def fall(self, body: Body, numbers: Numbers) -> float:
         """How far it may fall before it meets something [m]."""
         down = numbers["gravity",] / max(float(np.linalg.norm(numbers["gravity",])), 1e-30)
         swing = float(np.linalg.norm(np.ptp(body.positions, axis=0))) * bool(self.pin_keys(body))
+        start = self.positions(body.formed(numbers) if isinstance(body, RigidBody) else body)
+        drop = np.max(self._landmarks(numbers) @ down) - np.min(start @ down)
+        return max(float(drop), swing, body.spacing)
+
+    @_of_latest_numbers
+    def _landmarks(self, numbers: Numbers) -> np.ndarray:
         solids = [obstacle.solid for obstacle in self.obstacles.placed(numbers)]
         marks: list[Any] = [
             [each.center] if each.kind == Kind.HALF_SPACE else each.bounds for each in solids
         ]
-        lowest = np.max(np.vstack([*marks, self.start.positions]) @ down)
-        return max(float(lowest - np.min(self.positions(body) @ down)), swing, body.spacing)
+        return np.vstack([*marks, self.start.positions])
 
     def pin_keys(self, body: Body) -> list[Key]:
         return [(*body.key, "pins", name) for name in self.scene.bodies[body.name].pins]

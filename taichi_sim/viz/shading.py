@@ -308,4 +308,4 @@ def _openness(light: Ref, point, normal, reach: Ref):
 @cache
 def add_pass(is_flat: bool) -> Callable:
     name = "paint_pass" if is_flat else "light_pass"
-    return make_kernel(name, ARGUMENTS, partial(_bundle, is_flat=is_flat), _add_pass)
+    return make_kernel(name, ARGUMENTS, partial(_bundle, is_flat=is_flat), _add_pass, thorough=True)

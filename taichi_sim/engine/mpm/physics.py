@@ -193,4 +193,6 @@ def _kernel(variant: Variant, precision: str, backward: bool, gauged: bool) -> C
     path = gpu if variant.gpu else cpu
     name, body = ("mpm_backward", path.backward) if backward else ("mpm_forward", path.forward)
     types = argument_types(variant, PRECISIONS[precision], backward, gauged)
-    return make_kernel(name, types, partial(TiledLaunch, variant), body)
+    return make_kernel(
+        name, types, partial(TiledLaunch, variant), body, variant.setting.is_plain and not gauged
+    )

@@ -123,7 +123,7 @@ def place(
     spin: Vector,
     inverse_mass: Scalar,
     inverse_inertia: Matrix,
-    crowd: Vector,
+    pressing: Vector,
     *,
     is_free: Scalar,
 ) -> Vector:
@@ -133,7 +133,7 @@ def place(
     pivot = position + (1 - is_free) * own.pivot
     fields = (
         *(own.kind, pivot + turn @ (own.center - own.pivot), own.axes @ turn.T, own.half),
-        *(own.rounding, pivot, velocity, spin, inverse_mass, R @ inverse_inertia @ R.T, crowd),
+        *(own.rounding, pivot, velocity, spin, inverse_mass, R @ inverse_inertia @ R.T, pressing),
     )
     return np.concatenate([np.ravel(each) for each in fields])
 

@@ -5,12 +5,14 @@ from functools import cache, cached_property
 
 from taichi_sim.engine.records import Record
 
-LOAD = Record(force=(3,), torque=(3,), crowd=(2,))
-"""On a gauge: [N], [N·m], and for a rigid body its next `crowd`."""
-POSE = Record(q=(4,), L=(3,), R=(3, 3), spin=(3,), crowd=(2,))
-"""A rigid body's state beyond x and v: its unit quaternion and angular momentum [kg m²/s]; the
-rotation and the spin [rad/s] that follow from them; and how hard its contacts accelerated it in
-the last step [m/s²], along their normals and across."""
+PRESSING = Record(force=(3,), torque=(3,), crowd=(2,))
+"""What the springs of its rigid contacts did to a rigid body in the last step: [N], [N·m], and the
+sums of their points' accelerations [m/s²], along the normals and across them."""
+LOAD = Record(force=(3,), torque=(3,), pressing=(PRESSING.size,))
+"""On a gauge: [N] and [N·m]."""
+POSE = Record(q=(4,), L=(3,), R=(3, 3), spin=(3,), pressing=(PRESSING.size,))
+"""A rigid body's state beyond x and v: its unit quaternion and angular momentum [kg m²/s], and
+the rotation and the spin [rad/s] that follow from them."""
 
 
 @cache
@@ -22,7 +24,7 @@ def obstacle_record(dimensions: int, moving: bool = False, inertial: bool = Fals
     if moving:
         fields |= {"velocity": vector, "spin": (3,)}
     if inertial:
-        fields |= {"inverse_mass": (), "inverse_inertia": (3, 3), "crowd": (2,)}
+        fields |= {"inverse_mass": (), "inverse_inertia": (3, 3), "pressing": (PRESSING.size,)}
     return Record(**fields)
 
 
@@ -34,6 +36,10 @@ class Setting:
     moving: bool
     sampled: bool
     rigid: bool
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.moving or self.sampled)
 
     @property
     def contact_record(self) -> Record:

@@ -5,6 +5,7 @@ import taichi as ti
 from taichi_sim.engine.frontend import Index, Ref, together
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.obstacles.laws import place
+from taichi_sim.engine.obstacles.layout import PRESSING
 from taichi_sim.engine.rigid.bodies import pose_of
 from taichi_sim.model.channels import SHIFT, SPIN, TURN, VELOCITY
 
@@ -22,7 +23,7 @@ def place_obstacle_adjoint(launch: Ref, step: Index, index: Index):
     for lane in range(launch.shared_lanes()):
         total = total + launch.placed_bars[lane * launch.obstacle_count + index]
         launch.placed_bars[lane * launch.obstacle_count + index] = ti.Vector.zero(float, size)
-    start_bar, x_bar, R_bar, v_bar, spin_bar, mass_bar, inertia_bar, crowd_bar = place.pullback(
+    start_bar, x_bar, R_bar, v_bar, spin_bar, mass_bar, inertia_bar, pressing_bar = place.pullback(
         together(launch.obstacles[index], *_pose(launch, step, index)),
         total,
         is_free=_is_free(launch, index),
@@ -38,7 +39,9 @@ def place_obstacle_adjoint(launch: Ref, step: Index, index: Index):
     if ti.static(launch.setting.rigid):
         if role.body != NONE:
             launch.summed("state_bars", launch.first_rigid + role.body).add(x=x_bar, v=v_bar)
-            pose_of(launch, "state_bars", 0, role.body).add(R=R_bar, spin=spin_bar, crowd=crowd_bar)
+            pose_of(launch, "state_bars", 0, role.body).add(
+                R=R_bar, spin=spin_bar, pressing=pressing_bar
+            )
             launch.summed("rigid_bars", role.body).add(
                 inverse_mass=mass_bar, inverse_inertia=inertia_bar
             )
@@ -54,10 +57,10 @@ def _pose(launch: Ref, step: Index, index: Index):
     """The arguments of `place`, after the first."""
     role, still = launch.row("roles", index), ti.Vector.zero(float, launch.dimensions)
     x, R, v, spin = still, ti.Matrix.identity(float, 3), still, ti.Vector.zero(float, 3)
-    inverse_mass, inverse_inertia, crowd = (
+    inverse_mass, inverse_inertia, pressing = (
         0.0,
         ti.Matrix.zero(float, 3, 3),
-        ti.Vector.zero(float, 2),
+        ti.Vector.zero(float, PRESSING.size),
     )
     if role.channel != 0:
         channel = launch.channel_count + role.channel
@@ -73,5 +76,9 @@ def _pose(launch: Ref, step: Index, index: Index):
             )
             pose = pose_of(launch, "states", launch.point_index(step, 0), role.body)
             x, R, v, spin = state.x, pose.R, state.v, pose.spin
-            inverse_mass, inverse_inertia, crowd = own.inverse_mass, own.inverse_inertia, pose.crowd
-    return x, R, v, spin, inverse_mass, inverse_inertia, crowd
+            inverse_mass, inverse_inertia, pressing = (
+                own.inverse_mass,
+                own.inverse_inertia,
+                pose.pressing,
+            )
+    return x, R, v, spin, inverse_mass, inverse_inertia, pressing

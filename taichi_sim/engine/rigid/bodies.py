@@ -7,7 +7,7 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref, named
 from taichi_sim.engine.launch import FAULT_KINDS, exceeds
-from taichi_sim.engine.obstacles.layout import POSE
+from taichi_sim.engine.obstacles.layout import POSE, PRESSING
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.engine.rigid.laws import free_velocity, tumble
 from taichi_sim.model.channels import AIR, FORCE, GRAVITY, RIGID_CHANNELS, TORQUE
@@ -36,7 +36,7 @@ def move(launch: Ref, step: Index, body: Index):
     q, L, R, spin = tumble(*_turning(launch, step, body), dt=dt)
     launch.state(step + 1, point).write(x=x, v=v)
     pose = pose_of(launch, "states", launch.point_index(step + 1, 0), body)
-    pose.write(q=q, L=L, R=R, spin=spin, crowd=_load(launch, "loads", step, body).crowd)
+    pose.write(q=q, L=L, R=R, spin=spin, pressing=_load(launch, "loads", step, body).pressing)
     if exceeds(v.norm_sqr(), 1e20) or exceeds(spin.norm_sqr() * dt * dt, 1.0):
         launch.report(step, "fault", point * FAULT_KINDS + TOO_FAST)
     elif (x < own.low).any() or (x > own.high).any():
@@ -54,11 +54,11 @@ def move_adjoint(launch: Ref, step: Index, body: Index):
         _turning(launch, step, body), pose_bar.q, pose_bar.L, pose_bar.R, pose_bar.spin, dt=dt
     )
     _load(launch, "load_bars", step, body).write(
-        force=launch.join(force_bar, 0.0)[:3], torque=torque_bar, crowd=pose_bar.crowd
+        force=launch.join(force_bar, 0.0)[:3], torque=torque_bar, pressing=pose_bar.pressing
     )
     bar.write(v=v_bar)
     pose_bar.write(q=q_bar, L=L_bar, R=ti.Matrix.zero(float, 3, 3), spin=ti.Vector.zero(float, 3))
-    pose_bar.write(crowd=ti.Vector.zero(float, 2))
+    pose_bar.write(pressing=ti.Vector.zero(float, PRESSING.size))
     launch.row("rigid_bars", body).add(inverse_mass=inverse_mass_bar, inverse_inertia=inertia_bar)
     launch.add_control_bar(step, 0, GRAVITY, gravity_bar, 0.0)
     launch.add_control_bar(step, 0, AIR, wind_bar, drag_bar + own_drag_bar)

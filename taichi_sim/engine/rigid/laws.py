@@ -7,14 +7,16 @@ import numpy as np
 from taichi_sim.engine.contact.laws import NEGLIGIBLE, ramp
 from taichi_sim.engine.law import law
 from taichi_sim.engine.obstacles.laws import velocity_at
-from taichi_sim.engine.obstacles.layout import obstacle_record
+from taichi_sim.engine.obstacles.layout import PRESSING, obstacle_record
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
     Vector,
     cross,
+    exp,
     maximum,
     minimum,
+    select,
     spatial,
     sqrt,
 )
@@ -92,27 +94,52 @@ def impact(
 ) -> tuple[Vector, Vector]:
     """The `LOAD` on each of two obstacles, where a feeler of the first is in the second.
 
-    On the way out, the spring pushes e² times as hard as on the way in. So it gives back e² of the
-    energy, whatever the speed and the number of contacts (Stronge's restitution).
+    The spring pushes harder on the way in than out; see `model/rigid/restitution.py`. A sharp
+    switch between the two would put the steps' own ripple into a bounce's gradient.
     """
-    (friction, restitution), at = coefficients, x - normal * (0.5 * (radius + distance))
+    (friction, loss), at = coefficients, x - normal * (0.5 * (radius + distance))
     a, b = (obstacle_record(len(x), True, True).unpack(row) for row in (first, second))
     v = spatial(velocity_at.formula(at, first) - velocity_at.formula(at, second))
     n, arms = spatial(normal), [spatial(at - each.pivot) for each in (a, b)]
-    elastic = stiffness * ramp(radius - distance, smoothing) / (a.inverse_mass + b.inverse_mass)
+    depth, (last_a, last_b) = radius - distance, (PRESSING.unpack(each.pressing) for each in (a, b))
+    elastic = stiffness * ramp(depth, smoothing) / (a.inverse_mass + b.inverse_mass)
     crowds = [
         _mobilities(each, arm, n) * np.array([elastic, friction * elastic])
         for each, arm in zip((a, b), arms, strict=True)
     ]
-    onsets = (a.crowd + b.crowd + 0.25 * (crowds[0] + crowds[1])) * (ONSET * dt) + NEGLIGIBLE
-    parting = minimum(maximum((v @ n) / onsets[0], -1.0), 1.0)
-    leaving = 0.5 + parting * (0.75 - 0.25 * parting * parting)
-    pressure, sliding = elastic * (1 - (1 - restitution * restitution) * leaving), v - n * (v @ n)
+    onsets = (last_a.crowd + last_b.crowd + 0.1 * (crowds[0] + crowds[1])) * (
+        ONSET * dt
+    ) + NEGLIGIBLE
+    braking = (_acceleration(a, last_a, arms[0]) - _acceleration(b, last_b, arms[1])) @ n
+    stored = 2 * _stroke(depth, smoothing) * sqrt(braking * braking + (0.01 / dt * onsets[0]) ** 2)
+    parting, sliding = v @ n, v - n * (v @ n)
+    phase = parting / sqrt(parting * parting + stored + (loss * onsets[0]) ** 2)
+    pressure = elastic * 2 / (1 + exp(2 * loss * phase))
     force = (n - sliding * (friction / sqrt(sliding @ sliding + onsets[1] * onsets[1]))) * pressure
-    return (
-        np.concatenate([force, cross(arms[0], force), crowds[0]]),
-        np.concatenate([-force, cross(force, arms[1]), crowds[1]]),
+    on_first, on_second = (
+        np.concatenate(
+            [
+                side * force,
+                cross(arm, side * force),
+                side * elastic * n,
+                cross(arm, side * elastic * n),
+                crowd,
+            ]
+        )
+        for side, arm, crowd in zip((1, -1), arms, crowds, strict=True)
     )
+    return on_first, on_second
+
+
+def _stroke(depth: Scalar, width: Scalar) -> Scalar:
+    """The integral of `ramp`, over `ramp` [m]."""
+    t, beyond = minimum(depth / width, 1.0), maximum(depth, width) - 0.5 * width
+    easing = width * t * (0.25 - 0.1 * t) / (1 - 0.5 * t)
+    return select(depth > width, 0.5 * beyond + 0.025 * width * width / beyond, easing)
+
+
+def _acceleration(body: Any, load: Any, arm: Vector) -> Vector:
+    return load.force * body.inverse_mass + cross(body.inverse_inertia @ load.torque, arm)
 
 
 def _mobilities(body: Any, arm: Vector, n: Vector) -> Vector:

@@ -56,4 +56,4 @@ def _steps(launch: Ref):
 def _kernel(variant: Variant, precision: str, backward: bool) -> Callable:
     types = common_arguments(variant, PRECISIONS[precision], backward, gauged=True)
     name = "rigid_backward" if backward else "rigid_forward"
-    return make_kernel(name, types, partial(Launch, variant), _steps)
+    return make_kernel(name, types, partial(Launch, variant), _steps, thorough=False)

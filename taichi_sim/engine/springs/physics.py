@@ -255,4 +255,6 @@ def _kernel(variant: Variant, precision: str, backward: bool, gauged: bool) -> C
         ("springs_backward", step.backward) if backward else ("springs_forward", step.forward)
     )
     types = argument_types(variant, PRECISIONS[precision], backward, gauged)
-    return make_kernel(name, types, partial(SpringLaunch, variant), body)
+    return make_kernel(
+        name, types, partial(SpringLaunch, variant), body, variant.setting.is_plain and not gauged
+    )

@@ -50,7 +50,9 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
         free, free_bar, arm_bar = free_velocity(*arguments, dt=dt), 0 * next_v_bar, 0 * next_v_bar
         holding = ti.static(_held_arguments(launch, step, vertex, free, channel))
         if ti.static(launch.has_load_bars):
-            pulling = ti.static(together(free, held_velocity(*holding), *_holding(launch, step, vertex)))
+            pulling = ti.static(
+                together(free, held_velocity(*holding), *_holding(launch, step, vertex))
+            )
             arm_bar, borne_bar = bear_adjoint(
                 launch,
                 step,

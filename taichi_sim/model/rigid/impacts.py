@@ -22,7 +22,7 @@ DEEPEST = 0.25
 TURN_PER_STEP = 0.01
 """[rad]"""
 LONGEST_STEP, FALL_PER_STEP = 2e-4, 5e-4
-"""[s] and [m/s], without soft bodies. A body that friction holds creeps at about the second."""
+"""[s] and [m/s], without soft bodies. What friction holds creeps at about that speed."""
 
 
 class Impacts:

@@ -9,6 +9,7 @@ import numpy as np
 
 from taichi_sim.geometry.feelers import Feelers, find_feelers
 from taichi_sim.model.obstacles import DEFAULT_RESTITUTION, Obstacle, pair_value
+from taichi_sim.model.rigid.restitution import loss_for
 from taichi_sim.scene.numbers import Numbers
 
 
@@ -30,13 +31,13 @@ class Pairs(list[Pair]):
         return min(3 / max(len(self.feelers[obstacle].inset), 1) ** 0.5, 1.0)
 
     def numbers(self, numbers: Numbers) -> Any:
-        """The friction and the restitution of each, (pairs, 2)."""
+        """The friction and the loss of each, (pairs, 2)."""
         rows = []
         for pair in self:
             other, free = sorted((self._obstacles[each] for each in pair), key=lambda a: a.is_free)
             keys = (each.key_of("restitution") for each in (other, free))
             restitution = pair_value(numbers, *keys, default=DEFAULT_RESTITUTION)
-            rows.append([other.friction(numbers, free.key_of("friction")), restitution])
+            rows.append([other.friction(numbers, free.key_of("friction")), loss_for(restitution)])
         return anp.array(rows) if rows else np.zeros((0, 2))
 
     def overlaps(self, placed: list[Obstacle]) -> Iterator[tuple[Obstacle, Obstacle, float]]:
