@@ -33,6 +33,13 @@ def starfish() -> trimesh.Trimesh:
     return mesh
 
 
+def funnel() -> trimesh.Trimesh:
+    """A surface that is open at both ends, in millimetres with y up."""
+    mesh = trimesh.creation.revolve([[20, 0], [20, 15], [60, 85], [60, 130]], sections=48)
+    mesh.vertices = mesh.vertices[:, [1, 2, 0]]
+    return mesh
+
+
 def overhand_knot() -> np.ndarray:
     """[m]: a trefoil, cut open at the outside of its top lobe, with its ends led away along x."""
     t = np.pi + np.linspace(0.5, 2 * np.pi - 0.5, 61)
@@ -59,6 +66,7 @@ def write_simulated_take(name: str, truth: dict, noise: float) -> None:
 if __name__ == "__main__":
     ts.init("cpu", "f64")
     starfish().export(HERE / "starfish_mm.ply")
+    funnel().export(HERE / "funnel_mm.ply")
     np.savetxt(
         HERE / "overhand_knot.csv", overhand_knot(), "%.5f", ",", header="x,y,z", comments=""
     )

@@ -6,11 +6,13 @@ import taichi as ti
 from scipy.spatial.transform import Rotation
 
 from builders import central_difference, relative_error
-from taichi_sim.engine.mpm.materials import corotated, muscle, neo_hookean
+from taichi_sim.engine.law import law
+from taichi_sim.materials import elastic
 from taichi_sim.formulas.symbolic import Node
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Calling non-taichi function")
 MU, LAM = 1.3, 2.1
+neo_hookean, corotated, muscle = map(law, (elastic.neo_hookean, elastic.corotated, elastic.muscle))
 
 
 def turn(dimensions, angle):

@@ -103,32 +103,25 @@ def impact(
     n, arms = spatial(normal), [spatial(at - each.pivot) for each in (a, b)]
     depth, (last_a, last_b) = radius - distance, (PRESSING.unpack(each.pressing) for each in (a, b))
     elastic = stiffness * ramp(depth, smoothing) / (a.inverse_mass + b.inverse_mass)
-    crowds = [
-        _mobilities(each, arm, n) * np.array([elastic, friction * elastic])
-        for each, arm in zip((a, b), arms, strict=True)
-    ]
-    onsets = (last_a.crowd + last_b.crowd + 0.1 * (crowds[0] + crowds[1])) * (
-        ONSET * dt
-    ) + NEGLIGIBLE
+    mobilities = [_mobilities(each, arm, n) for each, arm in zip((a, b), arms, strict=True)]
+    own = (mobilities[0] + mobilities[1]) * np.array([elastic, friction * elastic])
+    onsets = (last_a.crowd + last_b.crowd + 0.1 * own) * (ONSET * dt) + NEGLIGIBLE
     braking = (_acceleration(a, last_a, arms[0]) - _acceleration(b, last_b, arms[1])) @ n
     stored = 2 * _stroke(depth, smoothing) * sqrt(braking * braking + (0.01 / dt * onsets[0]) ** 2)
     parting, sliding = v @ n, v - n * (v @ n)
     phase = parting / sqrt(parting * parting + stored + (loss * onsets[0]) ** 2)
     pressure = elastic * 2 / (1 + exp(2 * loss * phase))
     force = (n - sliding * (friction / sqrt(sliding @ sliding + onsets[1] * onsets[1]))) * pressure
-    on_first, on_second = (
-        np.concatenate(
-            [
-                side * force,
-                cross(arm, side * force),
-                side * elastic * n,
-                cross(arm, side * elastic * n),
-                crowd,
-            ]
-        )
-        for side, arm, crowd in zip((1, -1), arms, crowds, strict=True)
-    )
-    return on_first, on_second
+
+    # In an impact, friction must take several steps to turn round. At rest, that would be creep.
+    widening = 1 + 4 * depth * depth / (depth * depth + smoothing * smoothing)
+
+    def load(side: int, arm: Vector, mobility: Vector) -> Vector:
+        whole, spring = (np.append(each, cross(arm, each)) for each in (force, elastic * n))
+        crowd = mobility * np.array([elastic, friction * pressure * widening])
+        return np.concatenate([side * whole, side * spring, crowd])
+
+    return load(1, arms[0], mobilities[0]), load(-1, arms[1], mobilities[1])
 
 
 def _stroke(depth: Scalar, width: Scalar) -> Scalar:
