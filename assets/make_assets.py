@@ -1,10 +1,11 @@
-"""Makes the mesh and the tables that the examples use: `python assets/make_assets.py`."""
+"""Makes the meshes and the data that the examples use: `python assets/make_assets.py`."""
 
 import csv
 from pathlib import Path
 
 import numpy as np
 import trimesh
+from PIL import Image
 
 import taichi_sim as ts
 
@@ -14,7 +15,8 @@ FABRIC = {
     "bodies.swatch.material.stretch_stiffness": 200,
     "bodies.swatch.material.bending_stiffness": 2e-4,
 }
-
+CLAY = {"bodies.sample.material.yield_stress": 6e3, "bodies.sample.material.youngs_modulus": 2e5}
+SAND = {"bodies.sand.material.friction_angle": 34}
 LUMP = {
     "bodies.block.regions.lump": {
         "region": {"type": "sphere", "center": [0.05, 0.028], "radius": 0.011},
@@ -35,7 +37,7 @@ def starfish() -> trimesh.Trimesh:
 
 def funnel() -> trimesh.Trimesh:
     """A surface that is open at both ends, in millimetres with y up."""
-    mesh = trimesh.creation.revolve([[20, 0], [20, 15], [60, 85], [60, 130]], sections=48)
+    mesh = trimesh.creation.revolve([[26, 0], [26, 10], [66, 80], [66, 160]], sections=48)
     mesh.vertices = mesh.vertices[:, [1, 2, 0]]
     return mesh
 
@@ -49,10 +51,29 @@ def overhand_knot() -> np.ndarray:
     return np.vstack([ends[0], loop, ends[1]])
 
 
+def simulate(name: str, truth: dict) -> ts.Run:
+    return ts.simulate(ts.load_scene(HERE.parent / "scenes" / f"{name}.yaml", truth))
+
+
+def write_simulated_load(noise: float) -> None:
+    """What a load cell with this noise [N] would have read."""
+    run = simulate("indent", CLAY)
+    loads = np.random.default_rng(0).normal(run.force("probe")[:, 1], noise)
+    rows = (f"{time:.2f},probe,{load:.3f}\n" for time, load in zip(run.times, loads, strict=True))
+    (HERE / "indent_simulated.csv").write_text("time,name,fy\n" + "".join(rows))
+
+
+def write_simulated_silhouette(pixel: float = 0.0005, spacing: float = 0.0025) -> None:
+    """Black under the top of the heap. `pixel` and the particles' `spacing` are in metres."""
+    x, y = simulate("collapse", SAND).positions("sand")[-1].T
+    across, up = (np.arange(pixel / 2, side, pixel) for side in (0.3, 0.12))
+    tops = [y[np.abs(x - place) < spacing].max(initial=-1) + spacing / 4 for place in across]
+    Image.fromarray(up[::-1, None] > tops).save(HERE / "collapse_simulated.png")
+
+
 def write_simulated_take(name: str, truth: dict, noise: float) -> None:
     """What a camera with this noise [m] would have seen of a scene made of `truth`."""
-    run = ts.simulate(ts.load_scene(HERE.parent / "scenes" / f"{name}.yaml", truth))
-    random = np.random.default_rng(0)
+    run, random = simulate(name, truth), np.random.default_rng(0)
     with (HERE / f"{name}_simulated.csv").open("w", newline="") as stream:
         table = csv.writer(stream, lineterminator="\n")
         table.writerow(["time", "marker", *"xyz"[: run.scene.dimensions]])
@@ -73,3 +94,5 @@ if __name__ == "__main__":
     write_simulated_take("cantilever", RUBBER, noise=1e-4)
     write_simulated_take("swatch", FABRIC, noise=1e-5)
     write_simulated_take("tissue", LUMP, noise=1e-5)
+    write_simulated_load(noise=0.05)
+    write_simulated_silhouette()

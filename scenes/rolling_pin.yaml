@@ -20,4 +20,4 @@ colliders:
       type: keyframes
       times: [0, 1.1, 1.2, 2.4]
       values: [[0, 0, 0], [0, 0, -315], [0, 0, -315], [0, 0, 38]]
-view: {colors: {dough: "#f0dcae", pin: "#b9824f"}, camera: {azimuth: 20, elevation: 28, zoom: 1.2}}
+view: {colors: {dough: "#f0dcae", pin: "#b9824f"}, camera: {azimuth: 20, elevation: 28, zoom: 0.7}}

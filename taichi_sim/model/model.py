@@ -80,7 +80,9 @@ class Model:
         self.contact_stiffness = stiffness(contact.stiffness, self.system.contact_stiffness)
         self.rigid_stiffness = self.contact_stiffness
         if self.has_soft_and_rigid:
-            self.rigid_stiffness = stiffness(contact.rigid_stiffness, self.system.impacts.stiffness)
+            self.rigid_stiffness = stiffness(
+                contact.rigid_stiffness or "auto", self.system.impacts.stiffness
+            )
         self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
         step = self.automatic_step if scene.dt == "auto" else self.stable_step
         safe = self.parameters.extreme(min, step) if cover_ranges else step(numbers)

@@ -94,8 +94,9 @@ class Contact(Spec):
     """For cloth and rope: whether the force then grows with the overlap, or with its power 1.5."""
     static_friction_ratio: Number = Field(1.0, ge=1)
     """For cloth and rope: how much higher friction is near rest."""
-    rigid_stiffness: AutoOrPositive = "auto"
-    """Beside soft bodies: the `stiffness` of rigid bodies against colliders and each other."""
+    rigid_stiffness: AutoOrPositive | None = None
+    """Beside soft bodies: the `stiffness` of rigid bodies against colliders and each other.
+    By default `auto`."""
 
 
 class RoughWalls(Spec):

@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from builders import central_difference, relative_error
 from taichi_sim.engine.law import law
-from taichi_sim.materials import elastic
 from taichi_sim.formulas.symbolic import Node
+from taichi_sim.materials import elastic
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Calling non-taichi function")
 MU, LAM = 1.3, 2.1

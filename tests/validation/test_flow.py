@@ -47,7 +47,9 @@ def test_sand_stays_in_a_thin_box(walls, tmp_path, measured):
     if walls == "a sheet":
         shape = write_mesh(tmp_path / "box.obj", open_box(low, high))
     sand = {"model": "sand", "density": 1600, "youngs_modulus": 1e5}
-    scene = scene_of(3, 0.5, sand=body(box([0.015, 0.06, 0.015], [0.07, 0.14, 0.07]), material=sand))
+    scene = scene_of(
+        3, 0.5, sand=body(box([0.015, 0.06, 0.015], [0.07, 0.14, 0.07]), material=sand)
+    )
     shaken = {"type": "waves", "frequency": 6, "amplitudes": [[0.005, 0, 0]]}
     scene |= {
         "domain": {"min": [-0.1] * 3, "max": [0.2] * 3, "cell": cell},

@@ -1,0 +1,61 @@
+"""Every number of rigid bodies, moving colliders and flowing materials, through motion and loads."""
+
+import numpy as np
+import pytest
+
+import taichi_sim as ts
+from builders import gradient_errors, relative_error
+from rigid_builders import MATERIALS, rigid_job, soft_job, thin_job
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*move as one")
+SLOW = pytest.mark.slow
+JOBS = {
+    "rigid 2D": lambda: rigid_job(2),
+    "rigid 3D": lambda: rigid_job(3),
+    "mpm 2D": lambda: soft_job(2, list(MATERIALS)),
+    "mpm 3D": lambda: soft_job(3, list(MATERIALS)),
+    "cloth and rope": thin_job,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        ("rigid 2D", 1e-5),
+        ("rigid 3D", 1e-5),
+        ("mpm 2D", 1e-3),
+        ("mpm 3D", 1e-3),
+        ("cloth and rope", 1e-3),
+    ],
+)
+def test_against_central_differences(name, tolerance, measured):
+    errors = gradient_errors(JOBS[name]())
+    measured("parameters", len(errors)), measured("error", max(errors.values()))
+    assert {name: error for name, error in errors.items() if not error < tolerance} == {}
+
+
+@pytest.mark.parametrize("name", ["rigid 2D", "mpm 2D"])
+def test_checkpoints_change_no_bit(name):
+    task = ts.load_job(JOBS[name]())
+    whole, cut = (ts.Problem(task, checkpoint_every=each).value_and_grad({}) for each in (None, 7))
+    np.testing.assert_equal(cut, whole)
+
+
+@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize(
+    "device",
+    [
+        pytest.param(name, marks=pytest.mark.runtime(name, "f32"))
+        for name in ("cpu", "vulkan", "cuda", "metal")
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*f32 cannot")
+def test_single_precision_on_each_device_is_within_a_percent(device, name, measured):
+    task = ts.load_job(JOBS[name]())
+    loss, gradient = ts.Problem(task).value_and_grad({})
+    ts.init("cpu", "f64")
+    exact, expected = ts.Problem(task).value_and_grad({})
+    assert loss == pytest.approx(exact, rel=1e-3)
+    errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
+    measured("error", max(errors.values()))
+    assert {name: error for name, error in errors.items() if not error < 0.01} == {}
