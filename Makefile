@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs gallery
+.PHONY: demo test test-all lint bench docs gallery
 
 demo: .venv/.installed
 	$(BIN)/taichi-sim optimize optimize/walker.yaml --video --force
 	@echo "Watch output/walker/video.mp4"
 
 test: .venv/.installed
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
+
+test-all: .venv/.installed
 	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/.installed

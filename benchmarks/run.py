@@ -31,6 +31,12 @@ def speed(device: str) -> None:
         )
 
 
+def materials(device: str) -> None:
+    seconds = measure("materials.py", "--device", device)
+    for name, each in seconds.items():
+        print(f"a 3D {name} gradient: {each / seconds['neo_hookean']:.2f} times a neo-Hookean one")
+
+
 def cloth(device: str) -> None:
     if find_spec("newton") is None:
         print("cloth gradient: left out, since the baseline needs `pip install newton`")
@@ -84,7 +90,7 @@ def memory(device: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, cloth, contact, compiling, memory)}
+    parts = {part.__name__: part for part in (speed, materials, cloth, contact, compiling, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--device", default="cpu", help="the baselines and `contact` use the CPU")

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import taichi_sim as ts
+from taichi_sim.materials.models import MODELS
 
 DEFAULT_RUNTIME = ("cpu", "f64")
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -60,6 +61,15 @@ def measured(record_property):
         return value
 
     return note
+
+
+@pytest.fixture
+def register():
+    """Forgets the materials that a test has registered."""
+    before = dict(MODELS)
+    yield ts.register_material
+    MODELS.clear()
+    MODELS.update(before)
 
 
 def pytest_terminal_summary(terminalreporter):

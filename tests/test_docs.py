@@ -25,12 +25,20 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     assert runpy.run_path(str(tmp_path / "examples.py"))["sag"][None] > 0
 
 
+def test_the_users_material_runs(tmp_path, monkeypatch, register):
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "example.py").write_text(blocks("materials.md", "python")[0])
+    assert runpy.run_path(str(tmp_path / "example.py"))["run"].marker("tip")[-1, 1] < 0.009
+
+
 def test_the_yaml_examples_load(tmp_path):
     shutil.copytree(ROOT / "scenes", tmp_path / "scenes")
-    for page in ("scenes.md", "cloth.md"):
+    for page in ("scenes.md", "cloth.md", "materials.md", "rigid.md"):
         (tmp_path / f"{page}.yaml").write_text(blocks(page, "yaml")[0])
     assert list(ts.load_scene(tmp_path / "scenes.md.yaml").bodies) == ["jelly"]
     assert list(ts.load_scene(tmp_path / "cloth.md.yaml").bodies) == ["sheet", "cord"]
+    assert list(ts.load_scene(tmp_path / "materials.md.yaml").bodies) == ["heap"]
+    assert list(ts.load_scene(tmp_path / "rigid.md.yaml").bodies) == ["brick"]
     for text in blocks("jobs.md", "yaml") + blocks("design.md", "yaml"):
         (tmp_path / "job.yaml").write_text(text)
         assert "stiffness" in ts.load_job(tmp_path / "job.yaml").parameters

@@ -111,3 +111,50 @@ def test_the_bracket_beats_a_plain_bar(tmp_path):
     check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["bracket"]
     text, met = check(ts.solve(ROOT / "optimize/bracket.yaml", tmp_path), tmp_path)
     assert met, text
+
+
+@pytest.mark.slow
+def test_the_roller_learns_to_press_a_step(measured):
+    result = ts.solve(ROOT / "optimize/press.yaml")
+    assert measured("loss left", result.best_loss / result.initial_loss) < 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "parameter", "truth"),
+    [("yield_fit", "yield_stress", 6e3), ("sand_fit", "friction_angle", 34)],
+)
+def test_a_plastic_fit_finds_what_made_its_data(name, parameter, truth, measured):
+    found = ts.solve(ROOT / "optimize" / f"{name}.yaml").parameters[parameter]
+    assert measured(parameter, found) == pytest.approx(truth, rel=0.05)
+
+
+def test_the_billiard_shot_is_found(measured):
+    result = ts.solve(ROOT / "optimize/billiard.yaml")
+    assert measured("miss [m]", result.best_loss**0.5) < 0.002 < 0.2 < result.initial_loss**0.5
+
+
+@pytest.mark.slow
+def test_the_sand_heaps_up():
+    ends = ts.simulate(ROOT / "scenes/sand_pile.yaml").positions("sand")[-1]
+    fallen = ends[ends[:, 1] < 0.085]
+    assert len(fallen) > 0.6 * len(ends)
+    assert np.percentile(fallen[:, 1], 95) > 0.025
+
+
+@pytest.mark.slow
+def test_the_block_rides_the_wave():
+    path = ts.simulate(ROOT / "scenes/dam_break.yaml").positions("block")[:, 0]
+    assert path[:, 1].max() > 0.11
+    assert path[-1, 1] > 0.04
+
+
+@pytest.mark.slow
+def test_the_snowball_bursts_on_both_sides_of_the_post():
+    ends = ts.simulate(ROOT / "scenes/snowball.yaml").positions("snowball")[-1]
+    assert ends[:, 2].min() < -0.07 < 0.07 < ends[:, 2].max()
+
+
+@pytest.mark.slow
+def test_the_dough_stays_flat():
+    assert ts.simulate(ROOT / "scenes/rolling_pin.yaml").positions("dough")[-1, :, 1].max() < 0.022

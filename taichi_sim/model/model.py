@@ -70,18 +70,21 @@ class Model:
             raise scene.source.error(("bodies", error.body), error.cause.rstrip(".")) from None
         self.warnings: list[str] = []
 
-        def stiffness(setting: float | str, needed: Callable[[Numbers], float]) -> float:
+        def stiffness(
+            setting: float | str, needed: Callable[[Numbers], float], guess: bool
+        ) -> float:
             if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
-                # For cloth, the worst of many guesses would be so stiff that f32 gradients suffer.
-                most = self.parameters.extreme(max, needed, guess=not has_springs)
-                return _given(setting, power_of_two(most))
+                return _given(setting, power_of_two(self.parameters.extreme(max, needed, guess)))
             return _given(setting, power_of_two(needed(numbers)))
 
-        self.contact_stiffness = stiffness(contact.stiffness, self.system.contact_stiffness)
+        # Except in MPM, the worst of many guesses would be so stiff that f32 gradients suffer.
+        self.contact_stiffness = stiffness(
+            contact.stiffness, self.system.contact_stiffness, guess=kind is MpmSystem
+        )
         self.rigid_stiffness = self.contact_stiffness
         if self.has_soft_and_rigid:
             self.rigid_stiffness = stiffness(
-                contact.rigid_stiffness or "auto", self.system.impacts.stiffness
+                contact.rigid_stiffness or "auto", self.system.impacts.stiffness, guess=False
             )
         self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
         step = self.automatic_step if scene.dt == "auto" else self.stable_step

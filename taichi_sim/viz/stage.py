@@ -1,6 +1,6 @@
 """One take, or several side by side, as pictures. The window and the files share it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import Kind, in_space
 from taichi_sim.model.jobs import CaseModel
+from taichi_sim.model.obstacles import Obstacle
 from taichi_sim.runs import folders
 from taichi_sim.runs.takes import RunTake, Take, runs_in
 from taichi_sim.scene.loading import read_job
@@ -216,23 +217,29 @@ class Stage:
         )
         for panel in self.panels:
             (low, high), model = panel.bounds, panel.take.model
-            size, corners = np.max(high - low), lattice(np.full(model.dimensions, 2))
+            corners = lattice(np.full(model.dimensions, 2))
             if len(panel.take.times) < 3 or model.points < 30:
                 points.append(in_space(low + corners * (high - low)))
-            for solid in (
-                each.solid
-                for each in model.system.obstacles
-                if not (self.view.camera.follow or each.is_free)
-            ):
-                if solid.kind == Kind.HALF_SPACE:
-                    gap = solid.distance(((low + high) / 2)[None])[0]
-                    if gap < 2 * size and solid.axes[0] @ model.scene.gravity < 0:
-                        points.append(in_space(((low + high) / 2 - gap * solid.axes[0])[None]))
-                elif np.all(low - size < solid.bounds[0]) and np.all(solid.bounds[1] < high + size):
-                    points.append(
-                        in_space(
-                            solid.center
-                            + (2 * corners - 1) * (solid.half + 0.6 * solid.rounding) @ solid.axes
-                        )
-                    )
+            for obstacle in () if self.view.camera.follow else model.system.obstacles:
+                if not obstacle.is_free:
+                    points += map(in_space, _framed_of(panel, obstacle, corners))
         return np.vstack(points)
+
+
+def _framed_of(panel: Panel, obstacle: Obstacle, corners: np.ndarray) -> Iterator[np.ndarray]:
+    """The nearest point of a floor, or the corners of a collider wherever it goes."""
+    take, (low, high), solid = panel.take, panel.bounds, obstacle.solid
+    obstacles, size, middle = take.model.system.obstacles, np.max(high - low), (low + high) / 2
+    if solid.kind == Kind.HALF_SPACE:
+        gap = solid.distance(middle[None])[0]
+        if gap < 2 * size and solid.axes[0] @ take.model.scene.gravity < 0:
+            yield (middle - gap * solid.axes[0])[None]
+        return
+    moves = obstacle.key in obstacles.movers
+    reach = size * (3 if moves else 1)
+    for time in np.linspace(0, take.times[-1], 9 if moves else 1):
+        solid = obstacles.at(take.numbers, time, obstacle).solid
+        if np.all(low - reach < solid.bounds[0]) and np.all(solid.bounds[1] < high + reach):
+            yield (
+                solid.center + (2 * corners - 1) * (solid.half + 0.6 * solid.rounding) @ solid.axes
+            )

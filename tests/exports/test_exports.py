@@ -12,7 +12,8 @@ from pxr import Usd, UsdGeom
 
 import taichi_sim as ts
 import thin_builders
-from builders import block, bouncing
+from builders import block, bouncing, box
+from rigid_builders import rigid
 from taichi_sim.api.exporting import export
 from taichi_sim.api.rendering import render
 
@@ -152,3 +153,23 @@ def test_a_body_that_is_nowhere_half_full_is_exported_whole(tmp_path):
     ts.simulate(scene, tmp_path / "run")
     for name, volume in (("it.stl", 1e6), ("it.glb", 1e-3)):
         assert trimesh.load(exported(tmp_path, name)).volume == pytest.approx(volume, rel=0.01)
+
+
+@pytest.mark.parametrize("ending", ["glb", "pvd", "usda", "npz", "obj"])
+def test_rigid_bodies_and_water_are_exported(ending, tmp_path):
+    scene = block(3, duration=0.04, gravity=[0, 0, 0])
+    scene["bodies"]["block"]["material"] = {"model": "fluid", "bulk_modulus": 1e4}
+    scene["bodies"]["plank"] = rigid(
+        box([-0.3, -0.31, -0.31], [-0.1, -0.29, -0.29]), angular_velocity=[0, 0, np.pi / 0.08]
+    )
+    ts.simulate(scene, tmp_path / "run")
+    file = exported(tmp_path, f"all.{ending}", surface=ending == "obj")
+    if ending in ("glb", "usda", "npz"):
+        assert b"plank" in file.read_bytes()
+    if ending == "pvd":
+        assert set(meshio.read(file.parent / "all_0002.vtu").cells_dict) == {"vertex", "triangle"}
+    if ending == "obj":
+        parts = trimesh.load(tmp_path / "out" / "all_0002.obj", force="mesh").split()
+        *water, plank = sorted(parts, key=lambda part: part.volume)
+        assert plank.extents == pytest.approx([0.02, 0.2, 0.02], abs=1e-3)
+        assert sum(grain.volume for grain in water) == pytest.approx(1e-3, rel=0.3)

@@ -9,7 +9,6 @@ from builders import MATERIAL, bouncing, gradient_errors, job, relative_error
 from taichi_sim.formulas import Principal, det, log
 from taichi_sim.formulas.symbolic import gradient, of_arrays
 from taichi_sim.materials import elastic, plastic
-from taichi_sim.materials.models import MODELS
 
 E, NU = 2.0, 0.3
 MU, LAM = elastic.lame(E, NU)
@@ -95,14 +94,6 @@ def test_yeoh_in_a_tensile_test():
     stress = value(LAWS["yeoh"], np.diag([stretch, stretch**-0.5, stretch**-0.5]))
     expected = 2 * (stretch**2 - 1 / stretch) * (1 + 0.4 * excess + 0.15 * excess**2)
     assert stress[0, 0] - stress[1, 1] == pytest.approx(expected)
-
-
-@pytest.fixture
-def register():
-    before = dict(MODELS)
-    yield ts.register_material
-    MODELS.clear()
-    MODELS.update(before)
 
 
 def made_of(model, **keys):

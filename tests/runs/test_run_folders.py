@@ -1,10 +1,13 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import taichi_sim as ts
 from builders import block, bouncing, job, write
+from rigid_builders import MATERIALS, soft_job
+from taichi_sim.api.rendering import render
 
 
 @pytest.fixture
@@ -39,6 +42,40 @@ def test_track_reads_the_markers_that_a_run_writes(folder):
         objective=[{"type": "track", "data": folder / "markers.csv"}],
     )
     assert ts.Problem(task).value({}) < 1e-30
+
+
+@pytest.mark.parametrize("axes", [None, ["fy"], ["tz"]])
+def test_track_reads_the_forces_that_a_run_writes(folder, axes):
+    assert (folder / "forces.csv").read_text().startswith("time,name,fx,fy,fz,")
+    objective = [{"type": "track", "data": folder / "forces.csv", "axes": axes}]
+    problem = ts.Problem(job(ts.load_run(folder).scene.as_data(), objective=objective))
+    assert problem.value({}) < 1e-20 < 1e-4 < problem.value({"stiffness": 4e4})
+
+
+def test_a_folder_of_version_1_opens_renders_and_starts_a_run(tmp_path):
+    folder = Path(__file__).parent / "fixtures" / "version_1"
+    old = ts.load_run(folder)
+    again = ts.simulate(folder / "scene.yaml")
+    assert again.positions("block") == pytest.approx(old.positions("block"), abs=1e-6)
+    later = ts.simulate(ts.load_scene(old.scene, {"initial": {"run": folder, "time": 0.02}}))
+    assert later.marker("corner")[0] == pytest.approx(old.marker("corner")[1], abs=1e-6)
+    render(folder, tmp_path / "old.png", size=(64, 48), overrides={"view.color": "stress"})
+    with pytest.raises(ts.InputError, match="before forces were recorded"):
+        old.force("floor")
+
+
+@pytest.mark.filterwarnings("ignore::taichi_sim.SceneWarning")
+def test_a_run_starts_from_the_poses_and_the_plastic_state_of_another(tmp_path):
+    scene = soft_job(2, list(MATERIALS))["scene"]
+    first = ts.simulate(scene, tmp_path / "run")
+    initial = {"run": tmp_path / "run", "time": 0.04}
+    changes = {f"bodies.{name}.velocity": [0, 0] for name in scene["bodies"]}
+    changes |= {"initial": initial, "bodies.ball.angular_velocity": 0, "duration": 0.02}
+    ts.simulate(ts.load_scene(scene, changes), tmp_path / "next")
+    before, after = (np.load(tmp_path / each / "trajectory.npy") for each in ("run", "next"))
+    assert np.any(before["memories"][2]) and first.rotations("ball")[2, 0, 1] > 0.05
+    for field in ("memories", "deformations", "orientations", "angular_velocities", "positions"):
+        np.testing.assert_allclose(after[field][0], before[field][2], atol=1e-12)
 
 
 def test_a_cut_trajectory_opens_up_to_its_last_whole_frame(folder):

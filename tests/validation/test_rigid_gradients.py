@@ -1,4 +1,4 @@
-"""Every number of rigid bodies, moving colliders and flowing materials, through motion and loads."""
+"""Every number of rigid bodies, moving colliders and flowing materials, by motion and loads."""
 
 import numpy as np
 import pytest

@@ -10,7 +10,8 @@ from PIL import Image
 
 import taichi_sim as ts
 import thin_builders
-from builders import MODULUS, beam, block, box, floor, job, sphere, write_take
+from builders import MODULUS, beam, block, box, floor, job, keyframes, sphere, write_take
+from rigid_builders import rigid, scene_of
 from taichi_sim.api.rendering import render
 from taichi_sim.runs.takes import RunTake
 from taichi_sim.viz.quantities import QUANTITIES, Moment
@@ -254,3 +255,17 @@ def test_a_job_renders_side_by_side_and_its_report_is_whole_and_inert(tmp_path, 
     assert is_body(left).sum() > 1000 and np.mean(left != right) > 0.03
     assert np.ptp(RunTake(folder / "best").frame(2)["sensitivities"]) > 0
     assert np.mean(picture(folder, color="gradient") != picture(folder)) > 0.03
+
+
+@pytest.mark.parametrize("red", ["plank", "paddle"])
+def test_rigid_bodies_and_moving_colliders_are_drawn_as_they_turn(red, tmp_path):
+    paddle = {"shape": box([0.3, -0.01], [0.5, 0.01]), "rotation": keyframes([0, 0.1], [0, 90])}
+    plank = rigid(box([-0.1, -0.01], [0.1, 0.01]), angular_velocity=5 * np.pi)
+    scene = scene_of(2, 0.1, plank=plank) | {"gravity": [0, 0], "colliders": {"paddle": paddle}}
+    ts.simulate(scene, tmp_path / "run")
+    colors = {"plank": "blue", "paddle": "blue", red: "red"}
+    for time, long in ((0, 1), (0.1, 0)):
+        extent = np.ptp(
+            np.argwhere(is_body(picture(tmp_path / "run", time, colors=colors))), axis=0
+        )
+        assert extent[long] > 5 * extent[1 - long]

@@ -24,6 +24,8 @@ from taichi_sim.formulas.symbolic import (
 ONSET = 0.75
 """Restitution and friction set in over this many times the speed that the contacts give a body in
 one step. Less would overshoot within a step."""
+HARD, WIDEST = 200.0, 4
+"""Above this acceleration [m/s²] a contact is an impact, and friction's onset so much wider."""
 
 
 def _rotation(q: Vector) -> Matrix:
@@ -114,7 +116,7 @@ def impact(
     force = (n - sliding * (friction / sqrt(sliding @ sliding + onsets[1] * onsets[1]))) * pressure
 
     # In an impact, friction must take several steps to turn round. At rest, that would be creep.
-    widening = 1 + 4 * depth * depth / (depth * depth + smoothing * smoothing)
+    widening = 1 + WIDEST * own[0] ** 2 / (own[0] ** 2 + HARD**2)
 
     def load(side: int, arm: Vector, mobility: Vector) -> Vector:
         whole, spring = (np.append(each, cross(arm, each)) for each in (force, elastic * n))
