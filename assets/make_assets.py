@@ -16,6 +16,7 @@ FABRIC = {
     "bodies.swatch.material.bending_stiffness": 2e-4,
 }
 CLAY = {"bodies.sample.material.yield_stress": 6e3, "bodies.sample.material.youngs_modulus": 2e5}
+SILICONE = {f"bodies.strip.material.c{n}": each for n, each in enumerate((3.6e4, 3e3, 600), 1)}
 SAND = {"bodies.sand.material.friction_angle": 34}
 LUMP = {
     "bodies.block.regions.lump": {
@@ -42,6 +43,14 @@ def funnel() -> trimesh.Trimesh:
     return mesh
 
 
+def finger() -> trimesh.Trimesh:
+    """A bar with a closed chamber near its back, in millimetres with y up."""
+    bar = trimesh.creation.box(bounds=[[0, 0, -12], [80, 24, 12]])
+    chamber = trimesh.creation.cylinder(6.2, segment=[[5, 13.3, 0], [74, 13.3, 0]], sections=32)
+    chamber.invert()
+    return bar + chamber
+
+
 def overhand_knot() -> np.ndarray:
     """[m]: a trefoil, cut open at the outside of its top lobe, with its ends led away along x."""
     t = np.pi + np.linspace(0.5, 2 * np.pi - 0.5, 61)
@@ -55,12 +64,12 @@ def simulate(name: str, truth: dict) -> ts.Run:
     return ts.simulate(ts.load_scene(HERE.parent / "scenes" / f"{name}.yaml", truth))
 
 
-def write_simulated_load(noise: float) -> None:
+def write_simulated_load(name: str, truth: dict, gauge: str, axis: str, noise: float) -> None:
     """What a load cell with this noise [N] would have read."""
-    run = simulate("indent", CLAY)
-    loads = np.random.default_rng(0).normal(run.force("probe")[:, 1], noise)
-    rows = (f"{time:.2f},probe,{load:.3f}\n" for time, load in zip(run.times, loads, strict=True))
-    (HERE / "indent_simulated.csv").write_text("time,name,fy\n" + "".join(rows))
+    run = simulate(name, truth)
+    loads = np.random.default_rng(0).normal(run.force(gauge)[:, "xyz".index(axis)], noise)
+    rows = (f"{time:.5g},{gauge},{load:.3f}\n" for time, load in zip(run.times, loads, strict=True))
+    (HERE / f"{name}_simulated.csv").write_text(f"time,name,f{axis}\n" + "".join(rows))
 
 
 def write_simulated_silhouette(pixel: float = 0.0005, spacing: float = 0.0025) -> None:
@@ -88,11 +97,13 @@ if __name__ == "__main__":
     ts.init("cpu", "f64")
     starfish().export(HERE / "starfish_mm.ply")
     funnel().export(HERE / "funnel_mm.ply")
+    finger().export(HERE / "finger_mm.stl")
     np.savetxt(
         HERE / "overhand_knot.csv", overhand_knot(), "%.5f", ",", header="x,y,z", comments=""
     )
     write_simulated_take("cantilever", RUBBER, noise=1e-4)
     write_simulated_take("swatch", FABRIC, noise=1e-5)
     write_simulated_take("tissue", LUMP, noise=1e-5)
-    write_simulated_load(noise=0.05)
+    write_simulated_load("indent", CLAY, "probe", "y", noise=0.05)
+    write_simulated_load("tensile", SILICONE, "grip", "x", noise=0.002)
     write_simulated_silhouette()

@@ -12,7 +12,6 @@ from taichi_sim.exports.sequences import frame_names, write_sequence
 from taichi_sim.exports.usd import write_usd
 from taichi_sim.geometry.building import METRES
 from taichi_sim.model.model import Model
-from taichi_sim.model.mpm.system import MpmSystem
 from taichi_sim.runs import folders
 from taichi_sim.runs.designs import solids_as_stl
 from taichi_sim.runs.takes import RunTake, runs_in
@@ -71,11 +70,11 @@ def _export_design(folder: Path, file: Path, units: str, force: bool) -> dict[st
     folders.require_free(file, force)
     scenes = [folder / name for name in (folders.THRESHOLDED, folders.BEST_SCENE, folders.SCENE)]
     model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))
-    if model.dimensions != 3 or not isinstance(model.system, MpmSystem):
+    if model.dimensions != 3 or not model.system.particles:
         fix = "A job writes a 2D design as design.svg, and cloth or rope as design.obj."
         raise InputError("has no solid in 3D", file=folder, fix=fix)
     numbers = model.parameters.numbers
-    pieces = [(body, body.solid_points(numbers)) for body in model.system.bodies]
+    pieces = [(body, body.solid_points(numbers)) for body in model.system.particles.bodies]
     with folders.drafts_for(file) as drafts:
         (drafts / file.name).write_bytes(solids_as_stl(pieces, numbers, METRES[units]))
         (drafts / file.name).replace(file)

@@ -11,23 +11,19 @@ import numpy as np
 
 from taichi_sim.api.loading import as_scene
 from taichi_sim.api.progress import progress_bar
+from taichi_sim.api.watches import watches_for
 from taichi_sim.engine import runtime
 from taichi_sim.engine.rollout import refuse_open_tape
-from taichi_sim.engine.springs.layout import DEPTH_UNIT
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
 from taichi_sim.errors import DivergenceError, InputError, SceneWarning
 from taichi_sim.model.model import Model
-from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.runs.folders import VIDEO, prepare_folder
 from taichi_sim.runs.recording import describe, record
 from taichi_sim.runs.run import Run
 from taichi_sim.scene.frames import frame_dtype
 from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import FileSpec, Scene
-
-SUSPECT_OVERLAP = 90
-"""[%]. What passes right through between two frames leaves no crossing to count."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +84,8 @@ def run_model(
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}
     facts |= describe(model, trajectory.numbers) | {"warnings": model.warnings + stepper.warnings}
 
-    watch, faces = (
-        _ContactWatch(trajectory),
-        {body.name: body.faces for body in model.bodies if len(body.faces)},
-    )
+    watches, known = watches_for(trajectory), facts["warnings"]
+    faces = {body.name: body.faces for body in model.bodies if len(body.faces)}
 
     def frames() -> Iterator[np.ndarray]:
         times = model.schedule.frame_times
@@ -99,7 +93,9 @@ def run_model(
             for frame in trajectory.frames():
                 if frame.index:
                     advance()
-                facts.update(watch(frame.positions))
+                for watch in watches:
+                    facts.update(watch.see(frame))
+                facts["warnings"] = known + [each.warning for each in watches if each.warning]
                 fields = {"time": times[frame.index], **frame.fields()}
                 yield np.array(tuple(fields.values()), frame_dtype(fields, device.dtype))
 
@@ -109,34 +105,10 @@ def run_model(
         with suppress(InputError):  # there may be none
             film(to)  # the frames so far are the best clue to the cause
         raise
-    if watch.warning:
-        warnings.warn(watch.warning, SceneWarning, stacklevel=3)
+    for message in facts["warnings"][len(known) :]:
+        warnings.warn(message, SceneWarning, stacklevel=3)
     film(to)
     return run
-
-
-class _ContactWatch:
-    """Called with each frame's positions, it gives what the summary says of cloth and rope."""
-
-    def __init__(self, trajectory: Trajectory) -> None:
-        self._trajectory, self._crossings, self.warning = trajectory, 0, ""
-
-    def __call__(self, positions: np.ndarray) -> dict[str, Any]:
-        model, stepper = self._trajectory.model, self._trajectory.stepper
-        if not isinstance(model.system, SpringSystem):
-            return {}
-        self._crossings = max(self._crossings, len(model.system.crossings(positions)))
-        depth = DEPTH_UNIT * self._trajectory.setup.peaks["depth"]
-        facts: dict[str, Any] = {"penetration": depth, "crossings": self._crossings}
-        overlap, cause = self._trajectory.setup.peaks["overlap"], None
-        if self._crossings:
-            cause = f"passed through itself at {self._crossings} places"
-        elif overlap >= SUSPECT_OVERLAP:
-            cause = f"overlapped by {overlap}% of its thickness, and may have passed through itself"
-        if cause:
-            self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
-            facts["warnings"] = [*model.warnings, *stepper.warnings, self.warning]
-        return facts
 
 
 def film(to: Destination) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 import taichi as ti
 from taichi.lang import impl, matrix, misc
 from taichi.lang.expr import Expr
+from taichi.types.ndarray_type import NdarrayType
 
 MOST_ARGUMENTS = 64
 """That Taichi allows a kernel."""
@@ -131,9 +132,9 @@ def make_kernel(
     called with a mapping that holds at least its arguments. A `thorough` one runs up to a sixth
     faster, and compiles two to five times as long.
     """
-    integers = [name for name, kind in arguments.items() if kind is ti.i32]
-    if len(arguments) > MOST_ARGUMENTS and len(integers) > 1:
-        return _with_packed(integers, name, arguments, bundle, body, thorough)
+    plain = [name for name, kind in arguments.items() if not isinstance(kind, NdarrayType)]
+    if len(arguments) > MOST_ARGUMENTS and len(plain) > 1:
+        return _with_packed(plain, name, arguments, bundle, body, thorough)
     parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
     keywords = ", ".join(f"{argument}={argument}" for argument in arguments)
     source = f"def {name}({parameters}):\n    bundled = bundle({keywords})\n    body(bundled)\n"
@@ -167,7 +168,7 @@ def _compiling(thorough: bool) -> Iterator[None]:
 
 
 def _with_packed(
-    integers: list[str],
+    plain: list[str],
     name: str,
     arguments: Mapping[str, Any],
     bundle: Callable,
@@ -175,11 +176,11 @@ def _with_packed(
     thorough: bool,
 ) -> Callable:
     """As `make_kernel`, with those arguments in one struct. A vector would be slow to compile."""
-    kind = ti.types.struct(**dict.fromkeys(integers, ti.i32))
+    kind = ti.types.struct(**{each: arguments[each] for each in plain})
 
     def unpack(packed: Any, **others: Any) -> Any:
-        return bundle(**others, **{each: getattr(packed, each) for each in integers})
+        return bundle(**others, **{each: getattr(packed, each) for each in plain})
 
-    others = {each: own for each, own in arguments.items() if each not in integers}
+    others = {each: own for each, own in arguments.items() if each not in plain}
     launch = make_kernel(name, others | {"packed": kind}, unpack, body, thorough)
-    return lambda values: launch({**values, "packed": kind(*(values[each] for each in integers))})
+    return lambda values: launch({**values, "packed": kind(*(values[each] for each in plain))})

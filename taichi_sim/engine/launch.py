@@ -82,7 +82,7 @@ def exceeds(value: Any, limit: float) -> Any:
 class Launch(Traced):
     """The arguments of a kernel while it is traced, and the way to the rows in them."""
 
-    def __init__(self, variant: Any, **arguments: Any) -> None:
+    def __init__(self, variant: Any, arguments: dict[str, Any]) -> None:
         self.variant, self.dimensions, self._arguments = variant, variant.dimensions, arguments
         self.setting = variant.setting
 
@@ -151,6 +151,25 @@ class Launch(Traced):
     def report(self, step: Any, name: str, value: Any) -> None:
         """Keep the largest `value` of the step."""
         ti.atomic_max(self.row("reports", step).place(name), value)
+
+    def count(self, array: str, index: Any) -> Any:
+        return named(ti.cast(element(getattr(self, array), index), ti.i32))
+
+    def take_slot(self, array: str, index: Any) -> Any:
+        """A count, before it goes up by one.
+
+        Counts are reals, because lavapipe 22 cuts short any loop with an integer atomic in it.
+        """
+        place = element(getattr(self, array), index)
+        if self.variant.gpu:
+            return named(ti.cast(ti.atomic_add(place, 1.0), ti.i32))
+        slot = self.count(array, index)
+        accumulate(place, 1.0, atomic=False)
+        return slot
+
+    def fitted(self, vector: Any) -> Any:
+        """In this launch's dimensions, from a vector that may be in others."""
+        return assemble(np.append(entries(vector), 0.0)[: self.dimensions])
 
     def split(self, quad: Any) -> tuple[Any, Any]:
         """The vector at the front of four numbers, and the fourth."""

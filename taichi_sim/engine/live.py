@@ -100,7 +100,7 @@ class LiveRun:
         # One step into the past, so that a pin that is already closed does not close again.
         first = int(before is not None and self._step > 0)
         times = self.time + np.arange(-first, frames * steps + 1) * seconds / steps
-        self._inputs: Any = model.system.inputs(self.numbers, times)
+        self._inputs: Any = model.inputs_at(self.numbers, times)
         self._setup = self._stepper.set_up(
             self.numbers, self._inputs, times, model.contact_smoothing
         )

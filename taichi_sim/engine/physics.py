@@ -1,142 +1,104 @@
-"""What the stepper needs from each kind of physics."""
+"""A model's arrays in the form that the kernels read."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from taichi_sim.engine.buffers import Buffer, Buffers, Shape
+from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.coupling.physics import CouplingPhysics
+from taichi_sim.engine.kernels import step_kernel
+from taichi_sim.engine.mpm.physics import MpmPhysics
+from taichi_sim.engine.obstacles.arrays import Surroundings
 from taichi_sim.engine.obstacles.layout import POSE, Setting
-from taichi_sim.engine.records import Record
 from taichi_sim.engine.rigid.bodies import pose_rows
 from taichi_sim.engine.runtime import Runtime
+from taichi_sim.engine.springs.physics import SpringPhysics
+from taichi_sim.engine.variants import Common
 from taichi_sim.geometry.solids import Kind
+from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
-from taichi_sim.scene.numbers import Numbers
 
 
-class Physics(ABC):
-    """A model's arrays in the form that its kernels read."""
-
-    variant: Any
-    """All that the kernels are compiled for: `dimensions`, `gpu`, `setting` and `records`."""
-    origin: np.ndarray
-    """The point [m] that the kernels measure from: near the bodies, where f32 is finest."""
-    extra_rows = 0
-    """Of a state: its own, between the model's points and the poses of the rigid bodies."""
-    workers: int
-    """The most threads that pay off."""
-    capacities: dict[str, int]
-    """Kernel arguments that grow as needed, `lanes` among them. A step reports what it needs of
-    each, under the same name."""
-    structure: dict[str, Any]
-    """The kernel arguments that no parameter changes."""
+class Physics:
+    """A state's rows are the model's points, the obstacles' features, and the rigid poses."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
-        self.model, self.runtime, obstacles = model, runtime, model.system.obstacles
+        self.model, self.runtime, system = model, runtime, model.system
+        self.origin, particles, springs = system.origin, system.particles, system.springs
         self.setting = Setting(
-            3 if model.system.computes_in_3d else model.dimensions,
-            moving=obstacles.are_moving,
-            sampled=any(each.solid.kind == Kind.SAMPLED for each in obstacles),
-            rigid=bool(model.system.rigids),
+            len(self.origin),
+            moving=system.obstacles.are_moving,
+            sampled=any(each.solid.kind == Kind.SAMPLED for each in system.obstacles),
+            rigid=bool(system.rigids),
         )
+        self.common = Common(
+            self.setting,
+            runtime.gpu_threads,
+            model.dimensions if particles else 0,
+            remembers=bool(particles and any(each.remembers for each in particles.models)),
+            shares_pressure=bool(particles and particles.shares_pressure),
+            coupled=system.coupling.is_needed,
+        )
+        self.state = self.common.state(self.setting.dimensions)
+        self.first_pose = model.points + (len(springs.features.radii) if springs else 0)
+        self.rows = self.first_pose + len(system.rigids) * pose_rows(self.state)
+        self.surroundings = Surroundings(self)
+        stepping: list[Contributor] = [CouplingPhysics(self)] if self.common.coupled else []
+        stepping += [SpringPhysics(self, springs)] if springs else []
+        stepping += [MpmPhysics(self, particles)] if particles else []
+        self.kinds, self._variants = (
+            [*stepping, self.surroundings],
+            [each.variant for each in stepping],
+        )
+        self.capacities = {
+            name: size for each in self.kinds for name, size in each.capacities.items()
+        }
+        """Kernel arguments that grow as needed. A step reports its need under the same name."""
+        self.capacities["lanes"] = max(each.capacities.get("lanes", 1) for each in self.kinds)
 
-    @property
-    def records(self) -> dict[str, Record]:
-        return self.variant.records
-
-    @property
-    def first_pose(self) -> int:
-        return self.model.points + self.extra_rows
-
-    @property
-    def rows(self) -> int:
-        """Of a state."""
-        return self.first_pose + len(self.model.system.rigids) * pose_rows(self.records["states"])
+    def kernel(self, backward: bool, gauged: bool) -> Callable:
+        return step_kernel(
+            self.common, tuple(self._variants), self.runtime.precision, backward, gauged
+        )
 
     def field(self, state: np.ndarray, name: str) -> np.ndarray:
         """A view of x, v or another part of a state, for the model's points in its dimensions."""
-        values = self.records["states"].field(state, name)
-        return values[: self.model.points, : self.model.dimensions]
+        return self.state.field(state, name)[: self.model.points, : self.model.dimensions]
 
     def of_particles(self, state: np.ndarray, name: str) -> np.ndarray | None:
         """A view of F or of `memory`, if the state has that."""
-        if self.records["states"].shapes.get(name, (0,)) == (0,):
+        if name not in self.state.shapes:
             return None
-        return self.records["states"].field(state, name)[: self.model.system.soft_points]
+        return self.state.field(state, name)[: self.model.system.particle_count]
 
     def pose(self, state: np.ndarray, name: str) -> np.ndarray:
         """A view of a field of `POSE`, for the rigid bodies."""
-        record = self.records["states"]
-        return POSE.field(
-            state[self.first_pose :].reshape(-1, pose_rows(record) * record.size), name
-        )
+        width = pose_rows(self.state) * self.state.size
+        return POSE.field(state[self.first_pose :].reshape(-1, width), name)
 
-    def initial_state(self, inputs: Any) -> np.ndarray:
-        state, start = (
-            self.records["states"].pack(self.rows, self.runtime.dtype),
-            self.model.system.start,
-        )
+    def initial_state(self, inputs: Inputs) -> np.ndarray:
+        state = self.state.pack(self.rows, self.runtime.dtype)
         self.field(state, "x")[...] = inputs.positions - self.origin[: self.model.dimensions]
         self.field(state, "v")[...] = inputs.velocity
-        poses = {"q": start.orientations, "R": start.rotations, "L": inputs.angular_momentum}
-        for name, values in (poses | {"spin": inputs.spin}).items():
-            self.pose(state, name)[...] = values
+        for each in self.kinds:
+            each.start(state, inputs)
         return state
 
-    @abstractmethod
-    def kernel(self, backward: bool, gauged: bool) -> Callable: ...
-
-    def constants(self, inputs: Any) -> Buffers:
-        """The kernel arguments that parameters change, apart from the controls."""
-        return {}
-
-    def breaks(
-        self, numbers: Numbers, times: np.ndarray
-    ) -> Mapping[int, Callable[[np.ndarray, Buffers], Buffers]]:
-        """The discrete choices that depend on the state, by the step that they come before.
-
-        Each takes that state and the constants so far, and gives those that it replaces.
-        """
-        return {}
-
-    def scratch(self) -> dict[str, Shape]:
-        return {}
-
-    def history(self, steps: int, rows: int) -> dict[str, Shape]:
-        """What is kept for the way back, apart from the states and the reports."""
-        return {}
-
-    def adjoints(self) -> dict[str, Shape]:
-        """Where the cotangents of the constants add up."""
-        return {}
-
     def input_bars(
-        self, inputs: Any, state_bar: np.ndarray, bars: dict[str, np.ndarray]
+        self, inputs: Inputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """The adjoint of `initial_state` and `constants`, by the name of each input.
-
-        `mass` is that of the soft points.
-        """
-        return {
-            "positions": self.field(state_bar, "x").copy(),
-            "velocity": self.field(state_bar, "v"),
-            "mass": np.zeros(0),
+        """The adjoint of `initial_state` and of all constants, by the name of each input."""
+        found = {name: np.zeros(np.shape(each)) for name, each in vars(inputs).items()}
+        found |= {"positions": self.field(state_bar, "x"), "velocity": self.field(state_bar, "v")}
+        found |= {
             "spin": self.pose(state_bar, "spin"),
             "angular_momentum": self.pose(state_bar, "L"),
         }
+        for each in self.kinds:
+            for name, bar in each.input_bars(inputs, bars).items():
+                found[name] = found[name] + bar
+        return found
 
-    def cause(self, fault_kind: int) -> str:
-        """Of a soft body's fault."""
-        raise NotImplementedError
-
-    def buffer_of(self, array: str, count: int, dtype: Any = None, **fields: Any) -> Buffers:
-        rows = self.records[array].pack(count, dtype or self.runtime.dtype, **fields)
-        return {array: Buffer.holding(self.runtime, rows, rows.dtype, rows.shape[1])}
-
-    def shapes_of(self, **counts: int) -> dict[str, Shape]:
-        return {
-            name: Shape(count, self.runtime.dtype, self.records[name].size)
-            for name, count in counts.items()
-        }
+    def cause(self, point: int, fault_kind: int) -> str:
+        owner = next(each for each in self.kinds if each.points.start <= point < each.points.stop)
+        return owner.cause(fault_kind)

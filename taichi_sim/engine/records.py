@@ -64,6 +64,13 @@ class Row(Traced):
         for place, value in self._pair(fields):
             accumulate(place, value, self._atomic)
 
+    def take(self, name: str) -> Any:
+        """A field's value, which it then sets to zero."""
+        value = getattr(self, name)
+        for place in self._places(name).flat:
+            assign(place, 0.0)
+        return value
+
     def _pair(self, fields: dict[str, Any]) -> list[tuple[Any, Any]]:
         return [
             pair

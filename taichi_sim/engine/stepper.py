@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,25 +12,14 @@ import numpy as np
 from taichi_sim.engine import runtime
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.launch import FAULT_KINDS
-from taichi_sim.engine.mpm.physics import MpmPhysics
-from taichi_sim.engine.obstacles.arrays import Surroundings
 from taichi_sim.engine.obstacles.layout import LOAD
 from taichi_sim.engine.physics import Physics
-from taichi_sim.engine.rigid.physics import RigidPhysics
-from taichi_sim.engine.springs.physics import SpringPhysics
 from taichi_sim.engine.turns import TURNS_PER_STEP
+from taichi_sim.engine.variants import REPORTS
 from taichi_sim.errors import DivergenceError, SceneWarning
+from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
-from taichi_sim.model.mpm.system import MpmSystem
-from taichi_sim.model.rigid.system import RigidSystem
-from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.scene.numbers import Numbers
-
-PHYSICS: dict[type, type[Physics]] = {
-    MpmSystem: MpmPhysics,
-    SpringSystem: SpringPhysics,
-    RigidSystem: RigidPhysics,
-}
 
 
 @dataclass(frozen=True)
@@ -66,34 +55,39 @@ class Adjoint:
     """The cotangents of a backward pass. The engine adds to all but `state`, which it replaces."""
 
     def __init__(self, stepper: "Stepper", inputs: Any) -> None:
-        physics, record = stepper.physics, stepper.physics.records["states"]
+        physics, record = stepper.physics, stepper.physics.state
         self._stepper, self._inputs = stepper, inputs
         self.state = record.pack(physics.rows, stepper.runtime.dtype)
         self.mass, self.controls = np.zeros_like(inputs.mass), np.zeros_like(inputs.controls)
         self.arms = np.zeros_like(inputs.arms)
         self.loads: np.ndarray | None = None
         """Of `Setup.loads`, if the loss depends on those. The engine only reads it."""
-        shapes = physics.adjoints() | stepper.surroundings.adjoints()
-        self.buffers = stepper.allocate(shapes | physics.shapes_of(state_bars=physics.rows))
+        shapes = _merged(each.adjoints() for each in physics.kinds)
+        self.buffers = stepper.allocate(
+            shapes | stepper.surroundings.shapes_of(state_bars=physics.rows)
+        )
 
-    def of_inputs(self) -> Any:
+    def of_inputs(self) -> Inputs:
         """Once the pass has reached the first step."""
         sums = {name: buffer.read_all().astype(float) for name, buffer in self.buffers.items()}
-        own = self._stepper.physics.input_bars(self._inputs, self.state.astype(float), sums)
-        shared = self._stepper.surroundings.input_bars(self._inputs, sums)
-        mass = np.concatenate([own["mass"], shared["mass"]]) + self.mass
-        return type(self._inputs)(
-            **own | shared | {"mass": mass}, arms=self.arms, controls=self.controls
-        )
+        found = self._stepper.physics.input_bars(self._inputs, self.state.astype(float), sums)
+        own = {"mass": found["mass"] + self.mass, "arms": self.arms, "controls": self.controls}
+        return Inputs(**found | own)
+
+
+def _merged(mappings: Iterable[Mapping]) -> dict:
+    return {name: value for each in mappings for name, value in each.items()}
 
 
 class Stepper:
-    """A state is an array of rows in the layout `physics.records["states"]`."""
+    """A state is an array of rows in the layout `physics.state`."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.runtime = model, runtime.current()
-        self.physics = PHYSICS[type(model.system)](model, self.runtime)
-        self.surroundings = Surroundings(self.physics)
+        self.physics = Physics(model, self.runtime)
+        self.surroundings, self._kinds = self.physics.surroundings, self.physics.kinds
+        self._structure = _merged(each.structure for each in self._kinds)
+        self._workers = min(self.runtime.threads, max(each.workers for each in self._kinds))
         self._reserve()
         self.warnings = model.f32_warnings() if self.runtime.precision == "f32" else []
         for message in self.warnings:
@@ -101,7 +95,7 @@ class Stepper:
 
     @property
     def state_bytes(self) -> int:
-        return self.physics.rows * self.physics.records["states"].size * self.runtime.dtype.itemsize
+        return self.physics.rows * self.physics.state.size * self.runtime.dtype.itemsize
 
     @property
     def bytes_per_saved_step(self) -> int:
@@ -116,13 +110,11 @@ class Stepper:
 
     def set_up(self, numbers: Numbers, inputs: Any, times: np.ndarray, smoothing: float) -> Setup:
         controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
-        buffers: dict[str, Any] = self.physics.constants(inputs) | self.surroundings.constants(
-            inputs
-        )
+        buffers = _merged(each.constants(inputs) for each in self._kinds)
         buffers |= {"controls": controls, "contact_smoothing": smoothing}
         return Setup(
             times,
-            self.physics.breaks(numbers, times),
+            _merged(each.breaks(numbers, times) for each in self._kinds),
             {-1: buffers},
             inputs.controls.shape[1],
             defaultdict(int),
@@ -178,21 +170,16 @@ class Stepper:
 
     def _reserve(self) -> None:
         self._spare: dict[tuple[int, int], list[Buffers]] = defaultdict(list)
-        self._scratch = self.allocate(self.physics.scratch() | self.surroundings.scratch())
+        self._scratch = self.allocate(_merged(each.scratch() for each in self._kinds))
 
     def _history(self, steps: int, rows: int) -> dict[str, Shape]:
-        physics, records = self.physics, self.physics.records
-        return (
-            physics.history(steps, rows)
-            | self.surroundings.history(steps)
-            | {
-                "states": Shape(
-                    (rows + 1) * physics.rows, self.runtime.dtype, records["states"].size
-                ),
-                "reports": Shape(steps, np.int32, records["reports"].size),
-                "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
-            }
-        )
+        return _merged(each.history(steps, rows) for each in self._kinds) | {
+            "states": Shape(
+                (rows + 1) * self.physics.rows, self.runtime.dtype, self.physics.state.size
+            ),
+            "reports": Shape(steps, np.int32, REPORTS.size),
+            "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
+        }
 
     def _borrow(self, steps: range, setup: Setup, rows: int) -> Saved:
         """Fresh memory costs a page fault for every few points, so old buffers are reused."""
@@ -205,8 +192,7 @@ class Stepper:
     def _launch(self, saved: Saved, extra: Mapping[str, Any], backward: bool) -> None:
         physics, count = self.physics, len(saved.steps)
         given = {
-            **physics.structure,
-            **self.surroundings.structure,
+            **self._structure,
             **self._scratch,
             **saved.setup.constants_at(saved.steps.start),
             **saved.history,
@@ -218,9 +204,9 @@ class Stepper:
             "point_count": physics.rows,
         }
         arguments["channel_count"] = saved.setup.channels
-        arguments["workers"] = max(min(self.runtime.threads, physics.workers), 1)
+        arguments["workers"] = self._workers
         kernel = physics.kernel(backward, gauged="load_bars" in extra)
-        if physics.variant.gpu:
+        if physics.common.gpu_threads:
             for step in range(count)[:: -1 if backward else 1]:
                 kernel(arguments | {"step_start": step, "step_stop": step + 1})
         else:
@@ -229,7 +215,7 @@ class Stepper:
 
     def _lacking(self, saved: Saved) -> dict[str, int]:
         """What the first troubled step had no room for. If it had room, raises DivergenceError."""
-        record, reports = self.physics.records["reports"], saved.history["reports"].read_all()
+        record, reports = REPORTS, saved.history["reports"].read_all()
         needs = {
             name: record.field(reports, name) for name in saved.capacities if name in record.shapes
         }
@@ -240,8 +226,7 @@ class Stepper:
                 return lacking
             point, kind = divmod(int(faults[step]), FAULT_KINDS)
             time = float(saved.setup.times[saved.steps[step] + 1])
-            is_soft = point < self.model.system.soft_points
-            cause = (self.physics if is_soft else self.surroundings).cause(kind)
+            cause = self.physics.cause(point, kind)
             raise DivergenceError(self.model.body_of(point).name, time, cause)
         for name, peak in zip(record.shapes, reports.max(axis=0).tolist(), strict=True):
             saved.setup.peaks[name] = max(saved.setup.peaks[name], peak)

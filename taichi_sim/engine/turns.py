@@ -15,7 +15,7 @@ from taichi_sim.engine.frontend import Index, Ref
 
 BLOCK = 512
 """Taichi gives a thread at least this many rounds of a parallel loop. The first is the worker."""
-TURNS_PER_STEP = 5
+TURNS_PER_STEP = 16
 PATIENCE = 1_000_000
 """Spins, plus some for each point, after which a waiting thread leaves the rest to the others.
 That happens when the cores are oversubscribed. The thread that it waited for is sure to go on."""
@@ -23,11 +23,24 @@ That happens when the cores are oversubscribed. The thread that it waited for is
 
 @dataclass(frozen=True)
 class Turn:
+    launch: Any
+    """The kernel's arguments, as its kind of physics sees them."""
     count: Callable
     """Of (launch, step): the pieces. It must not change later, as a late thread reads it late."""
     run: Callable
     """A `ti.func` of (launch, step, piece, passes)."""
+    on_gpu: Callable
+    """A `ti.func` of (launch, passes) that does all the pieces of one step."""
     passes: tuple = ()
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What one kind of physics adds to a step."""
+
+    turns: tuple[Turn, ...] = ()
+    followers: tuple = ()
+    """Chores that need the obstacles in place, or their adjoints."""
 
 
 def once(launch: Any, step: Any) -> int:
@@ -50,10 +63,10 @@ def run_steps(launch: Ref, turns: Ref, backward: Ref):
 @ti.func
 def _take_turn(launch: Ref, step: Index, number: Index, turn: Ref):
     """Whether the turn ended before this thread's patience ran out."""
-    claimed, count = 2 * (step * TURNS_PER_STEP + number), turn.count(launch, step)
+    claimed, count = 2 * (step * TURNS_PER_STEP + number), turn.count(turn.launch, step)
     piece = ti.atomic_add(launch.turns[claimed], 1)
     while piece < count:
-        turn.run(launch, step, piece, turn.passes)
+        turn.run(turn.launch, step, piece, turn.passes)
         ti.atomic_add(launch.turns[claimed + 1], 1)
         piece = ti.atomic_add(launch.turns[claimed], 1)
     patience = PATIENCE + 20 * launch.point_count

@@ -10,7 +10,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.errors import InputError
-from taichi_sim.formulas.symbolic import Matrix, Node, Scalar, each, of_arrays
+from taichi_sim.formulas.symbolic import Matrix, Node, Scalar, each, log, of_arrays
 from taichi_sim.materials import elastic, plastic
 
 REQUIRED = inspect.Parameter.empty
@@ -42,6 +42,8 @@ class MaterialModel:
     survives_inversion: bool = False
     is_loose: bool = False
     """Whether its particles part and mix, so that no surface can follow them."""
+    swelling: Callable[[Scalar], Scalar] | None = None
+    """Of J: the volume strain that λ acts on, in a model that may be nearly incompressible."""
 
     @cached_property
     def _parameters(self) -> dict[str, Any]:
@@ -110,10 +112,14 @@ class MaterialModel:
 MODELS = {
     model.name: model
     for model in (
-        MaterialModel("neo_hookean", elastic.neo_hookean),
-        MaterialModel("corotated", elastic.corotated, survives_inversion=True),
-        MaterialModel("yeoh", elastic.yeoh, elastic.yeoh_moduli, elastic.yeoh_stiffening),
-        MaterialModel("plasticine", plastic.plasticine),
+        MaterialModel("neo_hookean", elastic.neo_hookean, swelling=log),
+        MaterialModel(
+            "corotated", elastic.corotated, survives_inversion=True, swelling=lambda J: J * (J - 1)
+        ),
+        MaterialModel(
+            "yeoh", elastic.yeoh, elastic.yeoh_moduli, elastic.yeoh_stiffening, swelling=log
+        ),
+        MaterialModel("plasticine", plastic.plasticine, swelling=log),
         MaterialModel("sand", plastic.sand, is_loose=True),
         MaterialModel("snow", plastic.snow, stiffening=plastic.snow_stiffening, is_loose=True),
         MaterialModel(

@@ -40,7 +40,7 @@ def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
         numbers |= {
             key: plain[key] for key in plain if any(key[: len(each)] == each for each in muted)
         }
-        inputs = model.system.inputs(numbers, model.schedule.step_times[: max(steps, 1) + 1])
+        inputs = model.inputs_at(numbers, model.schedule.step_times[: max(steps, 1) + 1])
         arrays = (getattr(inputs, name) for name in (vars(inputs) if steps else _AT_THE_START))
         return total + sum(anp.sum(each * random.normal(size=anp.shape(each))) for each in arrays)
 

@@ -3,7 +3,6 @@
 import os
 
 from taichi_sim.model.model import Model
-from taichi_sim.model.mpm.system import MpmSystem
 
 LARGEST_BUDGET = 5 * 2**29
 """Bytes. Above this, keeping every step gains little over computing each twice."""
@@ -22,13 +21,9 @@ def default_budget() -> int:
 def estimate_memory(model: Model) -> dict[str, int]:
     """Roughly, in bytes, in f32, and apart from what Python and Taichi take by themselves."""
     d, budget = model.dimensions, default_budget()
-    state = 4 * model.points * (3 * d + 2 * d * d if isinstance(model.system, MpmSystem) else 9)
+    particles = model.system.particle_count
+    state = 4 * model.points * (3 * d + 2 * d * d if particles else 9)
     whole = int(1.3 * state * model.schedule.steps)
-    trajectory = (
-        4
-        * (2 * d + d * d * isinstance(model.system, MpmSystem))
-        * model.points
-        * len(model.schedule.frame_times)
-    )
+    trajectory = 4 * (2 * d * model.points + d * d * particles) * len(model.schedule.frame_times)
     gradient = whole if whole <= budget else 2 * budget // SHARES
     return {"run": 10 * state, "gradient": 10 * state + gradient, "trajectory_file": trajectory}

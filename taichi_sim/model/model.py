@@ -13,16 +13,15 @@ import numpy as np
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.body import Body
 from taichi_sim.model.fields import at_points
-from taichi_sim.model.mpm.system import MpmSystem
+from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.parameters import Parameters, Values, shapes_something
+from taichi_sim.model.part import Finding
 from taichi_sim.model.rest import layout_of
-from taichi_sim.model.rigid.system import RigidSystem
 from taichi_sim.model.schedule import Schedule
 from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
-from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.model.steps import power_of_two
-from taichi_sim.model.system import Finding, Inputs, System
+from taichi_sim.model.system import System
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
 from taichi_sim.scene.keys import Key, matches, parse_pattern
@@ -52,10 +51,8 @@ class Model:
     ) -> None:
         self.scene, self.dimensions, tables = scene, scene.dimensions, read_tables(scene)
         varied = partial(_holds_parameter, parameters or {})
-        has_particles = any(body.type == "mpm" for body in scene.bodies.values())
-        has_springs = any(body.type in ("cloth", "rope") for body in scene.bodies.values())
-        kind = MpmSystem if has_particles else SpringSystem if has_springs else RigidSystem
-        self.system: System = kind(scene, Signals(scene, tables), varied)
+        self.system = System(scene, Signals(scene, tables), varied)
+        springs = self.system.springs
         self.bodies, self.points = self.system.all_bodies, self.system.all_bodies[-1].points.stop
         self.probes = self.system.probes
         given = at_points(scene, quantities(scene, tables), self.probes.bodies)
@@ -79,7 +76,9 @@ class Model:
 
         # Except in MPM, the worst of many guesses would be so stiff that f32 gradients suffer.
         self.contact_stiffness = stiffness(
-            contact.stiffness, self.system.contact_stiffness, guess=kind is MpmSystem
+            contact.stiffness,
+            self.system.contact_stiffness,
+            guess=bool(self.system.particles) and not springs,
         )
         self.rigid_stiffness = self.contact_stiffness
         if self.has_soft_and_rigid:
@@ -89,12 +88,9 @@ class Model:
         self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
         step = self.automatic_step if scene.dt == "auto" else self.stable_step
         safe = self.parameters.extreme(min, step) if cover_ranges else step(numbers)
-        reshaped = (
-            varied((*body.key, "lattice")) or body.rest.varied for body in self.system.bodies
-        )
-        self.schedule = self._schedule(
-            safe * (SHRINKING if cover_ranges and has_springs and any(reshaped) else 1)
-        )
+        thin = springs.bodies if springs else ()
+        reshaped = (varied((*body.key, "lattice")) or body.rest.varied for body in thin)
+        self.schedule = self._schedule(safe * (SHRINKING if cover_ranges and any(reshaped) else 1))
         self.warn(findings + check_signals(self.system, self.parameters, self.schedule))
 
     @property
@@ -133,7 +129,11 @@ class Model:
                 f"{self.schedule.dt:.3g} s. Set a smaller `dt`, or `bounds` and `dt: auto`."
             )
             raise DivergenceError(self.bodies[np.argmin(steps)].name, 0.0, cause)
-        return self.system.inputs(numbers, self.schedule.step_times)
+        return self.inputs_at(numbers, self.schedule.step_times)
+
+    def inputs_at(self, numbers: Numbers, times: np.ndarray) -> Inputs:
+        """For the steps between `times`, unchecked."""
+        return self.system.inputs(numbers, times, self.contact_stiffness)
 
     def pull_back(
         self, values: Mapping[str, Any], cotangents: Any, sharpening: float = 1.0
@@ -142,7 +142,7 @@ class Model:
 
         def pairing(traced: Values) -> Any:
             numbers = self.parameters.numbers_of(traced, sharpening)
-            inputs = self.system.inputs(numbers, self.schedule.step_times)
+            inputs = self.inputs_at(numbers, self.schedule.step_times)
             return sum(
                 anp.sum(each * getattr(cotangents, name)) for name, each in vars(inputs).items()
             )

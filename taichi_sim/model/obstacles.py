@@ -60,17 +60,17 @@ def pair_value(numbers: Numbers, *keys: Key | None, default: float = DEFAULT_FRI
     """From the keys at which the two sides may each give a coefficient."""
     given = [numbers[key] for key in keys if key in numbers]
     if len(given) == 2:
-        return _root(given[0]) * _root(given[1])
+        return root(given[0]) * root(given[1])
     return given[0] if given else default
 
 
 @extend.primitive
-def _root(x: Any) -> Any:
+def root(x: Any) -> Any:
     """A square root whose infinite slope at 0 counts only if the result does."""
     return np.sqrt(x)
 
 
-extend.defvjp(_root, lambda root, _: lambda bar: np.where(bar == 0, 0.0, bar / (2 * root)))
+extend.defvjp(root, lambda found, _: lambda bar: np.where(bar == 0, 0.0, bar / (2 * found)))
 
 
 class Obstacles(list[Obstacle]):

@@ -28,7 +28,9 @@ class Material(NamedTuple):
 class Probes:
     """A marker is Σ weight (x + F arm) over the nearest points: exact for an affine motion."""
 
-    def __init__(self, scene: Scene, bodies: Sequence[Body], soft_points: int) -> None:
+    def __init__(
+        self, scene: Scene, bodies: Sequence[Body], particles: int, soft_points: int
+    ) -> None:
         self.bodies, self.markers = {body.name: body for body in bodies}, list(scene.markers)
         self.names = [*self.markers, *self.bodies]
         ties = [self._attach(scene, name) for name in self.markers]
@@ -42,6 +44,7 @@ class Probes:
         ]
         near = np.vstack([body.positions for body in bodies])[self._points]
         self._arms, self._is_soft = at - near, self._points < soft_points
+        self._deforms = self._points < particles
         self._rigid = self._points[~self._is_soft] - soft_points
         self._followers = [
             (own[:, None], body.rest.follower(at), body.rest.follower(near))
@@ -76,7 +79,7 @@ class Probes:
         if arms is not None and bars.arms is not None and bars.turns is not None:
             matrix_bars = np.einsum("pi,pj->pij", shares, arms)
             if bars.F is not None:
-                np.add.at(bars.F, self._points[soft], matrix_bars[soft])
+                np.add.at(bars.F, self._points[self._deforms], matrix_bars[self._deforms])
             np.add.at(bars.turns[:, :size, :size], self._rigid, matrix_bars[~soft])
             bars.arms[...] += np.einsum("pij,pi->pj", self._matrices(material), shares)
         for body, cotangent in zip(
@@ -118,7 +121,7 @@ class Probes:
         size, soft = self._arms.shape[1], self._is_soft
         matrices = np.tile(np.eye(size), (len(soft), 1, 1))
         if material.F is not None:
-            matrices[soft] = material.F[self._points[soft]]
+            matrices[self._deforms] = material.F[self._points[self._deforms]]
         if material.turns is not None:
             matrices[~soft] = material.turns[self._rigid, :size, :size]
         return matrices

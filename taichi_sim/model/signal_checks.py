@@ -3,8 +3,9 @@
 import numpy as np
 
 from taichi_sim.model.parameters import Parameters
+from taichi_sim.model.part import Finding
 from taichi_sim.model.schedule import Schedule
-from taichi_sim.model.system import Finding, System
+from taichi_sim.model.system import System
 
 
 def check_signals(system: System, parameters: Parameters, schedule: Schedule) -> list[Finding]:

@@ -8,12 +8,12 @@ from autograd.extend import defvjp, primitive
 from scipy.linalg import solve_banded
 
 from taichi_sim.scene.keys import Key
-from taichi_sim.scene.numbers import Numbers, walk
+from taichi_sim.scene.numbers import SCALAR_SIGNALS, Numbers, walk
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.signals import Keyframes, Table, Waves
 from taichi_sim.scene.tables import Series
 
-NAMES = ("signal", "force", "motion", "rotation", "torque", "grip", "wind")
+NAMES = (*SCALAR_SIGNALS, "force", "motion", "rotation", "torque", "wind")
 
 
 class Signals:

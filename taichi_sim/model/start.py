@@ -36,16 +36,15 @@ def as_matrices(orientations: np.ndarray) -> np.ndarray:
     )
 
 
-def find_start(scene: Scene, at_rest: np.ndarray, rigid_count: int) -> Start:
+def find_start(scene: Scene, at_rest: np.ndarray, particles: int, rigid_count: int) -> Start:
     unturned = np.tile(np.eye(4)[3], (rigid_count, 1)), np.zeros((rigid_count, 3))
     if scene.initial is None:
         return Start(at_rest, 0 * at_rest, np.eye(scene.dimensions), np.zeros(()), *unturned)
     (frame,) = read_frame(scene.initial.run, scene.initial.time)
     found = {name: frame[name].astype(float) for name in frame.dtype.names}
-    has_particles = any(body.type == "mpm" for body in scene.bodies.values())
     if (
         found["positions"].shape != at_rest.shape
-        or bool(len(found["deformations"])) != has_particles
+        or len(found["deformations"]) != particles
         or len(found.get("orientations", ())) != rigid_count
     ):
         cause = (

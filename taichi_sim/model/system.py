@@ -1,18 +1,24 @@
-"""What every kind of physics tells the model about its bodies."""
+"""A scene's bodies of every kind, and all that they share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.geometry.solids import Kind
+from taichi_sim.geometry.solids import Kind, in_space
 from taichi_sim.model.body import Body
 from taichi_sim.model.channels import channel
+from taichi_sim.model.coupling.system import Coupling
 from taichi_sim.model.gauges import Gauges
+from taichi_sim.model.inputs import Inputs
+from taichi_sim.model.mpm.bodies import build_bodies
+from taichi_sim.model.mpm.controls import channel_stop
+from taichi_sim.model.mpm.system import Particles
 from taichi_sim.model.obstacles import Obstacle, Obstacles, as_rows
+from taichi_sim.model.part import Finding, Part
 from taichi_sim.model.poses import axial
 from taichi_sim.model.probes import Probes
 from taichi_sim.model.rest import Varied
@@ -21,39 +27,13 @@ from taichi_sim.model.rigid.bodies import RigidBody, build_rigid_bodies
 from taichi_sim.model.rigid.impacts import Impacts
 from taichi_sim.model.rigid.pairs import Pairs
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.springs.bodies import Builder, ThinBody
+from taichi_sim.model.springs.system import Springs
 from taichi_sim.model.start import find_start
+from taichi_sim.model.steps import power_of_two
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
-
-Finding = tuple[Key, str]
-"""A warning, and the key that it is about."""
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What the engine differentiates by. Each kind of physics adds its own arrays."""
-
-    positions: np.ndarray
-    """At the start [m], (points, dimensions)."""
-    velocity: np.ndarray
-    """At the start [m/s], (points, dimensions)."""
-    mass: np.ndarray
-    """[kg], (points,)"""
-    spin: np.ndarray
-    """At the start [rad/s], (rigid bodies, 3)."""
-    angular_momentum: np.ndarray
-    """At the start [kg m²/s], (rigid bodies, 3)."""
-    inverse_inertia: np.ndarray
-    """At rest [1/(kg m²)], (rigid bodies, 3, 3)."""
-    pairs: np.ndarray
-    """See `Pairs.numbers`."""
-    obstacles: np.ndarray
-    """See `as_rows`."""
-    arms: np.ndarray
-    """See `Probes.arms`."""
-    controls: np.ndarray
-    """(steps, channels, 4); see `channels.py`."""
 
 
 def _of_latest_numbers(method: Callable[[Any, Numbers], Any]) -> Callable[[Any, Numbers], Any]:
@@ -68,40 +48,49 @@ def _of_latest_numbers(method: Callable[[Any, Numbers], Any]) -> Callable[[Any, 
     return remembering
 
 
-class System(ABC):
-    """The soft `bodies` of one kind of physics, and the `rigids`, whose points follow."""
+class System:
+    """Its points are the MPM particles, the vertices of cloth and rope, and the rigid bodies."""
 
-    computes_in_3d = False
-    """Whether its kernels take a 2D scene for one in the plane z = 0."""
-
-    def __init__(
-        self, scene: Scene, signals: Signals, bodies: Sequence[Body], varied: Varied
-    ) -> None:
-        self.scene, self.signals, self.bodies = scene, signals, bodies
-        self.soft_points = bodies[-1].points.stop if bodies else 0
+    def __init__(self, scene: Scene, signals: Signals, varied: Varied) -> None:
+        self.scene, self.signals = scene, signals
+        solids = build_bodies(scene, varied)
+        self.particle_count = solids[-1].points.stop if solids else 0
+        builder = Builder(scene, varied, self.particle_count, channel_stop(solids))
+        self.bodies: list[Body] = [*solids, *builder.bodies]
+        """The soft ones."""
+        self.soft_points = self.bodies[-1].points.stop if self.bodies else 0
         self.rigids = build_rigid_bodies(scene, self.soft_points, varied)
-        self.all_bodies: list[Body] = [*bodies, *self.rigids]
-        at_rest = self.per_point(lambda body: body.positions, self.all_bodies)
-        self.start = find_start(scene, at_rest, len(self.rigids))
+        self.all_bodies: list[Body] = [*self.bodies, *self.rigids]
+        at_rest = np.vstack([body.positions for body in self.all_bodies])
+        self.start = find_start(scene, at_rest, self.particle_count, len(self.rigids))
         self.obstacles = Obstacles(scene, signals, self.rigids, varied)
         self.pairs, self.impacts = Pairs(self.obstacles), Impacts(self)
-        self.probes = Probes(scene, self.all_bodies, self.soft_points)
-        self.gauges = Gauges(scene, [key for body in bodies for key in self.pin_keys(body)])
+        self.probes = Probes(scene, self.all_bodies, self.particle_count, self.soft_points)
+        self.gauges = Gauges(scene, [key for body in self.bodies for key in self.pin_keys(body)])
+        self.particles = Particles(self, solids, varied) if solids else None
+        self.springs = Springs(self, builder) if builder.bodies else None
+        self.parts: list[Part] = [part for part in (self.particles, self.springs) if part]
+        self.coupling = Coupling(self, builder.channel_stop)
+        self.computes_in_3d = self.springs is not None
+        """Whether the kernels take a 2D scene for one in the plane z = 0."""
+        origin = self.particles.origin if self.particles else self.start.positions.mean(axis=0)
+        self.origin = in_space(origin) if self.computes_in_3d else origin
+        """The point [m] that the kernels measure from: near the bodies, where f32 is finest."""
 
     @property
     def has_contact(self) -> bool:
-        return bool(self.obstacles)
+        if not self.bodies:
+            return bool(self.pairs)
+        between = self.coupling.touching.is_needed or (self.springs and self.springs.has_pairs)
+        return bool(self.obstacles or between)
 
-    def per_point(self, values: Callable[[Any], Any], bodies: Sequence[Body] = ()) -> Any:
-        """`values` of each body, end to end; by default of the soft ones."""
-        return anp.concatenate([values(body) for body in bodies or self.bodies])
+    @property
+    def mass_scaling(self) -> float:
+        return self.scene.quasi_static.mass_scaling if self.scene.quasi_static else 1.0
 
-    def formed(self, numbers: Numbers) -> list[Any]:
-        return [body.formed(numbers) for body in self.bodies]
-
-    def started(self, numbers: Numbers) -> list[Any]:
-        """The soft bodies with the positions that they start at."""
-        return [replace(body, positions=self.positions(body)) for body in self.formed(numbers)]
+    def gravity(self, numbers: Numbers) -> Any:
+        """[m/s²]. Scaled masses keep their weight."""
+        return numbers["gravity",] / self.mass_scaling
 
     def obstacles_at_start(self, numbers: Numbers) -> list[Obstacle]:
         poses = {
@@ -124,11 +113,13 @@ class System(ABC):
         own = axial(anp.reshape(numbers[(*body.key, "angular_velocity")], (-1,)))
         return self.start.spins[body.index] + own
 
-    def common_inputs(
-        self, numbers: Numbers, times: np.ndarray, formed: list[Any], mass: Any, channels: list[Any]
-    ) -> dict[str, Any]:
-        """The fields of `Inputs`, from what the soft bodies add to them."""
+    def masses(self, numbers: Numbers, formed: list[list[Any]] | None = None) -> Any:
+        """[kg], (points,). `formed` are the bodies of each part, if they are at hand."""
+        own = zip(self.parts, formed or [part.formed(numbers) for part in self.parts], strict=True)
+        rigid = anp.array([body.mass(numbers) for body in self.rigids])
+        return anp.concatenate([*(part.mass(numbers, bodies) for part, bodies in own), rigid])
 
+    def inputs(self, numbers: Numbers, times: np.ndarray, contact_stiffness: float) -> Inputs:
         def sampled(*key: str | int) -> Any:
             return self.signals.sample(key, numbers, times[:-1])
 
@@ -139,37 +130,51 @@ class System(ABC):
             turn = self.start.rotations[body.index]
             return turn @ body.inertia(numbers) @ turn.T @ self.spin(body, numbers)
 
+        wind, drag = sampled("air", "wind"), numbers["air", "drag"] / self.mass_scaling
+        if self.scene.quasi_static and (damping := self.scene.quasi_static.rate(self.scene)):
+            wind, drag = wind * (drag / (drag + damping)), drag + damping
         channels = [
-            channel(times, numbers["gravity",], np.diff(times)[:, None]),
-            channel(times, sampled("air", "wind"), numbers["air", "drag"]),
-            *channels,
+            channel(times, self.gravity(numbers), np.diff(times)[:, None]),
+            channel(times, wind, drag),
+            *(each for part in self.parts for each in part.channels(numbers, times)),
+            *self.coupling.channels(numbers, times),
             *self.obstacles.channels(numbers, times),
         ]
         for body in self.rigids:
             loads = sampled(*body.key, "force"), axial(sampled(*body.key, "torque"))
             channels += [channel(times, load) for load in loads]
-        formed = [*formed, *(body.formed(numbers) for body in self.rigids)]
+        by_part = [part.formed(numbers) for part in self.parts]
+        formed = [*chain(*by_part), *(body.formed(numbers) for body in self.rigids)]
+        positions = anp.concatenate([self.positions(body) for body in formed])
+        mass, own = self.masses(numbers, by_part), dict[str, Any]()
+        for part, bodies in zip(self.parts, by_part, strict=True):
+            own |= part.inputs(numbers, bodies)
         # In 2D nothing can turn a body out of the plane.
         turning = np.ones(3) if self.scene.dimensions == 3 else np.eye(3)[2]
-        return {
-            "positions": self.per_point(self.positions, formed),
-            "velocity": self.per_point(lambda body: self.velocities(body, numbers), formed),
-            "mass": anp.concatenate([mass, by_rigid(lambda body: body.mass(numbers))]),
-            "spin": by_rigid(lambda body: self.spin(body, numbers), 3),
-            "angular_momentum": by_rigid(angular_momentum, 3),
-            "inverse_inertia": by_rigid(
+        return Inputs(
+            positions=positions,
+            velocity=anp.concatenate([self.velocities(body, numbers) for body in formed]),
+            mass=mass,
+            spin=by_rigid(lambda body: self.spin(body, numbers), 3),
+            angular_momentum=by_rigid(angular_momentum, 3),
+            inverse_inertia=by_rigid(
                 lambda body: turning * anp.linalg.inv(body.inertia(numbers)), 3, 3
             ),
-            "pairs": self.pairs.numbers(numbers),
-            "obstacles": as_rows(self.obstacles.placed(numbers), self.computes_in_3d),
-            "arms": self.probes.arms(numbers),
-            "controls": anp.stack(channels, axis=1),
-        }
+            pairs=self.pairs.numbers(numbers),
+            obstacles=as_rows(self.obstacles.placed(numbers), self.computes_in_3d),
+            arms=self.probes.arms(numbers),
+            controls=anp.stack(channels, axis=1),
+            **own,
+            **self.coupling.inputs(numbers, positions, mass, contact_stiffness),
+        )
 
     def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:
         """The highest speed [m/s] that can be foreseen, if `body` may fall by `height` [m]."""
         struck, pushed = self._stirring(numbers)
-        return max(self._own_speed(body, numbers, height), struck) + pushed
+        speed = max(self._own_speed(body, numbers, height), struck) + pushed
+        if self.springs and isinstance(body, ThinBody):
+            return math.hypot(speed, self.springs.driven_speed(body, numbers))
+        return speed
 
     @_of_latest_numbers
     def _stirring(self, numbers: Numbers) -> tuple[float, float]:
@@ -198,15 +203,17 @@ class System(ABC):
 
     def findings(self, numbers: Numbers) -> list[Finding]:
         """What runs, but probably not as meant. Raises InputError for what would not."""
-        return list(checks.find_warnings(self, numbers))
+        own = [each for part in self.parts for each in part.findings(numbers)]
+        return [*checks.find_warnings(self, numbers), *own, *self.coupling.findings(numbers)]
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """The bodies whose strain or motion would be lost to rounding."""
-        return list(checks.too_fine_for_f32(self, numbers, dt))
+        own = [each for part in self.parts for each in part.too_fine_for_f32(numbers, dt)]
+        return [*checks.too_fine_for_f32(self, numbers, dt), *own]
 
     def _own_speed(self, body: Body, numbers: Numbers, height: float) -> float:
         duration = self.scene.settle + self.scene.duration
-        pull = float(np.linalg.norm(numbers["gravity",]))
+        pull = float(np.linalg.norm(self.gravity(numbers)))
         carried = min(float(numbers["air", "drag"]) * duration, 1)
         imposed = [
             float(np.linalg.norm(self.velocities(body, numbers), axis=1).max()),
@@ -221,21 +228,29 @@ class System(ABC):
             speed += self.impacts.top_spin(body, numbers) * body.reach / 2
         return speed
 
-    @abstractmethod
     def contact_smoothing(self, numbers: Numbers) -> float:
         """What `auto` stands for [m]."""
+        own = [part.contact_smoothing(numbers) for part in self.parts]
+        return min(own or [power_of_two(self.impacts.sinking)])
 
-    @abstractmethod
     def contact_stiffness(self, numbers: Numbers) -> float:
-        """What `auto` is near [1/s²]."""
+        """What `auto` is near [1/s²]. Beside cloth or rope, a given `dt` lowers it as it must."""
+        if not self.parts:
+            return self.impacts.stiffness(numbers)
+        own = [part.contact_stiffness(numbers) for part in self.parts]
+        stiffness = max(*own, self.coupling.touching.stiffness(numbers))
+        if self.springs and (dt := self.scene.dt) != "auto":
+            stiffness = power_of_two(stiffness)
+            while stiffness > 1 and min(self.stable_steps(numbers, stiffness)) < dt:
+                stiffness /= 2
+        return stiffness
 
-    @abstractmethod
     def stable_steps(self, numbers: Numbers, contact_stiffness: float) -> list[float]:
         """For each soft body [s]."""
+        return [
+            each for part in self.parts for each in part.stable_steps(numbers, contact_stiffness)
+        ]
 
-    @abstractmethod
     def touching_mass(self, body: RigidBody, numbers: Numbers) -> float:
         """The most soft material [kg] whose contact may act on a rigid body at once."""
-
-    @abstractmethod
-    def inputs(self, numbers: Numbers, times: np.ndarray) -> Inputs: ...
+        return sum(part.touching_mass(body, numbers) for part in self.parts)

@@ -9,8 +9,6 @@ import numpy as np
 from taichi_sim.engine.trajectory import Easing
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.binding import Binding
-from taichi_sim.model.mpm.system import MpmSystem
-from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.model.system import System
 from taichi_sim.optimize.loss import Loss
 
@@ -151,9 +149,8 @@ class GradientCheck:
 
 
 def _has_kinks(system: System) -> bool:
-    if isinstance(system, MpmSystem):
-        return any(model.name != "fluid" for model in system.yielding)
-    return isinstance(system, SpringSystem) and system.has_pairs
+    yields = system.particles and any(model.name != "fluid" for model in system.particles.yielding)
+    return bool(yields or (system.springs and (system.springs.has_pairs or system.particles)))
 
 
 def _directions(

@@ -13,7 +13,6 @@ from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.model import Model
 from taichi_sim.model.parameters import Values
 from taichi_sim.model.scaling import scaled
-from taichi_sim.model.springs.system import SpringSystem
 from taichi_sim.model.thresholding import thresholded
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.scene.keys import Key
@@ -52,12 +51,12 @@ def _finer(model: Model) -> Changes:
     if not model.system.bodies:
         raise InputError("rigid bodies have no resolution")
     changes: Changes = {("dt",): "auto", ("contact", "stiffness"): "auto"}
-    if not isinstance(model.system, SpringSystem):
-        return changes | {
+    if model.system.particles:
+        changes |= {
             ("domain", "cell"): scene.grid.cell / 2,
             ("contact", "smoothing"): model.contact_smoothing / 2,
         }
-    for body in model.system.bodies:
+    for body in model.system.springs.bodies if model.system.springs else ():
         if body.spec.shape.type == "mesh":
             raise InputError(f"'{body.name}' is a mesh, which has one resolution")
         name, count = (

@@ -25,7 +25,7 @@ MEASURES = {"mpm": "volume", "cloth": "area", "rope": "length", "rigid": "volume
 
 def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
     """What is known of a run before it starts."""
-    mass = model.system.inputs(numbers, np.arange(2.0)).mass
+    mass = model.system.masses(numbers) / model.system.mass_scaling
     bodies = [body.formed(numbers) for body in model.bodies]
     return {
         "dimensions": model.dimensions,

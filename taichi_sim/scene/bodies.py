@@ -1,5 +1,6 @@
 """MPM bodies, and the parts that act on them."""
 
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
@@ -77,10 +78,52 @@ class MpmPin(Pin):
     """The point [m] about which its torque is given; by default the centre of the region."""
 
 
+class Chamber(Spec):
+    """A cavity whose pressure follows its deformed wall."""
+
+    region: Shape | None = None
+    """It is cut out of the body. By default the cavity is every closed void that the body has."""
+    at: Vector | None = None
+    """In place of `region`: a point [m] in the one closed void that is meant."""
+    pressure: ScalarSignal = physical()
+    """Above that outside [Pa]. It may be negative."""
+
+    @model_validator(mode="after")
+    def _has_one_cavity(self) -> "Chamber":
+        if self.region and self.at:
+            raise refusal("give `region` or `at`, not both", "at")
+        return self
+
+
+class Tendon(Spec):
+    """A massless cable. It is fixed at its ends, and slides freely through the points between."""
+
+    via: tuple[Vector, ...] = physical(min_length=2)
+    """Points of the body [m]."""
+    tension: ScalarSignal | None = physical(None)
+    """[N]. Below zero it is slack."""
+    pull: ScalarSignal | None = physical(None)
+    """In place of `tension`: the length [m] that is drawn in."""
+    stiffness: Number | None = physical(None, gt=0)
+    """With `pull`: the cable's EA [N]."""
+
+    @model_validator(mode="after")
+    def _has_one_drive(self) -> "Tendon":
+        if (self.tension is None) == (self.pull is None):
+            raise refusal("needs either a `tension` or a `pull`")
+        if self.pull is not None and self.stiffness is None:
+            raise refusal("is required with `pull`", "stiffness")
+        if self.pull is None and self.stiffness is not None:
+            raise refusal("has no effect with `tension`", "stiffness")
+        if any(a == b for a, b in pairwise(self.via)):
+            raise refusal("has the same point twice in a row", "via")
+        return self
+
+
 class MpmBody(Spec):
     """A solid simulated with the material point method."""
 
-    reserved = ("chambers", "tendons", "group", "angular_velocity")
+    reserved = ("angular_velocity",)
 
     type: Literal["mpm"]
     shape: Shape
@@ -94,8 +137,12 @@ class MpmBody(Spec):
     """By default 4 in 2D and 8 in 3D."""
     velocity: Annotated[Vector, by_default(0, 0, 0)] = physical(None, validate_default=True)
     """At the start [m/s]; zero by default."""
+    group: Name | None = None
+    """Bodies that name the same group stick together where they meet, as one material does."""
     regions: dict[Name, Region] = {}
     muscles: dict[Name, Muscle] = {}
+    chambers: dict[Name, Chamber] = {}
+    tendons: dict[Name, Tendon] = {}
     loads: dict[Name, Load] = {}
     pins: dict[Name, MpmPin] = {}
 

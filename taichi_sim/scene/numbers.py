@@ -17,6 +17,7 @@ from taichi_sim.scene.spec import Spec, is_physical
 from taichi_sim.scene.tables import CsvTable, Series
 
 Numbers = dict[Key, np.ndarray]
+SCALAR_SIGNALS = ("signal", "grip", "pressure", "tension", "pull")
 SpecType = TypeVar("SpecType", bound=Spec)
 
 
@@ -129,7 +130,7 @@ def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
     table = CsvTable(signal.file)
-    scalar = key[-1] in ("signal", "grip") or (
+    scalar = key[-1] in SCALAR_SIGNALS or (
         key[-1] in ("rotation", "torque") and scene.dimensions == 2
     )
     width = 1 if scalar else scene.dimensions

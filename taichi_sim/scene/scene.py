@@ -19,6 +19,7 @@ from taichi_sim.scene.document import Source
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.rigid import Collider, Rigid
 from taichi_sim.scene.shapes import (
+    Shape,
     require_ordered,
     turns_about_its_box,
 )
@@ -131,6 +132,28 @@ class Marker(Spec):
     """In the body's `shape` [m], also where the scene has an `initial` state."""
 
 
+class Attachment(Spec):
+    """Ties a part of one body to another, where they are at the start."""
+
+    body: Name
+    region: Shape
+    """Selects from the body's `shape`."""
+    to: Name
+    """A body or a collider."""
+
+
+class QuasiStatic(Spec):
+    """For slow tests of MPM bodies: more inertia, and so longer steps. Weights stay as they are."""
+
+    mass_scaling: Number = Field(ge=1)
+    """Times every mass. The step grows with its square root."""
+    damping: Number | None = Field(None, ge=0)
+    """Slows all motion, as a drag does [1/s]; by default 10 / `duration`."""
+
+    def rate(self, scene: "Scene") -> float:
+        return 10 / scene.duration if self.damping is None else self.damping
+
+
 class Initial(Spec):
     """Start from a frame of an earlier run of the same bodies, which keep their rest shapes."""
 
@@ -165,8 +188,6 @@ class FileSpec(Spec):
 class Scene(FileSpec):
     """What to simulate. Numbers are SI, and angles are in degrees."""
 
-    reserved = ("attachments",)
-
     dimensions: Literal[2, 3] = 3
     """2 is plane strain, 1 m deep."""
     duration: Number = Field(gt=0)
@@ -179,6 +200,7 @@ class Scene(FileSpec):
     """Seconds run before t = 0, with the signals held."""
     initial: Initial | None = None
     integrator: Literal["explicit"] = "explicit"
+    quasi_static: QuasiStatic | None = None
     gravity: Annotated[Vector, by_default(0, -9.81, 0)] = physical(None, validate_default=True)
     """[m/s²]; by default 9.81 along -y. "Up" in pictures is opposite to it."""
     seed: Count = Field(0, ge=0)
@@ -189,6 +211,7 @@ class Scene(FileSpec):
     """Needed only with an mpm body."""
     bodies: dict[Name, Body] = Field(min_length=1)
     colliders: dict[Name, Collider] = {}
+    attachments: dict[Name, Attachment] = {}
     markers: dict[Name, Marker] = {}
     """Or `{file: take.csv, body: cord}`: each marker of a table, where its first row puts it."""
     view: View = View()
@@ -224,13 +247,14 @@ class Scene(FileSpec):
     @model_validator(mode="after")
     def _keys_suit_the_bodies(self) -> "Scene":
         kinds = {body.type for body in self.bodies.values()}
+        is_thin = kinds & {"cloth", "rope"}
+        if self.quasi_static and kinds != {"mpm"}:
+            raise refusal("is for scenes of mpm bodies alone", "quasi_static")
         if "mpm" in kinds:
-            if kinds - {"mpm", "rigid"}:
-                raise refusal(f"an mpm body beside cloth or rope {NOT_YET}", "bodies")
             if self.domain is None:
                 raise refusal("is required with an mpm body", "domain")
             for key in ("law", "static_friction_ratio"):
-                if getattr(self.contact, key) != getattr(Contact(), key):
+                if getattr(self.contact, key) != getattr(Contact(), key) and not is_thin:
                     raise refusal(f"for an mpm body, this key {NOT_YET}", "contact", key)
         unused = ["rigid_stiffness"] * ("rigid" not in kinds or len(kinds) == 1)
         unused += ["damping", "law", "static_friction_ratio"] * (kinds == {"rigid"})
@@ -273,6 +297,18 @@ class Scene(FileSpec):
                 name,
                 fix=suggest(name, known),
             )
+        return self
+
+    @model_validator(mode="after")
+    def _attachments_have_two_ends(self) -> "Scene":
+        for name, each in self.attachments.items():
+            for key, known in (("body", [*self.bodies]), ("to", [*self.bodies, *self.colliders])):
+                if (end := getattr(each, key)) not in known:
+                    what = "body" if key == "body" else "body or collider"
+                    fix = suggest(end, known)
+                    raise refusal(f"there is no {what} '{end}'", "attachments", name, key, fix=fix)
+            if each.body == each.to:
+                raise refusal("must be another body", "attachments", name, "to")
         return self
 
     @model_validator(mode="after")

@@ -17,12 +17,15 @@ def momentum_and_energy(scene):
     """For each frame. The energy is kinetic, that of the affine motion, and neo-Hookean."""
     model = Model(ts.load_scene(scene))
     trajectory = Trajectory(Stepper(model), {})
-    inputs, volume = trajectory.inputs, model.system.per_point(lambda body: body.samples.volumes)
+    inputs, volume = (
+        trajectory.inputs,
+        model.system.particles.per_point(lambda body: body.samples.volumes),
+    )
     for frame in trajectory.frames():
         v, C, F = (trajectory.field(frame.state, name) for name in ("v", "C", "F"))
         log_J = np.log(np.linalg.det(F))
         strain = inputs.mu * ((F**2).sum(axis=(1, 2)) / 2 - model.dimensions / 2 - log_J)
-        speed = (v**2).sum(axis=1) + model.system.domain.cell**2 / 4 * (C**2).sum(axis=(1, 2))
+        speed = (v**2).sum(axis=1) + model.scene.domain.cell**2 / 4 * (C**2).sum(axis=(1, 2))
         yield (
             inputs.mass @ v,
             inputs.mass @ speed / 2 + volume @ (strain + inputs.lam / 2 * log_J**2),

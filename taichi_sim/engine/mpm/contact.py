@@ -25,7 +25,7 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
     reach = (0.51 * block * launch.dimensions**0.5 + lead) * launch.cell + launch.largest_radius
     start, stop = launch.obstacle_count, 0
     for index in range(launch.obstacle_count):
-        if distance_to(launch, index, center) < reach:
+        if distance_to(launch.spatial, index, launch.spatial.fitted(center)) < reach:
             start, stop = ti.min(start, index), index + 1
     entry.write(near_start=start, near_stop=stop)
 

@@ -4,26 +4,24 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.launch import NONE
-from taichi_sim.engine.mpm.layout import TiledLaunch
-from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over, Phases, needed
-from taichi_sim.engine.mpm.tiles import block_of, key_of, look_up, open_tile
-from taichi_sim.engine.obstacles import chores
-from taichi_sim.engine.turns import Turn, once, run_steps
+from taichi_sim.engine.mpm.layout import Over
+from taichi_sim.engine.mpm.tiles import block_of, key_at, look_up, open_tile
 
 
 @ti.func
-def _sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
+def sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
     """Chain the particles of each tile in rising order. A count above the capacity is overflow."""
     count = 0
     for done in range(launch.particle_count):
         p = launch.particle_count - 1 - done
         block = block_of(launch, step, p)
-        tile = look_up(launch, step, key_of(launch, block), count)
+        key = key_at(launch, p, block)
+        tile = look_up(launch, step, key, count)
         if tile == NONE:
             tile, count = count, count + 1
             if count > launch.lanes:
                 break
-            open_tile(launch, step, tile, block)
+            open_tile(launch, step, tile, key, block)
         entry = launch.tile(step, tile)
         launch.links[launch.point_index(step, p)] = entry.first_particle
         entry.write(first_particle=p)
@@ -31,8 +29,8 @@ def _sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
 
 
 @ti.func
-def _run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
-    for each in ti.static(needed(launch, passes)):
+def run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
+    for each in ti.static(passes):
         if ti.static(each.over == Over.TILES):
             each.run(launch, step, tile)
         elif ti.static(each.over == Over.NODES):
@@ -43,20 +41,3 @@ def _run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
             while p != NONE:
                 each.run(launch, step, tile, p)
                 p = launch.links[launch.point_index(step, p)]
-
-
-def _turns(phases: Phases) -> tuple[Turn, ...]:
-    return tuple(Turn(TiledLaunch.tile_count, _run_tile, passes) for passes in phases)
-
-
-_FORWARD, _BACKWARD = (Turn(once, _sort_into_tiles), *_turns(FORWARD)), _turns(BACKWARD)
-
-
-@ti.func
-def forward(launch: Ref):
-    run_steps(launch, ti.static(chores.around(launch, _FORWARD)), False)
-
-
-@ti.func
-def backward(launch: Ref):
-    run_steps(launch, ti.static(chores.around(launch, _BACKWARD)), True)

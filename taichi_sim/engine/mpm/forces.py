@@ -7,6 +7,7 @@ import taichi as ti
 from taichi_sim.engine.frontend import Index, Ref
 from taichi_sim.engine.mpm.laws import anchor, muscle
 from taichi_sim.engine.mpm.materials import material_stress, material_stress_adjoint
+from taichi_sim.engine.mpm.swelling import shared_stress, shared_stress_adjoint
 from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.model.mpm.controls import FIRST_PIN, UNUSED
 
@@ -17,6 +18,10 @@ def stress_and_force(launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F:
     material = launch.row("materials", p)
     stress = material_stress(launch, step, p, F)
     force = ti.Vector.zero(float, launch.dimensions)
+    if ti.static(launch.variant.common.shares_pressure):
+        stress = stress + shared_stress(launch, step, p)
+    if ti.static(launch.variant.common.coupled):
+        force = launch.state(step, p).pull
     for slot in range(launch.drive_slots):
         drive = launch.row("drives", p * launch.drive_slots + slot)
         channel = ti.cast(drive.channel, ti.i32)
@@ -24,7 +29,12 @@ def stress_and_force(launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F:
             vector, activation = launch.control(step, channel)
             if channel < launch.first_muscle:
                 own_stress, own_force = anchor(
-                    x, F, vector, material.mu, material.lam, **_anchoring(launch, material, drive)
+                    x,
+                    F,
+                    vector,
+                    material.mu,
+                    _own_lam(launch, material),
+                    **_anchoring(launch, material, drive),
                 )
                 stress, force = stress + own_stress, force + own_force
                 if ti.static(launch.is_forward):
@@ -45,6 +55,10 @@ def stress_and_force_adjoint(
     material = launch.row("materials", p)
     x_bar = ti.Vector.zero(float, launch.dimensions)
     F_bar = material_stress_adjoint(launch, step, p, F, stress_bar)
+    if ti.static(launch.variant.common.shares_pressure):
+        shared_stress_adjoint(launch, step, p, stress_bar)
+    if ti.static(launch.variant.common.coupled):
+        launch.row("state_bars", p).write(pull=force_bar)
     for slot in range(launch.drive_slots):
         drive = launch.row("drives", p * launch.drive_slots + slot)
         channel, drive_bar = (
@@ -54,7 +68,13 @@ def stress_and_force_adjoint(
         if channel != UNUSED:
             if channel < launch.first_muscle:
                 arguments = ti.static(
-                    (x, F, launch.control(step, channel)[0], material.mu, material.lam)
+                    (
+                        x,
+                        F,
+                        launch.control(step, channel)[0],
+                        material.mu,
+                        _own_lam(launch, material),
+                    )
                 )
                 own_force_bar = force_bar
                 if ti.static(launch.has_load_bars):
@@ -69,6 +89,8 @@ def stress_and_force_adjoint(
                 )
                 x_bar, F_bar = x_bar + own_x_bar, F_bar + own_F_bar
                 launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
+                if ti.static(launch.variant.common.shares_pressure):
+                    launch.row("material_bars", p).add(shared_modulus=-lam_bar)
                 launch.add_control_bar(step, tile, channel, displacement_bar, 0.0)
                 drive_bar.add(anchor=displacement_bar)
             elif channel < launch.first_force:
@@ -89,3 +111,9 @@ def stress_and_force_adjoint(
 
 def _anchoring(launch: Any, material: Any, drive: Any) -> dict[str, Any]:
     return {"drive": drive, "volume": material.volume, "cell": launch.cell}
+
+
+def _own_lam(launch: Any, material: Any) -> Any:
+    """With the shared part of λ too, anchors would lock the layer of nodes beside a clamp."""
+    shared = material.shared_modulus if launch.variant.common.shares_pressure else 0.0
+    return material.lam - shared

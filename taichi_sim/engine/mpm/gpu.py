@@ -4,44 +4,31 @@ import taichi as ti
 
 from taichi_sim.engine.frontend import Ref
 from taichi_sim.engine.launch import NONE
-from taichi_sim.engine.mpm.step import BACKWARD, FORWARD, Over, needed
-from taichi_sim.engine.mpm.tiles import block_of, key_of, open_tile
-from taichi_sim.engine.obstacles import chores
+from taichi_sim.engine.mpm.layout import Over
+from taichi_sim.engine.mpm.tiles import block_of, key_at, open_tile
 
 
 @ti.func
-def forward(launch: Ref):
-    _sort_into_tiles(launch)
-    _run_phases(launch, FORWARD)
-
-
-@ti.func
-def backward(launch: Ref):
-    _run_phases(launch, BACKWARD)
-
-
-@ti.func
-def _sort_into_tiles(launch: Ref):
+def sort_into_tiles(launch: Ref, passes: Ref):
     # All the particles of a block sign its entry. The one whose name stays opens the tile.
     for p in range(launch.particle_count):
-        launch.directory[key_of(launch, block_of(launch, launch.step_start, p))] = NONE - p
+        launch.directory[key_at(launch, p, block_of(launch, launch.step_start, p))] = NONE - p
     for p in range(launch.particle_count):
         step = launch.step_start
         block = block_of(launch, step, p)
-        if launch.directory[key_of(launch, block)] == NONE - p:
+        if launch.directory[key_at(launch, p, block)] == NONE - p:
             tile = ti.atomic_add(launch.row("reports", step).place("lanes"), 1)
             if tile < launch.lanes:
-                open_tile(launch, step, tile, block)
+                open_tile(launch, step, tile, key_at(launch, p, block), block)
     for p in range(launch.particle_count):
         step = launch.step_start
-        tile = launch.directory[key_of(launch, block_of(launch, step, p))]
+        tile = launch.directory[key_at(launch, p, block_of(launch, step, p))]
         launch.links[launch.point_index(step, p)] = tile
 
 
 @ti.func
-def _run_phases(launch: Ref, phases: Ref):
-    chores.run_on_gpu(launch, ti.static(chores.before(launch)))
-    for each in ti.static(needed(launch, sum(phases, ()))):
+def run_tiles(launch: Ref, passes: Ref):
+    for each in ti.static(passes):
         if ti.static(each.over == Over.TILES):
             for tile in range(launch.lanes):
                 if tile < launch.tile_count(launch.step_start):
@@ -56,4 +43,3 @@ def _run_phases(launch: Ref, phases: Ref):
                 tile = launch.links[launch.point_index(launch.step_start, p)]
                 if tile >= 0:
                     each.run(launch, launch.step_start, tile, p)
-    chores.run_on_gpu(launch, ti.static(chores.after(launch)))

@@ -1,14 +1,14 @@
 """The arrays of the MPM kernels, and the rows in them."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.launch import Launch, array_of, common_arguments
-from taichi_sim.engine.obstacles.layout import Setting
+from taichi_sim.engine.launch import Launch, array_of
 from taichi_sim.engine.records import Record, Row
+from taichi_sim.engine.variants import Variant
 from taichi_sim.materials.models import MaterialModel
 from taichi_sim.model.mpm.system import constant_count
 
@@ -16,22 +16,26 @@ TOO_FAST, INVERTED, OUTSIDE = 3, 2, 1
 """The kinds of fault."""
 
 
-@dataclass(frozen=True)
-class Variant:
-    """All that the kernels are compiled for."""
+class Over(Enum):
+    TILES = auto()
+    NODES = auto()
+    PARTICLES = auto()
 
-    setting: Setting
+
+@dataclass(frozen=True)
+class TiledVariant(Variant):
     models: tuple[MaterialModel, ...]
     yielding: tuple[MaterialModel, ...]
-    gpu: bool
+    is_spatial: bool = False
+    """Whether it has the obstacles' dimensions, where rope makes those 3 in a 2D scene."""
 
     @property
     def dimensions(self) -> int:
-        return self.setting.dimensions
+        return self.setting.dimensions if self.is_spatial else self.common.particles
 
     @property
     def remembers(self) -> bool:
-        return any(model.remembers for model in self.models)
+        return self.common.remembers
 
     @property
     def block(self) -> int:
@@ -51,40 +55,28 @@ class Variant:
         """From a node to the next along each axis of a tile."""
         return tuple(self.side**power for power in reversed(range(self.dimensions)))
 
-    @cached_property
-    def records(self) -> dict[str, Record]:
-        """The layout of each array that has rows, by the array's name."""
-        vector, matrix = (self.dimensions,), (self.dimensions, self.dimensions)
-        state = Record(
-            x=vector,
-            v=vector,
-            C=matrix,
-            F=matrix,
-            slip=vector,
-            memory=() if self.remembers else (0,),
-        )
+    def own_records(self) -> dict[str, Record]:
+        vector = (self.common.particles,)
         varied = {
             "mass": (),
             "mu": (),
             "lam": (),
             "viscosity": (),
+            **({"shared_modulus": ()} if self.common.shares_pressure else {}),
             "constants": (constant_count(self.models),),
         }
-        return self.setting.records | {
-            "states": state,
-            "state_bars": state,
-            "materials": Record(**varied, volume=(), radius=(), model=()),
+        return {
+            "materials": Record(**varied, volume=(), radius=(), model=(), group=()),
             "material_bars": Record(**varied),
             "drives": Record(channel=(), weight=(), offset=vector, anchor=vector),
             "drive_bars": Record(weight=(), anchor=vector),
             "pivots": Record(at=vector),
-            "pins": Record(corner=vector, shape=vector, start=()),
+            "pins": Record(corner=vector, shape=vector, start=(), group=()),
             "tiles": Record(key=(), first_particle=(), corner=vector, near_start=(), near_stop=()),
-            "reports": Record(lanes=(), fault=()),
         }
 
 
-def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) -> dict[str, Any]:
+def argument_types(variant: TiledVariant, real: Any, backward: bool) -> dict[str, Any]:
     """Each tile is a lane, so `lanes` is the number of tiles that there is room for."""
     records, quads = variant.records, array_of(real, 4)
     cells, point = (ti.types.vector(variant.dimensions, scalar) for scalar in (ti.i32, real))
@@ -94,7 +86,8 @@ def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) ->
         "drive_bars": array_of(real, records["drive_bars"]),  # [particle, slot]
     }
     return {
-        **common_arguments(variant, real, backward, gauged),
+        # Where pressure is shared: as `scattered` and `totals`, for the volume strain.
+        **dict.fromkeys(("swelled", "swell_totals") * variant.common.shares_pressure, quads),
         **(adjoint if backward else {}),
         # Kept for the way back.
         "links": array_of(ti.i32),  # [row, particle]: on a GPU its tile, else the tile's next one
@@ -103,7 +96,7 @@ def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) ->
         # Scratch.
         "scattered": quads,  # [tile, node]: what the tile's own particles gave
         "sampled": quads,  # [tile, node]: what its particles will gather
-        "directory": array_of(ti.i32),  # [block]: its tile, if that tile's key agrees
+        "directory": array_of(ti.i32),  # [group, block]: its tile, if that tile's key agrees
         # The scene.
         "materials": array_of(real, records["materials"]),  # [particle]
         "friction": array_of(real),  # [particle, obstacle]
@@ -111,7 +104,7 @@ def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) ->
         "pins": array_of(ti.i32, records["pins"]),
         "pin_distances": array_of(real),
         "pivots": array_of(real, records["pivots"]),  # [pin]
-        "particle_count": ti.i32,
+        **dict.fromkeys(("particle_count", "group_blocks"), ti.i32),
         **dict.fromkeys(("pin_count", "drive_slots", "first_muscle", "first_force"), ti.i32),
         **dict.fromkeys(("cell", "inverse_cell", "largest_radius"), real),
         **dict.fromkeys(("grid_corner", "grid_blocks"), cells),  # the first node; the counts
@@ -120,6 +113,13 @@ def argument_types(variant: Variant, real: Any, backward: bool, gauged: bool) ->
 
 
 class TiledLaunch(Launch):
+    @property
+    def spatial(self) -> "TiledLaunch":
+        """For contact with the obstacles."""
+        if self.dimensions == self.setting.dimensions:
+            return self
+        return TiledLaunch(replace(self.variant, is_spatial=True), self._arguments)
+
     def tile_index(self, step: Any, tile: Any) -> Any:
         return (step & self.row_mask) * self.lanes + tile
 

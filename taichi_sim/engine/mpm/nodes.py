@@ -141,7 +141,8 @@ def _nearest_pin(launch: Ref, step: Index, tile: Index, node: Index):
     nearest, least = NONE, 1.0
     for pin in range(launch.pin_count):
         at = _place(launch, step, tile, node, pin)
-        if (at >= 0).all() and (at <= launch.row("pins", pin).shape - 1).all():
+        is_own = launch.row("pins", pin).group == launch.tile(step, tile).key // launch.group_blocks
+        if is_own and (at >= 0).all() and (at <= launch.row("pins", pin).shape - 1).all():
             fraction, corners = _surroundings(launch, pin, at)
             distance = interpolate(fraction, corners=corners)
             if distance < least:

@@ -18,7 +18,8 @@ from taichi_sim.engine.mpm.stencil import Stencil
 @ti.func
 def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
     state, material = launch.state(step, p), launch.row("materials", p)
-    push, weighted, grip = contact(launch, step, tile, p)
+    spatial_push, weighted, grip = contact(launch.spatial, step, tile, p)
+    push = launch.fitted(spatial_push)
     launch.state(step + 1, p).write(slip=remembered_slip(weighted, grip))
     stress, force = stress_and_force(launch, step, tile, p, state.x, state.F)
     stencil, mass = Stencil(launch, step, tile, state.x), material.mass
@@ -32,7 +33,8 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
 @ti.func
 def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     state, material = launch.state(step, p), launch.row("materials", p)
-    push, weighted, grip = contact(launch, step, tile, p)
+    spatial_push, weighted, grip = contact(launch.spatial, step, tile, p)
+    push = launch.fitted(spatial_push)
     stress, force = stress_and_force(launch, step, tile, p, state.x, state.F)
     stencil, mass = Stencil(launch, step, tile, state.x), material.mass
     arguments = ti.static(
@@ -51,10 +53,10 @@ def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     )
     bar = launch.row("state_bars", p)
     x_bar, contact_v_bar, slip_bar = contact_adjoint(
-        launch, step, tile, p, (weighted, grip), push_bar, bar.slip
+        launch.spatial, step, tile, p, (weighted, grip), launch.spatial.fitted(push_bar), bar.slip
     )
-    bar.add(x=x_bar + anchor_x_bar + offset_bar * launch.inverse_cell, F=F_bar)
-    bar.write(v=v_bar + contact_v_bar, C=C_bar, slip=slip_bar)
+    bar.add(x=launch.fitted(x_bar) + anchor_x_bar + offset_bar * launch.inverse_cell, F=F_bar)
+    bar.write(v=v_bar + launch.fitted(contact_v_bar), C=C_bar, slip=slip_bar)
 
 
 @ti.func

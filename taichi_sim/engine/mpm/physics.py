@@ -1,19 +1,26 @@
 """MPM bodies in the form that the kernels read."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
-from taichi_sim.engine.frontend import make_kernel
-from taichi_sim.engine.mpm import cpu, gpu
-from taichi_sim.engine.mpm.layout import INVERTED, TOO_FAST, TiledLaunch, Variant, argument_types
-from taichi_sim.engine.physics import Physics
-from taichi_sim.engine.runtime import PRECISIONS, Runtime
-from taichi_sim.model.model import Model
-from taichi_sim.model.mpm.system import MpmInputs, MpmSystem
+from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.mpm import step
+from taichi_sim.engine.mpm.layout import (
+    INVERTED,
+    TOO_FAST,
+    TiledLaunch,
+    TiledVariant,
+    argument_types,
+)
+from taichi_sim.engine.turns import Stages
+from taichi_sim.model.inputs import Inputs
+from taichi_sim.model.mpm.system import Particles
+
+if TYPE_CHECKING:
+    from taichi_sim.engine.physics import Physics
 
 WALL_GIVE = 2
 """Cells by which material may press into a wall before it counts as having left the domain."""
@@ -22,46 +29,38 @@ PARTICLES_PER_WORKER = 300
 _UNSTABLE = "A muscle, load or impact is too strong for the material, or `dt` is too long for it."
 
 
-class MpmPhysics(Physics):
-    def __init__(self, model: Model, runtime: Runtime) -> None:
-        super().__init__(model, runtime)
-        assert isinstance(model.system, MpmSystem)
-        self.system, self.domain, self._count = (
-            model.system,
-            model.system.domain,
-            model.system.soft_points,
-        )
-        self.variant = Variant(
-            self.setting, self.system.models, self.system.yielding, runtime.device != "cpu"
-        )
-        positions, floor = (
-            self.system.start.positions[: self._count],
-            np.array(self.domain.min),
-        )
-        self._origin_node = np.round((positions.mean(axis=0) - floor) / self.domain.cell).astype(
-            int
-        )
-        self.origin = floor + self._origin_node * self.domain.cell
-        self._positions = positions - self.origin
+@dataclass(frozen=True)
+class MpmVariant(TiledVariant):
+    def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
+        return argument_types(self, real, backward)
+
+    def stages(self, arguments: dict[str, Any]) -> Stages:
+        return step.stages(TiledLaunch(self, arguments))
+
+
+class MpmPhysics(Contributor):
+    variant: MpmVariant
+
+    def __init__(self, physics: "Physics", particles: Particles) -> None:
+        super().__init__(physics, MpmVariant(physics.common, particles.models, particles.yielding))
+        self.system, self.domain, self.points = particles, particles.domain, particles.points
+        self._count, self._start = self.points.stop, self.model.system.start
+        self._groups = np.repeat(particles.groups, [len(body.sizes) for body in particles.bodies])
         self.structure = self._grid() | self._pins() | self._channels()
-        self.workers = self._count // PARTICLES_PER_WORKER
+        self.workers = max(self._count // PARTICLES_PER_WORKER, 1)
         self.capacities = {"lanes": self.roomy_tile_count()}
 
     def roomy_tile_count(self) -> int:
-        nodes = self._positions / self.domain.cell - self.structure["grid_corner"]
-        return len(np.unique((nodes - 0.5) // self.variant.block, axis=0)) * 3 // 2 + 4
+        nodes = (self._start.positions[self.points] - self.origin) / self.domain.cell
+        blocks = (nodes - self.structure["grid_corner"] - 0.5) // self.variant.block
+        return len(np.unique(np.column_stack([blocks, self._groups]), axis=0)) * 3 // 2 + 4
 
-    def kernel(self, backward: bool, gauged: bool) -> Callable:
-        return _kernel(self.variant, self.runtime.precision, backward, gauged)
-
-    def initial_state(self, inputs: MpmInputs) -> np.ndarray:
-        state, start = super().initial_state(inputs), self.system.start
-        for name, values in (("F", start.deformations), ("memory", start.memories)):
-            if (own := self.of_particles(state, name)) is not None:
+    def start(self, state: np.ndarray, inputs: Inputs) -> None:
+        for name, values in (("F", self._start.deformations), ("memory", self._start.memories)):
+            if (own := self.physics.of_particles(state, name)) is not None:
                 own[...] = values
-        return state
 
-    def constants(self, inputs: MpmInputs) -> Buffers:
+    def constants(self, inputs: Inputs) -> Buffers:
         per_point, models = self.system.per_point, self.variant.models
         return (
             self.buffer_of(
@@ -71,6 +70,7 @@ class MpmPhysics(Physics):
                     name: getattr(inputs, name)[: self._count]
                     for name in self.records["material_bars"].shapes
                 },
+                group=self._groups,
                 volume=per_point(lambda body: body.sizes),
                 radius=per_point(lambda body: body.samples.radii),
                 model=per_point(
@@ -82,15 +82,18 @@ class MpmPhysics(Physics):
         )
 
     def scratch(self) -> dict[str, Shape]:
-        nodes = Shape(self.capacities["lanes"] * self.variant.nodes, self.runtime.dtype, 4)
-        return {"scattered": nodes, "sampled": nodes}
+        nodes = Shape(self.physics.capacities["lanes"] * self.variant.nodes, self.runtime.dtype, 4)
+        return dict.fromkeys(
+            ("scattered", "sampled", *["swelled"] * self.system.shares_pressure), nodes
+        )
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
-        tiles = rows * self.capacities["lanes"]
+        tiles = rows * self.physics.capacities["lanes"]
+        totals = ("totals", *["swell_totals"] * self.system.shares_pressure)
         return {
-            "links": Shape(rows * self.rows, np.int32),
+            "links": Shape(rows * self.physics.rows, np.int32),
             "tiles": Shape(tiles, np.int32, self.records["tiles"].size),
-            "totals": Shape(tiles * self.variant.nodes, self.runtime.dtype, 4),
+            **dict.fromkeys(totals, Shape(tiles * self.variant.nodes, self.runtime.dtype, 4)),
         }
 
     def adjoints(self) -> dict[str, Shape]:
@@ -98,30 +101,28 @@ class MpmPhysics(Physics):
             material_bars=self._count, drive_bars=self.system.controls.drives.channel.size
         )
         return shapes | {
-            "friction_bars": Shape(self._count * len(self.system.obstacles), self.runtime.dtype)
+            "friction_bars": Shape(
+                self._count * len(self.model.system.obstacles), self.runtime.dtype
+            )
         }
 
-    def input_bars(
-        self, inputs: MpmInputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
-    ) -> dict[str, np.ndarray]:
+    def input_bars(self, inputs: Inputs, bars: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         record, slots = self.records["material_bars"], inputs.weights.shape
         drives = bars["drive_bars"][: inputs.weights.size]
         weights, anchors = (
             self.records["drive_bars"].field(drives, name) for name in ("weight", "anchor")
         )
         anchors = anchors.reshape(*slots, self.model.dimensions).sum(axis=1)
-        common = super().input_bars(inputs, state_bar, bars)
-        common["positions"][: self._count] += anchors
-        return (
-            common
-            | {name: record.field(bars["material_bars"], name) for name in record.shapes}
-            | {
-                "friction": bars["friction_bars"][: inputs.friction.size].reshape(
-                    inputs.friction.shape
-                ),
-                "weights": weights.reshape(slots),
-            }
-        )
+        found = {name: record.field(bars["material_bars"], name) for name in record.shapes}
+        others = self.model.points - self._count
+        return found | {
+            "mass": np.pad(found["mass"], (0, others)),
+            "positions": np.pad(anchors, ((0, others), (0, 0))),
+            "friction": bars["friction_bars"][: inputs.friction.size].reshape(
+                inputs.friction.shape
+            ),
+            "weights": weights.reshape(slots),
+        }
 
     def cause(self, fault_kind: int) -> str:
         if fault_kind == TOO_FAST:
@@ -140,7 +141,10 @@ class MpmPhysics(Physics):
         corner = np.floor(low / cell).astype(int) - 2 - block
         blocks = (np.ceil(high / cell).astype(int) + 1 - corner) // block + 2
         return {
-            "directory": Buffer(self.runtime, int(np.prod(blocks)), np.int32),
+            "directory": Buffer(
+                self.runtime, int(np.prod(blocks) * (self._groups.max() + 1)), np.int32
+            ),
+            "group_blocks": int(np.prod(blocks)),
             "largest_radius": max(float(body.samples.radii.max()) for body in self.system.bodies),
             "particle_count": self._count,
             "cell": cell,
@@ -158,8 +162,9 @@ class MpmPhysics(Physics):
             "pins",
             len(pins),
             np.int32,
-            corner=[pin.corner - self._origin_node for pin in pins],
+            corner=[pin.corner - self.system.origin_node for pin in pins],
             shape=[pin.distances.shape for pin in pins],
+            group=[self._groups[pin.anchored[0]] for pin in pins],
             start=np.cumsum([0, *(pin.distances.size for pin in pins)])[:-1],
         ) | {
             "pin_distances": Buffer.holding(self.runtime, distances, self.runtime.dtype),
@@ -167,9 +172,9 @@ class MpmPhysics(Physics):
             **self.buffer_of("pivots", len(pins), at=[pin.pivot - self.origin for pin in pins]),
         }
 
-    def _drives(self, inputs: MpmInputs) -> Buffers:
+    def _drives(self, inputs: Inputs) -> Buffers:
         channel, offset = self.system.controls.drives
-        inverse = np.linalg.inv(self.system.start.deformations)
+        inverse = np.linalg.inv(self._start.deformations)
         vectors = {
             "offset": offset @ np.swapaxes(inverse, -1, -2),
             "anchor": (inputs.positions - self.origin)[: self._count, None] + offset,
@@ -186,13 +191,3 @@ class MpmPhysics(Physics):
             "first_muscle": controls.first_muscle,
             "first_force": controls.first_force,
         }
-
-
-@cache
-def _kernel(variant: Variant, precision: str, backward: bool, gauged: bool) -> Callable:
-    path = gpu if variant.gpu else cpu
-    name, body = ("mpm_backward", path.backward) if backward else ("mpm_forward", path.forward)
-    types = argument_types(variant, PRECISIONS[precision], backward, gauged)
-    return make_kernel(
-        name, types, partial(TiledLaunch, variant), body, variant.setting.is_plain and not gauged
-    )

@@ -1,17 +1,12 @@
 """One time step as a row of passes, forwards and backwards."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
-from taichi_sim.engine.mpm import nodes, particles, tiles
+from taichi_sim.engine.mpm import cpu, gpu, nodes, particles, swelling, tiles
 from taichi_sim.engine.mpm.contact import find_near_obstacles
-
-
-class Over(Enum):
-    TILES = auto()
-    NODES = auto()
-    PARTICLES = auto()
+from taichi_sim.engine.mpm.layout import Over, TiledLaunch
+from taichi_sim.engine.turns import Stages, Turn, once
 
 
 @dataclass(frozen=True)
@@ -19,40 +14,67 @@ class Pass:
     over: Over
     run: Any
     """A `ti.func` of (launch, step, tile), and of the node or the particle if it is over those."""
-    needs_load_bars: bool = False
 
 
-Phases = tuple[tuple[Pass, ...], ...]
-"""Within a phase, a tile depends on no other tile."""
-
-FORWARD: Phases = (
-    (
-        Pass(Over.TILES, find_near_obstacles),
-        Pass(Over.NODES, tiles.clear_scattered),
-        Pass(Over.PARTICLES, particles.to_grid),
-    ),
-    (
-        Pass(Over.TILES, tiles.merge_totals),
-        Pass(Over.NODES, nodes.update_node),
-        Pass(Over.PARTICLES, particles.from_grid),
-    ),
-)
-
-BACKWARD: Phases = (
-    (
-        Pass(Over.TILES, tiles.enter_in_directory),
-        Pass(Over.NODES, tiles.clear_scattered),
-        Pass(Over.NODES, nodes.update_node),
-        Pass(Over.PARTICLES, particles.from_grid_adjoint),
-        Pass(Over.NODES, nodes.update_node_adjoint),
-    ),
-    (
-        Pass(Over.TILES, tiles.merge_total_bars),
-        Pass(Over.NODES, nodes.gauge_node_adjoint, needs_load_bars=True),
-        Pass(Over.PARTICLES, particles.to_grid_adjoint),
-    ),
-)
+def _forward(launch: TiledLaunch) -> list[list[Pass]]:
+    """Within a phase, a tile depends on no other tile."""
+    shares = launch.variant.common.shares_pressure
+    return [
+        [Pass(Over.NODES, swelling.clear), Pass(Over.PARTICLES, swelling.to_grid)] * shares,
+        [
+            *[
+                Pass(Over.TILES, swelling.merge_totals),
+                Pass(Over.NODES, swelling.average),
+                Pass(Over.PARTICLES, swelling.from_grid),
+            ]
+            * shares,
+            Pass(Over.TILES, find_near_obstacles),
+            Pass(Over.NODES, tiles.clear_scattered),
+            Pass(Over.PARTICLES, particles.to_grid),
+        ],
+        [
+            Pass(Over.TILES, tiles.merge_totals),
+            Pass(Over.NODES, nodes.update_node),
+            Pass(Over.PARTICLES, particles.from_grid),
+        ],
+    ]
 
 
-def needed(launch: Any, passes: tuple[Pass, ...]) -> list[Pass]:
-    return [each for each in passes if launch.has_load_bars or not each.needs_load_bars]
+def _backward(launch: TiledLaunch) -> list[list[Pass]]:
+    shares = launch.variant.common.shares_pressure
+    return [
+        [
+            Pass(Over.TILES, tiles.enter_in_directory),
+            Pass(Over.NODES, tiles.clear_scattered),
+            Pass(Over.NODES, nodes.update_node),
+            Pass(Over.PARTICLES, particles.from_grid_adjoint),
+            Pass(Over.NODES, nodes.update_node_adjoint),
+        ],
+        [
+            Pass(Over.TILES, tiles.merge_total_bars),
+            *[Pass(Over.NODES, nodes.gauge_node_adjoint)] * launch.has_load_bars,
+            Pass(Over.PARTICLES, particles.to_grid_adjoint),
+            *[
+                Pass(Over.NODES, swelling.average),
+                Pass(Over.NODES, swelling.clear),
+                Pass(Over.PARTICLES, swelling.from_grid_adjoint),
+            ]
+            * shares,
+        ],
+        [
+            Pass(Over.TILES, swelling.merge_bars),
+            Pass(Over.NODES, swelling.average_adjoint),
+            Pass(Over.PARTICLES, swelling.to_grid_adjoint),
+        ]
+        * shares,
+    ]
+
+
+def stages(launch: TiledLaunch) -> Stages:
+    sorting = [Turn(launch, once, cpu.sort_into_tiles, gpu.sort_into_tiles)] * launch.is_forward
+    turns = (
+        Turn(launch, TiledLaunch.tile_count, cpu.run_tile, gpu.run_tiles, tuple(passes))
+        for passes in (_forward if launch.is_forward else _backward)(launch)
+        if passes
+    )
+    return Stages((*sorting, *turns))

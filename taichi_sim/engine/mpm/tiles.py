@@ -37,8 +37,15 @@ def look_up(launch: Ref, step: Index, key: Index, count: Index):
 
 
 @ti.func
-def open_tile(launch: Ref, step: Index, tile: Index, block: Ref):
-    key, corner = key_of(launch, block), launch.grid_corner + block * launch.variant.block
+def key_at(launch: Ref, p: Index, block: Ref):
+    """Each group of bodies has a grid of its own."""
+    group = ti.cast(launch.row("materials", p).group, ti.i32)
+    return group * launch.group_blocks + key_of(launch, block)
+
+
+@ti.func
+def open_tile(launch: Ref, step: Index, tile: Index, key: Index, block: Ref):
+    corner = launch.grid_corner + block * launch.variant.block
     launch.tile(step, tile).write(key=key, first_particle=NONE, corner=corner)
     launch.directory[key] = tile
 
@@ -66,8 +73,8 @@ def copies(launch: Ref, step: Index, tile: Index, within: Ref):
 
 
 @ti.func
-def merge(launch: Ref, step: Index, tile: Index, sums: Ref, start: Index):
-    """Fill the tile's worth of `sums` at `start` with all that was scattered to its nodes."""
+def merge(launch: Ref, step: Index, tile: Index, shares: Ref, sums: Ref, start: Index):
+    """Fill the tile's worth of `sums` at `start` with all the `shares` of its nodes."""
     block, side, nodes = ti.static(launch.variant.block, launch.variant.side, launch.variant.nodes)
     strides = ti.Vector(launch.variant.strides)
     for node in range(nodes):
@@ -82,17 +89,24 @@ def merge(launch: Ref, step: Index, tile: Index, sums: Ref, start: Index):
                 for j in range(low[1], high[1]):
                     at = i * strides[0] + j * strides[1]
                     if ti.static(launch.dimensions == 2):
-                        sums[start + at] = sums[start + at] + launch.scattered[source + at]
+                        sums[start + at] = sums[start + at] + shares[source + at]
                     else:
                         for k in range(at + low[2], at + high[2]):
-                            sums[start + k] = sums[start + k] + launch.scattered[source + k]
+                            sums[start + k] = sums[start + k] + shares[source + k]
 
 
 @ti.func
 def merge_totals(launch: Ref, step: Index, tile: Index):
-    merge(launch, step, tile, launch.totals, launch.tile_index(step, tile) * launch.variant.nodes)
+    merge(
+        launch,
+        step,
+        tile,
+        launch.scattered,
+        launch.totals,
+        launch.tile_index(step, tile) * launch.variant.nodes,
+    )
 
 
 @ti.func
 def merge_total_bars(launch: Ref, step: Index, tile: Index):
-    merge(launch, step, tile, launch.sampled, tile * launch.variant.nodes)
+    merge(launch, step, tile, launch.scattered, launch.sampled, tile * launch.variant.nodes)

@@ -1,69 +1,78 @@
 """Obstacles, gauges and rigid bodies in the form that the kernels read."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
+from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.kernels import Bare
 from taichi_sim.engine.launch import NONE
-from taichi_sim.engine.physics import Physics
 from taichi_sim.engine.rigid.bodies import OUTSIDE, SUNK
 from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.solids import FAR, in_space
 from taichi_sim.model.channels import MOVER_CHANNELS, RIGID_CHANNELS
+from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.rigid.bodies import depth_of
-from taichi_sim.model.system import Inputs
+
+if TYPE_CHECKING:
+    from taichi_sim.engine.physics import Physics
 
 SUNKEN = 0.7
 """Of a piece's depth. Further in, a feeler would be pushed out on the wrong side."""
 
 
-class Surroundings:
-    """Its methods are those of `Physics`, for what all kinds of physics share."""
-
-    def __init__(self, physics: Physics) -> None:
-        self._physics, self._model, self._system = physics, physics.model, physics.model.system
-        self._size, system = physics.setting.dimensions, self._system
+class Surroundings(Contributor):
+    def __init__(self, physics: "Physics") -> None:
+        super().__init__(physics, Bare(physics.common))
+        self._system = system = self.model.system
+        self._size, self.points = (
+            physics.setting.dimensions,
+            slice(system.soft_points, self.model.points),
+        )
         self._gauges = [*system.gauges.keys, *(body.key for body in system.rigids)]
         self.gauge_count = len(self._gauges)
         self.structure = self._roles() | (self._pairs() if system.rigids else {})
         self.structure |= {
             "obstacle_count": len(system.obstacles),
             "gauge_count": self.gauge_count,
-            "contact_stiffness": self._model.contact_stiffness,
-            "contact_lead": 2 * system.scene.contact.damping / self._model.contact_stiffness**0.5,
+            "contact_stiffness": self.model.contact_stiffness,
+            "contact_lead": 2 * system.scene.contact.damping / self.model.contact_stiffness**0.5,
         }
 
+    def start(self, state: np.ndarray, inputs: Inputs) -> None:
+        start = self._system.start
+        poses = {"q": start.orientations, "R": start.rotations, "L": inputs.angular_momentum}
+        for name, values in (poses | {"spin": inputs.spin}).items():
+            self.physics.pose(state, name)[...] = values
+
     def constants(self, inputs: Inputs) -> Buffers:
-        physics, record = self._physics, self._physics.records["obstacles"]
+        record = self.records["obstacles"]
         rows = inputs.obstacles.reshape(-1, record.size).copy()
         for name in ("center", "pivot"):
-            record.field(rows, name)[...] -= physics.origin
-        buffers = {
-            "obstacles": Buffer.holding(physics.runtime, rows, physics.runtime.dtype, record.size)
-        }
+            record.field(rows, name)[...] -= self.origin
+        buffers = {"obstacles": Buffer.holding(self.runtime, rows, self.runtime.dtype, record.size)}
         return buffers | (self._rigid_constants(inputs) if self._system.rigids else {})
 
     def scratch(self) -> dict[str, Shape]:
-        return self._physics.shapes_of(
+        return self.shapes_of(
             reactions=self._lanes * self.gauge_count, placed=len(self._system.obstacles)
         )
 
-    def history(self, steps: int) -> dict[str, Shape]:
-        return self._physics.shapes_of(loads=steps * self.gauge_count)
+    def history(self, steps: int, rows: int) -> dict[str, Shape]:
+        return self.shapes_of(loads=steps * self.gauge_count)
 
     def adjoints(self) -> dict[str, Shape]:
         system, each = self._system, self._lanes * len(self._system.obstacles)
-        return self._physics.shapes_of(
+        return self.shapes_of(
             obstacle_bars=each,
-            placed_bars=each * self._physics.setting.moving,
+            placed_bars=each * self.physics.setting.moving,
             rigid_bars=len(system.rigids),
             pair_bars=len(system.pairs),
         )
 
     def input_bars(self, inputs: Inputs, bars: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """`mass` is that of the rigid bodies."""
-        record, obstacles = self._physics.records["rigid_bars"], inputs.obstacles
+        record, obstacles = self.records["rigid_bars"], inputs.obstacles
         rigids, mass = (
             bars["rigid_bars"][: len(inputs.spin)],
             inputs.mass[self._system.soft_points :],
@@ -72,17 +81,16 @@ class Surroundings:
             obstacles = bars["obstacle_bars"].reshape(-1, *obstacles.shape).sum(axis=0)
         return {
             "obstacles": obstacles,
-            "mass": -record.field(rigids, "inverse_mass") / mass**2,
+            "mass": np.pad(-record.field(rigids, "inverse_mass") / mass**2, (self.points.start, 0)),
             "inverse_inertia": record.field(rigids, "inverse_inertia"),
             "pairs": bars["pair_bars"][: len(inputs.pairs)],
         }
 
     def cause(self, fault_kind: int) -> str:
-        """Of a rigid body's fault."""
         if fault_kind == OUTSIDE:
             return "it left the domain. Enlarge `domain`, or give it `walls`."
         if fault_kind == SUNK:
-            key = "rigid_stiffness" if self._model.has_soft_and_rigid else "stiffness"
+            key = "rigid_stiffness" if self.model.has_soft_and_rigid else "stiffness"
             return (
                 f"it sank deep into something rigid. It is pinched, or needs more `contact.{key}`."
             )
@@ -90,10 +98,10 @@ class Surroundings:
 
     @property
     def _lanes(self) -> int:
-        return self._physics.capacities["lanes"]
+        return self.physics.capacities["lanes"]
 
     def _roles(self) -> dict[str, Any]:
-        system, physics = self._system, self._physics
+        system = self._system
         obstacles, movers, rigids = (
             system.obstacles,
             system.obstacles.movers,
@@ -114,7 +122,7 @@ class Surroundings:
         # Counted from the last channel, so that 0 can stand for none.
         channels = MOVER_CHANNELS * (places(movers) - len(movers)) - RIGID_CHANNELS * len(rigids)
         distances = np.concatenate([np.zeros(0), *(each.ravel() for each in fields)])
-        return physics.buffer_of(
+        return self.buffer_of(
             "roles",
             len(obstacles),
             np.int32,
@@ -123,19 +131,19 @@ class Surroundings:
             channel=np.where(places(movers) == NONE, 0, channels),
             samples=np.where([each.size for each in fields], starts, NONE),
             shape=[each.shape for each in fields],
-        ) | {"distances": Buffer.holding(physics.runtime, distances, physics.runtime.dtype)}
+        ) | {"distances": Buffer.holding(self.runtime, distances, self.runtime.dtype)}
 
     def _pairs(self) -> dict[str, Any]:
-        system, physics = self._system, self._physics
+        system = self._system
         places, insets = map(np.concatenate, zip(*system.pairs.feelers, strict=True))
         starts = np.cumsum([0, *(len(each.inset) for each in system.pairs.feelers)])
         first, second = np.array(system.pairs, dtype=int).reshape(-1, 2).T
         points = {body.key: body.points.start for body in system.rigids}
         return {
-            **physics.buffer_of(
+            **self.buffer_of(
                 "feelers", len(insets), at=in_space(places)[:, : self._size], inset=insets
             ),
-            **physics.buffer_of(
+            **self.buffer_of(
                 "pairs",
                 len(first),
                 np.int32,
@@ -151,30 +159,30 @@ class Surroundings:
             "rigid_count": len(system.rigids),
             "pair_count": len(first),
             "first_rigid": system.soft_points,
-            "first_pose": physics.first_pose,
-            "rigid_stiffness": self._model.rigid_stiffness,
+            "first_pose": self.physics.first_pose,
+            "rigid_stiffness": self.model.rigid_stiffness,
         }
 
     def _rigid_constants(self, inputs: Inputs) -> Buffers:
-        system, physics, domain = self._system, self._physics, self._system.scene.domain
+        system, domain = self._system, self._system.scene.domain
         low, high = np.full(self._size, -FAR), np.full(self._size, FAR)
         if domain and domain.walls == "open":
             low[: len(domain.min)], high[: len(domain.max)] = domain.min, domain.max
         depths = [depth_of(each.solid) if each.is_free else FAR for each in system.obstacles]
-        return physics.buffer_of(
+        return self.buffer_of(
             "rigids",
             len(system.rigids),
             inverse_mass=1 / inputs.mass[system.soft_points :],
             inverse_inertia=inputs.inverse_inertia,
-            low=low - physics.origin,
-            high=high - physics.origin,
-        ) | physics.buffer_of(
+            low=low - self.origin,
+            high=high - self.origin,
+        ) | self.buffer_of(
             "pair_numbers",
             len(system.pairs),
             coefficients=inputs.pairs,
             weight=[system.pairs.weight(pair.first) for pair in system.pairs],
             deepest=[
-                SUNKEN * min(depths[each] for each in pair) + self._model.contact_smoothing
+                SUNKEN * min(depths[each] for each in pair) + self.model.contact_smoothing
                 for pair in system.pairs
             ],
         )

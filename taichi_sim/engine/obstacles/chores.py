@@ -13,6 +13,7 @@ from taichi_sim.engine.turns import Turn, once
 
 @dataclass(frozen=True)
 class Chore:
+    launch: Any
     count: str
     """The kernel argument that says how many there are to do."""
     run: Any
@@ -25,12 +26,12 @@ Chores = tuple[Chore, ...]
 def before(launch: Any, followers: Chores = ()) -> Chores:
     """`followers` need the obstacles in place."""
     moving, rigid = launch.setting.moving, launch.setting.rigid
-    placed = (Chore("obstacle_count", placing.place_obstacle),) * moving
+    placed = (Chore(launch, "obstacle_count", placing.place_obstacle),) * moving
     if launch.is_forward:
         return placed + followers * moving
     adjoints = (
-        Chore("rigid_count", bodies.move_adjoint),
-        Chore("pair_count", contact.collide_adjoint),
+        Chore(launch, "rigid_count", bodies.move_adjoint),
+        Chore(launch, "pair_count", contact.collide_adjoint),
     )
     return placed + adjoints * rigid
 
@@ -40,30 +41,29 @@ def after(launch: Any, follower_adjoints: Chores = ()) -> Chores:
     if not launch.is_forward:
         return (
             *follower_adjoints,
-            Chore("obstacle_count", placing.place_obstacle_adjoint),
+            Chore(launch, "obstacle_count", placing.place_obstacle_adjoint),
         ) * moving
-    colliding, moved = Chore("pair_count", contact.collide), Chore("rigid_count", bodies.move)
-    return (*[colliding] * rigid, Chore("gauge_count", gauges.read_gauge), *[moved] * rigid)
-
-
-def around(launch: Any, turns: tuple[Turn, ...], followers: Chores = ()) -> tuple[Turn, ...]:
-    """On the CPU, where one thread does them."""
-    first, last = (
-        (Turn(once, _run_in_turn, chores),) if chores else ()
-        for chores in (before(launch, followers), after(launch, followers))
+    colliding, moved = (
+        Chore(launch, "pair_count", contact.collide),
+        Chore(launch, "rigid_count", bodies.move),
     )
-    return first + turns + last
+    return (*[colliding] * rigid, Chore(launch, "gauge_count", gauges.read_gauge), *[moved] * rigid)
+
+
+def as_turns(launch: Any, chores: Chores) -> tuple[Turn, ...]:
+    """On the CPU, one thread does them."""
+    return (Turn(launch, once, _run_in_turn, _run_on_gpu, chores),) if chores else ()
 
 
 @ti.func
 def _run_in_turn(launch: Ref, step: Index, piece: Index, chores: Ref):
     for each in ti.static(chores):
         for index in range(getattr(launch, each.count)):
-            each.run(launch, step, index)
+            each.run(each.launch, step, index)
 
 
 @ti.func
-def run_on_gpu(launch: Ref, chores: Ref):
+def _run_on_gpu(launch: Ref, chores: Ref):
     for each in ti.static(chores):
         for index in range(getattr(launch, each.count)):
-            each.run(launch, launch.step_start, index)
+            each.run(each.launch, launch.step_start, index)

@@ -144,3 +144,10 @@ def follow(local: Vector, obstacle: Vector) -> tuple[Vector, Vector]:
     own = obstacle_record(len(local)).unpack(obstacle)
     x = own.center + local @ own.axes
     return x, velocity_at.formula(x, obstacle)
+
+
+@law
+def stay(local: Vector, obstacle: Vector) -> tuple[Vector, Vector]:
+    """As `follow`, where no obstacle moves."""
+    own = obstacle_record(len(local)).unpack(obstacle)
+    return own.center + local @ own.axes, 0 * local

@@ -57,7 +57,7 @@ def touch_pair(launch: Ref, step: Index, lane: Index, index: Index):
         V = features.velocities(launch, target, vertices, Y, V, w)
         forces = repel(
             *(Y, V, w, share, launch.stacked("vertices", "inverse_mass", 0, vertices), reach),
-            launch.friction[_pair_friction_index(launch, vertices)],
+            launch.pair_friction[_pair_friction_index(launch, vertices)],
             settings=_pair_settings(launch, step, vertices),
         )
         launch.spread("force_sums", lane, vertices, value=forces)
@@ -84,7 +84,7 @@ def touch_pair_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
     X, V = launch.motion(step, vertices)
     Y, reach = X + launch.contact_lead * V, ti.min(pair_reach(launch, vertices), pair.cap)
     w, share, _ = closest(launch, target, vertices, Y, reach)
-    friction = launch.friction[_pair_friction_index(launch, vertices)]
+    friction = launch.pair_friction[_pair_friction_index(launch, vertices)]
     V, masses = (
         features.velocities(launch, target, vertices, Y, V, w),
         launch.stacked("vertices", "inverse_mass", 0, vertices),
@@ -196,7 +196,7 @@ def _pair_friction_index(launch: Any, vertices: Any) -> Any:
 
 def _add_friction_bar(launch: Any, lane: Any, vertex: Any, group: Any, bar: Any) -> None:
     index = _friction_index(launch, lane * launch.point_count + vertex, group)
-    accumulate(element(launch.friction_bars, index), bar, launch.variant.gpu)
+    accumulate(element(launch.pair_friction_bars, index), bar, launch.variant.gpu)
 
 
 def _is_layered(launch: Any, vertices: Any) -> Any:
@@ -208,7 +208,7 @@ def _is_layered(launch: Any, vertices: Any) -> Any:
 def _resting(launch: Any, vertex: Any, index: Any) -> tuple:
     own = launch.row("vertices", vertex)
     at = _friction_index(launch, _group(launch, vertex), launch.body_count + index)
-    return own.inverse_mass, own.radius, element(launch.friction, at)
+    return own.inverse_mass, own.radius, element(launch.pair_friction, at)
 
 
 def _settings(launch: Any, step: Any, crowd: Any) -> dict[str, Any]:

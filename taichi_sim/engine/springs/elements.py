@@ -9,7 +9,6 @@ from taichi_sim.engine.frontend import Index, Ref, assemble, entries
 from taichi_sim.engine.law import law
 from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.engine.springs import laws
-from taichi_sim.engine.springs.vertices import pin_of
 from taichi_sim.model.springs.elements import Kind
 
 
@@ -56,7 +55,7 @@ def add_forces(launch: Ref, step: Index, lane: Index, index: Index, each: Ref):
         if ti.static(each.kind == Kind.CLAMP):  # the pin bears the opposite couple
             X, pin = (
                 each.arguments(launch, step, index)[0],
-                pin_of(launch.row("members", index).channel),
+                launch.gauge_of(launch.row("members", index).channel),
             )
             for end in ti.static(range(2)):
                 bear(launch, lane, pin, X[end, :] - X[0, :], -forces[end, :])
@@ -69,7 +68,7 @@ def add_forces_adjoint(launch: Ref, step: Index, lane: Index, index: Index, each
         arguments = ti.static(each.arguments(launch, step, index))
         force_bars = launch.stacked("force_bars", "value", 0, vertices)
         if ti.static(each.kind == Kind.CLAMP and launch.has_load_bars):
-            X, pin = arguments[0], pin_of(launch.row("members", index).channel)
+            X, pin = arguments[0], launch.gauge_of(launch.row("members", index).channel)
             forces = each.forces(*arguments, element=element)
             for end in ti.static(range(2)):
                 arm_bar, borne_bar = bear_adjoint(
@@ -96,5 +95,5 @@ def _acts(launch: Ref, index: Index, each: Ref):
     if ti.static(each.kind == Kind.CLAMP):
         member = launch.row("members", index)
         differing = launch.held[member.vertices[0]] ^ launch.held[member.vertices[1]]
-        acts = (differing >> pin_of(member.channel)) & 1 == 1
+        acts = (differing >> launch.gripper_of(member.channel)) & 1 == 1
     return acts

@@ -21,7 +21,7 @@ def place_feature(launch: Ref, step: Index, index: Index):
 def place_feature_adjoint(launch: Ref, step: Index, index: Index):
     vertex, zero = launch.first_feature + index, ti.Vector.zero(float, 3)
     x_bar, v_bar, owner = zero, zero, _owner(launch, vertex)
-    for lane in range(launch.lanes):
+    for lane in range(launch.own_lanes):
         total = launch.own("state_bar_sums", lane, vertex)
         x_bar, v_bar = x_bar + total.x, v_bar + total.v
         total.write(x=zero, v=zero)

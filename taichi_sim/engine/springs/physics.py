@@ -2,25 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
-from taichi_sim.engine.frontend import make_kernel
-from taichi_sim.engine.physics import Physics
-from taichi_sim.engine.runtime import PRECISIONS, Runtime
-from taichi_sim.engine.springs import step
-from taichi_sim.engine.springs.layout import OUTSIDE, TORN, SpringLaunch, Variant, argument_types
+from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.records import Record
+from taichi_sim.engine.springs import layout, step
+from taichi_sim.engine.springs.layout import OUTSIDE, TORN, SpringLaunch
 from taichi_sim.engine.springs.search import WIDEST
+from taichi_sim.engine.turns import Stages
+from taichi_sim.engine.variants import Variant
 from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.nets import lengths
 from taichi_sim.geometry.solids import FAR, in_space
-from taichi_sim.model.model import Model
+from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.springs.elements import Kind
-from taichi_sim.model.springs.system import SpringInputs, SpringSystem
+from taichi_sim.model.springs.system import Springs
 from taichi_sim.scene.numbers import Numbers
+
+if TYPE_CHECKING:
+    from taichi_sim.engine.physics import Physics
 
 VERTICES_PER_LANE, MOST_LANES = 250, 8
 MARGIN = 0.25
@@ -28,41 +33,45 @@ MARGIN = 0.25
 FIRST_ROOM = 16
 
 
-class SpringPhysics(Physics):
-    def __init__(self, model: Model, runtime: Runtime) -> None:
-        super().__init__(model, runtime)
-        assert isinstance(model.system, SpringSystem)
-        self.system, self.origin = model.system, model.system.origin
-        self.variant = Variant(self.setting, runtime.gpu_threads)
+@dataclass(frozen=True)
+class SpringVariant(Variant):
+    def own_records(self) -> dict[str, Record]:
+        return layout.records(self.setting.moving)
+
+    def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
+        return layout.argument_types(self, real, backward)
+
+    def stages(self, arguments: dict[str, Any]) -> Stages:
+        return step.stages(SpringLaunch(self, arguments))
+
+
+class SpringPhysics(Contributor):
+    def __init__(self, physics: "Physics", springs: Springs) -> None:
+        super().__init__(physics, SpringVariant(physics.common))
+        model, self.system, self.points = physics.model, springs, springs.points
+        self.rows, self.first_pose = physics.rows, physics.first_pose
         laid_out = in_space(self.system.per_point(lambda body: body.positions, model.bodies))
         self._laid_out = np.vstack([laid_out, self.system.features.vertices]) - self.origin
-        self.extra_rows = len(self.system.features.radii)
         # The lanes follow from the size alone, so that the number of threads changes no bit.
-        lanes = min(1 << max(model.points // VERTICES_PER_LANE // 2, 0).bit_length(), MOST_LANES)
-        self.workers = 1 if self.variant.gpu else lanes
+        count = self.points.stop - self.points.start
+        lanes = min(1 << (count // VERTICES_PER_LANE // 2).bit_length(), MOST_LANES)
+        self.workers = self.lanes = 1 if self.variant.gpu else lanes
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
-        self.capacities = rooms | {"lanes": self.workers}
+        self.capacities = rooms | {"lanes": self.lanes}
         self.structure = self._elements() | self._search() | self._limits()
 
-    def kernel(self, backward: bool, gauged: bool) -> Callable:
-        return _kernel(self.variant, self.runtime.precision, backward, gauged)
+    def start(self, state: np.ndarray, inputs: Inputs) -> None:
+        if not self.variant.setting.moving:  # or else each step places them
+            features = self.records["states"].field(state, "x")[self.model.points :]
+            features[...] = inputs.features - self.origin
 
-    def initial_state(self, inputs: SpringInputs) -> np.ndarray:
-        state = super().initial_state(inputs)
-        if not self.setting.moving:  # or else each step places them
-            self.records["states"].field(state, "x")[self.model.points :] = (
-                inputs.features - self.origin
-            )
-        return state
-
-    def constants(self, inputs: SpringInputs) -> Buffers:
+    def constants(self, inputs: Inputs) -> Buffers:
         bodies, features, groups = self.system.bodies, self.system.features, self.system.groups
-
-        soft, points = self.system.soft_points, self.model.points
+        own, points, count = self.points, self.model.points, self.points.stop - self.points.start
 
         def by_row(free: Any, fixed: Any = 0) -> np.ndarray:
             rows = np.zeros((self.rows, *np.shape(free)[1:]))
-            rows[:soft], rows[points : self.first_pose] = free, fixed
+            rows[own], rows[points : self.first_pose] = free, fixed
             return rows
 
         def by_body(values: list[Any], fixed: Any = 0) -> np.ndarray:
@@ -76,19 +85,19 @@ class SpringPhysics(Physics):
         vertices = self.buffer_of(
             "vertices",
             self.rows,
-            inverse_mass=by_row(1 / inputs.mass[:soft]),
-            radius=by_row(inputs.radius[:soft], inputs.radius[soft:]),
+            inverse_mass=by_row(1 / inputs.mass[own]),
+            radius=by_row(inputs.radius[:count], inputs.radius[count:]),
             group=by_body(list(range(len(bodies))), len(bodies) + features.owners),
             collides=by_body([body.spec.self_collision for body in bodies]),
             is_cloth=by_body([body.is_cloth for body in bodies]),
-            rest=by_row(self._laid_out[:soft], inputs.features),
+            rest=by_row(self._laid_out[own], inputs.features),
         )
         fields = {"stiffness": inputs.stiffness, "damping": inputs.damping, "rest": inputs.rest}
         fields |= {name: by_element(name) for name in ("floor", "signed")}
         return {
             **vertices,
             **self.buffer_of("elements", len(inputs.stiffness), **fields),
-            "friction": Buffer.holding(self.runtime, inputs.friction, self.runtime.dtype),
+            "pair_friction": Buffer.holding(self.runtime, inputs.pair_friction, self.runtime.dtype),
             "held": Buffer(self.runtime, self.rows, np.int32),
         }
 
@@ -109,9 +118,9 @@ class SpringPhysics(Physics):
     ) -> Buffers:
         """A pin takes the vertices that are in it when it closes, and forgets all others."""
         held = before["held"].read_all().copy()
-        positions = self.field(state, "x") + self.origin[: self.model.dimensions]
+        positions = self.physics.field(state, "x") + self.origin[: self.model.dimensions]
         if time == self.model.schedule.step_times[0]:  # whatever became of the rest shape
-            positions = self.system.start.positions
+            positions = self.model.system.start.positions
         for bit in bits:
             pin = self.system.pins[bit]
             taken = pin.takes(self.system.signals, numbers, time, positions[pin.points])
@@ -122,57 +131,54 @@ class SpringPhysics(Physics):
         return {"held": Buffer.holding(self.runtime, held, np.int32)}
 
     def scratch(self) -> dict[str, Shape]:
-        lanes, buckets = self.capacities["lanes"], self.structure["bucket_count"]
+        lanes, buckets = self.lanes, self.structure["bucket_count"]
         return {
             **self.shapes_of(force_sums=lanes * self.rows, searched_at=self.rows),
             **self.shapes_of(boxes=self.structure["primitive_count"]),
-            **self.shapes_of(candidates=lanes * self.capacities["candidate_room"]),
+            **self.shapes_of(candidates=lanes * self.physics.capacities["candidate_room"]),
             "candidate_counts": Shape(lanes, self.runtime.dtype),
             "bucket_counts": Shape(buckets, self.runtime.dtype),
-            "buckets": Shape(buckets * self.capacities["bucket_size"], np.int32),
+            "buckets": Shape(buckets * self.physics.capacities["bucket_size"], np.int32),
         }
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
-        lists = rows * self.capacities["lanes"]
+        lists = rows * self.lanes
         kept = self.shapes_of(
-            forces=rows * self.rows, touching=lists * self.capacities["touching_room"]
+            forces=rows * self.rows, touching=lists * self.physics.capacities["touching_room"]
         )
         return kept | {"touching_counts": Shape(lists, self.runtime.dtype)}
 
     def adjoints(self) -> dict[str, Shape]:
         own, groups = (
-            self.capacities["lanes"] * self.rows,
-            len(self.system.bodies) + len(self.system.obstacles),
+            self.lanes * self.rows,
+            len(self.system.bodies) + len(self.model.system.obstacles),
         )
         elements = sum(len(group.vertices) for _, group in self.system.groups)
         shapes = self.shapes_of(
             force_bars=self.rows, state_bar_sums=own, vertex_bars=own, element_bars=elements
         )
-        return shapes | {"friction_bars": Shape(own * groups, self.runtime.dtype)}
+        return shapes | {"pair_friction_bars": Shape(own * groups, self.runtime.dtype)}
 
-    def input_bars(
-        self, inputs: SpringInputs, state_bar: np.ndarray, bars: dict[str, np.ndarray]
-    ) -> dict[str, np.ndarray]:
+    def input_bars(self, inputs: Inputs, bars: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         def by_vertex(name: str) -> np.ndarray:
-            return bars[name].reshape(self.capacities["lanes"], self.rows, -1).sum(axis=0)
+            return bars[name].reshape(self.lanes, self.rows, -1).sum(axis=0)
 
-        soft, features = self.system.soft_points, slice(self.model.points, self.first_pose)
-        vertices, friction = by_vertex("vertex_bars"), by_vertex("friction_bars")
+        own, features = self.points, slice(self.model.points, self.first_pose)
+        vertices, friction = by_vertex("vertex_bars"), by_vertex("pair_friction_bars")
         # The sums of fixed features are never collected, and so hold those of all steps.
-        moved = vertices[:, 2:] if self.setting.moving else by_vertex("state_bar_sums")[:, :3]
-        record, common = self.records["element_bars"], super().input_bars(inputs, state_bar, bars)
-        return (
-            common
-            | {name: record.field(bars["element_bars"], name) for name in record.shapes}
-            | {
-                "features": moved[features],
-                "mass": -vertices[:soft, 0] / inputs.mass[:soft] ** 2,
-                "radius": np.append(vertices[:soft, 1], vertices[features, 1]),
-                "friction": np.array(
-                    [friction[body.points].sum(axis=0) for body in self.system.bodies]
-                ),
-            }
+        moved = (
+            vertices[:, 2:] if self.variant.setting.moving else by_vertex("state_bar_sums")[:, :3]
         )
+        record, mass = self.records["element_bars"], np.zeros_like(inputs.mass)
+        mass[own] = -vertices[own, 0] / inputs.mass[own] ** 2
+        return {name: record.field(bars["element_bars"], name) for name in record.shapes} | {
+            "features": moved[features],
+            "mass": mass,
+            "radius": np.append(vertices[own, 1], vertices[features, 1]),
+            "pair_friction": np.array(
+                [friction[body.points].sum(axis=0) for body in self.system.bodies]
+            ),
+        }
 
     def cause(self, fault_kind: int) -> str:
         if fault_kind == OUTSIDE:
@@ -198,10 +204,16 @@ class SpringPhysics(Physics):
                 "members", sum(counts), np.int32, vertices=np.vstack(vertices), channel=channels
             ),
             "kind_starts": Buffer.holding(self.runtime, starts, np.int32),
-            "free_count": self.system.soft_points,
+            "first_free": self.points.start,
+            "free_stop": self.points.stop,
+            "spring_lanes": self.lanes,
+            "gripper_channel": self.system.first_pin,
+            "gripper_gauge": len(self.model.system.particles.pins)
+            if self.model.system.particles
+            else 0,
             "first_feature": self.model.points,
-            "feature_count": self.extra_rows,
-            "pin_count": len(self.system.pins),
+            "feature_count": self.first_pose - self.model.points,
+            "gripper_count": len(self.system.pins),
             "body_count": len(self.system.bodies),
         }
 
@@ -209,7 +221,9 @@ class SpringPhysics(Physics):
         system, free = self.system, self.model.points
         edges = np.vstack([system.edges, system.features.edges + free])
         # Where only colliders can touch, only they look for pairs. Without faces, no vertex does.
-        seekers = np.r_[: system.soft_points * system.has_pairs, free : self.first_pose]
+        seekers = np.r_[
+            self.points.start : self.points.stop * system.has_pairs, free : self.first_pose
+        ]
         seekers = seekers[: None if len(system.faces) else 0]
         primitives = np.vstack(
             [system.faces, edges[:, [0, 1, 1]], np.repeat(seekers[:, None], 3, axis=1)]
@@ -230,7 +244,7 @@ class SpringPhysics(Physics):
             "fixed_edge_stop": face_stop + len(edges),
             "primitive_count": len(primitives) * searches,
             "margin": margin,
-            "inverse_cell": 1 / (max(np.median(sizes), sizes.max() / 2) + reach + margin),
+            "inverse_hash_cell": 1 / (max(np.median(sizes), sizes.max() / 2) + reach + margin),
             "bucket_stride": stride,
             "bucket_count": 2 << (WIDEST * stride**2).bit_length(),
         }
@@ -241,20 +255,9 @@ class SpringPhysics(Physics):
         if scene.domain and scene.domain.walls == "open":
             low[: scene.dimensions], high[: scene.dimensions] = scene.domain.min, scene.domain.max
         return {
-            "allowed_low": (low - self.origin).tolist(),
-            "allowed_high": (high - self.origin).tolist(),
+            "thin_low": (low - self.origin).tolist(),
+            "thin_high": (high - self.origin).tolist(),
             "top_speed": 2 * spacing / self.model.schedule.dt,
             "contact_hertz": float(scene.contact.law == "hertz"),
             "contact_static": scene.contact.static_friction_ratio,
         }
-
-
-@cache
-def _kernel(variant: Variant, precision: str, backward: bool, gauged: bool) -> Callable:
-    name, body = (
-        ("springs_backward", step.backward) if backward else ("springs_forward", step.forward)
-    )
-    types = argument_types(variant, PRECISIONS[precision], backward, gauged)
-    return make_kernel(
-        name, types, partial(SpringLaunch, variant), body, variant.setting.is_plain and not gauged
-    )

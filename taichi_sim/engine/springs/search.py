@@ -143,7 +143,7 @@ def _list(
 
 @ti.func
 def _cell(launch: Ref, point: Ref):
-    return ti.min(ti.max(ti.floor(point * launch.inverse_cell, ti.i32), -(2**24)), 2**24)
+    return ti.min(ti.max(ti.floor(point * launch.inverse_hash_cell, ti.i32), -(2**24)), 2**24)
 
 
 @ti.func

@@ -1,52 +1,36 @@
 """One time step as a row of passes, forwards and backwards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.lanes import Pass, between, by_one_thread, in_lanes
 from taichi_sim.engine.obstacles import chores
 from taichi_sim.engine.springs import contact, elements, features, search, vertices
-from taichi_sim.engine.turns import Turn, once, run_steps
+from taichi_sim.engine.turns import Stages
 
 
-@dataclass(frozen=True)
-class Pass:
-    span: Callable[[Any, Any, Any], tuple[Any, Any]]
-    """Of (launch, step, lane): the first index, and the one after the last."""
-    run: Any
-    """A `ti.func` of (launch, step, lane, index), and of `extra`."""
-    shared: bool = True
-    """Whether the lanes divide the span among them, or each goes through all of its own."""
-    extra: tuple = ()
-
-
-def _between(start: str | int, stop: str | int, searching: bool = False) -> Callable:
-    """From one kernel argument or number to another. With `searching`, only in a search."""
+def _searching(start: str | int, stop: str | int) -> Callable:
+    """As `between`, but empty in a step without a search."""
 
     def span(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
-        first, last = (
-            getattr(launch, end) if isinstance(end, str) else end for end in (start, stop)
-        )
-        return first, ti.select(
-            launch.row("reports", step).searching, last, first
-        ) if searching else last
+        first, last = between(start, stop)(launch, step, lane)
+        return first, ti.select(launch.row("reports", step).searching, last, first)
 
     return span
 
 
 def _watched(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
     moving = (
-        launch.first_feature + launch.feature_count if launch.setting.moving else launch.free_count
+        launch.first_feature + launch.feature_count if launch.setting.moving else launch.free_stop
     )
-    return 0, ti.select(launch.primitive_count > 0, moving, 0)
+    return launch.first_free, ti.select(launch.primitive_count > 0, moving, launch.first_free)
 
 
 def _carried_on(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
     """Fixed features are copied from state to state."""
-    return 0, launch.free_count if launch.setting.moving else launch.point_count
+    return launch.first_free, launch.free_stop if launch.setting.moving else launch.point_count
 
 
 def _candidates(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
@@ -64,19 +48,19 @@ def _over_elements(run: Any) -> list[Pass]:
     return [Pass(span(each.kind), run, extra=(each,)) for each in elements.ELEMENT_LAWS]
 
 
-_FREE = _between(0, "free_count")
+_FREE = between("first_free", "free_stop")
 HASHING = (
     Pass(_watched, search.notice_motion, shared=False),
-    Pass(_between(0, "point_count", searching=True), search.remember_place, shared=False),
-    Pass(_between(0, "bucket_count", searching=True), search.empty_bucket, shared=False),
-    Pass(_between(0, "primitive_count", searching=True), search.enter_primitive, shared=False),
+    Pass(_searching("first_free", "point_count"), search.remember_place, shared=False),
+    Pass(_searching(0, "bucket_count"), search.empty_bucket, shared=False),
+    Pass(_searching(0, "primitive_count"), search.enter_primitive, shared=False),
 )
 FORWARD = (
     (
-        Pass(_between(0, 1, searching=True), search.forget_candidates, shared=False),
-        Pass(_between("first_query", "primitive_count", searching=True), search.find_candidates),
-        Pass(_between(0, 1, searching=True), search.report_candidates, shared=False),
-        Pass(_between(0, 1), contact.forget_touching, shared=False),
+        Pass(_searching(0, 1), search.forget_candidates, shared=False),
+        Pass(_searching("first_query", "primitive_count"), search.find_candidates),
+        Pass(_searching(0, 1), search.report_candidates, shared=False),
+        Pass(between(0, 1), contact.forget_touching, shared=False),
         *_over_elements(elements.add_forces),
         Pass(_FREE, contact.touch_obstacles),
         Pass(_candidates, contact.touch_pair, shared=False),
@@ -92,65 +76,11 @@ BACKWARD = (
     ),
     (Pass(_FREE, vertices.collect_state_bars),),
 )
-_FOLLOWERS = (chores.Chore("feature_count", features.place_feature),)
-_FOLLOWER_ADJOINTS = (chores.Chore("feature_count", features.place_feature_adjoint),)
 
 
-@ti.func
-def _run_lane(launch: Ref, step: Index, lane: Index, passes: Ref):
-    for each in ti.static(passes):
-        start, stop = each.span(launch, step, lane)
-        if ti.static(each.shared):
-            count = stop - start
-            start, stop = (
-                start + count * lane // launch.lanes,
-                start + count * (lane + 1) // launch.lanes,
-            )
-        for index in range(start, stop):
-            each.run(launch, step, lane, index, *each.extra)
-
-
-def _turns(phases: tuple) -> tuple[Turn, ...]:
-    return tuple(Turn(lambda launch, step: launch.lanes, _run_lane, passes) for passes in phases)
-
-
-_FORWARD_TURNS, _BACKWARD_TURNS = (
-    (Turn(once, _run_lane, HASHING), *_turns(FORWARD)),
-    _turns(BACKWARD),
-)
-
-
-@ti.func
-def _run_on_gpu(launch: Ref, phases: Ref):
-    """A loop whose bounds come from an array would cost a second launch."""
-    threads = ti.static(launch.variant.gpu_threads)
-    for each in ti.static([each for passes in phases for each in passes]):
-        for thread in range(threads):
-            start, stop = each.span(launch, launch.step_start, 0)
-            for round_ in range((stop - start + threads - 1) // threads):
-                index = start + round_ * threads + thread
-                if index < stop:
-                    each.run(launch, launch.step_start, 0, index, *each.extra)
-
-
-@ti.func
-def forward(launch: Ref):
-    if ti.static(launch.variant.gpu):
-        chores.run_on_gpu(launch, ti.static(chores.before(launch, _FOLLOWERS)))
-        _run_on_gpu(launch, (HASHING,))
-        _run_on_gpu(launch, FORWARD)
-        chores.run_on_gpu(launch, ti.static(chores.after(launch)))
-    else:
-        run_steps(launch, ti.static(chores.around(launch, _FORWARD_TURNS, _FOLLOWERS)), False)
-
-
-@ti.func
-def backward(launch: Ref):
-    if ti.static(launch.variant.gpu):
-        chores.run_on_gpu(launch, ti.static(chores.before(launch)))
-        _run_on_gpu(launch, BACKWARD)
-        chores.run_on_gpu(launch, ti.static(chores.after(launch, _FOLLOWER_ADJOINTS)))
-    else:
-        run_steps(
-            launch, ti.static(chores.around(launch, _BACKWARD_TURNS, _FOLLOWER_ADJOINTS)), True
-        )
+def stages(launch: Any) -> Stages:
+    if launch.is_forward:
+        turns = (by_one_thread(launch, *HASHING), *(in_lanes(launch, *each) for each in FORWARD))
+        return Stages(turns, (chores.Chore(launch, "feature_count", features.place_feature),))
+    follower = chores.Chore(launch, "feature_count", features.place_feature_adjoint)
+    return Stages(tuple(in_lanes(launch, *each) for each in BACKWARD), (follower,))

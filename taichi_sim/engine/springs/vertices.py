@@ -13,30 +13,39 @@ from taichi_sim.engine.rigid.laws import free_velocity
 from taichi_sim.engine.springs.laws import held_velocity
 from taichi_sim.engine.springs.layout import OUTSIDE, TOO_FAST
 from taichi_sim.model.channels import AIR, GRAVITY
-from taichi_sim.model.springs.grippers import FIRST_PIN, PIN_CHANNELS, PIVOT, SPIN, VELOCITY
+from taichi_sim.model.springs.grippers import PIN_CHANNELS, PIVOT, SPIN, VELOCITY
 
 
 @ti.func
 def move(launch: Ref, step: Index, lane: Index, vertex: Index):
     force, v = ti.Vector.zero(float, 3), ti.Vector.zero(float, 3)
-    for other in range(launch.lanes):
+    for other in range(launch.own_lanes):
         total = launch.own("force_sums", other, vertex)
         force = force + total.value
         total.write(value=v)
+    if ti.static(launch.variant.common.coupled):
+        if vertex < launch.free_stop:
+            force = force + launch.state(step, vertex).pull
     launch.row("forces", launch.point_index(step, vertex)).write(value=force)
     x = launch.state(step, vertex).x
-    if vertex < launch.free_count:
+    if vertex < launch.free_stop:
         v = free_velocity(*_free_arguments(launch, step, vertex), dt=launch.dt(step))
         channel = _pin_channel(launch, step, vertex)
         if channel != NONE:
             held = held_velocity(*_held_arguments(launch, step, vertex, v, channel))
             borne = holding_force(v, held, *_holding(launch, step, vertex), dt=launch.dt(step))
-            bear(launch, lane, pin_of(channel), x - launch.control(step, channel + PIVOT)[0], borne)
+            bear(
+                launch,
+                lane,
+                launch.gauge_of(channel),
+                x - launch.control(step, channel + PIVOT)[0],
+                borne,
+            )
             v = held
         x = x + launch.dt(step) * v
         if exceeds(v.norm_sqr() / launch.top_speed**2, 1.0):
             launch.report(step, "fault", vertex * FAULT_KINDS + TOO_FAST)
-        elif (x < launch.allowed_low).any() or (x > launch.allowed_high).any():
+        elif (x < launch.thin_low).any() or (x > launch.thin_high).any():
             launch.report(step, "fault", vertex * FAULT_KINDS + OUTSIDE)
     launch.state(step + 1, vertex).write(x=x, v=v)
 
@@ -56,7 +65,7 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
             arm_bar, borne_bar = bear_adjoint(
                 launch,
                 step,
-                pin_of(channel),
+                launch.gauge_of(channel),
                 holding[0] - holding[2],
                 holding_force(*pulling, dt=dt),
             )
@@ -80,6 +89,8 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
     )
     bar.write(v=v_bar)
     launch.row("force_bars", vertex).write(value=force_bar)
+    if ti.static(launch.variant.common.coupled):
+        bar.write(pull=force_bar)
     launch.own("vertex_bars", lane, vertex).add(inverse_mass=inverse_mass_bar)
     launch.add_control_bar(step, lane, GRAVITY, gravity_bar, 0.0)
     launch.add_control_bar(step, lane, AIR, wind_bar, drag_bar)
@@ -88,7 +99,7 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
 @ti.func
 def collect_state_bars(launch: Ref, step: Index, lane: Index, vertex: Index):
     zero = ti.Vector.zero(float, 3)
-    for other in range(launch.lanes):
+    for other in range(launch.own_lanes):
         total = launch.own("state_bar_sums", other, vertex)
         launch.row("state_bars", vertex).add(x=total.x, v=total.v)
         total.write(x=zero, v=zero)
@@ -99,17 +110,12 @@ def _pin_channel(launch: Ref, step: Index, vertex: Index):
     """The first channel of the pin that grips the vertex hardest, or NONE."""
     chosen, hardest = NONE, 0.0
     if launch.held[vertex]:
-        for pin in range(launch.pin_count):
-            channel = FIRST_PIN + PIN_CHANNELS * pin
+        for pin in range(launch.gripper_count):
+            channel = launch.gripper_channel + PIN_CHANNELS * pin
             share = launch.control(step, channel + VELOCITY)[1]
             if (launch.held[vertex] >> pin) & 1 and share > 0 and share >= hardest:
                 chosen, hardest = channel, share
     return chosen
-
-
-def pin_of(channel: Any) -> Any:
-    """Which is its gauge too."""
-    return (channel - FIRST_PIN) // PIN_CHANNELS
 
 
 def _holding(launch: Any, step: Any, vertex: Any) -> tuple:

@@ -12,7 +12,7 @@ from autograd.tracer import getval
 from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import Samples, fill, lattice_counts
-from taichi_sim.geometry.solids import FAR, Solid
+from taichi_sim.geometry.solids import FAR, Difference, Solid, Union
 from taichi_sim.materials.models import MODELS, MaterialModel
 from taichi_sim.model.body import Body, describe_bounds
 from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
@@ -24,7 +24,7 @@ from taichi_sim.scene.numbers import Numbers, walk
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.shapes import Mesh
 
-MAX_PARTICLES = 20_000_000
+MAX_PARTICLES, MAX_CELLS = 20_000_000, 2**31
 PENALTY, VOID = 3, 1e-4
 """Material counts with VOID + occupancy ** PENALTY, so that half of it is a poor bargain (SIMP).
 Mass follows stiffness, which keeps the wave speed and so the time step."""
@@ -63,6 +63,10 @@ class ParticleBody(Body):
             return super().users(key)
         used = [key in (*part.keys.values(), *part.constant_keys.values()) for part in self.parts]
         return np.array(used)[self.part_of]
+
+    def given(self, key: Key) -> Any:
+        """What the scene has at one of the body's keys."""
+        return {at: value for at, _, value in walk(self.spec, self.key)}[key]
 
     def by_part(self, values: Sequence[Any]) -> Any:
         """For each particle, from a number or a field for each part."""
@@ -129,6 +133,11 @@ def _determinants(matrices: Any) -> Any:
 
 def build_bodies(scene: Scene, varied: Varied) -> list[ParticleBody]:
     bodies: list[ParticleBody] = []
+    if any(spec.type == "mpm" for spec in scene.bodies.values()):
+        domain = scene.grid
+        if np.prod(np.subtract(domain.max, domain.min) / domain.cell + 16) > MAX_CELLS:
+            cause = f"makes more than {MAX_CELLS:.1e} cells"
+            raise scene.source.error(("domain", "cell"), cause, "Enlarge it, or shrink the domain.")
     for name in (name for name, spec in scene.bodies.items() if spec.type == "mpm"):
         bodies.append(_build_body(scene, name, bodies[-1].points.stop if bodies else 0, varied))
     return bodies
@@ -138,6 +147,8 @@ def _build_body(scene: Scene, name: str, start: int, varied: Varied) -> Particle
     spec, key = scene.bodies[name], ("bodies", name)
     assert isinstance(spec, MpmBody)
     solid = build_solid(layout_of(spec), scene.dimensions)
+    if cavities := [each.region for each in spec.chambers.values() if each.region]:
+        solid = Difference(solid, Union([build_solid(each, scene.dimensions) for each in cavities]))
     per_cell = spec.particles_per_cell or 2**scene.dimensions
     spacing = scene.grid.cell / per_cell ** (1 / scene.dimensions)
     samples = _sample(scene, name, solid, spacing)

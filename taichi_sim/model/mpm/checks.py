@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice, lattice_counts
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.mpm.groups import overlap
 from taichi_sim.model.obstacles import Obstacle
-from taichi_sim.model.system import Finding
+from taichi_sim.model.part import Finding
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 
@@ -84,9 +84,7 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
 
 
 def _welded(scene: Scene, first: ParticleBody, second: ParticleBody) -> Iterator[Finding]:
-    reach = WELDING_GAP * scene.grid.cell
-    tree = KDTree(first.positions)
-    if tree.query(second.positions, distance_upper_bound=reach)[0].min() < reach:
-        overlap = first.solid.contains(second.positions).mean()
-        where = f"{overlap:.0%} inside" if overlap else f"within {WELDING_GAP} cells of"
-        yield (*second.key, "shape"), f"starts {where} '{first.name}', so the two move as one there"
+    named = first.spec.group is not None and first.spec.group == second.spec.group
+    if not named and (share := overlap(first, second)):
+        cause = f"starts {share:.0%} inside '{first.name}', so the two move as one"
+        yield (*second.key, "shape"), f"{cause}. If that is meant, give both one `group`"

@@ -105,3 +105,10 @@ class Controls:
                 table[particles, filled[particles]] = values
             filled[particles] += 1
         return drives
+
+
+def channel_stop(bodies: list[ParticleBody]) -> int:
+    """The first channel after those of these bodies."""
+    specs = [body.spec for body in bodies]
+    forces = sum(load.force is not None for spec in specs for load in spec.loads.values())
+    return FIRST_PIN + forces + sum(2 * len(spec.pins) + len(spec.muscles) for spec in specs)

@@ -27,9 +27,7 @@ def track(site: Site, spec: Track, measured: Measurements, windows: Windows | No
     known = ~np.isnan(target)
     if not known.any():
         raise site.error("data", "has too few rows in a row to compare")
-    extent = np.abs(
-        site.model.system.per_point(lambda body: np.array(body.rest.bounds), site.model.bodies)
-    ).max()
+    extent = np.abs([body.rest.bounds for body in site.model.bodies]).max()
     largest = np.abs(target[known]).max()
     if measured.unit == "m" and largest > 100 * extent:
         raise site.error(

@@ -72,6 +72,7 @@ class Impacts:
             mass, leverage = float(body.mass(numbers)), self._leverage(body, numbers)
             hard = stiffness * (6 + leverage * feelers) * bool(system.pairs)
             soft = soft_stiffness * leverage * system.touching_mass(body, numbers) / mass
+            soft += soft_stiffness * system.coupling.crowd(body)
             damping = 2 * system.scene.contact.damping * soft / max(soft_stiffness, 1e-30) ** 0.5
             turning = 20 * TURN_PER_STEP / (self.top_spin(body, numbers) + 1e-30)
             steps.append(min(oscillator_step(hard + soft + 1e-30, damping), turning, 1.0))

@@ -17,7 +17,7 @@ from taichi_sim.model.body import Body, describe_bounds
 from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
 from taichi_sim.model.springs import elements as make
 from taichi_sim.model.springs.elements import Elements, Kind, Material
-from taichi_sim.model.springs.grippers import FIRST_PIN, MAX_PINS, PIN_CHANNELS, TANGENT, Pin
+from taichi_sim.model.springs.grippers import MAX_PINS, PIN_CHANNELS, TANGENT, Pin
 from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -107,18 +107,25 @@ class ThinBody(Body):
 class Builder:
     """Builds the bodies in order, and hands out their control channels."""
 
-    def __init__(self, scene: Scene, varied: Varied) -> None:
-        self._scene, self._varied, self._points = scene, varied, 0
+    def __init__(self, scene: Scene, varied: Varied, first_point: int, first_pin: int) -> None:
+        self._scene, self._varied, self._points = scene, varied, first_point
+        self.first_pin = first_pin
+        """A channel."""
+        specs = {
+            name: spec for name, spec in scene.bodies.items() if isinstance(spec, Cloth | Rope)
+        }
         self.pins: list[Pin] = []
         self.signals: list[Key] = []
         """The muscles and the loads whose channels follow those of the pins."""
-        pins = sum(len(spec.pins) for spec in scene.bodies.values())
+        pins = sum(len(spec.pins) for spec in specs.values())
         if pins > MAX_PINS:
             fix = "One pin's region may be a union of many shapes."
             raise scene.source.error(("bodies",), f"have more than {MAX_PINS} pins", fix)
-        self._first_signal = FIRST_PIN + PIN_CHANNELS * pins
+        self._first_signal = first_pin + PIN_CHANNELS * pins
+        self.bodies = [self._build(*each) for each in specs.items()]
+        self.channel_stop = self._first_signal + len(self.signals)
 
-    def build(self, name: str, spec: Cloth | Rope) -> ThinBody:
+    def _build(self, name: str, spec: Cloth | Rope) -> ThinBody:
         key, net = ("bodies", name), self._net(("bodies", name, "shape"), spec)
         sizes = make.vertex_sizes(net, net.vertices, spec.shape)
         points = slice(self._points, self._points + len(sizes))
@@ -165,7 +172,7 @@ class Builder:
             fixed |= held & (pin.permanent and from_start)
             if spec.direction is not None:
                 clamped |= held & (pin.permanent and from_start)
-                channel = FIRST_PIN + PIN_CHANNELS * len(self.pins) + TANGENT
+                channel = self.first_pin + PIN_CHANNELS * len(self.pins) + TANGENT
                 body.add(_of_net(make.clamps, held, channel))
             body.pins.append(pin)
             self.pins.append(pin)

@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.nets import lengths
 from taichi_sim.model.obstacles import Obstacle
+from taichi_sim.model.part import Finding
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.model.springs.features import find_features
-from taichi_sim.model.system import Finding
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.thin import Grid, Polyline

@@ -7,14 +7,14 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.geometry.solids import Solid
-from taichi_sim.model.channels import AIR, channel
+from taichi_sim.model.channels import channel
 from taichi_sim.model.poses import poses, spins
 from taichi_sim.model.signals import Signals
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.thin import Gripper
 
-FIRST_PIN, MAX_PINS = AIR + 1, 31
+MAX_PINS = 31
 PIVOT, VELOCITY, TANGENT, SPIN, PIN_CHANNELS = 0, 1, 2, 3, 6
 """A pin's channels: its pivot [m] from `origin`; its velocity [m/s], and the part of that which a
 vertex takes on in a step; its direction and its grip; three rows of (R - I) / dt [1/s]."""

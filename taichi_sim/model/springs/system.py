@@ -1,28 +1,25 @@
 """The cloths and ropes of a scene as arrays, and their stable step."""
 
-import math
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.model.body import Body
 from taichi_sim.model.channels import channel
 from taichi_sim.model.obstacles import pair_value
-from taichi_sim.model.rest import Varied
+from taichi_sim.model.part import Finding, Part
 from taichi_sim.model.rigid.bodies import RigidBody
-from taichi_sim.model.signals import Signals
 from taichi_sim.model.springs.bodies import Builder, ThinBody
 from taichi_sim.model.springs.checks import find_warnings
 from taichi_sim.model.springs.elements import Elements, mean_at
 from taichi_sim.model.springs.features import find_features
 from taichi_sim.model.steps import oscillator_step, power_of_two
-from taichi_sim.model.system import Finding, Inputs, System
 from taichi_sim.scene.numbers import Numbers
-from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.thin import Cloth, Rope
+
+if TYPE_CHECKING:
+    from taichi_sim.model.system import System
 
 TRAVEL_PER_STEP = 0.2
 """In spacings, at the highest speed that can be foreseen."""
@@ -32,48 +29,23 @@ CLOTH_CROWD, CROWD = 12, 3
 """About how many contacts act on one vertex as if they were its own: between cloths, and else."""
 
 
-@dataclass(frozen=True)
-class SpringInputs(Inputs):
-    features: np.ndarray
-    """[m], (features, 3): in the world, or where obstacles move, along their own axes."""
-    radius: np.ndarray
-    """[m], (vertices and then the colliders' features,)"""
-    stiffness: np.ndarray
-    """In each kind's own unit, (elements,)."""
-    damping: np.ndarray
-    """[s], (elements,)"""
-    rest: np.ndarray
-    """A length [m] or an angle [rad], (elements,)."""
-    friction: np.ndarray
-    """(bodies, bodies and then obstacles)"""
-
-
-class SpringSystem(System):
+class Springs(Part):
     bodies: list[ThinBody]
-    computes_in_3d = True
 
-    def __init__(self, scene: Scene, signals: Signals, varied: Varied) -> None:
-        builder = Builder(scene, varied)
-        thin = {name: spec for name, spec in scene.bodies.items() if isinstance(spec, Cloth | Rope)}
-        super().__init__(scene, signals, [builder.build(*each) for each in thin.items()], varied)
-        self.pins, self._driven = builder.pins, builder.signals
-        self.features = find_features([obstacle.solid for obstacle in self.obstacles])
-        self.origin = in_space(self.start.positions.mean(axis=0))
-        """The point [m] that the kernels measure from."""
+    def __init__(self, system: "System", builder: Builder) -> None:
+        super().__init__(system, builder.bodies)
+        self.pins, self._driven, self.first_pin = builder.pins, builder.signals, builder.first_pin
+        self.features = find_features([obstacle.solid for obstacle in system.obstacles])
         self.groups = _groups(self.bodies)
-        """All elements with their bodies, in the order of `SpringInputs.stiffness`."""
+        """All elements with their bodies, in the order of `Inputs.stiffness`."""
         self.edges = self.per_point(lambda body: body.net.edges + body.points.start)
         self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
         self.has_pairs = len(self.bodies) > 1 or self.bodies[0].spec.self_collision
 
-    @property
-    def has_contact(self) -> bool:
-        return self.has_pairs or super().has_contact
-
     def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
         """The two bodies of each crossing that contact should have prevented."""
         found = (
-            find_crossings(positions[: self.soft_points], self.edges, self.faces)
+            find_crossings(positions[: self.points.stop], self.edges, self.faces)
             if self.has_pairs
             else np.zeros((0, 2))
         )
@@ -83,14 +55,13 @@ class SpringSystem(System):
 
     def findings(self, numbers: Numbers) -> list[Finding]:
         started = self.started(numbers)
-        crossings = self.crossings(self.per_point(lambda body: body.positions, started))
-        obstacles = self.obstacles_at_start(numbers)
-        return super().findings(numbers) + find_warnings(
-            self.scene, started, obstacles, crossings, numbers
-        )
+        own = self.per_point(lambda body: body.positions, started)
+        crossings = self.crossings(np.pad(own, ((self.points.start, 0), (0, 0))))
+        obstacles = self.system.obstacles_at_start(numbers)
+        return find_warnings(self.scene, started, obstacles, crossings, numbers)
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
-        findings = super().too_fine_for_f32(numbers, dt)
+        findings: list[Finding] = []
         for body in self.bodies:
             stiffness = np.median(body.elements[0].stiffness(body.material(numbers)))
             stretch = (
@@ -98,7 +69,7 @@ class SpringSystem(System):
                 / stiffness
                 / (len(body.sizes) ** 0.5 if body.is_cloth else 1)
             )
-            if 0 < stretch < 1e-6 * np.abs(in_space(body.positions) - self.origin).max():
+            if 0 < stretch < 1e-6 * np.abs(in_space(body.positions) - self.system.origin).max():
                 key = (*body.key, "material", "stretch_stiffness")
                 findings.append((key, f"a spring stretches by only about {stretch:.0e} m"))
         return findings
@@ -107,42 +78,40 @@ class SpringSystem(System):
         return power_of_two(min(float(body.radius(numbers)) for body in self.bodies) / 2)
 
     def contact_stiffness(self, numbers: Numbers) -> float:
-        """Enough to stop the speeds and to bear the loads, and about that of the springs.
-
-        A given `dt` lowers it as far as it must.
-        """
+        """Enough to stop the speeds and to bear the loads, and about that of the springs."""
         masses = [body.mass(numbers) for body in self.bodies]
-        speeds = [self.top_speed(body, numbers, self.fall(body, numbers)) for body in self.bodies]
+        speeds = [
+            self.system.top_speed(body, numbers, self.system.fall(body, numbers))
+            for body in self.bodies
+        ]
         # A light body must also bear and stop the heaviest that may meet it.
         load = max(self._load(body, numbers) for body in self.bodies)
         energy = max(mass.max() * speed**2 for mass, speed in zip(masses, speeds, strict=True))
         gravity, needed = float(np.linalg.norm(numbers["gravity",])), 1.0
-        for rigid in self.rigids:
+        for rigid in self.system.rigids:
             pushed = self.signals.largest((*rigid.key, "force"), numbers)
             load = max(load, float(rigid.mass(numbers)) * gravity + pushed)
-            speed = self.top_speed(rigid, numbers, self.fall(rigid, numbers))
+            speed = self.system.top_speed(rigid, numbers, self.system.fall(rigid, numbers))
             energy = max(energy, float(rigid.mass(numbers)) * speed**2 / BEARERS**2)
         for body, mass, speed in zip(self.bodies, map(np.median, masses), speeds, strict=True):
             reach = 2 * float(body.radius(numbers))
             spring = np.median(body.elements[0].stiffness(body.material(numbers)))
-            force = max(load, (energy * spring) ** 0.5 * bool(self.has_pairs or self.rigids))
+            force = max(load, (energy * spring) ** 0.5 * bool(self.has_pairs or self.system.rigids))
             needed = max(needed, (2 * speed / reach) ** 2, force / (mass * reach), spring / mass)
-        stiffness, dt = power_of_two(needed), self.scene.dt
-        while dt != "auto" and stiffness > 1 and min(self.stable_steps(numbers, stiffness)) < dt:
-            stiffness /= 2
-        return stiffness
+        return power_of_two(needed)
 
     def stable_steps(self, numbers: Numbers, contact_stiffness: float) -> list[float]:
         """By Gershgorin's bound on the fastest mode."""
         cloths = [body for body in self.bodies if body.is_cloth]
         layered = len(cloths) > 1 or any(body.spec.self_collision for body in cloths)
-        crowd = CLOTH_CROWD if layered else CROWD if self.has_contact else 0
-        contact = crowd * contact_stiffness * (3 if self.scene.contact.law == "hertz" else 1)
-        contact_damping = (
-            2 * self.scene.contact.damping * contact / max(contact_stiffness, 1e-30) ** 0.5
-        )
+        crowd = CLOTH_CROWD if layered else CROWD if self.has_pairs or self.system.obstacles else 0
+        crowd *= 3 if self.scene.contact.law == "hertz" else 1
         steps = []
         for body in self.formed(numbers):
+            contact = contact_stiffness * (crowd + self.system.coupling.crowd(body))
+            contact_damping = (
+                2 * self.scene.contact.damping * contact / max(contact_stiffness, 1e-30) ** 0.5
+            )
             material, mass, rows = body.material(numbers), body.mass(numbers), 0 * body.sizes
             for group in body.elements:
                 levers = np.broadcast_to(group.levers, group.vertices.shape)
@@ -150,7 +119,7 @@ class SpringSystem(System):
                     group.stiffness(material)[:, None] * levers * levers.sum(axis=1, keepdims=True)
                 )
                 rows = rows + np.bincount(group.vertices.ravel(), shares.ravel(), len(rows))
-            speed = self.top_speed(body, numbers, self.fall(body, numbers))
+            speed = self.system.top_speed(body, numbers, self.system.fall(body, numbers))
             airspeed = speed + self.signals.largest(("air", "wind"), numbers)
             air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
             damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
@@ -158,24 +127,39 @@ class SpringSystem(System):
             steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
         return steps
 
-    def inputs(self, numbers: Numbers, times: np.ndarray) -> SpringInputs:
+    def inputs(self, numbers: Numbers, formed: list[ThinBody]) -> dict[str, Any]:
         materials = {body.name: body.material(numbers) for body in self.bodies}
-        formed, groups = self.formed(numbers), []
+        groups = []
         for body, group in _groups(formed):
             material, ones = materials[body.name], np.ones(len(group.vertices))
             damping = mean_at(material["damping"], group.vertices)
             groups.append((group.stiffness(material), damping, group.rest * ones))
-        solids = [obstacle.solid for obstacle in self.obstacles.placed(numbers)]
+        solids = [obstacle.solid for obstacle in self.system.obstacles.placed(numbers)]
         features = find_features(solids)
         own = [(*body.key, "material", "friction") for body in self.bodies]
         friction = [
             [numbers[a] if a == b and a in numbers else pair_value(numbers, a, b) for b in own]
-            + [obstacle.friction(numbers, a) for obstacle in self.obstacles]
+            + [obstacle.friction(numbers, a) for obstacle in self.system.obstacles]
             for a in own
         ]
+        stiffness, damping, rest = map(anp.concatenate, zip(*groups, strict=True))
+        radii = self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes)))
+        return {
+            "features": features.local if self.system.obstacles.are_moving else features.vertices,
+            "radius": anp.concatenate([radii, features.radii]),
+            "stiffness": stiffness,
+            "damping": damping,
+            "rest": rest,
+            "pair_friction": anp.array(friction),
+        }
+
+    def mass(self, numbers: Numbers, formed: list[ThinBody]) -> Any:
+        return self.per_point(lambda body: body.mass(numbers), formed)
+
+    def channels(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
         channels = []
         for pin in self.pins:
-            channels += pin.channels(self.signals, numbers, times, self.origin)
+            channels += pin.channels(self.signals, numbers, times, self.system.origin)
         for key in self._driven:
             is_muscle = key[-2] == "muscles"
             signal = self.signals.sample(
@@ -183,18 +167,7 @@ class SpringSystem(System):
             )
             pull = (np.zeros(3), signal) if is_muscle else (signal,)
             channels.append(channel(times, *pull))
-        stiffness, damping, rest = map(anp.concatenate, zip(*groups, strict=True))
-        radii = self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes)))
-        mass = self.per_point(lambda body: body.mass(numbers), formed)
-        return SpringInputs(
-            **self.common_inputs(numbers, times, formed, mass, channels),
-            features=features.local if self.obstacles.are_moving else features.vertices,
-            radius=anp.concatenate([radii, features.radii]),
-            stiffness=stiffness,
-            damping=damping,
-            rest=rest,
-            friction=anp.array(friction),
-        )
+        return channels
 
     def touching_mass(self, body: RigidBody, numbers: Numbers) -> float:
         """What would wrap it once, and the vertices that press on each of its features."""
@@ -208,20 +181,19 @@ class SpringSystem(System):
             masses.append(CROWD * min(wrapped, mass.sum()))
         return float(sum(masses))
 
-    def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:
-        if not isinstance(body, ThinBody):
-            return super().top_speed(body, numbers, height)
+    def driven_speed(self, body: ThinBody, numbers: Numbers) -> float:
+        """From turning pins, loads and wind [m/s]."""
         size, extra = float(np.linalg.norm(np.ptp(body.positions, axis=0))), [0.0]
         for pin in body.pins:
-            held = pin.region.distance(self.positions(body)) <= pin.tolerance
-            arms = np.linalg.norm(in_space(self.positions(body)) - pin.pivot, axis=1)
+            held = pin.region.distance(self.system.positions(body)) <= pin.tolerance
+            arms = np.linalg.norm(in_space(self.system.positions(body)) - pin.pivot, axis=1)
             rate = np.radians(self.signals.fastest((*pin.key, "rotation"), numbers))
             extra.append(rate * (arms[held] if held.any() else arms).max())
         # What is pushed gains the work done over about its own size, and never outruns a wind.
         mass, wind = body.mass(numbers).sum(), self.signals.largest(("air", "wind"), numbers)
         extra.append((2 * self._forces(body, numbers) * size / mass) ** 0.5)
         extra.append(min(wind, (2 * self._wind_load(body, numbers) * size / mass) ** 0.5))
-        return math.hypot(super().top_speed(body, numbers, height), max(extra))
+        return max(extra)
 
     def _load(self, body: ThinBody, numbers: Numbers) -> float:
         """Its weight and the forces on it [N]."""

@@ -1,0 +1,76 @@
+"""What a run's frames say of whether it can be trusted."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.engine.springs.layout import DEPTH_UNIT
+from taichi_sim.engine.trajectory import Frame, Trajectory
+from taichi_sim.model.mpm.system import Particles
+from taichi_sim.model.springs.system import Springs
+
+SUSPECT_OVERLAP = 90
+"""[%]. What passes right through between two frames leaves no crossing to count."""
+QUASI_STATIC = 0.05
+"""The most kinetic energy, as a part of the strain energy, at which inertia does not matter."""
+
+
+class Watch(ABC):
+    warning = ""
+
+    @abstractmethod
+    def see(self, frame: Frame) -> dict[str, Any]:
+        """What the summary says, up to this frame."""
+
+
+def watches_for(trajectory: Trajectory) -> list[Watch]:
+    system = trajectory.model.system
+    watches: list[Watch] = [_Contact(trajectory, system.springs)] if system.springs else []
+    if system.particles and system.scene.quasi_static:
+        watches.append(_Inertia(trajectory, system.particles))
+    return watches
+
+
+class _Contact(Watch):
+    def __init__(self, trajectory: Trajectory, springs: Springs) -> None:
+        self._peaks, self._springs, self._crossings = trajectory.setup.peaks, springs, 0
+
+    def see(self, frame: Frame) -> dict[str, Any]:
+        self._crossings = max(self._crossings, len(self._springs.crossings(frame.positions)))
+        overlap, cause = self._peaks["overlap"], None
+        if self._crossings:
+            cause = f"passed through itself at {self._crossings} places"
+        elif overlap >= SUSPECT_OVERLAP:
+            cause = f"overlapped by {overlap}% of its thickness, and may have passed through itself"
+        if cause:
+            self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
+        return {"penetration": DEPTH_UNIT * self._peaks["depth"], "crossings": self._crossings}
+
+
+class _Inertia(Watch):
+    """The strain energy is that of the moduli at rest, in Hencky's strain."""
+
+    def __init__(self, trajectory: Trajectory, particles: Particles) -> None:
+        self._mass = trajectory.inputs.mass
+        volumes = particles.per_point(lambda body: body.samples.volumes)
+        self._mu, self._lam = (
+            volumes * each for each in (trajectory.inputs.mu, trajectory.inputs.lam)
+        )
+        self._kinetic = self._strain = 0.0
+
+    def see(self, frame: Frame) -> dict[str, Any]:
+        stretches = np.linalg.svd(frame.fields()["deformations"].astype(float), compute_uv=False)
+        strains = np.log(np.maximum(stretches, 1e-6))
+        stored = (
+            self._mu * np.sum(strains**2, axis=1) + self._lam / 2 * np.sum(strains, axis=1) ** 2
+        )
+        kinetic = np.sum(self._mass[:, None] * frame.velocities**2) / 2
+        self._kinetic, self._strain = max(self._kinetic, kinetic), max(self._strain, stored.sum())
+        ratio, self.warning = float(self._kinetic / (self._strain + 1e-30)), ""
+        if ratio > QUASI_STATIC:
+            self.warning = (
+                f"the kinetic energy reached {ratio:.0%} of the strain energy, so the run is not "
+                "quasi-static. Lower `quasi_static.mass_scaling`, or load it more slowly."
+            )
+        return {"kinetic_over_strain_energy": ratio}

@@ -1,0 +1,1 @@
+"""Forces between points. They reach each kind of physics as the `pull` in a state."""

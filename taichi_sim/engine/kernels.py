@@ -1,0 +1,63 @@
+"""One kernel each way, made of the stages of every kind of physics in a scene."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Ref, Traced, make_kernel
+from taichi_sim.engine.launch import Launch, common_arguments
+from taichi_sim.engine.obstacles import chores
+from taichi_sim.engine.runtime import PRECISIONS
+from taichi_sim.engine.turns import Stages, run_steps
+from taichi_sim.engine.variants import Common, Variant
+
+
+@dataclass(frozen=True)
+class Bare(Variant):
+    """Obstacles and rigid bodies, whose step is nothing but its chores."""
+
+    def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
+        return {}
+
+    def stages(self, arguments: dict[str, Any]) -> Stages:
+        return Stages()
+
+
+class _Step(Traced):
+    def __init__(self, common: Common, variants: tuple[Variant, ...], **arguments: Any) -> None:
+        self.launch = launch = Launch(Bare(common), arguments)
+        stages = [each.stages(arguments) for each in variants[:: 1 if launch.is_forward else -1]]
+        followers = tuple(chore for each in stages for chore in each.followers)
+        self.turns = (
+            *chores.as_turns(launch, chores.before(launch, followers)),
+            *(turn for each in stages for turn in each.turns),
+            *chores.as_turns(launch, chores.after(launch, followers)),
+        )
+
+
+@ti.func
+def _run(step: Ref):
+    if ti.static(step.launch.variant.gpu):
+        for turn in ti.static(step.turns):
+            turn.on_gpu(turn.launch, turn.passes)
+    else:
+        run_steps(step.launch, step.turns, ti.static(not step.launch.is_forward))
+
+
+@cache
+def step_kernel(
+    common: Common, variants: tuple[Variant, ...], precision: str, backward: bool, gauged: bool
+) -> Callable:
+    """`variants` are in the order of a forward step."""
+    real = PRECISIONS[precision]
+    types = common_arguments(Bare(common), real, backward, gauged)
+    for each in variants:
+        types |= each.arguments(real, backward)
+    is_small = (
+        common.setting.is_plain and len(variants) == 1 and not (gauged or common.shares_pressure)
+    )
+    name = "steps_backward" if backward else "steps_forward"
+    return make_kernel(name, types, partial(_Step, common, variants), _run, thorough=is_small)

@@ -1,0 +1,68 @@
+"""Passes over lists of things, which the CPU divides among a few lanes.
+
+Each lane has sums of its own, so that no two threads add to one. A GPU has one lane.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import taichi as ti
+
+from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.turns import Turn, once
+
+
+@dataclass(frozen=True)
+class Pass:
+    span: Callable[[Any, Any, Any], tuple[Any, Any]]
+    """Of (launch, step, lane): the first index, and the one after the last."""
+    run: Any
+    """A `ti.func` of (launch, step, lane, index), and of `extra`."""
+    shared: bool = True
+    """Whether the lanes divide the span among them, or each goes through all of its own."""
+    extra: tuple = ()
+
+
+def between(start: str | int, stop: str | int) -> Callable:
+    """From one kernel argument or number to another."""
+    return lambda launch, step, lane: tuple(
+        getattr(launch, end) if isinstance(end, str) else end for end in (start, stop)
+    )
+
+
+def in_lanes(launch: Any, *passes: Pass) -> Turn:
+    """The launch says how many `own_lanes` it has."""
+    return Turn(launch, lambda launch, step: launch.own_lanes, _run_lane, _run_on_gpu, passes)
+
+
+def by_one_thread(launch: Any, *passes: Pass) -> Turn:
+    """None of them may be `shared`."""
+    return Turn(launch, once, _run_lane, _run_on_gpu, passes)
+
+
+@ti.func
+def _run_lane(launch: Ref, step: Index, lane: Index, passes: Ref):
+    for each in ti.static(passes):
+        start, stop = each.span(launch, step, lane)
+        if ti.static(each.shared):
+            count = stop - start
+            start, stop = (
+                start + count * lane // launch.own_lanes,
+                start + count * (lane + 1) // launch.own_lanes,
+            )
+        for index in range(start, stop):
+            each.run(launch, step, lane, index, *each.extra)
+
+
+@ti.func
+def _run_on_gpu(launch: Ref, passes: Ref):
+    """A loop whose bounds come from an array would cost a second launch."""
+    threads = ti.static(launch.variant.common.gpu_threads)
+    for each in ti.static(passes):
+        for thread in range(threads):
+            start, stop = each.span(launch, launch.step_start, 0)
+            for round_ in range((stop - start + threads - 1) // threads):
+                index = start + round_ * threads + thread
+                if index < stop:
+                    each.run(launch, launch.step_start, 0, index, *each.extra)

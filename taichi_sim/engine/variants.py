@@ -1,0 +1,80 @@
+"""What the kernels are compiled for. No number or size of a scene is part of that."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from taichi_sim.engine.obstacles.layout import Setting
+from taichi_sim.engine.records import Record
+
+REPORTS = Record(
+    **dict.fromkeys(("fault", "searching", "depth", "overlap"), ()),
+    **dict.fromkeys(("lanes", "bucket_size", "candidate_room", "touching_room", "slots"), ()),
+)
+"""Of a step. The last five are what it needs of the capacities of those names."""
+
+
+@dataclass(frozen=True)
+class Common:
+    """What all kinds of physics in a scene share: the obstacles, and the rows of a state."""
+
+    setting: Setting
+    gpu_threads: int
+    particles: int = 0
+    """The dimensions of the MPM particles, if there are any."""
+    remembers: bool = False
+    shares_pressure: bool = False
+    coupled: bool = False
+
+    def state(self, dimensions: int) -> Record:
+        """Particles in a plane have a place for z, where rope makes the scene's rows 3D.
+
+        `swelling` and `pull` only pass from one stage of a step to another.
+        """
+        own, vector = self.particles, (self.setting.dimensions,)
+        fields: dict[str, tuple[int, ...]] = {}
+        for name in ("x", "v", *["pull"] * self.coupled):
+            fields |= {name: (dimensions,), f"{name}_beyond": (vector[0] - dimensions,)}
+        if own:
+            fields |= {"C": (own, own), "F": (own, own), "slip": vector}
+            fields |= dict.fromkeys(["memory"] * self.remembers, ())
+            fields |= dict.fromkeys(["swelling"] * self.shares_pressure, ())
+            fields |= dict.fromkeys(["rub"] * self.coupled, vector)
+        return Record(**fields)
+
+
+@dataclass(frozen=True)
+class Variant(ABC):
+    """Of one kind of physics."""
+
+    common: Common
+
+    @property
+    def setting(self) -> Setting:
+        return self.common.setting
+
+    @property
+    def dimensions(self) -> int:
+        return self.setting.dimensions
+
+    @property
+    def gpu(self) -> bool:
+        return self.common.gpu_threads > 0
+
+    @cached_property
+    def records(self) -> dict[str, Record]:
+        """The layout of each array that has rows, by the array's name."""
+        states = dict.fromkeys(("states", "state_bars"), self.common.state(self.dimensions))
+        return self.setting.records | states | {"reports": REPORTS} | self.own_records()
+
+    def own_records(self) -> dict[str, Record]:
+        return {}
+
+    @abstractmethod
+    def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
+        """The annotations of its own kernel arguments."""
+
+    @abstractmethod
+    def stages(self, arguments: dict[str, Any]) -> Any:
+        """While a kernel is traced, its `Stages`: forwards, or with `state_bars` backwards."""

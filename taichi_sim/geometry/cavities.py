@@ -1,0 +1,63 @@
+"""The walls of the cavities in a solid: triangles, or in 2D segments."""
+
+import numpy as np
+from scipy import ndimage
+
+from taichi_sim.geometry.sampling import lattice
+from taichi_sim.geometry.solids import Solid
+
+Wall = tuple[np.ndarray, np.ndarray]
+"""Vertices [m], and faces whose normals point out of the cavity. In 2D, that is to their right."""
+
+
+class Cavities:
+    """Of one solid, sampled `step` [m] apart."""
+
+    def __init__(self, solid: Solid, step: float) -> None:
+        (low, high), self._solid, self._step = solid.bounds, solid, step
+        # Off the planes in which a box's faces would lie.
+        self._corner, self._counts = low - 1.47 * step, np.ceil((high - low) / step).astype(int) + 4
+        self._points = self._corner + lattice(self._counts) * step
+
+    def of_region(self, region: Solid) -> Wall:
+        """Without the faces at which it opens to the outside."""
+        vertices, faces = self._contour(region.distance(self._points).reshape(self._counts))
+        if len(faces):
+            normals = areas((vertices, faces))
+            normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+            behind = vertices[faces].mean(axis=1) + 0.5 * self._step * normals
+            faces = faces[self._solid.distance(behind) < 0.3 * self._step]
+        used, faces = np.unique(faces, return_inverse=True)
+        return vertices[used], faces.reshape(-1, len(self._counts))
+
+    def of_voids(self, at: np.ndarray | None) -> Wall:
+        """Of all that are closed, or of the one around `at`."""
+        distances = self._solid.distance(self._points).reshape(self._counts)
+        labels = ndimage.label(distances > 0)[0]
+        chosen = (labels > 0) & (labels != labels.flat[0])
+        if at is not None:
+            nearest = np.clip(np.round((at - self._corner) / self._step), 0, self._counts - 1)
+            chosen &= labels == labels[tuple(nearest.astype(int))]
+        return self._contour(np.where(chosen, -1, 1) * np.abs(distances))
+
+    def _contour(self, values: np.ndarray) -> Wall:
+        from skimage import measure  # slow to load
+
+        if not values.min() < 0 < values.max():
+            return np.zeros((0, values.ndim)), np.zeros((0, values.ndim), int)
+        if values.ndim == 3:
+            vertices, faces = measure.marching_cubes(values, 0.0)[:2]
+        else:
+            lines = measure.find_contours(values, 0.0, positive_orientation="low")
+            ends = np.vstack([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
+            vertices, faces = np.unique(ends.reshape(-1, 2), axis=0, return_inverse=True)
+        return self._corner + vertices * self._step, faces.reshape(-1, values.ndim).astype(int)
+
+
+def areas(wall: Wall) -> np.ndarray:
+    """Of each face, along its normal [m²]."""
+    corners = wall[0][wall[1]]
+    sides = corners[:, 1:] - corners[:, :1]
+    if corners.shape[1] == 2:
+        return sides[:, 0, ::-1] * [1, -1]
+    return np.cross(sides[:, 0], sides[:, 1]) / 2

@@ -1,0 +1,122 @@
+"""An attachment: stiff springs without length, each from a point of one body to one of another."""
+
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import autograd.numpy as anp
+import numpy as np
+from scipy.spatial import KDTree
+
+from taichi_sim.geometry.building import build_solid
+from taichi_sim.geometry.sampling import lattice
+from taichi_sim.geometry.solids import Solid, in_space
+from taichi_sim.model.body import Body, describe_bounds
+from taichi_sim.model.coupling.anchors import Anchors, anchor_in, gaps_to
+from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.sparse import sum_into
+from taichi_sim.scene.numbers import Numbers
+
+if TYPE_CHECKING:
+    from taichi_sim.model.system import System
+
+FURTHEST = 3
+"""Spacings of the coarser body, from the tied points to the other side."""
+
+
+class Attachment:
+    def __init__(self, system: "System", name: str) -> None:
+        self._system, self.key, spec = system, ("attachments", name), system.scene.attachments[name]
+        self.ends = [
+            ("bodies" if end in system.scene.bodies else "colliders", end)
+            for end in (spec.body, spec.to)
+        ]
+        region = build_solid(spec.region, system.scene.dimensions)
+        soft = {body.key: body for body in system.bodies}
+        if self.ends[0] not in soft and self.ends[1] in soft:
+            self.ends.reverse()
+        self._soft: list[Anchors | None] = [None, None]
+        if first := soft.get(self.ends[0]):
+            chosen = self._selected(first, region) + first.points.start
+            self._soft[0] = Anchors(chosen[:, None], np.ones((len(chosen), 1)))
+            self._at = system.start.positions[chosen]
+        else:
+            self._at = self._within_rigid(region)
+        if second := soft.get(self.ends[1]):
+            self._soft[1] = self._anchors_on(second, max(second.spacing, first.spacing))  # type: ignore[union-attr]
+
+    def __len__(self) -> int:
+        return len(self._at)
+
+    def anchors(self, numbers: Numbers, positions: Any) -> tuple[list[Anchors], Any]:
+        """Of its two sides, and the offset [m] between those at the start."""
+        at = self._soft[0].locate(positions) if self._soft[0] else self._at
+        sides = [
+            own or self._on_obstacle(key, numbers, at)
+            for own, key in zip(self._soft, self.ends, strict=True)
+        ]
+        return sides, in_space(at - self._soft[1].locate(positions) if self._soft[1] else 0 * at)
+
+    def masses(self, numbers: Numbers, mass: Any, sides: list[Anchors]) -> Any:
+        """[kg] for each spring: times a squared frequency, a stiffness that keeps it below that."""
+        mobility, rigids = np.zeros(len(self)), {body.key: body for body in self._system.rigids}
+        for key, side in zip(self.ends, sides, strict=True):
+            if side.places is None:
+                sizes = np.abs(side.weights)
+                crowds = sum_into(side.points, sizes, len(mass))
+                mobility = mobility + anp.sum(sizes * (crowds / mass)[side.points], axis=1)
+            elif body := rigids.get(key):
+                arms = self._at - self._system.start.positions[body.points]
+                turning = np.sum(arms**2) * anp.trace(anp.linalg.inv(body.inertia(numbers)))
+                mobility = mobility + len(self) / mass[body.points.start] + turning / 2
+        return 1 / mobility
+
+    def _on_obstacle(self, key: tuple, numbers: Numbers, at: Any) -> Anchors:
+        index = [each.key for each in self._system.obstacles].index(key)
+        solid = self._system.obstacles_at_start(numbers)[index].solid
+        return Anchors.on_obstacle(index, in_space((at - solid.center) @ anp.transpose(solid.axes)))
+
+    def _selected(self, body: Body, region: Solid) -> np.ndarray:
+        reach = body.spacing * (0.5 if isinstance(body, ParticleBody) else 1e-4)
+        if not len(chosen := np.flatnonzero(region.distance(body.positions) <= reach)):
+            cause = f"selects nothing of '{body.name}' ({describe_bounds(*body.rest.bounds)})"
+            raise self._error("region", cause, "Move it, or enlarge it.")
+        return chosen
+
+    def _within_rigid(self, region: Solid) -> np.ndarray:
+        """The corners of a box in the region. So a small one is a joint, and a large one a weld."""
+        system = self._system
+        body = next(each for each in system.rigids if each.key == self.ends[0])
+        low = np.maximum(region.bounds[0], body.rest.bounds[0])
+        high = np.minimum(region.bounds[1], body.rest.bounds[1])
+        points = low + (high - low) * lattice(np.full(len(low), 9)) / 8
+        if np.any(low > high + 1e-9) or not np.any(region.distance(points) <= 1e-9):
+            cause = f"selects nothing of '{body.name}' ({describe_bounds(*body.rest.bounds)})"
+            raise self._error("region", cause, "Move it, or enlarge it.")
+        low, high = (
+            np.maximum(region.bounds[0], low - body.reach),
+            np.minimum(region.bounds[1], high + body.reach),
+        )
+        arms = np.array(list(product(*zip(low, high, strict=True)))) - body.positions
+        turn = system.start.rotations[body.index][: len(low), : len(low)]
+        return system.start.positions[body.points] + arms @ turn.T
+
+    def _anchors_on(self, body: Body, spacing: float) -> Anchors:
+        """At the nearest material, where the tied points are beyond it."""
+        gaps, nearest = KDTree(self._system.start.positions[body.points]).query(self._at)
+        if gaps.min() > FURTHEST * spacing:
+            cause = f"is {gaps.min():.3g} m from the part that is tied to it"
+            raise self._error("to", cause, "Bring them together, or join them by a rope.")
+        at = self._at + (body.positions - self._system.start.positions[body.points])[nearest]
+        if isinstance(body, ParticleBody):
+            pulled = np.minimum(1 / np.maximum(gaps_to(body, at), 1e-9), 1)[:, None]
+            near = body.positions[KDTree(body.positions).query(at)[1]]
+            return anchor_in(body, near + pulled * (at - near))
+        found = [body.nearest(each) for each in at]
+        points, weights = (
+            np.array([np.pad(each, (0, 3 - len(each))) for each in column])
+            for column in zip(*found, strict=True)
+        )
+        return Anchors(points + body.points.start, weights)
+
+    def _error(self, key: str, cause: str, fix: str) -> Exception:
+        return self._system.scene.source.error((*self.key, key), cause, fix)

@@ -1,0 +1,51 @@
+"""A chamber: a mesh of anchors on its wall, which the pressure pushes outwards.
+
+The forces are the pressure times the derivative of the mesh's volume, so they add up to nothing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taichi_sim.geometry.building import build_solid
+from taichi_sim.geometry.cavities import Cavities, areas
+from taichi_sim.model.body import describe_bounds
+from taichi_sim.model.coupling.anchors import NARROW, Anchors, anchor_in, gaps_to
+from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.scene import Scene
+
+
+@dataclass(frozen=True)
+class Chamber:
+    key: Key
+    anchors: Anchors
+    faces: np.ndarray
+    """Indices into the anchors, (faces, dimensions)."""
+    opening: float
+    """The area [m²] through which it is open to the outside, as seen from any one side."""
+
+
+def build_chambers(scene: Scene, body: ParticleBody) -> list[Chamber]:
+    chambers = []
+    cavities = Cavities(body.solid, body.spacing) if body.spec.chambers else None
+    for name, spec in body.spec.chambers.items():
+        assert cavities is not None
+        key = (*body.key, "chambers", name)
+        if spec.region:
+            wall = cavities.of_region(build_solid(spec.region, scene.dimensions))
+        else:
+            wall = cavities.of_voids(spec.at and np.array(spec.at))  # type: ignore[arg-type]
+        if not len(wall[1]):
+            place = f"'{body.name}' ({describe_bounds(*body.solid.bounds)})"
+            cause = f"has no wall in {place}" if spec.region else f"finds no closed void in {place}"
+            fix = "Give it a `region` inside the body, at least two cells wide."
+            raise scene.source.error(key, cause + " around `at`" * bool(spec.at), fix)
+        if gaps_to(body, wall[0]).max() > 1.7:
+            cause = "has a wall that is too thin to hold particles"
+            raise scene.source.error(key, cause, "Thicken it, or use a smaller `domain.cell`.")
+        vectors = areas(wall)
+        opening = float(np.linalg.norm(vectors.sum(axis=0)))
+        opening *= opening > 1e-6 * np.linalg.norm(vectors, axis=1).sum()
+        chambers.append(Chamber(key, anchor_in(body, wall[0], NARROW), wall[1], opening))
+    return chambers

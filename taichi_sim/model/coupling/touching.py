@@ -1,0 +1,145 @@
+"""Which particles may touch other MPM bodies, cloth or rope, and what they may touch."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import autograd.numpy as anp
+import numpy as np
+from scipy.spatial import KDTree
+
+from taichi_sim.geometry.solids import in_space
+from taichi_sim.model.body import Body
+from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.obstacles import DEFAULT_FRICTION, root
+from taichi_sim.model.part import Finding
+from taichi_sim.model.springs.bodies import ThinBody
+from taichi_sim.scene.numbers import Numbers
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from taichi_sim.model.system import System
+
+SKIN = 0.9
+"""Spacings under the surface of an elastic body, within which its particles touch."""
+FACES_AT_ONCE, PARTICLES_AT_ONCE = 3, 2
+"""About how many contacts' worth of stiffness acts on a point."""
+
+
+class Touching:
+    def __init__(self, system: "System") -> None:
+        self._system, particles = system, system.particles
+        self.solids = particles.bodies if particles else []
+        self.thin = system.springs.bodies if system.springs and particles else []
+        self.has_groups = bool(particles and particles.groups.max() > 0)
+        self.is_needed = self.has_groups or bool(self.thin)
+
+    def crowd(self, body: Body) -> float:
+        if isinstance(body, ParticleBody):
+            return PARTICLES_AT_ONCE * self.has_groups + FACES_AT_ONCE * bool(self.thin)
+        return FACES_AT_ONCE * bool(self.thin) * isinstance(body, ThinBody)
+
+    @cached_property
+    def skin(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each particle: whether it touches, its depth [m], and its normal times how flat
+        the surface is there. What flows has no lasting surface, so all its particles are balls."""
+        parts = [self._skin_of(body) for body in self.solids]
+        touches, depths, normals = map(np.concatenate, zip(*parts, strict=True))
+        return touches, depths, normals
+
+    def targets(self) -> dict[int, np.ndarray]:
+        """Particles, segments and faces, by the number of their points."""
+        found = {1: np.flatnonzero(self.skin[0])[:, None]} if self.has_groups else {}
+        for size in (2, 3):
+            own = [
+                (body.faces if body.is_cloth else body.net.edges) + body.points.start
+                for body in self.thin
+                if body.is_cloth == (size == 3)
+            ]
+            found |= {size: np.vstack(own)} if own else {}
+        return found
+
+    def numbers(self, numbers: Numbers, mass: Any) -> Any:
+        """For each soft point: the inverse of its mass for each particle on it [1/kg], its radius
+        [m], its friction and the root of that."""
+        radii, crowds = [self.skin[1]], [np.ones(len(self.skin[1]))]
+        for body in self.thin:
+            radii.append(body.radius(numbers) * np.ones(len(body.sizes)))
+            crowds.append(self._crowds(body))
+        friction = anp.concatenate(
+            [
+                self._by_point(body, lambda key: numbers.get(key, DEFAULT_FRICTION))
+                for body in self.bodies
+            ]
+        )
+        mobility = np.concatenate(crowds) / mass[: len(friction)]
+        return anp.stack([mobility, anp.concatenate(radii), friction, root(friction)], axis=1)
+
+    @property
+    def bodies(self) -> list[Body]:
+        return [*self.solids, *self.thin]
+
+    def gives_friction(self, numbers: Numbers) -> np.ndarray:
+        own = [self._by_point(body, lambda key: 1.0 * (key in numbers)) for body in self.bodies]
+        return np.concatenate(own)
+
+    def stiffness(self, numbers: Numbers) -> float:
+        """[1/s²]: enough for cloth and rope to bear and to stop the material that meets them."""
+        system, needed = self._system, 0.0
+        speeds = (
+            system.top_speed(each, numbers, system.fall(each, numbers)) for each in self.bodies
+        )
+        speed = max(speeds) if self.thin else 0.0
+        for thin in self.thin:
+            light = np.median(thin.mass(numbers) / self._crowds(thin))
+            for body in self.solids:
+                density, height = (
+                    np.max(body.material("density", numbers)),
+                    np.ptp(body.positions, axis=0).max(),
+                )
+                pressure = density * (np.linalg.norm(numbers["gravity",]) * height + speed**2)
+                area = body.spacing ** (system.scene.dimensions - 1)
+                mobility = 1 / light + 1 / (density * area * body.spacing)
+                reach = body.spacing / 2 + thin.radius(numbers)
+                needed = max(needed, float(pressure * area * mobility / reach))
+        return needed
+
+    def findings(self, numbers: Numbers) -> "Iterator[Finding]":
+        system = self._system
+        tied = [{each.body, each.to} for each in system.scene.attachments.values()]
+        for thin in self.thin if system.scene.initial is None else ():
+            for body in (each for each in self.solids if {each.name, thin.name} not in tied):
+                depth = -body.solid.distance(thin.positions).min()
+                if depth > body.spacing / 2:
+                    cause = f"starts {depth:.3g} m inside '{body.name}', and may stay caught there"
+                    yield (*thin.key, "shape"), cause
+
+    def _by_point(self, body: Body, value: Any) -> Any:
+        """`value` of the key of its friction."""
+        if isinstance(body, ParticleBody):
+            return body.by_part([value(part.keys.get("friction")) for part in body.parts])
+        return value((*body.key, "material", "friction")) * np.ones(len(body.sizes))
+
+    def _crowds(self, body: ThinBody) -> np.ndarray:
+        """How many particles may press on each vertex."""
+        spacing = min(each.spacing for each in self.solids)
+        return np.maximum(body.sizes / spacing ** (1 + body.is_cloth), 1.0)
+
+    def _skin_of(self, body: ParticleBody) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        x, normals = body.positions, np.zeros((len(body.sizes), 3))
+        yielding = self._system.particles.yielding  # type: ignore[union-attr]
+        if any(part.model in yielding for part in body.parts) or body.spec.occupancy != 1:
+            return np.ones(len(x), bool), body.samples.radii, normals
+        depths = -body.solid.distance(x)
+        touches = depths < SKIN * body.spacing
+        at, nudges = x[touches], 0.7 * body.spacing * np.eye(x.shape[1])
+        slopes = np.column_stack(
+            [body.solid.distance(at + each) - body.solid.distance(at - each) for each in nudges]
+        )
+        slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-30
+        tree = KDTree(at)
+        near = tree.sparse_distance_matrix(tree, 1.45 * body.spacing, output_type="ndarray")
+        agreement = np.sum(slopes[near["i"]] * slopes[near["j"]], axis=1)
+        flatness = np.maximum(np.bincount(near["i"], agreement) / np.bincount(near["i"]), 0) ** 16
+        normals[touches] = in_space(slopes * flatness[:, None])
+        return touches, np.clip(depths, 0.05 * body.spacing, SKIN * body.spacing), normals
