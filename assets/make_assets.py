@@ -45,8 +45,8 @@ def funnel() -> trimesh.Trimesh:
 
 def finger() -> trimesh.Trimesh:
     """A bar with a closed chamber near its back, in millimetres with y up."""
-    bar = trimesh.creation.box(bounds=[[0, 0, -12], [80, 24, 12]])
-    chamber = trimesh.creation.cylinder(6.2, segment=[[5, 13.3, 0], [74, 13.3, 0]], sections=32)
+    bar = trimesh.creation.box(bounds=[[0, 0, -15], [96, 27, 15]])
+    chamber = trimesh.creation.box(bounds=[[6, 9, -9], [90, 21, 9]])
     chamber.invert()
     return bar + chamber
 

@@ -15,13 +15,13 @@ scene:
       pins:
         base: {region: {type: box, min: [-0.012, -0.01, -0.02], max: [0, 0.035, 0.02]}}
   markers:
-    tip: {body: finger, at: [0.08, 0.012, 0]}
+    tip: {body: finger, at: [0.096, 0.0135, 0]}
   view: {color: stiffness}
 parameters:
   layout: {path: bodies.finger.material.youngs_modulus, per: element, filter: 0.006, bounds: [4e4, 2.5e5], scale: log}
   pressure: {path: "bodies.finger.chambers.air.pressure.values[1:]", bounds: [0, 1.3e4]}
 objective:  # down, and to the side, which no pressure alone can do
-  - {type: position, of: tip, target: [0.0805, 0.008, 0.0015], time: 0.1}
-  - {type: position, of: tip, target: [0.0805, 0.003, 0.0035], time: 0.2}
-  - {type: position, of: tip, target: [0.08, -0.002, 0.005], time: 0.3}
+  - {type: position, of: tip, target: [0.097, 0.009, 0.001], time: 0.1}
+  - {type: position, of: tip, target: [0.0975, 0.004, 0.002], time: 0.2}
+  - {type: position, of: tip, target: [0.0975, -0.001, 0.003], time: 0.3}
 optimizer: {method: adam, iterations: 20, learning_rate: 0.08}
