@@ -8,14 +8,25 @@ bodies:
   finger:
     type: mpm
     shape: {type: mesh, file: ../assets/finger_mm.stl, units: mm}
-    material: {youngs_modulus: 6e4, poisson_ratio: 0.4, density: 1070}
+    material: {youngs_modulus: 4e4, poisson_ratio: 0.4, density: 1070}
     regions:
       sole:  # a layer that hardly stretches
         region: {type: box, min: [-1, -1, -1], max: [1, 0.005, 1]}
-        material: {youngs_modulus: 4e5}
+        material: {youngs_modulus: 5e5}
+      rings:  # they keep it from ballooning
+        region:
+          type: union
+          of:
+            - {type: box, min: [0.013, -1, -1], max: [0.018, 1, 1]}
+            - {type: box, min: [0.026, -1, -1], max: [0.031, 1, 1]}
+            - {type: box, min: [0.039, -1, -1], max: [0.044, 1, 1]}
+            - {type: box, min: [0.052, -1, -1], max: [0.057, 1, 1]}
+            - {type: box, min: [0.065, -1, -1], max: [0.07, 1, 1]}
+            - {type: box, min: [0.078, -1, -1], max: [0.083, 1, 1]}
+        material: {youngs_modulus: 5e5}
     chambers:
       air:  # the closed void in the mesh
-        pressure: {type: keyframes, times: [0, 0.4], values: [0, 1.5e4]}
+        pressure: {type: keyframes, times: [0, 0.4], values: [0, 3e4]}
     pins:
       base: {region: {type: box, min: [-0.012, -0.01, -0.02], max: [0, 0.035, 0.02]}}
 markers:

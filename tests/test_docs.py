@@ -33,12 +33,14 @@ def test_the_users_material_runs(tmp_path, monkeypatch, register):
 
 def test_the_yaml_examples_load(tmp_path):
     shutil.copytree(ROOT / "scenes", tmp_path / "scenes")
-    for page in ("scenes.md", "cloth.md", "materials.md", "rigid.md"):
+    for page in ("scenes.md", "cloth.md", "materials.md", "rigid.md", "robots.md", "contact.md"):
         (tmp_path / f"{page}.yaml").write_text(blocks(page, "yaml")[0])
     assert list(ts.load_scene(tmp_path / "scenes.md.yaml").bodies) == ["jelly"]
     assert list(ts.load_scene(tmp_path / "cloth.md.yaml").bodies) == ["sheet", "cord"]
     assert list(ts.load_scene(tmp_path / "materials.md.yaml").bodies) == ["heap"]
     assert list(ts.load_scene(tmp_path / "rigid.md.yaml").bodies) == ["brick"]
+    assert ts.load_scene(tmp_path / "robots.md.yaml").bodies["finger"].chambers
+    assert ts.load_scene(tmp_path / "contact.md.yaml").attachments
     for text in blocks("jobs.md", "yaml") + blocks("design.md", "yaml"):
         (tmp_path / "job.yaml").write_text(text)
         assert "stiffness" in ts.load_job(tmp_path / "job.yaml").parameters

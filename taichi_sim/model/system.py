@@ -64,13 +64,13 @@ class System:
         at_rest = np.vstack([body.positions for body in self.all_bodies])
         self.start = find_start(scene, at_rest, self.particle_count, len(self.rigids))
         self.obstacles = Obstacles(scene, signals, self.rigids, varied)
-        self.pairs, self.impacts = Pairs(self.obstacles), Impacts(self)
+        self.pairs, self.impacts = Pairs(self.obstacles, scene), Impacts(self)
         self.probes = Probes(scene, self.all_bodies, self.particle_count, self.soft_points)
         self.gauges = Gauges(scene, [key for body in self.bodies for key in self.pin_keys(body)])
         self.particles = Particles(self, solids, varied) if solids else None
         self.springs = Springs(self, builder) if builder.bodies else None
         self.parts: list[Part] = [part for part in (self.particles, self.springs) if part]
-        self.coupling = Coupling(self, builder.channel_stop)
+        self.coupling = Coupling(self, builder.channel_stop, varied)
         self.computes_in_3d = self.springs is not None
         """Whether the kernels take a 2D scene for one in the plane z = 0."""
         origin = self.particles.origin if self.particles else self.start.positions.mean(axis=0)
@@ -165,7 +165,7 @@ class System:
             arms=self.probes.arms(numbers),
             controls=anp.stack(channels, axis=1),
             **own,
-            **self.coupling.inputs(numbers, positions, mass, contact_stiffness),
+            **self.coupling.inputs(numbers, formed, mass, contact_stiffness),
         )
 
     def top_speed(self, body: Body, numbers: Numbers, height: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,17 +40,13 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
             parts["design_high"].append((body, solid & high))
     names = []
     for name, pieces in parts.items():
-        if any(chosen.any() for _, chosen in pieces):
-            solids = isinstance(pieces[0][0], ParticleBody)
-            kind, write = (
-                ("svg", _svg)
-                if model.dimensions == 2
-                else ("stl", solids_as_stl)
-                if solids
-                else ("obj", _obj)
-            )
-            names.append(f"{name}.{kind}")
-            (folder / names[-1]).write_bytes(write(pieces, numbers))
+        solids = [each for each in pieces if isinstance(each[0], ParticleBody)]
+        thin = [each for each in pieces if not isinstance(each[0], ParticleBody)]
+        files: list[tuple[str, Any, list]] = [("stl", solids_as_stl, solids), ("obj", _obj, thin)]
+        for kind, write, own in [("svg", _svg, pieces)] if model.dimensions == 2 else files:
+            if any(chosen.any() for _, chosen in own):
+                names.append(f"{name}.{kind}")
+                (folder / names[-1]).write_bytes(write(own, numbers))
     return names
 
 

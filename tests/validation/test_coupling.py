@@ -119,3 +119,15 @@ def test_a_rigid_body_swings_about_a_small_attachment_to_a_collider(measured):
     period = np.diff(run.times[1:][np.diff(x > 0)][[1, 3]]).item()
     assert measured("period", period / (2 * np.pi * (0.2 / G) ** 0.5)) == pytest.approx(1, rel=0.01)
     assert run.force("floor")[1:, 1].mean() == pytest.approx(-3 * G, rel=0.01)
+
+
+def test_a_turned_layout_touches_with_its_turned_surface():
+    def rest(**keys):
+        slab = body(box([-0.1, -0.03], [0.1, 0]) | {"rotate": 20}, **keys)
+        block = body(box([-0.02, 0], [0.02, 0.02]) | {"rotate": 20}, velocity=[0.1, -0.3])
+        if keys:
+            block["laid_out_as"] = box([-0.02, 0], [0.02, 0.02])
+        scene = scene_of(2, 0.06, slab=slab, block=block) | {"domain": open_domain(2, 0.005)}
+        return ts.simulate(scene | {"gravity": [0, 0]}).velocities("block")[-1].mean(axis=0)
+
+    assert rest(laid_out_as=box([-0.1, -0.03], [0.1, 0])) == pytest.approx(rest(), abs=0.03)

@@ -6,7 +6,9 @@ Set TAICHI_SIM_BEAM_TAKE to their take `gravity_a` as a `time,marker,x,y,z` tabl
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.optimize import curve_fit
 
 import taichi_sim as ts
 from builders import ROOT, body, box, job
@@ -21,7 +23,7 @@ TIPS = {
 
 @pytest.mark.runtime("cpu", "f32")
 @pytest.mark.skipif(not TAKE.is_file(), reason="the measured take is not here")
-def test_the_fit_matches_the_motion_capture(measured):
+def test_the_fit_matches_the_motion_capture_and_predicts_a_loaded_take(measured):
     beam = body(
         box([0, 0, 0], [0.1, 0.03, 0.03]),
         material={"youngs_modulus": 1.2e5, "poisson_ratio": 0.45, "density": 1070},
@@ -46,3 +48,16 @@ def test_the_fit_matches_the_motion_capture(measured):
     )
     assert measured("RMS [m]", result.best_loss**0.5) < 0.4e-3
     assert 260e3 < measured("E [Pa]", result.parameters["E"]) < 340e3
+
+    # The take `load52_a` sags by 17.3 mm and swings at 4.34 Hz. Nothing was fitted to it.
+    weight = {"region": box([0.095, -1, -1], [1, 1, 1]), "mass": 0.052}
+    changes = {"bodies.beam.loads.weight": weight, "duration": 1, "dt": "auto"}
+    run = ts.simulate(ts.load_scene(result.scene, changes))
+    drop = np.mean([run.marker(name)[0, 2] - run.marker(name)[:, 2] for name in TIPS], axis=0)
+    (sag, frequency, _, _), _ = curve_fit(swing, run.times, drop, [0.017, 4.3, 2, 0])
+    assert measured("sag [m]", sag) == pytest.approx(0.0173, rel=0.1)
+    assert measured("frequency [Hz]", frequency) == pytest.approx(4.34, rel=0.1)
+
+
+def swing(time, sag, frequency, decay, phase):
+    return sag * (1 - np.exp(-decay * time) * np.cos(2 * np.pi * frequency * time + phase))

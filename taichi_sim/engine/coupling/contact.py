@@ -119,7 +119,6 @@ class _Pair(Traced):
         motion = stacked(states, "x"), stacked(states, "v")
         self.arguments = (*motion, Fs, stacked(surfaces, "numbers"), states[0].rub)
         self.fixed = {
-            "normals": stacked(surfaces[:2], "normal"),
             "gives": stacked(surfaces[:2], "gives"),
             "range": launch.touch_range,
             "dt": launch.dt(step),

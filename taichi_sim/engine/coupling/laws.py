@@ -21,7 +21,7 @@ from taichi_sim.formulas.symbolic import (
     sqrt,
 )
 
-MOBILITY, RADIUS, FRICTION, ROOT = range(4)
+MOBILITY, RADIUS, FRICTION, ROOT, NORMAL, NUMBERS = 0, 1, 2, 3, 4, 7
 """The `numbers` of a point."""
 ROUNDNESS = 0.02
 """Where neither side is flatter than this, two particles meet as balls do."""
@@ -98,7 +98,9 @@ def _geometry(
     if len(Y) == 2:
         own, other = (
             _carried(*each)
-            for each in zip(fixed.normals, Fs.reshape(2, -1, Fs.shape[1]), strict=True)
+            for each in zip(
+                numbers[:, NORMAL : NORMAL + len(gap)], Fs.reshape(2, -1, Fs.shape[1]), strict=True
+            )
         )
         normal = other - own + ROUNDNESS * normal
         normal = normal * (1 / sqrt(normal @ normal + TINY))

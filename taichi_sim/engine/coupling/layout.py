@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
+from taichi_sim.engine.coupling.laws import NUMBERS
 from taichi_sim.engine.frontend import assemble, entries
 from taichi_sim.engine.launch import Launch, array_of
 from taichi_sim.engine.records import Record, Row
@@ -17,7 +18,7 @@ def records(dimensions: int, particles: int) -> dict[str, Record]:
     vector = (dimensions,)
     return {
         "pull_sums": Record(pull=vector),
-        "point_bars": Record(x=vector, v=vector, F=(particles, particles), numbers=(4,)),
+        "point_bars": Record(x=vector, v=vector, F=(particles, particles), numbers=(NUMBERS,)),
         "anchors": Record(start=(), stop=(), obstacle=(), local=vector),
         "anchor_sums": Record(x=vector, v=vector, pull=vector),
         "anchor_bars": Record(
@@ -26,7 +27,7 @@ def records(dimensions: int, particles: int) -> dict[str, Record]:
         "shares": Record(point=(), weight=()),
         "bonds": Record(channel=(), members=(3,), stiffness=(), rest=vector),
         "bond_bars": Record(stiffness=(), rest=vector),
-        "surfaces": Record(numbers=(4,), gives=(), group=(), normal=vector),
+        "surfaces": Record(numbers=(NUMBERS,), gives=(), group=()),
         "targets": Record(points=(3,), size=()),
     }
 

@@ -100,7 +100,7 @@ class CouplingPhysics(Contributor):
         found = {}
         if self.variant.targets:
             found["surfaces"] = (
-                field("point_bars", "numbers").reshape(self._lanes, -1, 4).sum(axis=0)
+                field("point_bars", "numbers").reshape(self._lanes, self._soft, -1).sum(axis=0)
             )
         if self.variant.bonds:
             found |= {
@@ -135,15 +135,12 @@ class CouplingPhysics(Contributor):
         touching, particles = self._touching, self.model.system.particles
         assert particles is not None
         groups = [*particles.groups, *[particles.groups.max() + 1] * len(touching.thin)]
-        normals = np.zeros((self._soft, self.variant.dimensions))
-        normals[particles.points] = touching.skin[2][:, : normals.shape[1]]
         return self.buffer_of(
             "surfaces",
             self._soft,
             numbers=inputs.surfaces,
             gives=touching.gives_friction(self.model.parameters.numbers),
             group=np.repeat(groups, [len(body.sizes) for body in touching.bodies]),
-            normal=normals,
         )
 
     def _search(self, targets: dict[int, np.ndarray]) -> dict[str, Any]:

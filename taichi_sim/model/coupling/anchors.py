@@ -12,7 +12,9 @@ import numpy as np
 from autograd.tracer import getval
 from scipy.spatial import KDTree
 
-from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.body import Body
+from taichi_sim.model.mpm.bodies import ParticleBody, fill_of
+from taichi_sim.scene.numbers import Numbers
 
 NO_OBSTACLE = -1
 WIDE, NARROW = (2.4, {2: 28, 3: 88}), (1.9, {2: 10, 3: 20})
@@ -51,6 +53,14 @@ def anchor_in(body: ParticleBody, at: Any, size: tuple = WIDE) -> Anchors:
     lean = anp.einsum("aij,aj->ai", anp.linalg.inv(spread), middle)
     weights = closeness * (1 - anp.sum(arms * lean[:, None], axis=2))
     return Anchors(near + body.points.start, weights)
+
+
+def least_fill(body: Body, anchors: Anchors, numbers: Numbers) -> float:
+    """The least share of material that `occupancy` leaves around any of the anchors."""
+    fill, sizes = fill_of(body.occupancy(numbers)), np.abs(anchors.weights)
+    return float(
+        np.min(np.sum(sizes * fill[anchors.points - body.points.start], axis=1) / sizes.sum(axis=1))
+    )
 
 
 def gaps_to(body: ParticleBody, at: np.ndarray) -> np.ndarray:

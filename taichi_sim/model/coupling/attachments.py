@@ -1,5 +1,6 @@
 """An attachment: stiff springs without length, each from a point of one body to one of another."""
 
+from collections.abc import Iterator
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,11 @@ from scipy.spatial import KDTree
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice
-from taichi_sim.geometry.solids import Solid, in_space
+from taichi_sim.geometry.solids import Kind, Primitive, Solid, Union, in_space
 from taichi_sim.model.body import Body, describe_bounds
 from taichi_sim.model.coupling.anchors import Anchors, anchor_in, gaps_to
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.part import Finding
 from taichi_sim.model.sparse import sum_into
 from taichi_sim.scene.numbers import Numbers
 
@@ -32,11 +34,13 @@ class Attachment:
         ]
         region = build_solid(spec.region, system.scene.dimensions)
         soft = {body.key: body for body in system.bodies}
+        holder = None
         if self.ends[0] not in soft and self.ends[1] in soft:
+            holder = Union([each.solid for each in system.obstacles if each.key == self.ends[0]])
             self.ends.reverse()
         self._soft: list[Anchors | None] = [None, None]
         if first := soft.get(self.ends[0]):
-            chosen = self._selected(first, region) + first.points.start
+            chosen = self._selected(first, region, holder) + first.points.start
             self._soft[0] = Anchors(chosen[:, None], np.ones((len(chosen), 1)))
             self._at = system.start.positions[chosen]
         else:
@@ -70,16 +74,38 @@ class Attachment:
                 mobility = mobility + len(self) / mass[body.points.start] + turning / 2
         return 1 / mobility
 
+    def findings(self, numbers: Numbers) -> Iterator[Finding]:
+        first, second = self._soft
+        if first and second:
+            system = self._system
+            start = np.vstack([system.positions(body.formed(numbers)) for body in system.bodies])
+            gap = np.linalg.norm(first.locate(start) - second.locate(start), axis=1).max()
+            spacing = max(body.spacing for body in system.bodies if body.key in self.ends)
+            if gap > FURTHEST * spacing:
+                cause = (
+                    f"ties points that are {gap:.3g} m apart, and that gap will not turn with them"
+                )
+                yield self.key, cause
+
     def _on_obstacle(self, key: tuple, numbers: Numbers, at: Any) -> Anchors:
         index = [each.key for each in self._system.obstacles].index(key)
         solid = self._system.obstacles_at_start(numbers)[index].solid
         return Anchors.on_obstacle(index, in_space((at - solid.center) @ anp.transpose(solid.axes)))
 
-    def _selected(self, body: Body, region: Solid) -> np.ndarray:
-        reach = body.spacing * (0.5 if isinstance(body, ParticleBody) else 1e-4)
-        if not len(chosen := np.flatnonzero(region.distance(body.positions) <= reach)):
-            cause = f"selects nothing of '{body.name}' ({describe_bounds(*body.rest.bounds)})"
-            raise self._error("region", cause, "Move it, or enlarge it.")
+    def _selected(self, body: Body, region: Solid, holder: Solid | None) -> np.ndarray:
+        """With the rigid `holder` that the region is of, the points that lie next to that part."""
+        gaps = region.distance(body.positions) / body.spacing
+        if holder:
+            gaps = np.maximum(gaps, holder.distance(body.positions) / body.spacing) - 1
+        if not len(
+            chosen := np.flatnonzero(gaps <= (0.5 if isinstance(body, ParticleBody) else 1e-4))
+        ):
+            cause = f"selects nothing {'next to' if holder else 'of'} '{body.name}'"
+            raise self._error(
+                "region",
+                f"{cause} ({describe_bounds(*body.rest.bounds)})",
+                "Move it, or enlarge it.",
+            )
         return chosen
 
     def _within_rigid(self, region: Solid) -> np.ndarray:
@@ -92,11 +118,13 @@ class Attachment:
         if np.any(low > high + 1e-9) or not np.any(region.distance(points) <= 1e-9):
             cause = f"selects nothing of '{body.name}' ({describe_bounds(*body.rest.bounds)})"
             raise self._error("region", cause, "Move it, or enlarge it.")
-        low, high = (
-            np.maximum(region.bounds[0], low - body.reach),
-            np.minimum(region.bounds[1], high + body.reach),
-        )
+        low, high = np.clip(region.bounds, low - body.reach, high + body.reach)
         arms = np.array(list(product(*zip(low, high, strict=True)))) - body.positions
+        if isinstance(region, Primitive) and region.kind != Kind.HALF_SPACE:
+            half = region.half + region.rounding
+            if half.max() < 4 * body.reach:  # along its own axes, so that a thin rod is a hinge
+                corners = np.array(list(product(*zip(-half, half, strict=True))))
+                arms = region.center + corners @ region.axes - body.positions
         turn = system.start.rotations[body.index][: len(low), : len(low)]
         return system.start.positions[body.points] + arms @ turn.T
 

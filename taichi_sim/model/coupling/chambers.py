@@ -6,12 +6,14 @@ The forces are the pressure times the derivative of the mesh's volume, so they a
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.cavities import Cavities, areas
 from taichi_sim.model.body import describe_bounds
 from taichi_sim.model.coupling.anchors import NARROW, Anchors, anchor_in, gaps_to
 from taichi_sim.model.mpm.bodies import ParticleBody
+from taichi_sim.model.rest import layout_of
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.scene import Scene
 
@@ -27,15 +29,15 @@ class Chamber:
 
 
 def build_chambers(scene: Scene, body: ParticleBody) -> list[Chamber]:
-    chambers = []
-    cavities = Cavities(body.solid, body.spacing) if body.spec.chambers else None
+    chambers, walls = [], dict[str, np.ndarray]()
     for name, spec in body.spec.chambers.items():
-        assert cavities is not None
         key = (*body.key, "chambers", name)
         if spec.region:
-            wall = cavities.of_region(build_solid(spec.region, scene.dimensions))
+            region = build_solid(spec.region, scene.dimensions)
+            wall = Cavities(body.solid, body.spacing).of_region(region)
         else:
-            wall = cavities.of_voids(spec.at and np.array(spec.at))  # type: ignore[arg-type]
+            uncut = build_solid(layout_of(body.spec), scene.dimensions)
+            wall = Cavities(uncut, body.spacing).of_voids(np.array(spec.at) if spec.at else None)
         if not len(wall[1]):
             place = f"'{body.name}' ({describe_bounds(*body.solid.bounds)})"
             cause = f"has no wall in {place}" if spec.region else f"finds no closed void in {place}"
@@ -44,6 +46,11 @@ def build_chambers(scene: Scene, body: ParticleBody) -> list[Chamber]:
         if gaps_to(body, wall[0]).max() > 1.7:
             cause = "has a wall that is too thin to hold particles"
             raise scene.source.error(key, cause, "Thicken it, or use a smaller `domain.cell`.")
+        for other, known in walls.items():
+            if KDTree(known).query(wall[0])[0].min() < body.spacing:
+                cause = f"meets the cavity of '{other}'"
+                raise scene.source.error(key, cause, "Leave a wall between them, or make them one.")
+        walls[name] = wall[0]
         vectors = areas(wall)
         opening = float(np.linalg.norm(vectors.sum(axis=0)))
         opening *= opening > 1e-6 * np.linalg.norm(vectors, axis=1).sum()

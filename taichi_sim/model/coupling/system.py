@@ -15,12 +15,13 @@ from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.body import Body
 from taichi_sim.model.channels import channel
 from taichi_sim.model.coupling import anchors
-from taichi_sim.model.coupling.anchors import Anchors
+from taichi_sim.model.coupling.anchors import Anchors, least_fill
 from taichi_sim.model.coupling.attachments import Attachment
 from taichi_sim.model.coupling.chambers import build_chambers
 from taichi_sim.model.coupling.tendons import Tendons
 from taichi_sim.model.coupling.touching import Touching
 from taichi_sim.model.part import Finding
+from taichi_sim.model.rest import Varied
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
@@ -38,11 +39,11 @@ class Bond(IntEnum):
 
 
 class Coupling:
-    def __init__(self, system: "System", first_channel: int) -> None:
+    def __init__(self, system: "System", first_channel: int, varied: Varied) -> None:
         self._system, self._first_channel, scene = system, first_channel, system.scene
         solids = system.particles.bodies if system.particles else []
         self.chambers = [each for body in solids for each in build_chambers(scene, body)]
-        self.tendons, self.touching = Tendons(solids), Touching(system)
+        self.tendons, self.touching = Tendons(solids), Touching(system, varied)
         self.attachments = [Attachment(system, name) for name in scene.attachments]
         self._ties: Counter[Key] = Counter(chain(*(each.ends for each in self.attachments)))
         own = (self.chambers, self.tendons, self.attachments)
@@ -56,8 +57,14 @@ class Coupling:
         return self.touching.crowd(body) + min(self._ties[body.key], 2)
 
     def pressure_in(self, body: Body, numbers: Numbers) -> float:
-        """The highest [Pa]."""
-        return max(self._largest(body, numbers, "pressure"), default=0.0)
+        """The highest [Pa], over the share of material that there is in the walls."""
+        own = (each for each in self.chambers if each.key[:2] == body.key)
+        largest = self._system.signals.largest
+        pressures = (
+            largest((*each.key, "pressure"), numbers) / least_fill(body, each.anchors, numbers)
+            for each in own
+        )
+        return max(pressures, default=0.0)
 
     def stress_in(self, body: Body, numbers: Numbers) -> float:
         """About the most [Pa] that its chambers and tendons cause."""
@@ -73,6 +80,7 @@ class Coupling:
         findings = list(self.touching.findings(numbers))
         for key in self.tendons:
             self.tendons.anchors(key, numbers)
+        findings += chain(*(each.findings(numbers) for each in self.attachments))
         for each in self.chambers:
             if each.opening and not self._system.scene.bodies[str(each.key[1])].pins:
                 cause = f"is open through {each.opening:.2g} m², so it drives its body like a jet"
@@ -104,13 +112,15 @@ class Coupling:
         return sets, np.array(rows, dtype=int).reshape(-1, 5)
 
     def inputs(
-        self, numbers: Numbers, positions: Any, mass: Any, contact_stiffness: float
+        self, numbers: Numbers, formed: list[Body], mass: Any, contact_stiffness: float
     ) -> dict[str, Any]:
         found = (
             {"surfaces": self.touching.numbers(numbers, mass)} if self.touching.is_needed else {}
         )
         if not self.kinds:
             return found
+        at_rest = anp.concatenate([body.positions for body in formed])
+        positions = anp.concatenate([self._system.positions(body) for body in formed])
         (sets, offsets), faces = (
             self._anchors(numbers, positions),
             sum(len(each.faces) for each in self.chambers),
@@ -121,7 +131,7 @@ class Coupling:
             iter(sets[len(self.chambers) :]),
         )
         for key in self.tendons:
-            rate, length = self.tendons.spring(key, numbers, next(later).locate(positions))
+            rate, length = self.tendons.spring(key, numbers, next(later).locate(at_rest))
             stiffness.append(rate * np.ones(1))
             rests.append(in_space(length * np.ones((1, 1)) * np.eye(2)[0]))
         for each in self.attachments:

@@ -8,7 +8,7 @@ from autograd.tracer import getval
 
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.body import Body
-from taichi_sim.model.coupling.anchors import Anchors, anchor_in, gaps_to
+from taichi_sim.model.coupling.anchors import Anchors, anchor_in, gaps_to, least_fill
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -45,5 +45,10 @@ class Tendons(dict[Key, ParticleBody]):
             via = numbers[(*key, "via")]
             # An anchor moves at least a cell's worth of material, and all but the ends slide.
             mobility = (2 + len(via) / 4) / (density * (2 * body.spacing) ** via.shape[1])
+            mobility /= (
+                least_fill(body, anchor_in(self[key], via), numbers)
+                if np.min(body.occupancy(numbers)) < 1
+                else 1
+            )
             total += float(self.spring(key, numbers, via)[0]) * mobility
         return total

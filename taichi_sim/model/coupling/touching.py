@@ -12,6 +12,7 @@ from taichi_sim.model.body import Body
 from taichi_sim.model.mpm.bodies import ParticleBody
 from taichi_sim.model.obstacles import DEFAULT_FRICTION, root
 from taichi_sim.model.part import Finding
+from taichi_sim.model.rest import Varied
 from taichi_sim.model.springs.bodies import ThinBody
 from taichi_sim.scene.numbers import Numbers
 
@@ -27,7 +28,8 @@ FACES_AT_ONCE, PARTICLES_AT_ONCE = 3, 2
 
 
 class Touching:
-    def __init__(self, system: "System") -> None:
+    def __init__(self, system: "System", varied: Varied) -> None:
+        self._varied = varied
         self._system, particles = system, system.particles
         self.solids = particles.bodies if particles else []
         self.thin = system.springs.bodies if system.springs and particles else []
@@ -61,7 +63,7 @@ class Touching:
 
     def numbers(self, numbers: Numbers, mass: Any) -> Any:
         """For each soft point: the inverse of its mass for each particle on it [1/kg], its radius
-        [m], its friction and the root of that."""
+        [m], its friction, the root of that, and three numbers of its normal at rest."""
         radii, crowds = [self.skin[1]], [np.ones(len(self.skin[1]))]
         for body in self.thin:
             radii.append(body.radius(numbers) * np.ones(len(body.sizes)))
@@ -73,7 +75,10 @@ class Touching:
             ]
         )
         mobility = np.concatenate(crowds) / mass[: len(friction)]
-        return anp.stack([mobility, anp.concatenate(radii), friction, root(friction)], axis=1)
+        own = anp.stack([mobility, anp.concatenate(radii), friction, root(friction)], axis=1)
+        normals = [self._normals(body, numbers) for body in self.solids]
+        normals += [np.zeros((len(body.sizes), 3)) for body in self.thin]
+        return anp.concatenate([own, anp.concatenate(normals)], axis=1)
 
     @property
     def bodies(self) -> list[Body]:
@@ -114,6 +119,15 @@ class Touching:
                     cause = f"starts {depth:.3g} m inside '{body.name}', and may stay caught there"
                     yield (*thin.key, "shape"), cause
 
+    def _normals(self, body: ParticleBody, numbers: Numbers) -> Any:
+        normals = self.skin[2][body.points]
+        if not body.rest.differs:
+            return normals
+        slopes = body.reshaping(numbers)[1]
+        turned = anp.einsum("pji,pj->pi", anp.linalg.inv(slopes), normals[:, : slopes.shape[1]])
+        sizes = np.sum(normals**2, axis=1) / (anp.sum(turned**2, axis=1) + 1e-60) + 1e-60
+        return in_space(turned * anp.sqrt(sizes)[:, None])
+
     def _by_point(self, body: Body, value: Any) -> Any:
         """`value` of the key of its friction."""
         if isinstance(body, ParticleBody):
@@ -127,8 +141,9 @@ class Touching:
 
     def _skin_of(self, body: ParticleBody) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x, normals = body.positions, np.zeros((len(body.sizes), 3))
+        is_hollowed = body.spec.occupancy != 1 or self._varied((*body.key, "occupancy"))
         yielding = self._system.particles.yielding  # type: ignore[union-attr]
-        if any(part.model in yielding for part in body.parts) or body.spec.occupancy != 1:
+        if any(part.model in yielding for part in body.parts) or is_hollowed:
             return np.ones(len(x), bool), body.samples.radii, normals
         depths = -body.solid.distance(x)
         touches = depths < SKIN * body.spacing

@@ -95,16 +95,20 @@ class ParticleBody(Body):
         return any(part.model.is_loose for part in self.parts)
 
     def formed(self, numbers: Numbers) -> "ParticleBody":
-        occupancy = numbers[(*self.key, "occupancy")]
-        sizes = self.sizes * (1 - (1 - VOID) * (1 - occupancy**PENALTY))
+        sizes = self.sizes * fill_of(numbers[(*self.key, "occupancy")])
         if not self.rest.differs:
             return replace(self, sizes=sizes)
-        moves = anp.reshape(self._follower(numbers), (-1, *self.positions.shape))
-        slopes = anp.transpose((moves[1:] - moves[0]) / self._nudge, (1, 2, 0))
-        growth = _determinants(np.eye(len(moves) - 1) + slopes)
+        moves, slopes = self.reshaping(numbers)
+        growth = _determinants(slopes)
         if np.min(getval(growth)) < FLATTEST:
             raise DivergenceError(self.name, 0.0, "its rest shape is folded or flattened.")
-        return replace(self, positions=self.positions + moves[0], sizes=sizes * growth)
+        return replace(self, positions=self.positions + moves, sizes=sizes * growth)
+
+    def reshaping(self, numbers: Numbers) -> tuple[Any, Any]:
+        """From the layout to the rest shape: the displacements [m], and the map's slopes."""
+        moves = anp.reshape(self._follower(numbers), (-1, *self.positions.shape))
+        slopes = anp.transpose((moves[1:] - moves[0]) / self._nudge, (1, 2, 0))
+        return moves[0], np.eye(len(moves) - 1) + slopes
 
     @property
     def _nudge(self) -> float:
@@ -122,6 +126,10 @@ class ParticleBody(Body):
         near = np.flatnonzero(closeness > 0)
         weights = closeness[near] ** 2 * self.sizes[near]
         return near, weights / weights.sum()
+
+
+def fill_of(occupancy: Any) -> Any:
+    return 1 - (1 - VOID) * (1 - occupancy**PENALTY)
 
 
 def _determinants(matrices: Any) -> Any:

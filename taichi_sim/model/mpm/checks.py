@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice, lattice_counts
@@ -19,7 +20,11 @@ WELDING_GAP = 2
 
 
 def find_warnings(
-    scene: Scene, bodies: list[ParticleBody], obstacles: list[Obstacle], numbers: Numbers
+    scene: Scene,
+    bodies: list[ParticleBody],
+    groups: np.ndarray,
+    obstacles: list[Obstacle],
+    numbers: Numbers,
 ) -> list[Finding]:
     """Raises InputError for a body that starts so deep in a collider that it would be shot out."""
     findings: list[Finding] = []
@@ -27,8 +32,8 @@ def find_warnings(
         _require_constants(scene, body, numbers)
         findings += _in_colliders(scene, body, obstacles)
         findings += _unresolved(scene, body)
-    for first, second in combinations(bodies if scene.initial is None else (), 2):
-        findings += _welded(scene, first, second)
+    for a, b in combinations(range(len(bodies) if scene.initial is None else 0), 2):
+        findings += _overlapping(bodies[a], bodies[b], groups[a] == groups[b])
     return findings
 
 
@@ -83,8 +88,11 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
         yield key, f"has gaps under {WELDING_GAP} cells ({WELDING_GAP * cell:g} m), which weld shut"
 
 
-def _welded(scene: Scene, first: ParticleBody, second: ParticleBody) -> Iterator[Finding]:
-    named = first.spec.group is not None and first.spec.group == second.spec.group
-    if not named and (share := overlap(first, second)):
-        cause = f"starts {share:.0%} inside '{first.name}', so the two move as one"
-        yield (*second.key, "shape"), f"{cause}. If that is meant, give both one `group`"
+def _overlapping(first: ParticleBody, second: ParticleBody, is_welded: bool) -> Iterator[Finding]:
+    key, fix = (*second.key, "shape"), "If that is meant, give both one `group`"
+    if is_welded and (first.spec.group is None or first.spec.group != second.spec.group):
+        if overlap(first, second) or first.rest.differs or second.rest.differs:
+            yield key, f"is laid out inside '{first.name}', so the two move as one. {fix}"
+    elif not is_welded and (first.rest.differs or second.rest.differs):
+        if KDTree(first.positions).query(second.positions)[0].min() < first.spacing / 4:
+            yield key, f"starts inside '{first.name}', and may stay caught there. {fix}"

@@ -27,6 +27,6 @@ def overlap(first: ParticleBody, second: ParticleBody) -> float:
 
 
 def _meet(first: ParticleBody, second: ParticleBody, positions: np.ndarray) -> bool:
-    """At the start, which `translate` or `initial` may have moved from the layout."""
+    """At the start, which `initial` may have moved from the layout."""
     tree = KDTree(positions[first.points])
     return bool(tree.query(positions[second.points])[0].min() < first.spacing)

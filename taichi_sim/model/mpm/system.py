@@ -57,7 +57,7 @@ class Particles(Part):
 
     def findings(self, numbers: Numbers) -> list[Finding]:
         bodies, obstacles = self.started(numbers), self.system.obstacles_at_start(numbers)
-        return find_warnings(self.scene, bodies, obstacles, numbers)
+        return find_warnings(self.scene, bodies, self.groups, obstacles, numbers)
 
     def touching_mass(self, body: RigidBody, numbers: Numbers) -> float:
         """A layer of particles over half of the box around it."""

@@ -11,6 +11,7 @@ from taichi_sim.geometry.feelers import Feelers, find_feelers
 from taichi_sim.model.obstacles import DEFAULT_RESTITUTION, Obstacle, pair_value
 from taichi_sim.model.rigid.restitution import loss_for
 from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.scene import Scene
 
 
 class Pair(NamedTuple):
@@ -21,7 +22,10 @@ class Pair(NamedTuple):
 
 
 class Pairs(list[Pair]):
-    def __init__(self, obstacles: list[Obstacle]) -> None:
+    def __init__(self, obstacles: list[Obstacle], scene: Scene) -> None:
+        self._joined = [
+            {("bodies", each.body), ("bodies", each.to)} for each in scene.attachments.values()
+        ]
         self._obstacles, any_free = obstacles, any(each.is_free for each in obstacles)
         self.feelers: list[Feelers] = [find_feelers(each.solid) for each in obstacles if any_free]
         super().__init__(self._find() if any_free else ())
@@ -52,7 +56,8 @@ class Pairs(list[Pair]):
     def _find(self) -> Iterator[Pair]:
         counts = [len(each.inset) for each in self.feelers]
         for (a, first), (b, second) in combinations(enumerate(self._obstacles), 2):
-            if first.key != second.key and (first.is_free or second.is_free):
+            apart = first.key != second.key and {first.key, second.key} not in self._joined
+            if apart and (first.is_free or second.is_free):
                 both = [pair for pair in (Pair(a, b), Pair(b, a)) if counts[pair.first]]
                 # A ball's one feeler is exact.
                 yield from [pair for pair in both if counts[pair.first] == 1][:1] or both

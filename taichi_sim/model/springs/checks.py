@@ -50,9 +50,8 @@ def _check(
     if scene.domain and np.any(
         (body.positions < scene.domain.min) | (body.positions > scene.domain.max)
     ):
-        raise scene.source.error(
-            key, "reaches outside the domain", "Cloth and rope need no `domain`."
-        )
+        fix = "Enlarge `domain`. Without an mpm body, it can be left out."
+        raise scene.source.error(key, "reaches outside the domain", fix)
     for obstacle in obstacles:
         depth = radius - obstacle.solid.distance(body.positions).min()
         cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}', its own thickness counted"

@@ -1,0 +1,118 @@
+"""Each number of the scene's schema passes a gradient check, or is refused as a parameter."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from pydantic.fields import FieldInfo
+
+import taichi_sim as ts
+import thin_builders
+from builders import ROOT, block, everything_job, gradient_errors, job, sphere
+from coupled_builders import robot_job
+from rigid_builders import MATERIALS, rigid_job, soft_job
+from taichi_sim.scene.keys import format_key
+from taichi_sim.scene.numbers import _parts_of, quantities, read_tables, walk
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.spec import Spec, is_physical
+
+pytestmark = pytest.mark.filterwarnings("ignore::taichi_sim.SceneWarning")
+
+
+def named(kind, name):
+    """By the class that defines it."""
+    owner = next(each for each in kind.__mro__ if name in vars(each).get("__annotations__", ()))
+    return f"{owner.__name__}.{name}"
+
+
+def schema_numbers(kind=Scene, seen=None):
+    seen, found = seen if seen is not None else set(), set()
+    for name, field in kind.model_fields.items():
+        parts = [each for each in _parts_of([field.annotation]) if not isinstance(each, FieldInfo)]
+        if any(each is float or each is int for each in parts):
+            found.add(named(kind, name))
+        for each in parts:
+            if isinstance(each, type) and issubclass(each, Spec) and each not in seen:
+                seen.add(each)
+                found |= schema_numbers(each, seen)
+    return found
+
+
+def places(scene):
+    """For each key of each spec in it: its name in the schema, its path, and if it has a gradient."""
+    specs = {(): scene} | {key: each for key, _, each in walk(scene) if isinstance(each, Spec)}
+    for key, spec in specs.items():
+        for name, field in type(spec).model_fields.items():
+            own = getattr(spec, name)
+            at = (*key, field.alias or name, *(list(own)[:1] if isinstance(own, dict) else ()))
+            yield named(type(spec), name), at, is_physical(field)
+
+
+def spongy(F, stiffness):
+    return stiffness * (F @ F.T - np.eye(len(F)))
+
+
+def jobs(folder):
+    """Their scenes and objectives, in which everything is at work."""
+    rest = block(quasi_static={"mass_scaling": 2}, air={"drag": 1})
+    rest["bodies"]["block"] |= {
+        "material": {"model": "spongy", "constants": {"stiffness": 2e4}},
+        "lattice": {"points": [2, 2]},
+        "pins": {"hook": {"region": sphere([0, 0.1], 0.02)}},
+    }
+    rest["air"]["wind"] = {"type": "waves", "frequency": 2, "amplitudes": [[1, 2]], "phases": [9]}
+    rest["air"]["wind"]["offset"] = [0.1, 0.2]
+    return [
+        everything_job(2, folder),
+        rigid_job(2),
+        soft_job(2, list(MATERIALS)),
+        robot_job(2, thin=False),
+        thin_builders.everything_job(),
+        job(rest),
+    ]
+
+
+def without_gradients(folder):
+    """Scenes for the specs that those lack."""
+    Image.fromarray(np.pad(np.zeros((4, 4), bool), 2, constant_values=True)).save(folder / "a.png")
+    pictured = block(duration=0.02)
+    pictured["bodies"]["block"] |= {
+        "shape": {"type": "image", "file": folder / "a.png", "size": 0.1},
+        "occupancy": {"positions": [[0, 0], [1, 1]], "values": [1, 0.9]},
+    }
+    ts.simulate(block(duration=0.02), folder / "run")
+    later = block(initial={"run": folder / "run", "time": 0.02})
+    tied = robot_job(2, thin=True)["scene"]
+    return [
+        pictured,
+        later,
+        tied,
+        *(ROOT / "scenes" / f"{each}.yaml" for each in ("knot", "starfish")),
+    ]
+
+
+@pytest.mark.slow
+def test_each_number_passes_a_gradient_check_or_is_refused(tmp_path, register, measured):
+    register(spongy)
+    waiting, errors, refused = schema_numbers(), {}, set()
+    tasks = jobs(tmp_path)
+    for task in tasks:
+        scene = ts.load_scene(task["scene"])
+        known, chosen = quantities(scene, read_tables(scene)), {}
+        for name, key, _ in places(scene):
+            if name in waiting and key in known:
+                chosen.setdefault(name.replace(".", "_"), format_key(key))
+        found = gradient_errors(job(task["scene"], chosen, task["objective"]))
+        errors |= {
+            name.replace("_", ".", 1 + name.startswith("_")): each for name, each in found.items()
+        }
+        waiting -= {name for name in waiting if found.get(name.replace(".", "_"), 1) < 1e-3}
+    for source in [task["scene"] for task in tasks] + without_gradients(tmp_path):
+        scene = ts.load_scene(source)
+        travel = {"type": "travel", "of": next(iter(scene.bodies)), "direction": scene.gravity}
+        for name, key, has_gradient in places(scene):
+            if name in waiting - refused and not has_gradient:
+                with pytest.raises(ts.InputError, match="no number with a gradient"):
+                    ts.load_job(job(scene.as_data(), {"it": format_key(key)}, [travel]))
+                refused.add(name)
+    measured("checked", len(schema_numbers() - waiting)), measured("refused", len(refused))
+    assert {name: errors.get(name) for name in waiting - refused} == {}
