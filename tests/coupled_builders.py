@@ -1,5 +1,8 @@
 """Scenes with chambers, tendons, attachments, and contact between soft bodies."""
 
+import numpy as np
+from scipy.interpolate import LinearNDInterpolator
+
 from builders import body, box, floor, job, keyframes, sphere
 from rigid_builders import every_path, rigid, scene_of
 
@@ -24,6 +27,12 @@ def cord(start, end, segments, **keys):
     shape = {"type": "line", "from": list(start), "to": list(end), "segments": segments}
     material = {"linear_density": 0.2, "stretch_stiffness": 50, "bending_stiffness": 1e-4}
     return {"type": "rope", "shape": shape, "material": material} | keys
+
+
+def share_under(cloth, points):
+    """Or beside it."""
+    heights = LinearNDInterpolator(cloth[:, [0, 2]], cloth[:, 1], np.inf)(points[:, [0, 2]])
+    return np.mean(points[:, 1] < heights)
 
 
 def robot_job(dimensions, thin):

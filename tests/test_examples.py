@@ -9,11 +9,13 @@ import pytest
 
 import taichi_sim as ts
 from builders import ROOT
+from coupled_builders import share_under
 
 pytestmark = pytest.mark.runtime("cpu", "f32")
 WALKER_LENGTH = 0.24
 
 
+@pytest.mark.slow
 def test_the_walker_learns_to_walk(command, tmp_path, measured):
     done = command(
         "optimize", ROOT / "optimize/walker.yaml", "--video", "--json", "--device", "cpu"
@@ -34,13 +36,23 @@ def test_the_cantilever_fit_finds_what_made_its_data():
     assert found["viscosity"] == pytest.approx(150, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_starfish_ends_on_the_floor():
     heights = ts.simulate(ROOT / "scenes/starfish.yaml").positions("starfish")[-1, :, 1]
     assert abs(heights.min()) < 0.005  # half a cell
     assert heights.mean() < 0.04
 
 
-@pytest.mark.parametrize("name", ["drape", "flag", "pile", "fold_twice", "knot"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pile",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("drape", "flag", "fold_twice", "knot")
+        ),
+    ],
+)
 def test_no_frame_has_a_crossing(name):
     """As counted by the IPC Toolkit. A rope has no faces, so it is wrapped in a tube."""
     run = ts.simulate(ROOT / "scenes" / f"{name}.yaml")
@@ -85,6 +97,7 @@ def test_the_check_for_crossings_can_fail():
     assert has_crossing(*tube(np.array(loop)))
 
 
+@pytest.mark.slow
 def test_the_knot_ends_tight_and_is_still_a_knot():
     """An overhand knot takes up about five diameters of rope, and an unknotted rope none."""
     points = ts.simulate(ROOT / "scenes/knot.yaml").positions("cord")[-1]
@@ -92,11 +105,13 @@ def test_the_knot_ends_tight_and_is_still_a_knot():
     assert 4 < (length - np.linalg.norm(points[-1] - points[0])) / 0.008 < 12
 
 
+@pytest.mark.slow
 def test_the_fabric_fit_finds_what_made_its_data():
     found = ts.solve(ROOT / "optimize/fabric_fit.yaml").parameters
     assert (found["stretch"], found["bending"]) == pytest.approx((200, 2e-4), rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_grippers_learn_to_fold(measured):
     terms = ts.solve(ROOT / "optimize/fold.yaml").summary["terms"]
     assert measured("gap / side", max(terms["distance_2"], terms["distance_3"]) ** 0.5 / 0.3) < 0.03
@@ -106,6 +121,7 @@ def test_the_whip_learns_to_hit(measured):
     assert measured("miss [m]", ts.solve(ROOT / "optimize/whip.yaml").best_loss ** 0.5) < 0.02
 
 
+@pytest.mark.slow
 def test_the_bracket_beats_a_plain_bar(tmp_path):
     """`benchmarks/designs.py` runs the other five too."""
     check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["bracket"]
@@ -158,3 +174,46 @@ def test_the_snowball_bursts_on_both_sides_of_the_post():
 @pytest.mark.slow
 def test_the_dough_stays_flat():
     assert ts.simulate(ROOT / "scenes/rolling_pin.yaml").positions("dough")[-1, :, 1].max() < 0.022
+
+
+@pytest.mark.slow
+def test_the_finger_bends():
+    assert np.diff(ts.simulate(ROOT / "scenes/finger.yaml").marker("tip")[[0, -1], 1]) < -0.02
+
+
+@pytest.mark.slow
+def test_the_gripper_lifts_the_ball():
+    assert ts.simulate(ROOT / "scenes/gripper.yaml").positions("ball")[-1, :, 1].min() > 0.05
+
+
+@pytest.mark.slow
+def test_the_jelly_bounces():
+    lowest = ts.simulate(ROOT / "scenes/trampoline.yaml").positions("jelly")[:, :, 1].min(axis=1)
+    assert -0.08 < lowest.min() < -0.01 < 0.02 < lowest[lowest.argmin() :].max()
+
+
+@pytest.mark.slow
+def test_the_hammock_holds_the_sand(measured):
+    run = ts.simulate(ROOT / "scenes/hammock.yaml")
+    cloth, sand = run.positions("hammock")[-1], run.positions("sand")[-1]
+    assert measured("leak", share_under(cloth, sand)) < 0.01
+
+
+@pytest.mark.slow
+def test_the_finger_learns_to_follow_its_path(measured):
+    result = ts.solve(ROOT / "optimize/finger_path.yaml")
+    assert measured("distance left", (result.best_loss / result.initial_loss) ** 0.5) < 0.1
+
+
+@pytest.mark.slow
+def test_the_tensile_fit_finds_what_made_its_data():
+    found = ts.solve(ROOT / "optimize/yeoh_fit.yaml").parameters
+    assert list(found.values()) == pytest.approx([3.6e4, 3e3, 600], rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_jelly_is_tossed_into_the_cup():
+    best = ts.load_scene(ts.solve(ROOT / "optimize/toss.yaml").scene, {"duration": 1.2})
+    x, y, z = ts.simulate(best).positions("jelly")[-1].T
+    assert np.hypot(x - 0.26, z).max() < 0.056
+    assert -0.086 < y.min() < y.max() < -0.02

@@ -16,7 +16,7 @@ GPUS = [
 ]
 
 
-@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("device", GPUS)
 def test_states_and_gradients_match_the_cpu(device, dimensions, tmp_path, measured, monkeypatch):
     monkeypatch.setattr(

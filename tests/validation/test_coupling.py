@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy.interpolate import LinearNDInterpolator
 
 import taichi_sim as ts
 from builders import body, box, floor, keyframes, sphere
-from coupled_builders import cord, open_domain, sheet
+from coupled_builders import cord, open_domain, share_under, sheet
 from rigid_builders import rigid, scene_of
 
 G = 9.81
@@ -61,11 +60,8 @@ def test_sand_stays_in_a_hammock(measured):
         scene_of(3, 0.6, hammock=hammock, heap=heap) | {"domain": open_domain(3, 0.01, 2)}
     )
     cloth, ends = run.positions("hammock")[-1], run.positions("heap")[-1]
-    under = ends[:, 1] < LinearNDInterpolator(cloth[:, [0, 2]], cloth[:, 1], np.inf)(
-        ends[:, [0, 2]]
-    )
     assert cloth[:, 1].min() < -0.01
-    assert measured("leak", under.mean()) < 0.01
+    assert measured("leak", share_under(cloth, ends)) < 0.01
 
 
 def test_a_block_on_cloth_is_carried_by_friction(measured):

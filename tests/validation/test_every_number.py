@@ -38,7 +38,7 @@ def schema_numbers(kind=Scene, seen=None):
 
 
 def places(scene):
-    """For each key of each spec in it: its name in the schema, its path, and if it has a gradient."""
+    """For each key of each spec: its name in the schema, its path, and if it has a gradient."""
     specs = {(): scene} | {key: each for key, _, each in walk(scene) if isinstance(each, Spec)}
     for key, spec in specs.items():
         for name, field in type(spec).model_fields.items():

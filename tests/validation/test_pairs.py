@@ -46,9 +46,9 @@ def test_the_table_has_every_pair():
 
 
 def marked(pair):
-    """Each kernel of MPM in 3D takes a minute to compile."""
-    is_slow = "mpm" in pair and not {"cloth", "collider"} & {*pair}
-    return pytest.param(*pair, marks=[pytest.mark.slow] * (is_slow or pair == ("cloth", "rigid")))
+    """The pairs that need kernels of their own, which take a minute to compile."""
+    is_slow = ("mpm" in pair or "rigid" in pair) and pair[1] != "collider"
+    return pytest.param(*pair, marks=[pytest.mark.slow] * (is_slow and pair != ("mpm", "cloth")))
 
 
 @pytest.mark.parametrize(("first", "second"), map(marked, promised()))

@@ -22,10 +22,10 @@ JOBS = {
     ("name", "tolerance"),
     [
         ("rigid 2D", 1e-5),
-        ("rigid 3D", 1e-5),
+        pytest.param("rigid 3D", 1e-5, marks=SLOW),
         ("mpm 2D", 1e-3),
-        ("mpm 3D", 1e-3),
-        ("cloth and rope", 1e-3),
+        pytest.param("mpm 3D", 1e-3, marks=SLOW),
+        pytest.param("cloth and rope", 1e-3, marks=SLOW),
     ],
 )
 def test_against_central_differences(name, tolerance, measured):
@@ -41,6 +41,7 @@ def test_checkpoints_change_no_bit(name):
     np.testing.assert_equal(cut, whole)
 
 
+@SLOW
 @pytest.mark.parametrize("name", JOBS)
 @pytest.mark.parametrize(
     "device",

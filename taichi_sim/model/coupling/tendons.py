@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import autograd.numpy as anp
+import numpy as np
 from autograd.tracer import getval
 
 from taichi_sim.errors import DivergenceError
@@ -45,10 +46,7 @@ class Tendons(dict[Key, ParticleBody]):
             via = numbers[(*key, "via")]
             # An anchor moves at least a cell's worth of material, and all but the ends slide.
             mobility = (2 + len(via) / 4) / (density * (2 * body.spacing) ** via.shape[1])
-            mobility /= (
-                least_fill(body, anchor_in(self[key], via), numbers)
-                if np.min(body.occupancy(numbers)) < 1
-                else 1
-            )
+            if np.min(body.occupancy(numbers)) < 1:
+                mobility /= least_fill(body, anchor_in(self[key], via), numbers)
             total += float(self.spring(key, numbers, via)[0]) * mobility
         return total

@@ -90,9 +90,10 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
 
 def _overlapping(first: ParticleBody, second: ParticleBody, is_welded: bool) -> Iterator[Finding]:
     key, fix = (*second.key, "shape"), "If that is meant, give both one `group`"
-    if is_welded and (first.spec.group is None or first.spec.group != second.spec.group):
-        if overlap(first, second) or first.rest.differs or second.rest.differs:
-            yield key, f"is laid out inside '{first.name}', so the two move as one. {fix}"
-    elif not is_welded and (first.rest.differs or second.rest.differs):
-        if KDTree(first.positions).query(second.positions)[0].min() < first.spacing / 4:
-            yield key, f"starts inside '{first.name}', and may stay caught there. {fix}"
+    is_named = first.spec.group is not None and first.spec.group == second.spec.group
+    is_reshaped = first.rest.differs or second.rest.differs
+    if is_welded and not is_named and (is_reshaped or overlap(first, second)):
+        yield key, f"is laid out inside '{first.name}', so the two move as one. {fix}"
+    gaps = KDTree(first.positions).query(second.positions)[0] if is_reshaped else np.inf
+    if not is_welded and np.min(gaps) < first.spacing / 4:
+        yield key, f"starts inside '{first.name}', and may stay caught there. {fix}"
