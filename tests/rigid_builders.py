@@ -95,6 +95,8 @@ def rigid_job(dimensions):
             velocity=cut(-0.1, -0.2, 0),
         ),
     )
+    for each in scene["bodies"].values():  # a job's step would have to allow for 1 N·m, from zero
+        each.setdefault("torque", about(1e-4, -1e-4, 1e-4))
     paddle = {"type": "capsule", "from": cut(0.163, 0.02, 0), "to": cut(0.165, 0.06, 0.04)}
     scene |= {
         "air": {"drag": 0.5, "wind": cut(1, 0, 1)},
