@@ -1,6 +1,6 @@
 # Find how to move a cloth's four corners, so that it tosses a jelly into a cup.
 scene:
-  duration: 0.7
+  duration: 0.6
   fps: 50
   domain: {min: [-0.6, -0.6, -0.45], max: [0.9, 0.9, 0.45], cell: 0.015, walls: open}
   bodies:
@@ -10,7 +10,7 @@ scene:
       material: {area_density: 0.6, stretch_stiffness: 150, damping: 3e-4, thickness: 0.006, friction: 0.8}
       self_collision: false
       pins:
-        a: {region: {type: sphere, center: [-0.08, 0, -0.08], radius: 0.025}, motion: &lift {type: keyframes, interpolation: cubic, times: [0, 0.12, 0.24], values: [[0, 0, 0], [0.01, 0.02, 0], [0.02, 0.09, 0]]}}
+        a: {region: {type: sphere, center: [-0.08, 0, -0.08], radius: 0.025}, motion: &lift {type: keyframes, interpolation: cubic, times: [0, 0.12, 0.24, 0.4], values: [[0, 0, 0], [0.01, 0.02, 0], [0.02, 0.09, 0], [0, 0, 0]]}}
         b: {region: {type: sphere, center: [0.08, 0, -0.08], radius: 0.025}, motion: *lift}
         c: {region: {type: sphere, center: [0.08, 0, 0.08], radius: 0.025}, motion: *lift}
         d: {region: {type: sphere, center: [-0.08, 0, 0.08], radius: 0.025}, motion: *lift}
@@ -27,8 +27,8 @@ scene:
           - {type: cylinder, from: [0.26, -0.085, 0], to: [0.26, 0, 0], radius: 0.055}
   view: {colors: {jelly: "#e8435a", cloth: "#4a7fd6"}, translucent: [cup], camera: {azimuth: 10, elevation: 15}}
 parameters:
-  corners: {path: "bodies.cloth.pins.*.motion.values[1:]", bounds: [[-0.1, -0.05, -0.02], [0.14, 0.16, 0.02]]}
-objective:  # over the cup's mouth, before anything can hit its rim
-  - {type: position, of: jelly, target: [0.235, 0.03, 0], time: 0.48}
-  - {type: velocity, of: jelly, target: [0.55, -1.3, 0], time: 0.48, weight: 0.002}
-optimizer: {method: adam, iterations: 30, learning_rate: 0.03, schedule: cosine}
+  corners: {path: "bodies.cloth.pins.*.motion.values[1:3]", bounds: [[-0.1, -0.05, -0.02], [0.14, 0.16, 0.02]]}
+objective:  # the top of a flight that ends in the cup. Later, a hit on the rim would make the loss rough.
+  - {type: position, of: jelly, target: [0.11, 0.15, 0], time: 0.3}
+  - {type: velocity, of: jelly, target: [0.75, 0, 0], time: 0.3, weight: 0.03}
+optimizer: {method: adam, iterations: 24, learning_rate: 0.04, schedule: cosine}

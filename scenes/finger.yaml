@@ -23,10 +23,11 @@ bodies:
             - {type: box, min: [0.052, -1, -1], max: [0.057, 1, 1]}
             - {type: box, min: [0.065, -1, -1], max: [0.07, 1, 1]}
             - {type: box, min: [0.078, -1, -1], max: [0.083, 1, 1]}
+            - {type: box, min: [0.09, -1, -1], max: [1, 1, 1]}
         material: {youngs_modulus: 5e5}
     chambers:
       air:  # the closed void in the mesh
-        pressure: {type: keyframes, times: [0, 0.4], values: [0, 3e4]}
+        pressure: {type: keyframes, times: [0, 0.4], values: [0, 1.35e4]}
     pins:
       base: {region: {type: box, min: [-0.012, -0.01, -0.02], max: [0, 0.035, 0.02]}}
 markers:

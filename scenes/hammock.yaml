@@ -1,5 +1,5 @@
 # Sand falls into a hammock that hangs by its two ends.
-duration: 1
+duration: 0.8
 fps: 30
 air: {drag: 1}
 domain: {min: [-0.4, -0.3, -0.4], max: [0.4, 0.3, 0.4], cell: 0.01, walls: slip}
@@ -7,7 +7,7 @@ bodies:
   hammock:
     type: cloth
     shape: {type: grid, origin: [-0.15, 0, -0.13], u: [0.3, 0, 0], v: [0, 0, 0.26], resolution: [20, 18]}
-    material: {area_density: 0.3, stretch_stiffness: 60, thickness: 0.003, friction: 0.6}
+    material: {area_density: 0.3, stretch_stiffness: 300, thickness: 0.003, friction: 0.6}
     self_collision: false
     pins:
       left:

@@ -1,12 +1,12 @@
 # A jelly bounces on a trampoline.
-duration: 1
+duration: 0.8
 fps: 50
 domain: {min: [-0.3, -0.2, -0.3], max: [0.3, 0.4, 0.3], cell: 0.012, walls: open}
 bodies:
   mat:
     type: cloth
     shape: {type: grid, origin: [-0.15, 0, -0.15], u: [0.3, 0, 0], v: [0, 0, 0.3], resolution: [20, 20]}
-    material: {area_density: 0.5, stretch_stiffness: 400, thickness: 0.003, friction: 0.6}
+    material: {area_density: 0.5, stretch_stiffness: 400, thickness: 0.005, friction: 0.6}
     self_collision: false
     pins:
       frame:

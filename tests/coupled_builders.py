@@ -109,6 +109,7 @@ def robot_job(dimensions, thin):
         "weight_force",
         "weight_shape_radius",
         "cord_material_radius",
+        "cord_material_friction",
     )
     return job(
         scene, {name: at for name, at in paths.items() if not name.endswith(unused)}, objective

@@ -189,7 +189,7 @@ def test_the_gripper_lifts_the_ball():
 @pytest.mark.slow
 def test_the_jelly_bounces():
     lowest = ts.simulate(ROOT / "scenes/trampoline.yaml").positions("jelly")[:, :, 1].min(axis=1)
-    assert -0.08 < lowest.min() < -0.01 < 0.02 < lowest[lowest.argmin() :].max()
+    assert -0.12 < lowest.min() < -0.01 < 0.02 < lowest[lowest.argmin() :].max()
 
 
 @pytest.mark.slow

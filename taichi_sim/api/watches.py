@@ -42,7 +42,7 @@ class _Contact(Watch):
         if self._crossings:
             cause = f"passed through itself at {self._crossings} places"
         elif overlap >= SUSPECT_OVERLAP:
-            cause = f"overlapped by {overlap}% of its thickness, and may have passed through itself"
+            cause = f"overlapped by {overlap}% of its thickness, and something may have passed through it"
         if cause:
             self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
         return {"penetration": DEPTH_UNIT * self._peaks["depth"], "crossings": self._crossings}

@@ -110,7 +110,7 @@ class Parameters:
         start, low, high = binding.quantity.value, binding.low, binding.high
         if binding.spec.bounds is not None:
             return [low, high, np.where(np.abs(low) > np.abs(high), low, high)]
-        if shapes_something(binding.places[0].key):
+        if shapes_something(key := binding.places[0].key) or key[-1] == "via":
             return []  # half and twice a position mean nothing
         ends = (start / 2, np.where(start == 0, np.abs(start).max() or binding.size, 2 * start))
         return [np.clip(end, (start + low) / 2, (start + high) / 2) for end in ends]

@@ -12,6 +12,7 @@ from scipy.optimize import curve_fit
 
 import taichi_sim as ts
 from builders import ROOT, body, box, job
+from taichi_sim.scene.tables import CsvTable
 
 TAKE = Path(os.environ.get("TAICHI_SIM_BEAM_TAKE", ROOT.parent / "shared/data/beam/gravity_a.csv"))
 TIPS = {
@@ -21,6 +22,7 @@ TIPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.runtime("cpu", "f32")
 @pytest.mark.skipif(not TAKE.is_file(), reason="the measured take is not here")
 def test_the_fit_matches_the_motion_capture_and_predicts_a_loaded_take(measured):
@@ -49,15 +51,33 @@ def test_the_fit_matches_the_motion_capture_and_predicts_a_loaded_take(measured)
     assert measured("RMS [m]", result.best_loss**0.5) < 0.4e-3
     assert 260e3 < measured("E [Pa]", result.parameters["E"]) < 340e3
 
-    # The take `load52_a` sags by 17.3 mm and swings at 4.34 Hz. Nothing was fitted to it.
-    weight = {"region": box([0.095, -1, -1], [1, 1, 1]), "mass": 0.052}
-    changes = {"bodies.beam.loads.weight": weight, "duration": 1, "dt": "auto"}
-    run = ts.simulate(ts.load_scene(result.scene, changes))
-    drop = np.mean([run.marker(name)[0, 2] - run.marker(name)[:, 2] for name in TIPS], axis=0)
-    (sag, frequency, _, _), _ = curve_fit(swing, run.times, drop, [0.017, 4.3, 2, 0])
+    # Silicone creeps, so a lasting load needs the modulus from where this take comes to rest.
+    table = CsvTable(TAKE)
+    heights = np.array([table.series("z", name).values[:, 0] for name in TIPS])
+    settled = np.nanmean(heights[:, :1] - heights[:, -30:])
+    modulus = result.parameters["E"] * swing_of(result.scene, 7.7)[0] / settled
+
+    # The take `load52_a` sags by 17.3 mm and swings at 4.34 Hz. Nothing is fitted to it. Its
+    # weight's shape is not known: here it is a thin plate on the tip's face.
+    plate = box([0.1, 0, 0], [0.102, 0.03, 0.03])
+    changes = {
+        "bodies.beam.material.youngs_modulus": measured("settled E [Pa]", modulus),
+        "bodies.weight": {"type": "rigid", "shape": plate, "mass": 0.052},
+        "attachments.glue": {"body": "beam", "region": plate, "to": "weight"},
+        "duration": 0.7,
+        "dt": "auto",
+    }
+    sag, frequency = swing_of(ts.load_scene(result.scene, changes), 4.3)
     assert measured("sag [m]", sag) == pytest.approx(0.0173, rel=0.1)
     assert measured("frequency [Hz]", frequency) == pytest.approx(4.34, rel=0.1)
 
 
-def swing(time, sag, frequency, decay, phase):
-    return sag * (1 - np.exp(-decay * time) * np.cos(2 * np.pi * frequency * time + phase))
+def swing_of(scene, frequency):
+    """The middle [m] and the frequency [Hz] of the damped sine that fits the tip's drop."""
+
+    def swing(time, sag, frequency, decay, phase):
+        return sag * (1 - np.exp(-decay * time) * np.cos(2 * np.pi * frequency * time + phase))
+
+    run = ts.simulate(scene)
+    drop = np.mean([run.marker(name)[0, 2] - run.marker(name)[:, 2] for name in TIPS], axis=0)
+    return curve_fit(swing, run.times, drop, [0.01, frequency, 2, 0])[0][:2]

@@ -91,7 +91,8 @@ def _visit(launch: Ref, step: Index, lane: Index, p: Index, bars: Ref):
             for size in ti.static(launch.variant.targets):
                 if target.size == size:
                     pair = _Pair(launch, step, p, target, size)
-                    if laws.overlap(*pair.arguments[:4], fixed=pair.fixed) > 0:
+                    overlap = laws.overlap(*pair.arguments[:4], fixed=pair.fixed)
+                    if overlap > 0:
                         if ti.static(len(bars) > 0):
                             pair.pull_back(lane, *bars)
                         else:
@@ -101,6 +102,8 @@ def _visit(launch: Ref, step: Index, lane: Index, p: Index, bars: Ref):
                             weighted, grip = weighted + own_weighted, grip + own_grip
                             if ti.static(launch.is_forward):
                                 pair.spread(lane, pull=forces)
+                                if size > 1 and overlap > 0.5:
+                                    launch.report(step, "overlap", launch.index(100 * overlap))
     return weighted, grip
 
 

@@ -111,9 +111,9 @@ def _geometry(
 
 @law
 def overlap(X: Matrix, V: Matrix, Fs: Any, numbers: Matrix, *, fixed: Any) -> Scalar:
-    """Above 0 where `meet` gives a force."""
+    """Above 0 where `meet` gives a force, and 1 where a particle is halfway through cloth."""
     _, _, distance, share = _geometry(X + fixed.lead * V, Fs, numbers, fixed)
-    return (numbers[0, RADIUS] - distance) * share
+    return (numbers[0, RADIUS] - distance) * share / (numbers[0, RADIUS] + numbers[1, RADIUS])
 
 
 @law

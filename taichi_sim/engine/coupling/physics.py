@@ -153,7 +153,10 @@ class CouplingPhysics(Contributor):
         spacing = max(body.spacing for body in touching.solids)
         cell = max([RANGE * spacing * 1.5, *(body.spacing / 2 for body in touching.thin)])
         extent = np.ptp([self.model.scene.grid.min, self.model.scene.grid.max], axis=0)
-        wrap = np.minimum(2 ** np.ceil(np.log2(extent / cell + 2)), 32 if len(extent) == 3 else 128)
+        wrap = np.minimum(
+            2 ** np.ceil(np.log2(extent / cell + 2)),
+            2 ** np.ceil(np.log2(len(points) + 1) / len(extent)),
+        )
         wrap = np.append(wrap, 1)[: self.variant.dimensions].astype(int)
         return self.buffer_of("targets", len(points), np.int32, points=points, size=sizes) | {
             "toucher_count": len(touchers),

@@ -98,7 +98,7 @@ class Attachment:
         if holder:
             gaps = np.maximum(gaps, holder.distance(body.positions) / body.spacing) - 1
         if not len(
-            chosen := np.flatnonzero(gaps <= (0.5 if isinstance(body, ParticleBody) else 1e-4))
+            chosen := np.flatnonzero(gaps <= (0.6 if isinstance(body, ParticleBody) else 1e-4))
         ):
             cause = f"selects nothing {'next to' if holder else 'of'} '{body.name}'"
             raise self._error(

@@ -47,6 +47,6 @@ class Tendons(dict[Key, ParticleBody]):
             # An anchor moves at least a cell's worth of material, and all but the ends slide.
             mobility = (2 + len(via) / 4) / (density * (2 * body.spacing) ** via.shape[1])
             if np.min(body.occupancy(numbers)) < 1:
-                mobility /= least_fill(body, anchor_in(self[key], via), numbers)
+                mobility /= least_fill(body, self.anchors(key, numbers), numbers)
             total += float(self.spring(key, numbers, via)[0]) * mobility
         return total

@@ -102,7 +102,11 @@ class Touching:
                     np.max(body.material("density", numbers)),
                     np.ptp(body.positions, axis=0).max(),
                 )
-                pressure = density * (np.linalg.norm(numbers["gravity",]) * height + speed**2)
+                mu, lam = body.moduli(numbers)
+                # A corner bears the blow alone. What is loose gives way instead.
+                wave = np.max(lam + 2 * mu) ** 0.5 / density**0.5 * (not body.is_loose)
+                weight = np.linalg.norm(numbers["gravity",]) * height
+                pressure = density * (weight + speed * (speed + 2 * wave))
                 area = body.spacing ** (system.scene.dimensions - 1)
                 mobility = 1 / light + 1 / (density * area * body.spacing)
                 reach = body.spacing / 2 + thin.radius(numbers)
