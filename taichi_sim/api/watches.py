@@ -42,7 +42,9 @@ class _Contact(Watch):
         if self._crossings:
             cause = f"passed through itself at {self._crossings} places"
         elif overlap >= SUSPECT_OVERLAP:
-            cause = f"overlapped by {overlap}% of its thickness, and something may have passed through it"
+            cause = (
+                f"overlapped by {overlap}% of its thickness, so something may have passed through"
+            )
         if cause:
             self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
         return {"penetration": DEPTH_UNIT * self._peaks["depth"], "crossings": self._crossings}

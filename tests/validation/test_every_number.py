@@ -61,14 +61,20 @@ def jobs(folder):
     }
     rest["air"]["wind"] = {"type": "waves", "frequency": 2, "amplitudes": [[1, 2]], "phases": [9]}
     rest["air"]["wind"]["offset"] = [0.1, 0.2]
-    return [
+    plain, robot, thin = (
         everything_job(2, folder),
-        rigid_job(2),
-        soft_job(2, list(MATERIALS)),
-        robot_job(2, thin=False),
+        robot_job(2, False),
         thin_builders.everything_job(),
-        job(rest),
-    ]
+    )
+    plain["scene"]["bodies"]["block"]["muscles"]["b"]["signal"] = 0.4
+    finger = robot["scene"]["bodies"]["finger"]
+    finger["chambers"]["air"]["pressure"] = 500
+    finger["tendons"]["flexor"]["tension"], finger["tendons"]["extensor"]["pull"] = 20, 0.002
+    thin["scene"]["bodies"]["under"]["muscles"]["m"]["signal"] = 0.4
+    for each in thin["scene"]["bodies"].values():
+        for pin in (pin for pin in each.get("pins", {}).values() if "grip" in pin):
+            pin["grip"] = 0.6
+    return [plain, rigid_job(2), soft_job(2, list(MATERIALS)), robot, thin, job(rest)]
 
 
 def without_gradients(folder):
@@ -77,7 +83,7 @@ def without_gradients(folder):
     pictured = block(duration=0.02)
     pictured["bodies"]["block"] |= {
         "shape": {"type": "image", "file": folder / "a.png", "size": 0.1},
-        "occupancy": {"positions": [[0, 0], [1, 1]], "values": [1, 0.9]},
+        "occupancy": {"positions": [[0.05, 0.05], [0.15, 0.15]], "values": [1, 0.9]},
     }
     ts.simulate(block(duration=0.02), folder / "run")
     later = block(initial={"run": folder / "run", "time": 0.02})
