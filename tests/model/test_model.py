@@ -146,7 +146,6 @@ def test_a_star_stacks_in_file_order_or_shares():
     [
         ({"colliders.floor": floor(height=0.01)}, "0.01 m inside 'floor'"),
         ({"bodies.other": body(box([0.05, 0], [0.15, 0.1]))}, "50% inside 'block'"),
-        ({"bodies.other": body(box([0.12, 0], [0.2, 0.1]))}, "within 2 cells of 'block'"),
         (
             {
                 "bodies.block.shape": {

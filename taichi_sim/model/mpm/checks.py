@@ -92,8 +92,10 @@ def _overlapping(first: ParticleBody, second: ParticleBody, is_welded: bool) -> 
     key, fix = (*second.key, "shape"), "If that is meant, give both one `group`"
     is_named = first.spec.group is not None and first.spec.group == second.spec.group
     is_reshaped = first.rest.differs or second.rest.differs
-    if is_welded and not is_named and (is_reshaped or overlap(first, second)):
-        yield key, f"is laid out inside '{first.name}', so the two move as one. {fix}"
+    share = 0.0 if is_reshaped or is_named else overlap(first, second)
+    if is_welded and not is_named and (is_reshaped or share):
+        where = f"starts {share:.0%}" if share else "is laid out"
+        yield key, f"{where} inside '{first.name}', so the two move as one. {fix}"
     gaps = KDTree(first.positions).query(second.positions)[0] if is_reshaped else np.inf
     if not is_welded and np.min(gaps) < first.spacing / 4:
         yield key, f"starts inside '{first.name}', and may stay caught there. {fix}"
