@@ -6,6 +6,7 @@ few operations that such code needs.
 
 import linecache
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -138,7 +139,8 @@ def make_kernel(
     parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
     keywords = ", ".join(f"{argument}={argument}" for argument in arguments)
     source = f"def {name}({parameters}):\n    bundled = bundle({keywords})\n    body(bundled)\n"
-    file = f"<taichi_sim kernel {name}>"
+    # Taichi reads the text again after a restart, so each signature needs a file of its own.
+    file = f"<taichi_sim kernel {name} {zlib.crc32(source.encode())}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     scope = {"types": arguments, "bundle": bundle, "body": body, "__name__": __name__}
     exec(compile(source, file, "exec"), scope)

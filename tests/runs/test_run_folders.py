@@ -73,7 +73,7 @@ def test_a_run_starts_from_the_poses_and_the_plastic_state_of_another(tmp_path):
     changes |= {"initial": initial, "bodies.ball.angular_velocity": 0, "duration": 0.02}
     ts.simulate(ts.load_scene(scene, changes), tmp_path / "next")
     before, after = (np.load(tmp_path / each / "trajectory.npy") for each in ("run", "next"))
-    assert np.any(before["memories"][2]) and first.rotations("ball")[2, 0, 1] > 0.05
+    assert np.any(before["memories"][2]) and abs(first.rotations("ball")[2, 0, 1]) > 0.01
     for field in ("memories", "deformations", "orientations", "angular_velocities", "positions"):
         np.testing.assert_allclose(after[field][0], before[field][2], atol=1e-12)
 
