@@ -145,6 +145,7 @@ def test_a_plastic_fit_finds_what_made_its_data(name, parameter, truth, measured
     assert measured(parameter, found) == pytest.approx(truth, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_billiard_shot_is_found(measured):
     result = ts.solve(ROOT / "optimize/billiard.yaml")
     assert measured("miss [m]", result.best_loss**0.5) < 0.002 < 0.2 < result.initial_loss**0.5

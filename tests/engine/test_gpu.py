@@ -5,7 +5,18 @@ import pytest
 
 import taichi_sim as ts
 import thin_builders
-from builders import block, everything, everything_job, relative_error
+from builders import (
+    block,
+    box,
+    everything,
+    everything_job,
+    floor,
+    job,
+    keyframes,
+    relative_error,
+    sphere,
+)
+from rigid_builders import rigid, scene_of
 from taichi_sim.engine import runtime, vulkan
 from taichi_sim.engine.mpm import physics
 
@@ -56,6 +67,25 @@ def test_cloth_and_rope_match_the_cpu(device, measured):
     assert measured("positions [m]", max(np.abs(gap).max() for gap in gaps)) < 1e-6
     errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", GPUS)
+def test_rigid_bodies_and_their_forces_match_the_cpu(device, measured):
+    """Briefly, since a software driver takes a tenth of a second for a step."""
+    brick = rigid(box([0, 0], [0.08, 0.05]), velocity=[0.3, -1], angular_velocity=2)
+    ball = rigid(sphere([0.03, 0.07], 0.02), velocity=[0, -2])
+    belt = floor(motion=keyframes([0, 1], [[0, 0], [1, 0]]))
+    scene = scene_of(2, 0.002, brick=brick, ball=ball) | {"colliders": {"belt": belt}}
+    paths = {"brick": "bodies.brick.velocity", "ball": "bodies.ball.material.density"}
+    task = job(scene, paths, [{"type": "force", "of": "belt"}])
+    loss, gradient = ts.Problem(task).value_and_grad({})
+    ts.init("cpu", "f32")
+    exact, expected = ts.Problem(task).value_and_grad({})
+    assert loss == pytest.approx(exact, rel=1e-3)
+    assert (
+        measured("gradients", max(relative_error(gradient[n], expected[n]) for n in paths)) < 0.01
+    )
 
 
 @ON_VULKAN

@@ -24,7 +24,7 @@ def wavy(*counts, size):
     }
 
 
-@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_fields_shapes_and_colliders_in_mpm(dimensions, tmp_path, measured):
     task = builders.everything_job(dimensions, tmp_path)
     bodies = task["scene"]["bodies"]
@@ -74,6 +74,7 @@ def test_fields_shapes_and_colliders_in_mpm(dimensions, tmp_path, measured):
     assert measured("error", max(errors.values())) < 1e-5, errors
 
 
+@pytest.mark.slow
 def test_fields_shapes_and_colliders_in_cloth_and_rope(measured):
     task = thin_builders.everything_job()
     bodies = task["scene"]["bodies"]

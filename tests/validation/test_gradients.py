@@ -80,7 +80,7 @@ def test_checkpoints_change_no_bit(options, tmp_path):
 
 
 @pytest.mark.runtime("cpu", "f32")
-@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_single_precision_is_within_a_percent(dimensions, tmp_path, measured):
     task = ts.load_job(everything_job(dimensions, tmp_path))
     single = ts.Problem(task).value_and_grad({})[1]

@@ -47,7 +47,7 @@ def test_checkpoints_change_no_bit(name):
     "device",
     [
         pytest.param(name, marks=pytest.mark.runtime(name, "f32"))
-        for name in ("cpu", "vulkan", "cuda", "metal")
+        for name in ("cpu", "cuda", "metal")
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*f32 cannot")
