@@ -28,4 +28,4 @@ objective:
       of:
         - {type: box, min: [-0.033, 0, -0.019], max: [-0.008, 0.034, 0.019]}
         - {type: box, min: [-0.008, 0, -0.023], max: [0.054, 0.016, 0.023]}
-optimizer: {method: adam, iterations: 26, learning_rate: 0.04, schedule: cosine}
+optimizer: {method: adam, iterations: 36, learning_rate: 0.04, schedule: cosine}

@@ -97,11 +97,13 @@ def rigid_job(dimensions):
     )
     for each in scene["bodies"].values():  # a job's step would have to allow for 1 N·m, from zero
         each.setdefault("torque", about(1e-4, -1e-4, 1e-4))
+    ground = floor(dimensions, friction=0.5, restitution=0.7)
+    ground["shape"]["point"][0] = 0.01  # at zero, differences would take a metre for its size
     paddle = {"type": "capsule", "from": cut(0.163, 0.02, 0), "to": cut(0.165, 0.06, 0.04)}
     scene |= {
         "air": {"drag": 0.5, "wind": cut(1, 0, 1)},
         "colliders": {
-            "floor": floor(dimensions, friction=0.5, restitution=0.7),
+            "floor": ground,
             "paddle": tool(
                 dimensions,
                 paddle | {"radius": 0.015},
