@@ -30,6 +30,7 @@ def test_the_walker_learns_to_walk(command, tmp_path, measured):
     assert (tmp_path / "output/walker/video.mp4").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_the_cantilever_fit_finds_what_made_its_data():
     found = ts.solve(ROOT / "optimize/cantilever_fit.yaml").parameters
     assert found["stiffness"] == pytest.approx(2.5e5, rel=0.01)
@@ -43,16 +44,8 @@ def test_the_starfish_ends_on_the_floor():
     assert heights.mean() < 0.04
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "pile",
-        *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in ("drape", "flag", "fold_twice", "knot")
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["drape", "flag", "pile", "fold_twice", "knot"])
 def test_no_frame_has_a_crossing(name):
     """As counted by the IPC Toolkit. A rope has no faces, so it is wrapped in a tube."""
     run = ts.simulate(ROOT / "scenes" / f"{name}.yaml")
