@@ -6,9 +6,9 @@ bodies:
   snowball:
     type: mpm
     shape: {type: sphere, center: [0, 0, 0], radius: 0.05, rotate: [25, 35, 10], translate: [-0.14, 0.16, 0.01]}
-    material: {model: snow, density: 400, critical_stretch: 0.015}
-    velocity: [2.5, 0.4, 0]
+    material: {model: snow, youngs_modulus: 5e4, density: 400}
+    velocity: [3, 0.3, 0]
 colliders:
   ground: {shape: {type: plane, point: [0, 0, 0], normal: [0, 1, 0]}, friction: 1}
   post: {shape: {type: cylinder, from: [0, 0, 0], to: [0, 0.26, 0], radius: 0.025}, friction: 0.6}
-view: {colors: {snowball: "#f4f8ff", ground: "#8fa3b8", post: "#8a5a3c"}, camera: {azimuth: -25, elevation: 20, zoom: 1.2}}
+view: {colors: {snowball: "#f4f8ff", ground: "#8fa3b8", post: "#8a5a3c"}, camera: {azimuth: -25, elevation: 20}}
