@@ -104,6 +104,11 @@ class Launch(Traced):
     def state(self, step: Any, point: Any) -> Row:
         return self.row("states", self.point_index(step, point))
 
+    def ahead(self, step: Any, point: Any) -> Any:
+        """Where a point is about to be, which is where pairs act."""
+        state = self.state(step, point)
+        return named(state.x + self.contact_lead * state.v)
+
     def spatial_control(self, step: Any, channel: Any) -> Any:
         """Its first three numbers, also in 2D."""
         index = (self.first_step + step) * self.channel_count + channel

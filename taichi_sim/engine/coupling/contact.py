@@ -20,7 +20,6 @@ from taichi_sim.engine.frontend import (
     assemble,
     element,
     entries,
-    named,
 )
 
 
@@ -35,9 +34,9 @@ def enter_target(launch: Ref, step: Index, lane: Index, index: Index):
     target = launch.row("targets", index)
     points = target.points
     a, b, c = (
-        _ahead(launch, step, points[0]),
-        _ahead(launch, step, points[1]),
-        _ahead(launch, step, points[2]),
+        launch.ahead(step, points[0]),
+        launch.ahead(step, points[1]),
+        launch.ahead(step, points[2]),
     )
     surface = launch.row("surfaces", points[0])
     room = (
@@ -81,7 +80,7 @@ def _visit(launch: Ref, step: Index, lane: Index, p: Index, bars: Ref):
     """The sums for the particle's friction spring. With the `bars` of those, it pulls back."""
     weighted, grip = ti.Vector.zero(float, launch.dimensions), 0.0
     cell, group = (
-        _bucket(launch, _cell(launch, _ahead(launch, step, p))),
+        _bucket(launch, _cell(launch, launch.ahead(step, p))),
         launch.row("surfaces", p).group,
     )
     for slot in range(_strangers(launch, cell, group)):
@@ -167,11 +166,6 @@ def _add_group(launch: Any, cell: Any, group: Any) -> None:
         accumulate(
             element(launch.cells, power * launch.cell_count + cell), value, launch.variant.gpu
         )
-
-
-def _ahead(launch: Any, step: Any, point: Any) -> Any:
-    state = launch.state(step, point)
-    return named(state.x + launch.contact_lead * state.v)
 
 
 @ti.func

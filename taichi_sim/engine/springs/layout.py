@@ -105,11 +105,6 @@ class SpringLaunch(Launch):
             "states", "v", base, vertices
         )
 
-    def ahead(self, step: Any, vertex: Any) -> Any:
-        """Where a vertex is about to be, which is where pairs act."""
-        state = self.state(step, vertex)
-        return named(state.x + self.contact_lead * state.v)
-
     def own(self, array: str, lane: Any, vertex: Any) -> Row:
         return self.summed(array, lane * self.point_count + vertex)
 

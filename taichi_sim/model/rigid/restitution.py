@@ -11,7 +11,6 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
-from scipy.interpolate import CubicSpline
 
 LEAST = 0.03
 """The restitution that 0 stands for. None at all would take an infinite loss."""
@@ -22,8 +21,10 @@ def loss_for(restitution: Any) -> Any:
 
 
 @cache
-def _curve() -> CubicSpline:
+def _curve() -> Any:
     """The loss, by -ln e. With u = 1 - s² and h for the tanh, d ln E = h du / (1 - h u)."""
+    from scipy.interpolate import CubicSpline  # slow to load
+
     losses, s = np.sinh(np.linspace(0, 4.2, 60)), (np.arange(4000) + 0.5) / 2000 - 1
     lost = np.tanh(np.outer(losses, s))
     return CubicSpline(2 * np.mean(lost * s / (1 - lost * (1 - s**2)), axis=1), losses)
