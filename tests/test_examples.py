@@ -45,14 +45,16 @@ def test_the_starfish_ends_on_the_floor():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["drape", "flag", "pile", "fold_twice", "knot"])
+@pytest.mark.parametrize(
+    "name", ["drape", "flag", "pile", "fold_twice", "knot", "wring", "tight_knot"]
+)
 def test_no_frame_has_a_crossing(name):
     """As counted by the IPC Toolkit. A rope has no faces, so it is wrapped in a tube."""
     run = ts.simulate(ROOT / "scenes" / f"{name}.yaml")
     (body,) = run.summary["bodies"]
     assert run.summary["crossings"] == 0
     for points in run.positions(body).astype(float):
-        vertices, faces = tube(points) if name == "knot" else (points, run.faces(body))
+        vertices, faces = tube(points) if "knot" in name else (points, run.faces(body))
         assert not has_crossing(vertices, faces)
 
 
@@ -91,9 +93,10 @@ def test_the_check_for_crossings_can_fail():
 
 
 @pytest.mark.slow
-def test_the_knot_ends_tight_and_is_still_a_knot():
+@pytest.mark.parametrize("name", ["knot", "tight_knot"])
+def test_the_knot_ends_tight_and_is_still_a_knot(name):
     """An overhand knot takes up about five diameters of rope, and an unknotted rope none."""
-    points = ts.simulate(ROOT / "scenes/knot.yaml").positions("cord")[-1]
+    points = ts.simulate(ROOT / "scenes" / f"{name}.yaml").positions("cord")[-1]
     length = np.linalg.norm(np.diff(points, axis=0), axis=1).sum()
     assert 4 < (length - np.linalg.norm(points[-1] - points[0])) / 0.008 < 12
 

@@ -166,3 +166,56 @@ def everything_job():
         {path.translate(str.maketrans(".*[]", "____")): path for path in paths},
         objective,
     )
+
+
+def implicit_job(integrator="implicit", **keys):
+    """`everything_job` with what the barrier has no use for left out, and a load in the loss."""
+    task = everything_job()
+    task["scene"] |= {"integrator": integrator, "contact": {"stiffness": 2**20}, "dt": 0.005} | keys
+    task["scene"]["bodies"]["cross"]["shape"]["translate"] = [0, 0.0002, 0]
+    task["objective"] += [
+        {"type": "force", "of": "block", "target": [0, 0.1, 0]},
+        {"type": "force", "of": "end", "target": [0.1, 0, 0]},
+        {"type": "torque", "of": "end", "target": [0.01, 0.01, 0], "weight": 100},
+        {"type": "force", "of": "hand", "time": 0.03},
+    ]
+    return task
+
+
+def folded_strip(folder):
+    """A strip folded back on itself, whose upper layer is dragged along."""
+    path = [
+        *((x, 0.0015) for x in np.arange(8) / 50),
+        (0.15, 0.004),
+        *((x, 0.0062) for x in 0.137 - np.arange(5) / 50),
+    ]
+    vertices = [[x, y, z + y] for x, y in path for z in (0, 0.02, 0.04)]
+    faces = [
+        face
+        for i in range(len(path) - 1)
+        for a in (3 * i, 3 * i + 1)
+        for face in ([a, a + 1, a + 4], [a, a + 4, a + 3])
+    ]
+    trimesh.Trimesh(vertices, faces, process=False).export(folder / "folded.obj")
+    hand = {
+        "region": box([0, 0.004, -1], [0.06, 1, 1]),
+        "motion": keyframes([0, 0.2], [[0, 0, 0], [-0.01, -0.0015, 0.004]]),
+    }
+    strip = cloth(
+        {"type": "mesh", "file": folder / "folded.obj"},
+        {"thickness": 0.003, "friction": 0.4, "damping": 5e-4},
+        pins={"hand": hand},
+    )
+    task = scene(
+        0.2,
+        {"it": strip},
+        colliders={"floor": floor(3, friction=0.8)},
+        markers={"m": {"body": "it", "at": [0.1, 0.0062, 0.02]}},
+    )
+    paths = {
+        name: f"bodies.it.material.{name}"
+        for name in ("friction", "thickness", "stretch_stiffness")
+    }
+    paths["hand"] = "bodies.it.pins.hand.motion.values[1]"
+    objective = [{"type": "travel", "of": "m", "direction": [1, 1, 1]}]
+    return job(task, paths, objective)

@@ -13,6 +13,7 @@ from taichi_sim.api.loading import as_scene
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.api.watches import watches_for
 from taichi_sim.engine import runtime
+from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
@@ -72,7 +73,7 @@ def simulate(
     scene = as_scene(scene)
     model = Model(scene)
     return run_model(
-        Stepper(model), {}, Destination.prepared([scene], output, force, video, progress)
+        make_stepper(model), {}, Destination.prepared([scene], output, force, video, progress)
     )
 
 

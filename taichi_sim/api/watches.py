@@ -27,6 +27,8 @@ class Watch(ABC):
 def watches_for(trajectory: Trajectory) -> list[Watch]:
     system = trajectory.model.system
     watches: list[Watch] = [_Contact(trajectory, system.springs)] if system.springs else []
+    if system.scene.is_implicit:
+        watches.append(_Newton(trajectory.setup))
     if system.particles and system.scene.quasi_static:
         watches.append(_Inertia(trajectory, system.particles))
     return watches
@@ -48,6 +50,22 @@ class _Contact(Watch):
         if cause:
             self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
         return {"penetration": DEPTH_UNIT * self._peaks["depth"], "crossings": self._crossings}
+
+
+class _Newton(Watch):
+    def __init__(self, setup: Any) -> None:
+        self._efforts = setup.efforts
+
+    def see(self, frame: Frame) -> dict[str, Any]:
+        iterations, splits, residuals = self._efforts.T
+        return {
+            "solver": {
+                "iterations": int(iterations.sum()),
+                "most_iterations": int(iterations.max()),
+                "splits": int(splits.sum()),
+                "residual": float(residuals.max()),
+            }
+        }
 
 
 class _Inertia(Watch):

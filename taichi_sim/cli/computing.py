@@ -37,10 +37,10 @@ def run(
         o.warn(model.warnings)
 
         from taichi_sim.api.running import Destination, init, run_model
-        from taichi_sim.engine.stepper import Stepper
+        from taichi_sim.engine.integrators import make_stepper
 
         init(device.value, precision.value, threads)
-        stepper, folder = Stepper(model), output or _default_folder(file)
+        stepper, folder = make_stepper(model), output or _default_folder(file)
         to = Destination.prepared([model.scene], folder, force, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
             summary = run_model(stepper, {}, to).summary

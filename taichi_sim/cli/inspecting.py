@@ -43,11 +43,13 @@ def check(
             model, prepared.model.warnings = prepared.model, prepared.warnings
         else:
             model = Model(read_scene(file, overrides))
-        model.warnings += model.f32_warnings()
+        implicit = model.scene.is_implicit  # any step is stable, and it is solved in f64
+        model.warnings += [] if implicit else model.f32_warnings()
         summary = {
             "status": "valid",
             **describe(model, model.parameters.numbers),
-            "stable_dt": model.stable_step(model.parameters.numbers),
+            "stable_dt": None if implicit else model.stable_step(model.parameters.numbers),
+            "advice": model.advice(),
             "contact": {"smoothing": model.contact_smoothing, "stiffness": model.contact_stiffness},
             "memory": estimate_memory(model),
             "parameters": {
@@ -66,10 +68,12 @@ def _describe(summary: dict[str, Any], parameter_sizes: dict[str, int]) -> Itera
         yield f"  body {name}: {points}, {body['mass']:.4g} kg"
     for name, size in parameter_sizes.items():
         yield f"  parameter {name}: {size} number{'s' * (size > 1)}"
-    yield f"  time step: {summary['dt']:.3g} s (stable up to {summary['stable_dt']:.3g} s)"
+    stable = f"stable up to {summary['stable_dt']:.3g} s" if summary["stable_dt"] else "implicit"
+    yield f"  time step: {summary['dt']:.3g} s ({stable})"
     yield f"  {summary['steps']:,} steps, {summary['frames']:,} frames"
     run, gradient, file = (f"{size / 1e6:,.1f} MB" for size in summary["memory"].values())
     yield f"  memory: about {run} to run and {gradient} for a gradient; {file} on disk"
+    yield from summary["advice"]
 
 
 def examples(

@@ -15,6 +15,8 @@ import numpy as np
 import taichi as ti
 from taichi.lang import impl, matrix, misc
 from taichi.lang.expr import Expr
+from taichi.lang.struct import StructType
+from taichi.lang.util import to_numpy_type
 from taichi.types.ndarray_type import NdarrayType
 
 MOST_ARGUMENTS = 64
@@ -29,6 +31,13 @@ class Traced:
     """A Python object that a kernel may hold in a local variable."""
 
     _data_oriented = True
+
+
+class Arguments(Traced):
+    """Those of a kernel, by name."""
+
+    def __init__(self, **arguments: Any) -> None:
+        vars(self).update(arguments)
 
 
 def program() -> Any:
@@ -125,13 +134,18 @@ def assemble(scalars: np.ndarray) -> Any:
 
 
 def make_kernel(
-    name: str, arguments: Mapping[str, Any], bundle: Callable, body: Any, thorough: bool
+    name: str,
+    arguments: Mapping[str, Any],
+    bundle: Callable,
+    body: Any,
+    thorough: bool,
+    real: Any = None,
 ) -> Callable:
     """A kernel with the given annotated arguments that runs `body(bundle(**arguments))`.
 
     Taichi reads a kernel's signature from source text, so the text is generated. The kernel is
     called with a mapping that holds at least its arguments. A `thorough` one runs up to a sixth
-    faster, and compiles two to five times as long.
+    faster, and compiles two to five times as long. With `real`, that is its `float`.
     """
     plain = [name for name, kind in arguments.items() if not isinstance(kind, NdarrayType)]
     if len(arguments) > MOST_ARGUMENTS and len(plain) > 1:
@@ -144,29 +158,83 @@ def make_kernel(
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     scope = {"types": arguments, "bundle": bundle, "body": body, "__name__": __name__}
     exec(compile(source, file, "exec"), scope)
-    kernel = ti.kernel(scope[name])
+    return _Launcher(ti.kernel(scope[name]), arguments, thorough, real)
 
-    def launch(values: Mapping[str, Any]) -> None:
-        with warnings.catch_warnings(), _compiling(thorough):
+
+class _Launcher:
+    """Launches in a tenth of the time of Taichi's own wrapper, and never records on a Tape."""
+
+    def __init__(
+        self, kernel: Any, arguments: Mapping[str, Any], thorough: bool, real: Any
+    ) -> None:
+        self._kernel, self._thorough, self._real = kernel._primal, thorough, real
+        self._setters = [
+            (name, (index,), _setter(kind)) for index, (name, kind) in enumerate(arguments.items())
+        ]
+        self._program = None
+
+    def __call__(self, values: Mapping[str, Any]) -> None:
+        running = impl.get_runtime()
+        if self._program is not running:
+            self._compile(values)
+            self._program = running
+        context = self._traced().make_launch_context()
+        for name, index, set_argument in self._setters:
+            set_argument(context, index, values[name])
+        running.prog.launch_kernel(self._compiled, context)
+
+    def _traced(self) -> Any:
+        return self._kernel.compiled_kernels[self._key]
+
+    def _compile(self, values: Mapping[str, Any]) -> None:
+        prog = impl.get_runtime().prog
+        with warnings.catch_warnings(), _compiling(self._thorough, self._real):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
-            kernel(*(values[argument] for argument in arguments))
+            self._key = self._kernel.ensure_compiled(*(values[each[0]] for each in self._setters))
+            self._compiled = prog.compile_kernel(
+                prog.config(), prog.get_device_caps(), self._traced()
+            )
 
-    return launch
+
+def _setter(kind: Any) -> Callable[[Any, tuple, Any], None]:
+    if isinstance(kind, NdarrayType):
+        dtype = np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
+
+        def set_array(context: Any, index: tuple, array: Any) -> None:
+            if not isinstance(array, np.ndarray):
+                return context.set_arg_ndarray(index, array.arr)
+            assert array.dtype == dtype and array.flags.c_contiguous
+            return context.set_arg_external_array_with_shape(
+                index, array.ctypes.data, array.nbytes, array.shape[:1], 0
+            )
+
+        return set_array
+    if isinstance(kind, matrix.MatrixType):
+        return lambda context, index, value: kind.set_kernel_struct_args(
+            kind(*value), context, index
+        )
+    if isinstance(kind, StructType):
+        return lambda context, index, value: kind.set_kernel_struct_args(value, context, index)
+    if kind == ti.i32:
+        return lambda context, index, value: context.set_arg_int(index, int(value))
+    return lambda context, index, value: context.set_arg_float(index, float(value))
 
 
 @contextmanager
-def _compiling(thorough: bool) -> Iterator[None]:
+def _compiling(thorough: bool, real: Any) -> Iterator[None]:
     """Taichi's passes take time with the square of a kernel's size, and LLVM repeats most of them.
 
     Its autodiff does need them, so they are off for our own kernels alone.
     """
-    settings = config()
-    before = settings.cfg_optimization, settings.advanced_optimization
+    settings, running = config(), impl.get_runtime()
+    before = settings.cfg_optimization, settings.advanced_optimization, running.default_fp
     settings.cfg_optimization, settings.advanced_optimization = False, thorough
+    running.set_default_fp(real or running.default_fp)
     try:
         yield
     finally:
-        settings.cfg_optimization, settings.advanced_optimization = before
+        settings.cfg_optimization, settings.advanced_optimization = before[:2]
+        running.set_default_fp(before[2])
 
 
 def _with_packed(

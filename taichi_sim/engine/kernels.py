@@ -39,7 +39,8 @@ class _Step(Traced):
 
 
 @ti.func
-def _run(step: Ref):
+def run_turns(step: Ref):
+    """`step` has a `launch` and its `turns`."""
     if ti.static(step.launch.variant.gpu):
         for turn in ti.static(step.turns):
             turn.on_gpu(turn.launch, turn.passes)
@@ -60,4 +61,4 @@ def step_kernel(
         common.setting.is_plain and len(variants) == 1 and not (gauged or common.shares_pressure)
     )
     name = "steps_backward" if backward else "steps_forward"
-    return make_kernel(name, types, partial(_Step, common, variants), _run, thorough=is_small)
+    return make_kernel(name, types, partial(_Step, common, variants), run_turns, thorough=is_small)

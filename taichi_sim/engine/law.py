@@ -24,8 +24,8 @@ from taichi_sim.formulas.symbolic import (
     pull_back,
 )
 
-_OPERATIONS = ARITHMETIC | {name: getattr(ti, name) for name in (*FUNCTIONS, "select")}
-_EMITTERS = UNCHANGED | {
+_OPERATIONS = ARITHMETIC | {name: getattr(ti, name) for name in (*FUNCTIONS, "select", "atan2")}
+EMITTERS = UNCHANGED | {
     name: lambda *operands, operation=operation: named(operation(*operands))
     for name, operation in _OPERATIONS.items()
 }
@@ -69,5 +69,5 @@ def _lift(value: Any) -> Any:
 
 
 def _emit(outputs: list[np.ndarray]) -> Any:
-    results = tuple(assemble(scalars) for scalars in evaluate(outputs, _EMITTERS))
+    results = tuple(assemble(scalars) for scalars in evaluate(outputs, EMITTERS))
     return results if len(results) > 1 else results[0]

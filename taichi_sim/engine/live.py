@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.snapshots import Snapshot
-from taichi_sim.engine.stepper import Setup, Stepper
+from taichi_sim.engine.stepper import Setup
 from taichi_sim.model.model import Model
 from taichi_sim.model.scaling import scaled
 
@@ -32,7 +33,7 @@ class LiveRun:
         self.period = period
         self.model, self._stepper, self._physics = (
             model,
-            (stepper := Stepper(model)),
+            (stepper := make_stepper(model)),
             stepper.physics,
         )
         self._setup: Setup | None = None

@@ -38,13 +38,15 @@ class Physics:
             remembers=bool(particles and any(each.remembers for each in particles.models)),
             shares_pressure=bool(particles and particles.shares_pressure),
             coupled=system.coupling.is_needed,
+            implicit=model.scene.is_implicit,
         )
         self.state = self.common.state(self.setting.dimensions)
         self.first_pose = model.points + (len(springs.features.radii) if springs else 0)
         self.rows = self.first_pose + len(system.rigids) * pose_rows(self.state)
         self.surroundings = Surroundings(self)
         stepping: list[Contributor] = [CouplingPhysics(self)] if self.common.coupled else []
-        stepping += [SpringPhysics(self, springs)] if springs else []
+        self.springs = SpringPhysics(self, springs) if springs else None
+        stepping += [self.springs] if self.springs else []
         stepping += [MpmPhysics(self, particles)] if particles else []
         self.kinds, self._variants = (
             [*stepping, self.surroundings],

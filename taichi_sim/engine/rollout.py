@@ -7,8 +7,8 @@ import taichi as ti
 
 from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.engine.frontend import open_tape
+from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.recording import IN_FIELDS, Recording
-from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.errors import Error
 from taichi_sim.model.model import Model
@@ -17,7 +17,7 @@ from taichi_sim.model.parameters import Values
 
 class TapedRollout:
     def __init__(self, model: Model, checkpoints: Checkpoints) -> None:
-        self._stepper, self._checkpoints = Stepper(model), checkpoints
+        self._stepper, self._checkpoints = make_stepper(model), checkpoints
         self.recording = Recording(self._stepper, IN_FIELDS)
         self.gradient: Values | None = None
         """Set when a Tape has gone back through the rollout."""

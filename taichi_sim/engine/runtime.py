@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class Runtime:
         if self.device == "cpu":
             return 0
         return 128 if self.device == "vulkan" and not vulkan.has_hardware() else 2**15
+
+    def at_its_finest(self) -> "Runtime":
+        """In f64, if the device has that."""
+        return self if self.device in _SINGLE_ONLY else replace(self, precision="f64")
 
     @property
     def alive(self) -> bool:

@@ -26,11 +26,13 @@ class Common:
     remembers: bool = False
     shares_pressure: bool = False
     coupled: bool = False
+    implicit: bool = False
 
     def state(self, dimensions: int) -> Record:
         """Particles in a plane have a place for z, where rope makes the scene's rows 3D.
 
-        `swelling` and `pull` only pass from one stage of a step to another.
+        `swelling` and `pull` only pass from one stage of a step to another. BDF2 needs how long the
+        last step was, and how it changed x and v.
         """
         own, vector = self.particles, (self.setting.dimensions,)
         fields: dict[str, tuple[int, ...]] = {}
@@ -41,6 +43,8 @@ class Common:
             fields |= dict.fromkeys(["memory"] * self.remembers, ())
             fields |= dict.fromkeys(["swelling"] * self.shares_pressure, ())
             fields |= dict.fromkeys(["rub"] * self.coupled, vector)
+        if self.implicit:
+            fields |= {"last_dt": (), "last_dx": vector, "last_dv": vector}
         return Record(**fields)
 
 

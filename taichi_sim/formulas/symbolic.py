@@ -115,6 +115,15 @@ def nudged(x: Scalar, zero: Scalar) -> Scalar:
     return Node("nudged", x, zero)
 
 
+def eased(x: Any, slope: Scalar = 1.0) -> Any:
+    """`x` under another name, through which derivatives are multiplied by `slope`."""
+    return each(lambda value: Node("eased", value, slope), x)[()]
+
+
+def atan2(y: Scalar, x: Scalar) -> Scalar:
+    return Node("atan2", y, x)
+
+
 def maximum(a: Scalar, b: Scalar) -> Scalar:
     return select(a > b, a, b)
 
@@ -164,6 +173,8 @@ _PULLBACKS: dict[str, Callable[..., tuple[Scalar, ...]]] = {
     "exp": lambda g, result, a: (g * result,),
     "sin": lambda g, _, a: (g * cos(a),),
     "cos": lambda g, _, a: (-g * sin(a),),
+    "atan2": lambda g, _, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
+    "eased": lambda g, _, a, slope: (g * slope, 0.0),
     "nudged": lambda g, _, a, b: (g, g),
     "select": lambda g, _, test, a, b: (0.0, select(test, g, 0.0), select(test, 0.0, g)),
 }
@@ -192,9 +203,16 @@ def gradient(output: Scalar, x: Vector) -> Vector:
     return pull_back([(output, 1.0)], [x])[0]
 
 
-def evaluate(outputs: list[np.ndarray], operations: Mapping[str, Callable]) -> list[np.ndarray]:
-    """Apply `operations`, by name, to just the nodes that the outputs need."""
-    values: dict[Node, Any] = {}
+def evaluate(
+    outputs: list[np.ndarray],
+    operations: Mapping[str, Callable],
+    known: dict[Node, Any] | None = None,
+) -> list[np.ndarray]:
+    """Apply `operations`, by name, to just the nodes that the outputs need.
+
+    The values in `known` are used as they are, and it gains the others.
+    """
+    values = {} if known is None else known
 
     def value(operand: Any) -> Any:
         if isinstance(operand, Node):
@@ -202,10 +220,11 @@ def evaluate(outputs: list[np.ndarray], operations: Mapping[str, Callable]) -> l
         return float(operand) if isinstance(operand, int | float | np.number) else operand
 
     def needs(node: Node) -> tuple:
-        return node.operands[:1] if node.operation == "nudged" else node.operands
+        return node.operands[:1] if node.operation in ("nudged", "eased") else node.operands
 
     for node in _ancestry((node for output in outputs for node in output.flat), needs):
-        values[node] = operations[node.operation](*map(value, needs(node)))
+        if node not in values:
+            values[node] = operations[node.operation](*map(value, needs(node)))
     return [each(value, output) for output in outputs]
 
 
@@ -217,7 +236,9 @@ ARITHMETIC: dict[str, Callable] = {
     "negate": operator.neg,
     "less": operator.lt,
 }
-UNCHANGED: dict[str, Callable] = dict.fromkeys(("input", "held", "nudged"), lambda value: value)
+UNCHANGED: dict[str, Callable] = dict.fromkeys(
+    ("input", "held", "nudged", "eased"), lambda value: value
+)
 
 
 def of_arrays(formula: Callable, *arguments: Any, numpy: Any = np) -> Any:

@@ -59,6 +59,8 @@ def _muted(model: Model, numbers: Numbers) -> list[Key]:
             for name in ("friction", "thickness", "radius")
             if not system.has_contact
         ]
+        if model.scene.integrator == "static":
+            muted += [(*body.key, "velocity"), (*body.key, "material", "damping")]
         for key in (key for key in body.selections if key[-2] == "muscles"):
             if not (
                 np.any(numbers[(*key, "strength")])

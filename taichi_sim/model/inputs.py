@@ -32,7 +32,7 @@ class Inputs:
     arms: np.ndarray
     """See `Probes.arms`."""
     controls: np.ndarray
-    """(steps, channels, 4); see `channels.py`."""
+    """(steps, channels, 4); see `channels.py`. Implicit steps have one more row."""
 
     # MPM. The kernels keep the layout's volumes, so a change of volume scales the moduli instead.
     mu: np.ndarray = field(default_factory=_absent)

@@ -34,6 +34,10 @@ LEEWAY = 1.01
 """A step may exceed the stable one by this factor, so that a rounded or nudged value passes."""
 SHRINKING = 0.6
 """Of the step, where a job reshapes cloth or rope: room for its springs to get shorter."""
+IMPLICIT_STEP, STEPS_PER_SPAN = 1 / 120, 20
+"""What `dt: auto` is [s], unless the run or a signal's rise and fall takes fewer steps."""
+TINY_STEP = 1e-5
+"""[s]. Below about this, implicit steps are the faster way."""
 
 
 class Model:
@@ -90,12 +94,20 @@ class Model:
         safe = self.parameters.extreme(min, step) if cover_ranges else step(numbers)
         thin = springs.bodies if springs else ()
         reshaped = (varied((*body.key, "lattice")) or body.rest.varied for body in thin)
-        self.schedule = self._schedule(safe * (SHRINKING if cover_ranges and any(reshaped) else 1))
+        shrinks = cover_ranges and any(reshaped) and not scene.is_implicit
+        self.schedule = self._schedule(safe * (SHRINKING if shrinks else 1))
         self.warn(findings + check_signals(self.system, self.parameters, self.schedule))
 
     @property
     def has_soft_and_rigid(self) -> bool:
         return bool(self.system.bodies and self.system.rigids)
+
+    def advice(self) -> list[str]:
+        """What would make a valid scene faster."""
+        stable = self.stable_step(self.parameters.numbers)
+        if stable >= TINY_STEP or self.system.particles or self.system.rigids:
+            return []
+        return [f"Explicit steps must be under {stable:.2g} s here: try `integrator: implicit`."]
 
     def warn(self, findings: list[Finding], source: Source | None = None) -> None:
         self.warnings += [str((source or self.scene.source).error(*each)) for each in findings]
@@ -113,7 +125,12 @@ class Model:
         return float(min(self._stable_steps(numbers)))
 
     def automatic_step(self, numbers: Numbers) -> float:
-        """[s]: stable, and short enough for the impacts of rigid bodies."""
+        """[s]: stable, and short enough for the impacts of rigid bodies or for the signals."""
+        if self.scene.integrator == "static":
+            return max(1 / self.scene.fps, self.scene.settle)
+        if self.scene.is_implicit:
+            spans = [self.scene.duration, *self.system.signals.briefest(numbers).values()]
+            return min(IMPLICIT_STEP, min(spans) / STEPS_PER_SPAN)
         resolving = self.system.impacts.resolving_step(numbers, self.rigid_stiffness)
         return min(self.stable_step(numbers), resolving)
 
@@ -178,6 +195,8 @@ class Model:
 
     def _stable_steps(self, numbers: Numbers) -> list[float]:
         """For each body."""
+        if self.scene.is_implicit:
+            return [math.inf] * len(self.bodies)
         rigid = self.system.impacts.stable_steps(
             numbers, self.rigid_stiffness, self.contact_stiffness
         )
@@ -199,11 +218,12 @@ class Model:
             cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"
             fix = "Shorten it, coarsen the bodies, or look for a stiffness or signal far off."
             key = "fps" if 1 / scene.fps < longest else "duration" if scene.dt == "auto" else "dt"
-            raise scene.source.error((key,), f"the run {cause}", fix)
+            raise scene.source.error((key,), f"the run {cause}", " ".join([*self.advice(), fix]))
         schedule = Schedule.dividing(scene.duration, scene.fps, longest, scene.settle)
         if schedule.dt > LEEWAY * stable:
             cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
-            raise scene.source.error(("dt",), cause, "Use that or less, or `dt: auto`.")
+            fix = " ".join(["Use that or less, or `dt: auto`.", *self.advice()])
+            raise scene.source.error(("dt",), cause, fix)
         bounded = any(binding.spec.bounds for binding in self.parameters.bindings.values())
         if bounded and schedule.dt > LEEWAY * safe:
             cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"

@@ -22,7 +22,7 @@ def check_signals(system: System, parameters: Parameters, schedule: Schedule) ->
         if series.times[0] > duration:
             findings.append((key, f"starts at {series.times[0]:g} s, after the scene has ended"))
     for key, seconds in signals.briefest(numbers).items():
-        if seconds < 4 * schedule.dt:
+        if seconds < 4 * schedule.dt and system.scene.integrator != "static":
             cause = (
                 f"rises and falls within {seconds:.2g} s, which steps of {schedule.dt:.2g} s miss"
             )

@@ -120,6 +120,9 @@ class System:
         return anp.concatenate([*(part.mass(numbers, bodies) for part, bodies in own), rigid])
 
     def inputs(self, numbers: Numbers, times: np.ndarray, contact_stiffness: float) -> Inputs:
+        if self.scene.is_implicit:  # a step reads the signals at its end, in the next step's row
+            times = np.append(times, 2 * times[-1] - times[-2])
+
         def sampled(*key: str | int) -> Any:
             return self.signals.sample(key, numbers, times[:-1])
 
@@ -239,7 +242,7 @@ class System:
             return self.impacts.stiffness(numbers)
         own = [part.contact_stiffness(numbers) for part in self.parts]
         stiffness = max(*own, self.coupling.touching.stiffness(numbers))
-        if self.springs and (dt := self.scene.dt) != "auto":
+        if self.springs and (dt := self.scene.dt) != "auto" and not self.scene.is_implicit:
             stiffness = power_of_two(stiffness)
             while stiffness > 1 and min(self.stable_steps(numbers, stiffness)) < dt:
                 stiffness /= 2

@@ -9,9 +9,9 @@ import taichi as ti
 
 from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.engine.fields import borrow_field
+from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.recording import IN_FIELDS, Recording
 from taichi_sim.engine.rollout import refuse_open_tape
-from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
 from taichi_sim.model.jobs import CaseModel, JobModel
 from taichi_sim.model.model import value_and_grad
@@ -36,7 +36,7 @@ class CaseLoss:
     def __init__(self, case: CaseModel, checkpoints: Checkpoints, own: OwnObjective | None) -> None:
         self.case, self.stepper, self._checkpoints, self._own = (
             case,
-            Stepper(case.model),
+            make_stepper(case.model),
             checkpoints,
             own,
         )

@@ -1,5 +1,6 @@
 """The scene file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,7 @@ from pydantic import (
 
 from taichi_sim.scene.bodies import MpmBody
 from taichi_sim.scene.document import Source
-from taichi_sim.scene.keys import suggest
+from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.rigid import Collider, Rigid
 from taichi_sim.scene.shapes import (
     Shape,
@@ -154,6 +155,15 @@ class QuasiStatic(Spec):
         return 10 / scene.duration if self.damping is None else self.damping
 
 
+class Solver(Spec):
+    """Newton's method, for any `integrator` but `explicit`."""
+
+    tolerance: Number | None = Field(None, gt=0)
+    """It stops at a correction under this [m]; by default `dt` times 1 µm/s, and at most 1e-8 m."""
+    iterations: Count | None = Field(None, ge=1)
+    """After so many a step is split in two; by default 100, and for `static` 1,000."""
+
+
 class Initial(Spec):
     """Start from a frame of an earlier run of the same bodies, which keep their rest shapes."""
 
@@ -199,7 +209,9 @@ class Scene(FileSpec):
     settle: Number = Field(0.0, ge=0)
     """Seconds run before t = 0, with the signals held."""
     initial: Initial | None = None
-    integrator: Literal["explicit"] = "explicit"
+    integrator: Literal["explicit", "implicit", "implicit_euler", "static"] = "explicit"
+    """For cloth and rope also BDF2 (`implicit`), backward Euler, or a row of equilibria."""
+    solver: Solver | None = None
     quasi_static: QuasiStatic | None = None
     gravity: Annotated[Vector, by_default(0, -9.81, 0)] = physical(None, validate_default=True)
     """[m/s²]; by default 9.81 along -y. "Up" in pictures is opposite to it."""
@@ -215,6 +227,10 @@ class Scene(FileSpec):
     markers: dict[Name, Marker] = {}
     """Or `{file: take.csv, body: cord}`: each marker of a table, where its first row puts it."""
     view: View = View()
+
+    @property
+    def is_implicit(self) -> bool:
+        return self.integrator != "explicit"
 
     @property
     def grid(self) -> Domain:
@@ -237,12 +253,36 @@ class Scene(FileSpec):
             if len(at)
         }
 
-    @field_validator("integrator", mode="before")
-    @classmethod
-    def _refuse_reserved_values(cls, value: Any) -> Any:
-        if value in ("implicit", "implicit_euler", "static"):
-            raise refusal(f"'{value}' {NOT_YET}")
-        return value
+    @model_validator(mode="after")
+    def _keys_suit_the_integrator(self) -> "Scene":
+        if not self.is_implicit:
+            if self.solver:
+                raise refusal("has no effect on `integrator: explicit`", "solver")
+            return self
+        chosen, fix = f"`integrator: {self.integrator}`", "Use `integrator: explicit`."
+        for name, body in self.bodies.items():
+            if body.type not in ("cloth", "rope"):
+                cause = f"'{self.integrator}' is for cloth and rope, but '{name}' is {body.type}"
+                raise refusal(cause, "integrator", fix=fix)
+        for key in ("law", "static_friction_ratio", "damping"):
+            if getattr(self.contact, key) != getattr(Contact(), key):
+                raise refusal(f"has no effect on the barrier of {chosen}", "contact", key, fix=fix)
+        for place, is_given in self._of_motion() if self.integrator == "static" else ():
+            if is_given:
+                fix = "Leave it out, or use `integrator: implicit`."
+                raise refusal(f"has no meaning for {chosen}", *place, fix=fix)
+        return self
+
+    def _of_motion(self) -> Iterator[tuple[Key, bool]]:
+        """The keys that need motion to act, and whether each is given."""
+        yield ("air", "density"), bool(self.air.density)
+        for name, body in self.bodies.items():
+            yield ("bodies", name, "velocity"), any(body.velocity)
+            for member, pin in body.pins.items():
+                yield (
+                    ("bodies", name, "pins", member, "grip"),
+                    getattr(pin, "grip", None) is not None,
+                )
 
     @model_validator(mode="after")
     def _keys_suit_the_bodies(self) -> "Scene":

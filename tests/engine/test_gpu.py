@@ -69,6 +69,41 @@ def test_cloth_and_rope_match_the_cpu(device, measured):
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
 
 
+def implicit_swing():
+    hook = {"hook": thin_builders.pin(sphere([0, 0, 0], 1e-3))}
+    cord = thin_builders.rope(
+        thin_builders.line([0, 0, 0], [0.1, 0, 0], 4), pins=hook, self_collision=False
+    )
+    scene = thin_builders.scene(0.03, {"it": cord}, integrator="implicit", dt=0.01)
+    travel = {"type": "travel", "of": "it", "direction": [1, 1, 0]}
+    return job(scene, {"gravity": "gravity", "velocity": "bodies.it.velocity"}, [travel])
+
+
+def implicit_contact():
+    return thin_builders.implicit_job(duration=0.04, settle=0)
+
+
+@pytest.mark.parametrize(
+    "build", [implicit_swing, pytest.param(implicit_contact, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("device", GPUS)
+def test_implicit_steps_match_the_cpu(device, build, measured):
+    """A GPU solves by conjugate gradients, and Vulkan and Metal in f32."""
+    task = build()
+
+    def compute():
+        return ts.simulate(task["scene"]), ts.Problem(task).value_and_grad({})[1]
+
+    run, gradient = compute()
+    ts.init("cpu", "f32")
+    reference, expected = compute()
+    assert run.summary["device"] == device
+    gaps = [run.positions(name) - reference.positions(name) for name in run.summary["bodies"]]
+    assert measured("positions [m]", max(np.abs(gap).max() for gap in gaps)) < 1e-6
+    errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
+    assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
+
+
 @pytest.mark.parametrize("device", GPUS[1:])
 def test_rigid_bodies_and_their_forces_match_the_cpu(device, measured):
     """Not on Vulkan: lavapipe 22 does not get through this kernel within minutes."""

@@ -83,7 +83,7 @@ def refusal(tmp_path, name, old, new):
         ("density: 1000", "cohesion: 5", 10, "bodies.jelly.material.cohesion", "no effect"),
         ("density: 1000", "model: plasticine", 8, "bodies.jelly.material.yield_stress", "missing"),
         ("type: mpm", "type: rigid", 11, "bodies.jelly.muscles", "unknown"),
-        ("duration: 0.1", "duration: 0.1\nintegrator: static", 3, "integrator", "not supported"),
+        ("duration: 0.1", "duration: 0.1\nintegrator: static", 3, "integrator", "is mpm"),
         ("duration: 0.1", "duration: 0.1\ndt: 0.01", 3, "dt", "stable step is"),
         ("duration: 0.1", "duration: 1e9", 2, "duration", "steps"),
         ("duration: 0.1", "duration: 0.1\ngravity: [0, -9.81, 0]", 3, "gravity", "needs 2 numbers"),

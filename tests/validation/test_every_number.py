@@ -92,6 +92,7 @@ def without_gradients(folder):
         pictured,
         later,
         tied,
+        thin_builders.implicit_job(solver={"iterations": 9})["scene"],
         *(ROOT / "scenes" / f"{each}.yaml" for each in ("knot", "starfish")),
     ]
 

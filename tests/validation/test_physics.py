@@ -5,7 +5,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import block, body, box, floor, job, keyframes, simulate, sphere
-from taichi_sim.engine.stepper import Stepper
+from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.model.model import Model
 
@@ -16,7 +16,7 @@ MODELS = ["neo_hookean", "corotated"]
 def momentum_and_energy(scene):
     """For each frame. The energy is kinetic, that of the affine motion, and neo-Hookean."""
     model = Model(ts.load_scene(scene))
-    trajectory = Trajectory(Stepper(model), {})
+    trajectory = Trajectory(make_stepper(model), {})
     inputs, volume = (
         trajectory.inputs,
         model.system.particles.per_point(lambda body: body.samples.volumes),

@@ -12,19 +12,27 @@ from thin_builders import cloth, grid, irregular_strip, line, pin, rope, scene
 
 G = 9.81
 ROOT_OF_STRIP = box([-1, -1, -1], [0, 1, 1])
+MOVING = pytest.mark.parametrize("integrator", ["explicit", "implicit"])
+RESTING = pytest.mark.parametrize("integrator", ["explicit", "implicit", "static"])
 
 
+def at_rest(task, integrator):
+    """The first and the last positions. Only the end counts, so implicit steps may be long."""
+    steps = {"explicit": {}, "implicit": {"dt": task["duration"] / 40}, "static": {"fps": 0.1}}
+    return simulate(task | {"integrator": integrator} | steps[integrator]).positions("it")[[0, -1]]
+
+
+@RESTING
 @pytest.mark.parametrize(("gamma", "ratio"), [(1, 0.12456), (10, 1.0668), (100, 5.8881)])
 @pytest.mark.parametrize("dimensions", [2, 3])
-def test_a_heavy_rope_cantilever(gamma, ratio, dimensions, measured):
+def test_a_heavy_rope_cantilever(gamma, ratio, dimensions, integrator, measured):
     """Romero et al. 2021: drop over reach, at Γ = w L³ / B."""
     x = np.eye(dimensions)[0]
     material = {"bending_stiffness": 0.03 * G * 0.3**3 / gamma, "damping": 0}
     clamp = pin(sphere(0 * x, 1e-3), direction=x)
     cord = rope(line(0 * x, 0.3 * x, 40), material, pins={"clamp": clamp}, self_collision=False)
-    tip = simulate(scene(2, {"it": cord}, dimensions=dimensions, air={"drag": 14})).positions("it")[
-        -1, -1
-    ]
+    task = scene(2, {"it": cord}, dimensions=dimensions, air={"drag": 14})
+    tip = at_rest(task, integrator)[-1, -1]
     assert measured("ratio / reference", -tip[1] / tip[0] / ratio) == pytest.approx(1, abs=0.03)
 
 
@@ -48,8 +56,9 @@ STRIPS = pytest.mark.parametrize(
 )
 
 
+@RESTING
 @STRIPS
-def test_a_heavy_cloth_cantilever(kind, cells, tolerance, tmp_path, measured):
+def test_a_heavy_cloth_cantilever(kind, cells, tolerance, integrator, tmp_path, measured):
     material = {"bending_stiffness": 0.2 * G * 0.2**3 / 10, "damping": 0}
     sheet = cloth(
         strip(kind, cells, tmp_path),
@@ -57,15 +66,16 @@ def test_a_heavy_cloth_cantilever(kind, cells, tolerance, tmp_path, measured):
         pins={"clamp": pin(ROOT_OF_STRIP)},
         self_collision=False,
     )
-    start, end = simulate(scene(1, {"it": sheet}, air={"drag": 20})).positions("it")[[0, -1]]
+    start, end = at_rest(scene(1, {"it": sheet}, air={"drag": 20}), integrator)
     tip = end[start[:, 0] > 0.2 - 1e-6].mean(axis=0)
     assert measured("ratio / reference", -tip[1] / tip[0] / 1.0668) == pytest.approx(
         1, abs=tolerance
     )
 
 
+@RESTING
 @STRIPS
-def test_a_cloth_strip_under_tension(kind, cells, tolerance, tmp_path, measured):
+def test_a_cloth_strip_under_tension(kind, cells, tolerance, integrator, tmp_path, measured):
     stiffness = {"along u": [100, 300], "along v": [300, 100], "irregular": 100}[kind]
     pull = {"region": box([0.2, -1, -1], [1, 1, 1]), "force": [0.004, 0, 0]}
     sheet = cloth(
@@ -75,16 +85,17 @@ def test_a_cloth_strip_under_tension(kind, cells, tolerance, tmp_path, measured)
         loads={"pull": pull},
         self_collision=False,
     )
-    start, end = simulate(
-        scene(0.2, {"it": sheet}, gravity=[0, 0, 0], air={"drag": 300})
-    ).positions("it")[[0, -1]]
+    start, end = at_rest(
+        scene(0.2, {"it": sheet}, gravity=[0, 0, 0], air={"drag": 300}), integrator
+    )
     strain = (end - start)[start[:, 0] > 0.2 - 1e-6, 0].mean() / 0.2
     assert measured("strain / theory", strain / (0.004 / 0.04 / 100)) == pytest.approx(
         1, abs=tolerance
     )
 
 
-def test_a_slack_rope_hangs_as_a_catenary(measured):
+@RESTING
+def test_a_slack_rope_hangs_as_a_catenary(integrator, measured):
     ends = {
         "a": pin(sphere([0, 0, 0], 1e-3)),
         "b": pin(sphere([1, 0, 0], 1e-3), motion=keyframes([0, 0.5], [[0, 0, 0], [-0.2, 0, 0]])),
@@ -95,14 +106,15 @@ def test_a_slack_rope_hangs_as_a_catenary(measured):
         pins=ends,
         self_collision=False,
     )
-    sag = -simulate(scene(3, {"it": cord}, air={"drag": 8})).positions("it")[-1, :, 1].min()
+    sag = -at_rest(scene(3, {"it": cord}, air={"drag": 8}), integrator)[-1, :, 1].min()
     a = brentq(lambda a: 2 * a * np.sinh(0.4 / a) - 1, 0.1, 10)
     assert measured("sag / theory", sag / (a * (np.cosh(0.4 / a) - 1))) == pytest.approx(
         1, abs=0.01
     )
 
 
-def test_a_rope_slips_over_a_cylinder_at_the_capstan_ratio(measured):
+@MOVING
+def test_a_rope_slips_over_a_cylinder_at_the_capstan_ratio(integrator, measured):
     """While it slides, the acceleration of two weights tells the ratio of the two tensions."""
     radius, light, heavy = 0.052, 0.05, 0.15
     arc = [[-radius * np.cos(t), radius * np.sin(t), 0] for t in np.linspace(0, np.pi, 40)]
@@ -127,7 +139,8 @@ def test_a_rope_slips_over_a_cylinder_at_the_capstan_ratio(measured):
         "friction": 0.25,
     }
     run = simulate(
-        scene(0.5, {"it": rope(shape, material, loads=weights)}, fps=200, colliders={"drum": drum})
+        scene(0.5, {"it": rope(shape, material, loads=weights)}, fps=200, colliders={"drum": drum}),
+        integrator=integrator,
     )
     acceleration = -2 * np.polyfit(run.times, run.positions("it")[:, -1, 1], 2)[0]
     ratio = heavy * (G - acceleration) / (light * (G + acceleration))
@@ -145,11 +158,14 @@ def on_a_slope(angle, **keys):
     return run.velocities("it")[..., 0].mean(axis=1)
 
 
-def test_cloth_slides_down_a_slope_or_stays(measured):
-    speed = on_a_slope(np.radians(30))
+@MOVING
+def test_cloth_slides_down_a_slope_or_stays(integrator, measured):
+    speed = on_a_slope(np.radians(30), integrator=integrator)
     ratio = (speed[-1] - speed[4]) / 0.3 / (G * (0.5 - 0.4 * np.sqrt(0.75)))
     assert measured("acceleration / theory", ratio) == pytest.approx(1, abs=0.05)
-    assert measured("creep [m/s]", abs(on_a_slope(np.arctan(0.2))[-1])) < 1e-3
+    assert (
+        measured("creep [m/s]", abs(on_a_slope(np.arctan(0.2), integrator=integrator)[-1])) < 1e-3
+    )
 
 
 def test_static_friction_holds_where_sliding_friction_would_not():
@@ -158,10 +174,15 @@ def test_static_friction_holds_where_sliding_friction_would_not():
     assert on_a_slope(slope, contact={"static_friction_ratio": 2, "stiffness": 1e8})[-1] < 0.005
 
 
-def test_colliding_bodies_keep_their_momentum(measured):
+@MOVING
+def test_colliding_bodies_keep_their_momentum(integrator, measured):
     sheet = cloth(grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [5, 5]), velocity=[0.1, 0.5, 0])
     cord = rope(line([-0.02, 0.02, 0.03], [0.12, 0.03, 0.06], 10), velocity=[0, -0.5, 0.2])
-    model = Model(ts.load_scene(scene(0.2, {"sheet": sheet, "cord": cord}, gravity=[0, 0, 0])))
+    model = Model(
+        ts.load_scene(
+            scene(0.2, {"sheet": sheet, "cord": cord}, gravity=[0, 0, 0], integrator=integrator)
+        )
+    )
     run, mass = ts.simulate(model.scene), model.inputs({}).mass
     v = np.concatenate([run.velocities(name) for name in ("sheet", "cord")], axis=1)
     momentum, energy = np.einsum("p,fpd->fd", mass, v), (v**2).sum(axis=2) @ mass
@@ -198,12 +219,13 @@ def test_damping_leaves_rigid_motion_alone(kind):
     assert np.abs(end(5e-3) - end(0)).max() < 1e-4
 
 
-def test_a_gripper_takes_hold_in_mid_run_turns_and_lets_go():
+@RESTING
+def test_a_gripper_takes_hold_in_mid_run_turns_and_lets_go(integrator):
     path = keyframes([0, 0.2, 0.3, 0.5], [[0, 0, 0], [0, -0.1, 0], [0, -0.1, 0], [0.1, 0, 0]])
     turn = keyframes([0.3, 0.5], [[0, 0, 0], [0, 450, 0]])
     hand = pin(sphere([0.05, 0.1, 0], 0.06), motion=path, rotation=turn, grab=0.25, release=0.6)
     cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), pins={"hand": hand})
-    x = simulate(scene(0.7, {"it": cord}, gravity=[0, 0, 0])).positions("it")
+    x = simulate(scene(0.7, {"it": cord}, gravity=[0, 0, 0]), integrator=integrator).positions("it")
     assert x[5] == pytest.approx(x[0], abs=1e-12)
     turned = Rotation.from_rotvec([0, 90, 0], degrees=True).apply(x[0] - [0.05, 0, 0])
     assert x[11] == pytest.approx(turned + np.array([0.15, 0.1, 0]), abs=1e-9)
@@ -217,18 +239,22 @@ def test_a_gripper_that_closes_on_nothing_says_so():
         simulate(scene(0.2, {"it": cord}))
 
 
-def test_a_muscle_shortens_a_rope_by_its_strength_over_the_stiffness():
+@MOVING
+def test_a_muscle_shortens_a_rope_by_its_strength_over_the_stiffness(integrator):
     muscle = {"region": box([-1] * 3, [1] * 3), "strength": 5, "signal": 1}
     cord = rope(line([0, 0, 0], [0.1, 0, 0], 4), {"damping": 1e-3}, muscles={"all": muscle})
-    assert np.ptp(simulate(scene(0.2, {"it": cord})).positions("it")[-1, :, 0]) == pytest.approx(
-        0.09
-    )
+    assert np.ptp(
+        simulate(scene(0.2, {"it": cord}), integrator=integrator).positions("it")[-1, :, 0]
+    ) == pytest.approx(0.09)
 
 
-def test_a_flat_sheet_falls_at_the_speed_of_a_plate():
+@MOVING
+def test_a_flat_sheet_falls_at_the_speed_of_a_plate(integrator):
     sheet = cloth(grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [8, 8]), self_collision=False)
     speed = (
-        -simulate(scene(1, {"it": sheet}, air={"density": 1.2})).velocities("it")[-1, :, 1].mean()
+        -simulate(scene(1, {"it": sheet}, air={"density": 1.2}), integrator=integrator)
+        .velocities("it")[-1, :, 1]
+        .mean()
     )
     assert speed == pytest.approx(np.sqrt(2 * 0.2 * G / 1.2 / 1.2), rel=0.01)
 
@@ -272,12 +298,15 @@ def test_a_release_after_the_end_changes_nothing():
     np.testing.assert_array_equal(end(), end(release=5))
 
 
-def test_in_2d_a_curved_rope_remembers_the_side_of_its_curve(tmp_path):
+@MOVING
+def test_in_2d_a_curved_rope_remembers_the_side_of_its_curve(integrator, tmp_path):
     def elbow(side, **keys):
         shape = {"type": "polyline", "points": [[0, 0], [0.1, 0.02 * side], [0.2, 0]]}
         cord = rope(shape, {"bending_stiffness": 1e-3}, rest_shape="initial")
         return scene(1, {"it": cord}, dimensions=2, gravity=[0, 0], air={"drag": 30}, **keys)
 
     ts.simulate(elbow(-1), tmp_path)
-    a, b, c = simulate(elbow(1, initial={"run": tmp_path})).positions("it")[-1, :, 1]
+    a, b, c = simulate(elbow(1, initial={"run": tmp_path}, integrator=integrator)).positions("it")[
+        -1, :, 1
+    ]
     assert b - (a + c) / 2 == pytest.approx(0.02, rel=1e-3)

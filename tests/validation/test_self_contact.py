@@ -19,7 +19,7 @@ from builders import (
 from taichi_sim.engine.springs import physics
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.model.model import Model
-from thin_builders import cloth, everything_job, grid, line, rope, scene
+from thin_builders import cloth, everything_job, folded_strip, grid, line, rope, scene
 
 SQUARE = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [6, 6])
 
@@ -219,44 +219,10 @@ def test_gradcheck_on_the_knot(measured):
 
 
 def test_gradcheck_on_cloth_that_rests_and_slides_on_itself(tmp_path, measured):
-    """A strip folded back on itself, whose upper layer is dragged along."""
-    path = [
-        *((x, 0.0015) for x in np.arange(8) / 50),
-        (0.15, 0.004),
-        *((x, 0.0062) for x in 0.137 - np.arange(5) / 50),
-    ]
-    vertices = [[x, y, z + y] for x, y in path for z in (0, 0.02, 0.04)]
-    faces = [
-        face
-        for i in range(len(path) - 1)
-        for a in (3 * i, 3 * i + 1)
-        for face in ([a, a + 1, a + 4], [a, a + 4, a + 3])
-    ]
-    trimesh.Trimesh(vertices, faces, process=False).export(tmp_path / "folded.obj")
-    hand = {
-        "region": box([0, 0.004, -1], [0.06, 1, 1]),
-        "motion": keyframes([0, 0.2], [[0, 0, 0], [-0.01, -0.0015, 0.004]]),
-    }
-    strip = cloth(
-        {"type": "mesh", "file": tmp_path / "folded.obj"},
-        {"thickness": 0.003, "friction": 0.4, "damping": 5e-4},
-        pins={"hand": hand},
-    )
-    task = scene(
-        0.2,
-        {"it": strip},
-        colliders={"floor": floor(3, friction=0.8)},
-        markers={"m": {"body": "it", "at": [0.1, 0.0062, 0.02]}},
-    )
-    paths = {
-        name: f"bodies.it.material.{name}"
-        for name in ("friction", "thickness", "stretch_stiffness")
-    }
-    paths["hand"] = "bodies.it.pins.hand.motion.values[1]"
-    objective = [{"type": "travel", "of": "m", "direction": [1, 1, 1]}]
-    heights = ts.simulate(task).marker("m")[:, 1]
+    task = folded_strip(tmp_path)
+    heights = ts.simulate(task["scene"]).marker("m")[:, 1]
     assert 0.004 < heights.min() < 0.0048  # it has come down onto the lower layer
-    assert measured("error", max(gradient_errors(job(task, paths, objective)).values())) < 1e-3
+    assert measured("error", max(gradient_errors(task).values())) < 1e-3
 
 
 @pytest.mark.parametrize(

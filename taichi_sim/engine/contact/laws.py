@@ -25,6 +25,12 @@ def ramp(depth: Scalar, width: Scalar) -> Scalar:
     return select(depth > width, depth - 0.5 * width, width * t * t * t * (1 - 0.5 * t))
 
 
+def ramp_integral(depth: Scalar, width: Scalar) -> Scalar:
+    t, beyond = minimum(maximum(depth / width, 0.0), 1.0), depth - 0.5 * width
+    easing = width * width * t * t * t * t * (0.25 - 0.1 * t)
+    return select(depth > width, 0.5 * beyond * beyond + 0.025 * width * width, easing)
+
+
 def _length(v: Vector) -> Scalar:
     return sqrt(v @ v + NEGLIGIBLE**3)
 

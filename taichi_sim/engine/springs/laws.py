@@ -9,28 +9,21 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.engine.law import law
-from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, cross, sqrt
-from taichi_sim.model.springs.elements import CURVED, fold_angle, squared_turn, turn_slope
-
-TINY = 1e-18
-"""A squared length [m²] that gives coincident vertices a direction of zero."""
-STRAIGHT = 0.01
-"""Below this angle [rad] a rope has no plane of bending, and is damped in every plane."""
-DRAG_COEFFICIENT = 1.2
-"""Of a flat plate across the flow."""
+from taichi_sim.engine.springs import energies
+from taichi_sim.engine.springs.energies import turning_rate, unit
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, cross, gradient
 
 
-def _unit(d: Vector) -> tuple[Vector, Scalar]:
-    length = sqrt(d @ d + TINY)
-    return d * (1 / length), length
+def _tension(strain: Scalar) -> Scalar:
+    return gradient(energies.strain_energy(strain), strain)[()]
 
 
 @law
 def spring(
     X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, rest: Scalar, *, element: Any
 ) -> Matrix:
-    t, length = _unit(X[1] - X[0])
-    pull = t * (stiffness * (length - rest + damping * ((V[1] - V[0]) @ t)))
+    t, length = unit(X[1] - X[0])
+    pull = t * (stiffness * _tension(length - rest + damping * ((V[1] - V[0]) @ t)))
     return np.array([pull, -pull])
 
 
@@ -38,25 +31,19 @@ def spring(
 def hinge(
     X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, rest: Scalar, *, element: Any
 ) -> Matrix:
-    """-k (θ - θ₀ + β θ') ∇θ for the angle between two faces (Bridson, Marino and Fedkiw 2003)."""
-    e, p, q = X[1:] - X[0]
-    first, second, squared = cross(e, p), cross(q, e), e @ e + TINY
-    length, sizes = sqrt(squared), [n @ n + element.floor for n in (first, second)]
-    angle = fold_angle(first @ second, length * (first @ q), sqrt(sizes[0] * sizes[1]), sqrt)
-    by_p, by_q, inverse = first * (length / sizes[0]), second * (length / sizes[1]), 1 / squared
-    by_e = -(by_p * ((p @ e) * inverse) + by_q * ((q @ e) * inverse))
-    rate = by_e @ (V[1] - V[0]) + by_p @ (V[2] - V[0]) + by_q @ (V[3] - V[0])
-    forces = np.array([by_e, by_p, by_q]) * (stiffness * (rest - angle - damping * rate))
+    """-k (θ - θ₀ + β θ') ∇θ for the angle between two faces."""
+    angle, slopes = energies.fold(X, element.floor)
+    rate = sum(slope @ (v - V[0]) for slope, v in zip(slopes, V[1:], strict=True))
+    forces = np.array(slopes) * (stiffness * _tension(rest - angle - damping * rate))
     return np.array([-forces.sum(axis=0), *forces])
 
 
 def _moment(first: Vector, second: Vector, spin: Vector, damping: Scalar, rest: Scalar) -> Vector:
     """Per unit stiffness, between two tangents that turn against each other at `spin` [rad/s]."""
     chord, axis = (second - first) @ (second - first), cross(first, second)
-    elastic = turn_slope(chord) * (1 - rest / sqrt(squared_turn(chord) + CURVED**2))
-    # Only the spin within the plane of the bend changes the angle. The rest is rigid.
-    viscous = (axis * (axis @ spin) + STRAIGHT**2 * spin) * (damping / (axis @ axis + STRAIGHT**2))
-    return elastic * axis + viscous
+    stored = energies.turn_energy(chord) + energies.curl_energy(chord, rest)
+    viscous = gradient(damping * energies.turn_dissipation(axis, spin), spin)
+    return gradient(2 * stored, chord)[()] * axis + viscous
 
 
 @law
@@ -64,8 +51,8 @@ def bend(
     X: Matrix, V: Matrix, stiffness: Scalar, damping: Scalar, rest: Scalar, *, element: Any
 ) -> Matrix:
     """From ½ k (θ - θ₀)² for the angle by which a rope turns."""
-    (first, before), (second, after) = _unit(X[1] - X[0]), _unit(X[2] - X[1])
-    spin = cross(second, V[2] - V[1]) * (1 / after) - cross(first, V[1] - V[0]) * (1 / before)
+    (first, before), (second, after) = unit(X[1] - X[0]), unit(X[2] - X[1])
+    spin = turning_rate(second, after, V[1:]) - turning_rate(first, before, V[:2])
     turn = element.signed * rest
     moment = stiffness * (_moment(first, second, spin, damping, rest - turn) - turn * np.eye(3)[2])
     start, end = cross(first, moment) * (1 / before), cross(second, moment) * (1 / after)
@@ -84,8 +71,8 @@ def clamp(
     element: Any,
 ) -> Matrix:
     """A bend between a pin's direction and a segment, as strong as the pin's grip."""
-    t, length = _unit(X[1] - X[0])
-    moment = _moment(vector, t, cross(t, V[1] - V[0]) * (1 / length), damping, 0.0)
+    t, length = unit(X[1] - X[0])
+    moment = _moment(vector, t, turning_rate(t, length, V), damping, 0.0)
     end = cross(t, moment) * (stiffness * scalar / length)
     return np.array([-end, end])
 
@@ -101,7 +88,7 @@ def muscle(
     *,
     element: Any,
 ) -> Matrix:
-    pull = _unit(X[1] - X[0])[0] * (stiffness * scalar)
+    pull = unit(X[1] - X[0])[0] * (stiffness * scalar)
     return np.array([pull, -pull])
 
 
@@ -130,11 +117,10 @@ def sail(
     *,
     element: Any,
 ) -> Matrix:
-    """½ ρ C A |u| (u·n) n on a face, for the air's density ρ and its velocity u past the face."""
-    normal, doubled_area = _unit(cross(X[1] - X[0], X[2] - X[0]))
+    """`stiffness` is the air's density, and `vector` the wind."""
     u = vector - V.sum(axis=0) * (1 / 3)
-    push = DRAG_COEFFICIENT / 12 * stiffness * doubled_area * sqrt(u @ u + 1e-6) * (u @ normal)
-    return np.array([push * normal] * 3)
+    normal, drag = energies.plate_drag(X, u)
+    return np.array([stiffness * drag * (u @ normal) * normal] * 3)
 
 
 @law

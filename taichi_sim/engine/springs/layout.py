@@ -22,7 +22,7 @@ _PAIR = Record(query=(), target=(), cap=())
 def records(moving: bool) -> dict[str, Record]:
     return {
         "state_bar_sums": _STATE,
-        **dict.fromkeys(("force_sums", "forces", "force_bars", "searched_at"), _VECTOR),
+        **dict.fromkeys(("force_sums", "forces", "force_bars", "searched_at", "sweeps"), _VECTOR),
         **dict.fromkeys(("candidates", "touching"), _PAIR),
         "vertices": Record(
             inverse_mass=(), radius=(), group=(), collides=(), is_cloth=(), rest=(3,)

@@ -3,6 +3,8 @@
 A search lists all pairs within their reach plus a margin, and holds until some vertex has moved
 half that margin. On the CPU the list is sorted, and a pair out of reach adds nothing, so when
 the searches happen changes no bit of the result.
+
+For an implicit step, each vertex may also move by up to its `sweep` either way, all in proportion.
 """
 
 import taichi as ti
@@ -47,6 +49,12 @@ def enter_primitive(launch: Ref, step: Index, lane: Index, index: Index):
     Y = launch.stacked("searched_at", "value", 0, vertices)
     room = launch.row("vertices", vertices[0]).radius + launch.margin / 2
     low, high = ti.min(Y[0, :], Y[1, :], Y[2, :]) - room, ti.max(Y[0, :], Y[1, :], Y[2, :]) + room
+    if ti.static(launch.variant.common.implicit):
+        S = abs(launch.stacked("sweeps", "value", 0, vertices))
+        low, high = (
+            low - ti.max(S[0, :], S[1, :], S[2, :]),
+            high + ti.max(S[0, :], S[1, :], S[2, :]),
+        )
     launch.row("boxes", index).write(low=low, high=high)
     if index < launch.edge_stop:
         first, last = _cell(launch, low), _cell(launch, high)
@@ -99,6 +107,18 @@ def report_candidates(launch: Ref, step: Index, lane: Index, index: Index):
 
 
 @ti.func
+def most_closing(moves: Ref, are_edges: Index):
+    """By how much the distance of a pair can change as its four vertices move [m]."""
+    last = ti.max((moves[0, :] - moves[2, :]).norm_sqr(), (moves[0, :] - moves[3, :]).norm_sqr())
+    second = (moves[1, :] - moves[0, :]).norm_sqr()
+    if are_edges:
+        second = ti.max(
+            (moves[1, :] - moves[2, :]).norm_sqr(), (moves[1, :] - moves[3, :]).norm_sqr()
+        )
+    return ti.sqrt(ti.max(last, second))
+
+
+@ti.func
 def _consider(launch: Ref, step: Index, lane: Index, query: Index, target: Index, listed: Index):
     vertices = pair_vertices(launch, query, target)
     a, b = launch.row("primitives", query).vertices, launch.row("primitives", target).vertices
@@ -111,6 +131,9 @@ def _consider(launch: Ref, step: Index, lane: Index, query: Index, target: Index
         reach, cap = pair_reach(launch, vertices), FAR
         Y = launch.stacked("searched_at", "value", 0, vertices)
         _, _, distance = closest(launch, target, vertices, Y, reach)
+        if ti.static(launch.variant.common.implicit):
+            sweeps = launch.stacked("sweeps", "value", 0, vertices)
+            distance -= most_closing(sweeps, target >= launch.face_stop)
         # The pull on the closest points of two edges adds up to a sixth of the reach to this.
         if distance < 1.2 * reach + launch.margin:
             if same_body:

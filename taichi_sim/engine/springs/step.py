@@ -49,17 +49,22 @@ def _over_elements(run: Any) -> list[Pass]:
 
 
 _FREE = between("first_free", "free_stop")
-HASHING = (
+NOTICING = (
     Pass(_watched, search.notice_motion, shared=False),
     Pass(_searching("first_free", "point_count"), search.remember_place, shared=False),
+)
+HASHING = (
     Pass(_searching(0, "bucket_count"), search.empty_bucket, shared=False),
     Pass(_searching(0, "primitive_count"), search.enter_primitive, shared=False),
 )
+LISTING = (
+    Pass(_searching(0, 1), search.forget_candidates, shared=False),
+    Pass(_searching("first_query", "primitive_count"), search.find_candidates),
+    Pass(_searching(0, 1), search.report_candidates, shared=False),
+)
 FORWARD = (
     (
-        Pass(_searching(0, 1), search.forget_candidates, shared=False),
-        Pass(_searching("first_query", "primitive_count"), search.find_candidates),
-        Pass(_searching(0, 1), search.report_candidates, shared=False),
+        *LISTING,
         Pass(between(0, 1), contact.forget_touching, shared=False),
         *_over_elements(elements.add_forces),
         Pass(_FREE, contact.touch_obstacles),
@@ -80,7 +85,10 @@ BACKWARD = (
 
 def stages(launch: Any) -> Stages:
     if launch.is_forward:
-        turns = (by_one_thread(launch, *HASHING), *(in_lanes(launch, *each) for each in FORWARD))
+        turns = (
+            by_one_thread(launch, *NOTICING, *HASHING),
+            *(in_lanes(launch, *each) for each in FORWARD),
+        )
         return Stages(turns, (chores.Chore(launch, "feature_count", features.place_feature),))
     follower = chores.Chore(launch, "feature_count", features.place_feature_adjoint)
     return Stages(tuple(in_lanes(launch, *each) for each in BACKWARD), (follower,))

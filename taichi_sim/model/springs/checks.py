@@ -16,6 +16,9 @@ from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.thin import Grid, Polyline
 
+CLOSEST = 0.25
+"""The part of their thickness at which the implicit barrier between two things is infinite."""
+
 
 def find_warnings(
     scene: Scene,
@@ -56,8 +59,11 @@ def _check(
         depth = radius - obstacle.solid.distance(body.positions).min()
         cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}', its own thickness counted"
         if depth <= 2 * radius and _is_pierced(body, obstacle, numbers):
-            yield key, f"starts pierced by '{obstacle.key[-1]}' between its vertices"
-        if depth > 2 * radius:
+            pierced = f"starts pierced by '{obstacle.key[-1]}' between its vertices"
+            if scene.is_implicit:
+                raise scene.source.error(key, pierced, "Move one of them.")
+            yield key, pierced
+        if depth > (1 - CLOSEST if scene.is_implicit else 2) * radius:
             raise scene.source.error(key, cause, "Move one of them.")
         if depth > 0.2 * radius and scene.initial is None:
             yield key, f"{cause}, and will be thrown out"

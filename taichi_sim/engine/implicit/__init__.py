@@ -1,0 +1,1 @@
+"""Cloth and rope by BDF2, backward Euler or statics: each step minimises a potential."""

@@ -1,0 +1,144 @@
+"""The layout of the one flat array that holds all numbers of a step, and what fills it."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import autograd
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.engine.implicit.terms import SETTINGS, Batch, Term
+from taichi_sim.engine.launch import NONE
+from taichi_sim.engine.obstacles.laws import place, stay
+from taichi_sim.engine.obstacles.layout import PRESSING, obstacle_record
+from taichi_sim.engine.physics import Physics
+from taichi_sim.engine.records import Record
+from taichi_sim.formulas.symbolic import of_arrays
+from taichi_sim.model.channels import MOVER_CHANNELS, SHIFT, SPIN, TURN, VELOCITY
+from taichi_sim.model.inputs import Inputs
+
+STILL, MOVING = obstacle_record(3), obstacle_record(3, moving=True)
+CONSTANTS = (
+    *("radius", "stiffness", "damping", "rest", "pair_friction"),
+    *("bond_stiffness", "bond_rest", "anchor_places"),
+)
+"""The inputs that go into the ledger as they are."""
+DERIVED = ("mass", "controls", "obstacles", "features")
+
+
+class Ledger:
+    """Its vertices are the model's points, and then the obstacles' features.
+
+    A moment is all that follows the clock alone. The ledger holds those `before` the step and
+    `now`, and for rates the one that holds `during` it. The pose is what Newton's method moves.
+    """
+
+    def __init__(self, physics: Physics, inputs: Inputs) -> None:
+        self._physics, self.dtype = physics, physics.runtime.dtype
+        self.points, self.vertices = physics.model.points, physics.first_pose
+        obstacles, features = len(inputs.obstacles), self.vertices - self.points
+        self.moment = Record(
+            controls=inputs.controls.shape[1:],
+            obstacles=(obstacles, MOVING.size),
+            features=(features, 3),
+        )
+        self.record = Record(
+            settings=(SETTINGS.size,),
+            X=(self.vertices, 3),
+            obstacles=(obstacles, STILL.size),
+            **dict.fromkeys(("old", "older", "carried", "start"), (self.vertices, 3)),
+            **dict.fromkeys(("before", "now", "during"), (self.moment.size,)),
+            inverse_mass=(self.vertices,),
+            **{name: getattr(inputs, name).shape for name in CONSTANTS},
+        )
+        self.pose = slice(self.record.offsets["X"], self.record.offsets["old"])
+        self.constant = slice(self.record.offsets["inverse_mass"], None)
+        self.at = self.views(np.arange(self.record.size, dtype=np.int32))
+        """The place of each number."""
+
+    def views(self, numbers: np.ndarray) -> SimpleNamespace:
+        """Of a ledger's array by name. A single number is read from, or written to, `settings`."""
+        views = self.record.unpack(numbers)
+        views.moments = SimpleNamespace(
+            **{
+                name: self.moment.unpack(getattr(views, name))
+                for name in ("before", "now", "during")
+            }
+        )
+        return views
+
+    def batch(
+        self,
+        term: Term,
+        vertices: np.ndarray,
+        own: Mapping[str, Any] | None = None,
+        gauges: Any = NONE,
+        **places: Any,
+    ) -> Batch:
+        """The term takes what it reads of `places`. Those of its vertices' positions are known."""
+        for name in term.reads.shapes.keys() - places:
+            places[name] = getattr(self.at, name)[vertices]
+        read = {name: places[name] for name in term.reads.shapes}
+        kept = {name: each for name, each in (own or {}).items() if name in term.own.shapes}
+        count = len(vertices)
+        return Batch(
+            term,
+            vertices,
+            term.reads.pack(count, np.int32, **read),
+            term.own.pack(count, self.dtype, **kept),
+            gauges,
+        )
+
+    def contents(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """The constants, and the moment at the start of each step and at the end."""
+        return self._contents(vars(inputs))
+
+    def input_bars(self, inputs: Inputs, constants: np.ndarray, moments: np.ndarray) -> dict:
+        """The adjoint of `contents`."""
+
+        def pairing(traced: dict) -> Any:
+            found = self._contents(traced)
+            return anp.sum(found[0] * constants) + anp.sum(found[1] * moments)
+
+        arrays = {name: getattr(inputs, name).astype(float) for name in (*CONSTANTS, *DERIVED)}
+        return autograd.grad(pairing)(arrays)
+
+    def _contents(self, inputs: Mapping[str, Any]) -> tuple[Any, Any]:
+        controls, system = inputs["controls"], self._physics.model.system
+        count, springs = len(controls), system.springs
+        assert springs is not None
+        rows = [self._placed(index, inputs) for index in range(len(system.obstacles))]
+        features = []
+        for index, row in enumerate(rows):
+            own = inputs["features"][springs.features.owners == index]
+            for each in own if system.obstacles.are_moving else ():
+                local = each[:, None] * np.ones(count)
+                features.append(
+                    of_arrays(lambda *both: stay.formula(*both)[0], local, row, numpy=anp)
+                )
+        if not system.obstacles.are_moving:
+            features = [anp.ravel(inputs["features"] - system.origin)[:, None] * np.ones(count)]
+        moments = anp.concatenate([anp.reshape(controls, (count, -1)).T, *rows, *features]).T
+        constants = [1 / inputs["mass"], np.zeros(self.vertices - self.points)]
+        return anp.concatenate(
+            [*constants, *(anp.ravel(inputs[each]) for each in CONSTANTS)]
+        ), moments
+
+    def _placed(self, index: int, inputs: Mapping[str, Any]) -> Any:
+        """An obstacle's numbers at each moment, (numbers, moments)."""
+        system, controls = self._physics.model.system, inputs["controls"]
+        origin = STILL.pack(1, float, center=system.origin, pivot=system.origin)[0]
+        start = (inputs["obstacles"][index] - origin)[:, None] * np.ones(len(controls))
+        movers, key = system.obstacles.movers, system.obstacles[index].key
+        if key not in movers:
+            return anp.concatenate([start, np.zeros((MOVING.size - STILL.size, len(controls)))])
+        first = controls.shape[1] - MOVER_CHANNELS * (len(movers) - movers.index(key))
+        own = anp.transpose(controls[:, first : first + MOVER_CHANNELS, :3], (1, 2, 0))
+
+        def placed(*pose: Any) -> Any:
+            unused = 0.0, np.zeros((3, 3)), np.zeros(PRESSING.size)
+            return place.formula(*pose, *unused, is_free=0.0)[: MOVING.size]
+
+        pose = own[SHIFT], own[TURN : TURN + 3], own[VELOCITY], own[SPIN]
+        return of_arrays(placed, start, *pose, numpy=anp)
