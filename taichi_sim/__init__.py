@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from taichi_sim.api.loading import load_job, load_scene
     from taichi_sim.api.rollout import Rollout
     from taichi_sim.api.running import init, simulate
+    from taichi_sim.api.simulator import Simulator
     from taichi_sim.api.solving import Problem, Result, solve
     from taichi_sim.materials.models import register_material
     from taichi_sim.runs.run import Run, load_run
@@ -27,6 +28,7 @@ __all__ = [
     "Rollout",
     "Run",
     "SceneWarning",
+    "Simulator",
     "init",
     "load_job",
     "load_run",
@@ -41,6 +43,7 @@ _MODULES = {
     "api.loading": ("load_job", "load_scene"),
     "api.rollout": ("Rollout",),
     "api.running": ("init", "simulate"),
+    "api.simulator": ("Simulator",),
     "api.solving": ("Problem", "Result", "solve"),
     "materials.models": ("register_material",),
     "runs.run": ("Run", "load_run"),
@@ -48,6 +51,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("gym", "torch"):
+        return import_module(f"{__name__}.{name}")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,5 +1,7 @@
 """The errors and warnings that users see."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -38,3 +40,17 @@ class DivergenceError(Error):
 
 class SceneWarning(UserWarning):
     """The scene runs, but probably not as its author meant."""
+
+
+class MissingExtra(InputError, ImportError):
+    """An optional package is not installed."""
+
+
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of what the extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fix = f"Install it with: pip install 'taichi-sim[{extra}]'"
+        raise MissingExtra(f"{purpose} needs the package {error.name}", fix=fix) from None

@@ -13,6 +13,7 @@ from taichi_sim.api.loading import as_scene
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.api.watches import watches_for
 from taichi_sim.engine import runtime
+from taichi_sim.engine.batch import frames_of
 from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.stepper import Stepper
@@ -91,7 +92,7 @@ def run_model(
     def frames() -> Iterator[np.ndarray]:
         times = model.schedule.frame_times
         with progress_bar("simulating", len(times) - 1, to.progress) as advance:
-            for frame in trajectory.frames():
+            for frame in frames_of(trajectory):
                 if frame.index:
                     advance()
                 for watch in watches:

@@ -28,7 +28,7 @@ def watches_for(trajectory: Trajectory) -> list[Watch]:
     system = trajectory.model.system
     watches: list[Watch] = [_Contact(trajectory, system.springs)] if system.springs else []
     if system.scene.is_implicit:
-        watches.append(_Newton(trajectory.setup))
+        watches.append(_Newton(trajectory))
     if system.particles and system.scene.quasi_static:
         watches.append(_Inertia(trajectory, system.particles))
     return watches
@@ -36,7 +36,7 @@ def watches_for(trajectory: Trajectory) -> list[Watch]:
 
 class _Contact(Watch):
     def __init__(self, trajectory: Trajectory, springs: Springs) -> None:
-        self._peaks, self._springs, self._crossings = trajectory.setup.peaks, springs, 0
+        self._peaks, self._springs, self._crossings = trajectory.peaks, springs, 0
 
     def see(self, frame: Frame) -> dict[str, Any]:
         self._crossings = max(self._crossings, len(self._springs.crossings(frame.positions)))
@@ -44,28 +44,24 @@ class _Contact(Watch):
         if self._crossings:
             cause = f"passed through itself at {self._crossings} places"
         elif overlap >= SUSPECT_OVERLAP:
-            cause = (
-                f"overlapped by {overlap}% of its thickness, so something may have passed through"
-            )
+            cause = f"overlapped by {overlap:.0f}% of its thickness"
+            cause += ", so something may have passed through"
         if cause:
             self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
         return {"penetration": DEPTH_UNIT * self._peaks["depth"], "crossings": self._crossings}
 
 
 class _Newton(Watch):
-    def __init__(self, setup: Any) -> None:
-        self._efforts = setup.efforts
+    def __init__(self, trajectory: Trajectory) -> None:
+        self._peaks, self._totals = trajectory.peaks, trajectory.totals
 
     def see(self, frame: Frame) -> dict[str, Any]:
-        iterations, splits, residuals = self._efforts.T
-        return {
-            "solver": {
-                "iterations": int(iterations.sum()),
-                "most_iterations": int(iterations.max()),
-                "splits": int(splits.sum()),
-                "residual": float(residuals.max()),
-            }
+        totals = {name: int(self._totals[name]) for name in ("iterations", "splits")}
+        peaks = {
+            "most_iterations": int(self._peaks["iterations"]),
+            "residual": self._peaks["residual"],
         }
+        return {"solver": totals | peaks}
 
 
 class _Inertia(Watch):

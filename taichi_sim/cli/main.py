@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from taichi_sim.cli import computing, evidence, inspecting, showing
-from taichi_sim.cli.options import exit_status
-from taichi_sim.errors import InputError
+from taichi_sim.cli import computing, evidence, inspecting, showing, sweeping
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 for command in (
@@ -16,6 +14,7 @@ for command in (
     computing.optimize,
     evidence.gradcheck,
     evidence.verify,
+    sweeping.sweep,
     showing.view,
     showing.render,
     showing.export,
@@ -24,14 +23,6 @@ for command in (
     inspecting.schema,
 ):
     app.command()(command)
-
-
-@app.command(
-    hidden=True, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
-)
-def sweep() -> None:
-    with exit_status(debug=False):
-        raise InputError("this command is not supported in this version", key="sweep")
 
 
 def _show_version(asked: bool) -> None:

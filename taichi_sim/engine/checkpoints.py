@@ -25,6 +25,10 @@ class Checkpoints:
     budget: int | None = None
     """Bytes. A run that fits is kept whole, and is not computed twice."""
 
+    @property
+    def bytes(self) -> int:
+        return int(self.budget or default_budget())
+
     def __post_init__(self) -> None:
         for key, value in (("checkpoint_every", self.every), ("memory_budget", self.budget)):
             if value is not None and not (isinstance(value, Real) and 1 <= float(value) < math.inf):
@@ -32,11 +36,14 @@ class Checkpoints:
 
 
 class Plan:
-    def __init__(self, stepper: Stepper, checkpoints: Checkpoints, breaks: Iterable[int]) -> None:
+    def __init__(
+        self, stepper: Stepper, checkpoints: Checkpoints, breaks: Iterable[int], worlds: int
+    ) -> None:
         self._breaks = breaks
         self._stepper, self._every = stepper, int(checkpoints.every or 0)
-        self._budget = int(checkpoints.budget or default_budget())
-        self._share = self._budget // SHARES
+        self._budget = checkpoints.bytes // worlds
+        """For each world."""
+        self._share, self._leg_bytes = self._budget // SHARES, LEG_BYTES // worlds
 
     def segments(self) -> list[Segment]:
         """Each starts at a checkpoint. A single one means that the run is kept whole."""
@@ -47,7 +54,7 @@ class Plan:
 
     def split(self, legs: Segment) -> list[Segment]:
         """Pieces that fit, or if they are too many to checkpoint, fewer that are split again."""
-        if self._bytes(legs) <= self._share:
+        if self._bytes(legs) <= self._share or len(legs) == 1:
             return [legs]
         fitting = self._share // self._bytes([max(legs, key=len)])
         most = max(self._share // self._stepper.state_bytes, 2)
@@ -60,7 +67,9 @@ class Plan:
     def _legs(self) -> Segment:
         """None crosses a frame, a break or a checkpoint that the user set."""
         schedule = self._stepper.model.schedule
-        longest = max(min(LEG_BYTES, self._share) // self._stepper.bytes_per_saved_step - 1, 1)
+        longest = max(
+            min(self._leg_bytes, self._share) // self._stepper.bytes_per_saved_step - 1, 1
+        )
         checkpoints = range(0, schedule.steps, self._every or schedule.steps)
         legs = []
         for start, stop in pairwise(

@@ -1,9 +1,11 @@
 """Explicit steps: many to a launch on the CPU, and one on a GPU."""
 
+import hashlib
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.launch import FAULT_KINDS
 from taichi_sim.engine.obstacles.layout import LOAD
-from taichi_sim.engine.stepper import Adjoint, Saved, Setup, Stepper, merged
+from taichi_sim.engine.stepper import Constants, Leg, Outcome, Stepper, merged
 from taichi_sim.engine.turns import TURNS_PER_STEP
 from taichi_sim.engine.variants import REPORTS
 from taichi_sim.errors import DivergenceError
@@ -20,20 +22,23 @@ from taichi_sim.model.model import Model
 
 
 @dataclass(frozen=True, eq=False)
-class History(Saved):
+class History:
     """Its buffers are reused once it is dropped."""
 
+    steps: int
+    given: dict[str, Any]
+    """The constants and the controls, as kernel arguments."""
     capacities: dict[str, int]
-    history: Buffers
+    buffers: Buffers
 
 
 class ExplicitStepper(Stepper[History]):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.surroundings, self._kinds = self.physics.surroundings, self.physics.kinds
+        self._surroundings, self._kinds = self.physics.surroundings, self.physics.kinds
         self._structure = merged(each.structure for each in self._kinds)
-        self._workers = min(self.runtime.threads, max(each.workers for each in self._kinds))
-        self._reserve()
+        self._stacks: dict[str, tuple[list[Buffer], Buffer]] = {}
+        self._reserve(worlds=1)
 
     @property
     def bytes_per_saved_step(self) -> int:
@@ -43,59 +48,103 @@ class ExplicitStepper(Stepper[History]):
         )
         return two - one
 
-    def empty_sums(self, inputs: Inputs) -> Buffers:
-        shapes = merged(each.adjoints() for each in self._kinds)
-        return self.allocate(shapes | self.surroundings.shapes_of(state_bars=self.physics.rows))
+    @cached_property
+    def signature(self) -> Hashable:
+        model, digest = self.model, hashlib.sha256()
+        for value in self._structure.values():
+            digest.update(np.asarray(value.read_all() if isinstance(value, Buffer) else value).data)
+        inputs = model.inputs_at(model.parameters.numbers, model.schedule.step_times[:2])
+        sizes = tuple(np.shape(each) for each in vars(inputs).values())
+        return self.physics.variants, digest.digest(), sizes, tuple(model.probes.bodies)
 
-    def input_bars(self, inputs: Inputs, adjoint: Adjoint) -> dict[str, np.ndarray]:
-        sums = {name: buffer.read_all().astype(float) for name, buffer in adjoint.sums.items()}
-        return self.physics.input_bars(inputs, adjoint.state.astype(float), sums)
-
-    def advance(
-        self, state: np.ndarray, setup: Setup, steps: range, keep: bool
-    ) -> tuple[np.ndarray, History | None]:
-        self._prepare(state, setup, steps.start)
-        row_mask = -1 if keep else 1
-        while True:
-            saved = self._borrow(steps, setup, rows=len(steps) if keep else 2)
-            saved.history["states"].write(state)
-            saved.history["reports"].clear()
-            self._launch(saved, {"row_mask": row_mask}, backward=False)
-            if not (lacking := self._lacking(saved)):
-                if setup.loads.size:
-                    loads = saved.history["loads"].read_all().reshape(len(steps), -1, LOAD.size)
-                    setup.loads[steps.start : steps.stop] = loads[:, : setup.loads.shape[1], :6]
-                return self._state(saved, len(steps) & row_mask).copy(), saved if keep else None
-            self.physics.capacities |= {name: need + need // 2 for name, need in lacking.items()}
-            self._reserve()
-
-    def last_state(self, saved: History) -> np.ndarray:
-        return self._state(saved, len(saved.steps))
-
-    def pull_back(self, saved: History, adjoint: Adjoint) -> None:
+    def advance(self, leg: Leg, keep: bool) -> Outcome[History]:
         self.runtime.require_alive()
-        shape = (len(saved.steps), saved.capacities["lanes"], adjoint.controls.shape[1])
-        control_bars = Buffer(self.runtime, int(np.prod(shape)), self.runtime.dtype, width=4)
-        adjoint.sums["state_bars"].write(adjoint.state)
-        extra = adjoint.sums | {"control_bars": control_bars, "row_mask": -1}
-        if adjoint.loads is not None or self.physics.setting.rigid:
-            bars = np.zeros((len(saved.steps), self.surroundings.gauge_count, LOAD.size))
-            if adjoint.loads is not None:
-                bars[:, : adjoint.loads.shape[1], :6] = adjoint.loads[
-                    saved.steps.start : saved.steps.stop
-                ]
-            extra["load_bars"] = Buffer.holding(self.runtime, bars, self.runtime.dtype, LOAD.size)
-        self._launch(saved, extra, backward=True)
-        adjoint.state[...] = adjoint.sums["state_bars"].read_all()
-        by_lane = control_bars.read_all().reshape(*shape, 4)
-        adjoint.controls[saved.steps.start : saved.steps.stop] += by_lane.sum(axis=1, dtype=float)
+        worlds, row_mask = len(leg.alive), -1 if keep else 1
+        controls = Buffer.holding(self.runtime, leg.controls, self.runtime.dtype, 4, worlds)
+        given = self._stacked(leg.constants) | {
+            "controls": controls,
+            "channel_count": leg.controls.shape[2],
+        }
+        while True:
+            saved = self._borrow(leg.steps, leg.steps if keep else 2, given, worlds)
+            saved.buffers["states"].write(leg.states)
+            saved.buffers["reports"].clear()
+            self._launch(saved, {"row_mask": row_mask}, leg.alive, backward=False)
+            reports = saved.buffers["reports"].by_world()
+            peaks = dict(zip(REPORTS.shapes, reports.max(axis=1).T, strict=True))
+            lacking, failures = self._troubles(saved, reports, peaks, leg.times)
+            if not lacking:
+                break
+            self.physics.capacities |= {name: need + need // 2 for name, need in lacking.items()}
+            self._reserve(worlds)
+        states = saved.buffers["states"].read(
+            (leg.steps & row_mask) * self.physics.rows, leg.states
+        )
+        gauges = len(self.model.system.gauges.keys)
+        loads = np.zeros((worlds, leg.steps, gauges, 6))
+        if gauges:
+            loads[...] = self._by_step(saved.buffers["loads"], leg.steps)[:, :, :gauges, :6]
+        for world in (*np.flatnonzero(~leg.alive).tolist(), *failures):
+            states[world], loads[world] = leg.states[world], 0
+        return Outcome(states, loads, peaks, {}, failures, saved if keep else None)
 
-    def _state(self, saved: History, row: int) -> np.ndarray:
-        return saved.history["states"].read(row * self.physics.rows, self.physics.rows)
+    def last_states(self, saved: History) -> np.ndarray:
+        states = saved.buffers["states"]
+        return states.read(saved.steps * self.physics.rows, self.zero_states(states.worlds))
 
-    def _reserve(self) -> None:
+    def empty_sums(self, worlds: int) -> Buffers:
+        shapes = merged(each.adjoints() for each in self._kinds)
+        return self._allocate(
+            shapes | self._surroundings.shapes_of(state_bars=self.physics.rows), worlds
+        )
+
+    def pull_back(
+        self, saved: History, state_bars: Any, load_bars: np.ndarray | None, sums: Any, alive: Any
+    ) -> tuple[Any, np.ndarray]:
+        self.runtime.require_alive()
+        worlds, dtype = len(alive), self.runtime.dtype
+        shape = (saved.steps, saved.capacities["lanes"], saved.given["channel_count"])
+        control_bars = Buffer(self.runtime, int(np.prod(shape)), dtype, 4, worlds)
+        sums["state_bars"].write(state_bars)
+        extra = sums | {"control_bars": control_bars, "row_mask": -1}
+        if load_bars is not None or self.physics.setting.rigid:
+            bars = np.zeros((worlds, saved.steps, self._surroundings.gauge_count, LOAD.size))
+            if load_bars is not None:
+                bars[:, :, : load_bars.shape[2], :6] = load_bars
+            extra["load_bars"] = Buffer.holding(self.runtime, bars, dtype, LOAD.size, worlds)
+        self._launch(saved, extra, alive, backward=True)
+        by_lane = control_bars.by_world().reshape(worlds, *shape, 4)
+        return sums["state_bars"].read(0, state_bars), by_lane.sum(axis=2, dtype=float)
+
+    def read_sums(self, sums: Buffers) -> list[dict[str, np.ndarray]]:
+        found = {name: each.by_world() for name, each in sums.items() if name != "state_bars"}
+        worlds = range(sums["state_bars"].worlds)
+        return [{name: each[at].astype(float) for name, each in found.items()} for at in worlds]
+
+    def input_bars(self, inputs: Inputs, start_bar: np.ndarray, sums: Any) -> dict[str, np.ndarray]:
+        return self.physics.input_bars(inputs, start_bar.astype(float), sums)
+
+    def _by_step(self, buffer: Buffer, steps: int) -> np.ndarray:
+        return buffer.by_world().reshape(buffer.worlds, steps, -1, buffer.width)
+
+    def _stacked(self, constants: Sequence[Constants]) -> dict[str, Any]:
+        """What all worlds have in common stays one buffer, which they share."""
+        given = dict(constants[0])
+        for name, first in constants[0].items():
+            own = [each[name] for each in constants]
+            if isinstance(first, Buffer) and own != [first] * len(own):
+                if self._stacks.get(name, ([],))[0] != own:
+                    self._stacks[name] = own, Buffer.stacking(self.runtime, own)
+                given[name] = self._stacks[name][1]
+        return given
+
+    def _allocate(self, shapes: Mapping[str, Shape], worlds: int) -> Buffers:
+        return {name: Buffer(self.runtime, *shape, worlds) for name, shape in shapes.items()}
+
+    def _reserve(self, worlds: int) -> None:
         self._spare: dict[tuple[int, int], list[Buffers]] = defaultdict(list)
-        self._scratch = self.allocate(merged(each.scratch() for each in self._kinds))
+        self._scratch = self._allocate(merged(each.scratch() for each in self._kinds), worlds)
+        self._worlds = worlds
 
     def _history(self, steps: int, rows: int) -> dict[str, Shape]:
         return merged(each.history(steps, rows) for each in self._kinds) | {
@@ -106,53 +155,46 @@ class ExplicitStepper(Stepper[History]):
             "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
         }
 
-    def _borrow(self, steps: range, setup: Setup, rows: int) -> History:
+    def _borrow(self, steps: int, rows: int, given: dict[str, Any], worlds: int) -> History:
         """Fresh memory costs a page fault for every few points, so old buffers are reused."""
-        spare = self._spare[len(steps), rows]
-        history = spare.pop() if spare else self.allocate(self._history(len(steps), rows))
-        saved = History(steps, setup, dict(self.physics.capacities), history)
-        weakref.finalize(saved, spare.append, history)
+        if worlds != self._worlds:
+            self._reserve(worlds)
+        spare = self._spare[steps, rows]
+        buffers = spare.pop() if spare else self._allocate(self._history(steps, rows), worlds)
+        saved = History(steps, given, dict(self.physics.capacities), buffers)
+        weakref.finalize(saved, spare.append, buffers)
         return saved
 
-    def _launch(self, saved: History, extra: Mapping[str, Any], backward: bool) -> None:
-        physics, count = self.physics, len(saved.steps)
-        given = {
-            **self._structure,
-            **self._scratch,
-            **saved.setup.constants_at(saved.steps.start),
-            **saved.history,
-            **extra,
-        }
-        arguments = {name: getattr(value, "array", value) for name, value in given.items()}
-        arguments |= saved.capacities | {
-            "first_step": saved.steps.start,
-            "point_count": physics.rows,
-        }
-        arguments["channel_count"] = saved.setup.channels
-        arguments["workers"] = self._workers
-        kernel = physics.kernel(backward, gauged="load_bars" in extra)
-        if physics.common.gpu_threads:
-            for step in range(count)[:: -1 if backward else 1]:
-                kernel(arguments | {"step_start": step, "step_stop": step + 1})
-        else:
-            saved.history["turns"].clear()
-            kernel(arguments | {"step_start": 0, "step_stop": count})
+    def _launch(
+        self, saved: History, extra: Mapping[str, Any], alive: np.ndarray, backward: bool
+    ) -> None:
+        if len(alive) != self._worlds:
+            self._reserve(len(alive))
+        worlds = np.flatnonzero(alive)
+        given = {**self._structure, **self._scratch, **saved.given, **saved.buffers, **extra}
+        useful = len(worlds) * max(each.workers for each in self._kinds)
+        given |= saved.capacities | {"point_count": self.physics.rows}
+        given["workers"] = min(self.runtime.threads, useful)
+        if len(worlds):
+            kernel = self.physics.kernel(backward, gauged="load_bars" in extra)
+            kernel.run(self.runtime, given, worlds, range(saved.steps)[:: -1 if backward else 1])
 
-    def _lacking(self, saved: History) -> dict[str, int]:
-        """What the first troubled step had no room for. If it had room, raises DivergenceError."""
-        record, reports = REPORTS, saved.history["reports"].read_all()
-        needs = {
-            name: record.field(reports, name) for name in saved.capacities if name in record.shapes
-        }
-        over = {name: need > saved.capacities[name] for name, need in needs.items()}
-        faults = record.field(reports, "fault")
-        for step in np.flatnonzero(np.any([faults > 0, *over.values()], axis=0))[:1]:
-            if lacking := {name: int(needs[name][step]) for name in over if over[name][step]}:
-                return lacking
-            point, kind = divmod(int(faults[step]), FAULT_KINDS)
-            time = float(saved.setup.times[saved.steps[step] + 1])
-            cause = self.physics.cause(point, kind)
-            raise DivergenceError(self.model.body_of(point).name, time, cause)
-        for name, peak in zip(record.shapes, reports.max(axis=0).tolist(), strict=True):
-            saved.setup.peaks[name] = max(saved.setup.peaks[name], peak)
-        return {}
+    def _troubles(
+        self, saved: History, reports: np.ndarray, peaks: dict[str, np.ndarray], times: np.ndarray
+    ) -> tuple[dict[str, int], dict[int, DivergenceError]]:
+        """What the first troubled step of any world had no room for; or if it had, its fault."""
+        rooms = {name: room for name, room in saved.capacities.items() if name in peaks}
+        lacking: dict[str, int] = {}
+        failures = {}
+        limits = rooms | {"fault": 0}
+        troubled = np.any([peaks[name] > limit for name, limit in limits.items()], axis=0)
+        for world in np.flatnonzero(troubled).tolist():
+            own = {name: REPORTS.field(reports[world], name) for name in limits}
+            step = np.any([own[name] > limits[name] for name in limits], axis=0).argmax()
+            needs = {name: int(own[name][step]) for name in rooms if own[name][step] > rooms[name]}
+            lacking |= {name: max(need, lacking.get(name, 0)) for name, need in needs.items()}
+            if not needs:
+                point, kind = divmod(int(own["fault"][step]), FAULT_KINDS)
+                body, cause = self.model.body_of(point).name, self.physics.cause(point, kind)
+                failures[world] = DivergenceError(body, float(times[world, step + 1]), cause)
+        return lacking, failures

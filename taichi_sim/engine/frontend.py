@@ -133,6 +133,10 @@ def assemble(scalars: np.ndarray) -> Any:
     return named(matrix.make_matrix(scalars.tolist()) if scalars.ndim else scalars.item())
 
 
+def is_array_type(annotation: Any) -> bool:
+    return isinstance(annotation, NdarrayType)
+
+
 def make_kernel(
     name: str,
     arguments: Mapping[str, Any],
@@ -147,7 +151,7 @@ def make_kernel(
     called with a mapping that holds at least its arguments. A `thorough` one runs up to a sixth
     faster, and compiles two to five times as long. With `real`, that is its `float`.
     """
-    plain = [name for name, kind in arguments.items() if not isinstance(kind, NdarrayType)]
+    plain = [name for name, kind in arguments.items() if not is_array_type(kind)]
     if len(arguments) > MOST_ARGUMENTS and len(plain) > 1:
         return _with_packed(plain, name, arguments, bundle, body, thorough)
     parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
@@ -197,7 +201,7 @@ class _Launcher:
 
 
 def _setter(kind: Any) -> Callable[[Any, tuple, Any], None]:
-    if isinstance(kind, NdarrayType):
+    if is_array_type(kind):
         dtype = np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
 
         def set_array(context: Any, index: tuple, array: Any) -> None:

@@ -1,18 +1,18 @@
 """One kernel each way, made of the stages of every kind of physics in a scene."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Ref, Traced, make_kernel
+from taichi_sim.engine.frontend import Ref, Traced
 from taichi_sim.engine.launch import Launch, common_arguments
 from taichi_sim.engine.obstacles import chores
 from taichi_sim.engine.runtime import PRECISIONS
 from taichi_sim.engine.turns import Stages, run_steps
 from taichi_sim.engine.variants import Common, Variant
+from taichi_sim.engine.worlds import WorldKernel
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def run_turns(step: Ref):
 @cache
 def step_kernel(
     common: Common, variants: tuple[Variant, ...], precision: str, backward: bool, gauged: bool
-) -> Callable:
+) -> WorldKernel:
     """`variants` are in the order of a forward step."""
     real = PRECISIONS[precision]
     types = common_arguments(Bare(common), real, backward, gauged)
@@ -61,4 +61,4 @@ def step_kernel(
         common.setting.is_plain and len(variants) == 1 and not (gauged or common.shares_pressure)
     )
     name = "steps_backward" if backward else "steps_forward"
-    return make_kernel(name, types, partial(_Step, common, variants), run_turns, thorough=is_small)
+    return WorldKernel(name, types, partial(_Step, common, variants), run_turns, thorough=is_small)

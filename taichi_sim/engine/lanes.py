@@ -61,8 +61,11 @@ def _run_on_gpu(launch: Ref, passes: Ref):
     threads = ti.static(launch.variant.common.gpu_threads)
     for each in ti.static(passes):
         for thread in range(threads):
-            start, stop = each.span(launch, launch.step_start, 0)
-            for round_ in range((stop - start + threads - 1) // threads):
-                index = start + round_ * threads + thread
-                if index < stop:
-                    each.run(launch, launch.step_start, 0, index, *each.extra)
+            team = threads // launch.worlds.count
+            if thread < team * launch.worlds.count:
+                member = launch.worlds.enter_share(thread, team)
+                start, stop = each.span(launch, launch.step_start, 0)
+                for round_ in range((stop - start + team - 1) // team):
+                    index = start + round_ * team + member
+                    if index < stop:
+                        each.run(launch, launch.step_start, 0, index, *each.extra)

@@ -40,11 +40,11 @@ def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> d
         **rows("states"),  # [row, point]
         **rows("reports", scalar=ti.i32),  # [step]
         "turns": array_of(ti.i32),  # [step, turn, 2]: work handed out, and work done
-        "controls": array_of(real, 4),  # [step of the whole run, channel]
+        "controls": array_of(real, 4),  # [step, channel]
         **rows("obstacles"),  # at the start
         **rows("roles", scalar=ti.i32),  # [obstacle]
         **integers("point_count", "obstacle_count", "channel_count", "gauge_count", "lanes"),
-        **integers("first_step", "step_start", "step_stop", "row_mask", "workers"),
+        **integers("step_start", "step_stop", "row_mask", "workers"),
         **dict.fromkeys(("contact_stiffness", "contact_smoothing", "contact_lead"), real),
     }
     if backward:
@@ -111,11 +111,11 @@ class Launch(Traced):
 
     def spatial_control(self, step: Any, channel: Any) -> Any:
         """Its first three numbers, also in 2D."""
-        index = (self.first_step + step) * self.channel_count + channel
+        index = step * self.channel_count + channel
         return assemble(entries(element(self.controls, index))[:3])
 
     def control(self, step: Any, channel: Any) -> tuple[Any, Any]:
-        index = (self.first_step + step) * self.channel_count + channel
+        index = step * self.channel_count + channel
         return self.split(element(self.controls, index))
 
     def dt(self, step: Any) -> Any:

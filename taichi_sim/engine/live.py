@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
 from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.snapshots import Snapshot
-from taichi_sim.engine.stepper import Setup
+from taichi_sim.engine.steering import closings
+from taichi_sim.engine.stepper import Constants, Leg
 from taichi_sim.model.model import Model
 from taichi_sim.model.scaling import scaled
 
@@ -30,19 +32,15 @@ class Hand:
 class LiveRun:
     def __init__(self, model: Model, factors: dict[str, float], period: float) -> None:
         """`factors` scale the kinds of `model.scaling`. A frame lasts `period` seconds."""
-        self.period = period
-        self.model, self._stepper, self._physics = (
-            model,
-            (stepper := make_stepper(model)),
-            stepper.physics,
-        )
-        self._setup: Setup | None = None
-        self.hand: Hand | None = None
-        self._step, self._chosen = 0, dict[str, Any]()
+        self.period, self.model, self._stepper = period, model, make_stepper(model)
+        self._physics, self.hand = self._stepper.physics, cast(Hand | None, None)
+        self._chosen: Constants = {}
+        """What the pins have taken."""
         self.scale(factors)
         self.time, self._origin = -model.scene.settle, self._physics.origin[: model.dimensions]
+        self.action = model.steering.first_action(self.numbers)
         self._plan(model.scene.settle or period, 1)
-        self._state = self._physics.initial_state(self._inputs)
+        self._state, self._is_first = self._physics.initial_state(self._inputs), True
         if model.scene.settle:
             self.advance()
             self.time = 0.0
@@ -70,18 +68,33 @@ class LiveRun:
         """By one frame."""
         if not self._legs:
             self._plan(self.period, FRAMES_AHEAD)
-        leg, setup = self._legs.pop(0), self._setup
-        assert setup is not None
-        dt = setup.times[-1] - setup.times[-2]
-        tugs = range(leg.start, leg.stop, math.ceil(TUG_SECONDS / dt)) if self.hand else ()
-        cuts = sorted({leg.start, *tugs, *(step for step in setup.breaks if step in leg)})
-        for start, stop in zip(cuts, [*cuts[1:], leg.stop], strict=True):
+        frame, before = self._legs.pop(0), self.action
+        times = self._times[frame.start : frame.stop + 1]
+        controls, dt = self._controls(frame, times), times[1] - times[0]
+        breaks = closings(self._physics, self.numbers, before, self.action, times, self._is_first)
+        tugs = range(0, len(frame), math.ceil(TUG_SECONDS / dt)) if self.hand else ()
+        for start, stop in pairwise(sorted({0, *tugs, *breaks, len(frame)})):
             if self.hand:
                 self._tug(self.hand, dt)
-            self._state = self._stepper.advance(self._state, setup, range(start, stop), keep=False)[
-                0
-            ]
-            self.time, self._step = float(setup.times[stop]), stop
+            if start in breaks:
+                self._chosen |= breaks[start](self._state, self._constants | self._chosen)
+            rows = controls[None, start : stop + self.model.scene.is_implicit]
+            given = [self._constants | self._chosen], rows, times[None, start : stop + 1]
+            outcome = self._stepper.advance(Leg(self._state[None], *given, np.ones(1, bool)), False)
+            if outcome.failures:
+                raise outcome.failures[0]
+            self._state, self.time, self._is_first = outcome.states[0], float(times[stop]), False
+
+    def _controls(self, frame: range, times: np.ndarray) -> np.ndarray:
+        """Of a frame's steps. The policies act."""
+        model, before = self.model, self.action
+        controls = self._inputs.controls[frame.start : frame.stop + model.scene.is_implicit].copy()
+        if model.policies and times[0] >= 0:
+            snapshot = Snapshot(self._physics, self._inputs, self._state)
+            self.action = model.policies.act(snapshot, times[0], self.numbers, before)
+            rows = model.steering.rows(before[None], self.action[None], times[None])
+            controls[:, model.steering.entries] = rows[0]
+        return controls
 
     def _tug(self, hand: Hand, dt: float) -> None:
         x, v = (self._physics.field(self._state, name) for name in "xv")
@@ -94,22 +107,11 @@ class LiveRun:
         v += hand.shares[:, None] * (wanted - v)
 
     def _plan(self, seconds: float, frames: int) -> None:
-        model, before = self.model, self._setup
+        model = self.model
         steps = math.ceil(
             seconds / min(model.schedule.dt, model.stable_step(self.numbers)) * (1 - 1e-9)
         )
-        # One step into the past, so that a pin that is already closed does not close again.
-        first = int(before is not None and self._step > 0)
-        times = self.time + np.arange(-first, frames * steps + 1) * seconds / steps
-        self._inputs: Any = model.inputs_at(self.numbers, times)
-        self._setup = self._stepper.set_up(
-            self.numbers, self._inputs, times, model.contact_smoothing
-        )
-        if before and first:
-            start, latest = before.constants[-1], before.constants_at(self._step - 1)
-            self._chosen |= {name: each for name, each in latest.items() if each is not start[name]}
-            self._setup.constants[-1] |= self._chosen
-        self._legs, self._step = (
-            [range(at, at + steps) for at in range(first, first + frames * steps, steps)],
-            first,
-        )
+        self._times = self.time + np.arange(frames * steps + 1) * seconds / steps
+        self._inputs = model.inputs_at(self.numbers, self._times)
+        self._constants = self._stepper.constants(self._inputs, model.contact_smoothing)
+        self._legs = [range(at, at + steps) for at in range(0, frames * steps, steps)]

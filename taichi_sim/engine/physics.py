@@ -14,9 +14,11 @@ from taichi_sim.engine.rigid.bodies import pose_rows
 from taichi_sim.engine.runtime import Runtime
 from taichi_sim.engine.springs.physics import SpringPhysics
 from taichi_sim.engine.variants import Common
+from taichi_sim.engine.worlds import WorldKernel
 from taichi_sim.geometry.solids import Kind
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
+from taichi_sim.scene.numbers import Numbers
 
 
 class Physics:
@@ -58,10 +60,20 @@ class Physics:
         """Kernel arguments that grow as needed. A step reports its need under the same name."""
         self.capacities["lanes"] = max(each.capacities.get("lanes", 1) for each in self.kinds)
 
-    def kernel(self, backward: bool, gauged: bool) -> Callable:
+    @property
+    def variants(self) -> tuple:
+        return self.common, *self._variants
+
+    def kernel(self, backward: bool, gauged: bool) -> WorldKernel:
         return step_kernel(
             self.common, tuple(self._variants), self.runtime.precision, backward, gauged
         )
+
+    def breaks(self, numbers: Numbers, times: np.ndarray) -> dict[int, Callable]:
+        """See `Contributor.breaks`."""
+        return {
+            at: choose for each in self.kinds for at, choose in each.breaks(numbers, times).items()
+        }
 
     def field(self, state: np.ndarray, name: str) -> np.ndarray:
         """A view of x, v or another part of a state, for the model's points in its dimensions."""

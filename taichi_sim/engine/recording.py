@@ -1,15 +1,15 @@
 """What the frames of a run showed: in arrays, and on request in Taichi fields with gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import taichi as ti
 
+from taichi_sim.engine.batch import Batch
 from taichi_sim.engine.fields import borrow_field
 from taichi_sim.engine.stepper import Stepper
-from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.model.objectives.terms import Series
 
 IN_FIELDS = ("probes", "positions", "velocities", "forces", "torques")
@@ -33,7 +33,7 @@ class Recording:
     def __init__(self, stepper: Stepper, names: Iterable[str]) -> None:
         self.model, self._runtime = model, _ = stepper.model, stepper.runtime
         frames, gauges = len(model.schedule.frame_times), len(model.system.gauges.names)
-        shapes = {
+        shapes: dict[str, tuple[int, int]] = {
             **dict.fromkeys(
                 ("probes", "probe_velocities"), (len(model.probes.names), model.dimensions)
             ),
@@ -41,13 +41,17 @@ class Recording:
             "forces": (gauges, model.dimensions),
             "torques": (gauges, 3),
         }
-        self.series: Series = {name: np.zeros((frames, *shapes[name])) for name in names}
+        shapes["actions"] = (model.steering.size, 1)
+        self._shapes = {name: (frames, *shapes[name]) for name in names}
+        self.series = self.blank()
+        """What is shown."""
         self._fields: dict[Output, Any] = {}
 
-    def record(self, trajectory: Trajectory) -> None:
-        for frame in trajectory.frames():
-            for name, series in self.series.items():
-                series[frame.index] = getattr(frame, name)
+    def blank(self) -> Series:
+        return {name: np.zeros(shape) for name, shape in self._shapes.items()}
+
+    def show(self, series: Series) -> None:
+        self.series = series
         for output in self._fields:
             self._show(output)
 
@@ -71,6 +75,16 @@ class Recording:
         data = self.series[output.series][:, output.points].astype(self._runtime.dtype)
         self._fields[output].grad.from_numpy(np.zeros_like(data))
         self._fields[output].from_numpy(data)
+
+
+def record(batch: Batch, recordings: Sequence[Recording]) -> list[Series]:
+    """Run it. Each world gives the series that its recording has."""
+    found = [each.blank() for each in recordings]
+    for frames in batch.frames():
+        for world, frame in frames.items():
+            for name, series in found[world].items():
+                series[frame.index] = getattr(frame, name)
+    return found
 
 
 _show_off_tape = ti.ad.no_grad(Recording._show)

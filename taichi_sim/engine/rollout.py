@@ -5,10 +5,12 @@ from typing import Any
 
 import taichi as ti
 
+from taichi_sim.engine.adjoint import Adjoint
+from taichi_sim.engine.batch import Batch
 from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.engine.frontend import open_tape
 from taichi_sim.engine.integrators import make_stepper
-from taichi_sim.engine.recording import IN_FIELDS, Recording
+from taichi_sim.engine.recording import IN_FIELDS, Recording, record
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.errors import Error
 from taichi_sim.model.model import Model
@@ -21,7 +23,7 @@ class TapedRollout:
         self.recording = Recording(self._stepper, IN_FIELDS)
         self.gradient: Values | None = None
         """Set when a Tape has gone back through the rollout."""
-        self._trajectory: Trajectory | None = None
+        self._batch: Batch | None = None
         self._tape = None
 
     def run(self, values: Mapping[str, Any]) -> None:
@@ -32,17 +34,20 @@ class TapedRollout:
         _operation(self, values, tape is not None)
 
     def _forward(self, values: Mapping[str, Any], differentiable: bool) -> None:
-        self._trajectory = self.gradient = None
-        trajectory = Trajectory(
-            self._stepper, values, self._checkpoints if differentiable else None
-        )
-        self.recording.record(trajectory)
-        self._trajectory = trajectory
+        self._batch = self.gradient = None
+        trajectory = Trajectory(self._stepper, values)
+        batch = Batch([trajectory], self._checkpoints if differentiable else None)
+        (series,) = record(batch, [self.recording])
+        if trajectory.failure:
+            raise trajectory.failure
+        self.recording.show(series)
+        self._batch = batch
 
     def _backward(self) -> None:
-        trajectory, self._trajectory = self._trajectory, None
-        if trajectory:  # else the forward pass raised, and the Tape goes back regardless
-            self.gradient = trajectory.gradient(self.recording.cotangents())
+        batch, self._batch = self._batch, None
+        if batch:  # else the forward pass raised, and the Tape goes back regardless
+            adjoint = Adjoint(batch.worlds[0], self.recording.cotangents())
+            self.gradient = batch.gradients({0: adjoint})[0]
 
 
 @ti.ad.grad_replaced

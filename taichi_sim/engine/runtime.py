@@ -13,6 +13,7 @@ import taichi as ti
 
 from taichi_sim.engine import frontend, vulkan
 from taichi_sim.errors import Error, InputError
+from taichi_sim.machine import usable_cores
 
 ARCHS = {"cpu": ti.cpu, "cuda": ti.cuda, "metal": ti.metal, "vulkan": ti.vulkan}
 PRECISIONS = {"f32": ti.f32, "f64": ti.f64}
@@ -118,9 +119,3 @@ def _try(device: str, precision: str, threads: int) -> Runtime | None:
     finally:
         os.environ.update(overrides)
     return _running()
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

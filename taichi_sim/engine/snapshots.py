@@ -1,13 +1,20 @@
 """What one state shows, and the way back from that to the state."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from taichi_sim.engine.physics import Physics
-from taichi_sim.engine.stepper import Adjoint
 from taichi_sim.model.probes import Material
+
+
+class Bars(NamedTuple):
+    """The cotangents of a state, and of the inputs that its probes read."""
+
+    state: np.ndarray
+    mass: np.ndarray
+    arms: np.ndarray
 
 
 class Snapshot:
@@ -51,7 +58,7 @@ class Snapshot:
             "angular_velocities": physics.pose(self.state, "spin").copy(),
         }
 
-    def pull_back(self, seeds: dict[str, np.ndarray], adjoint: Adjoint) -> None:
+    def pull_back(self, seeds: dict[str, np.ndarray], adjoint: Bars) -> None:
         """Add to `adjoint`, from the cotangents of some of its properties."""
         physics, probes = self._physics, self._model.probes
         x_bar, v_bar = (physics.field(adjoint.state, name) for name in "xv")

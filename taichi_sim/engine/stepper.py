@@ -1,79 +1,65 @@
-"""The engine's two calls: `advance` some steps, and `pull_back` cotangents through them."""
+"""The engine's two calls: `advance` some steps, and `pull_back` cotangents through them.
+
+Both take a batch of worlds, which differ in their states, constants and controls alone.
+"""
 
 import warnings
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from taichi_sim.engine import runtime
-from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.physics import Physics
-from taichi_sim.errors import SceneWarning
+from taichi_sim.errors import DivergenceError, SceneWarning
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
-from taichi_sim.scene.numbers import Numbers
+
+Constants = dict[str, Any]
+"""What the steps of one world share, by name. Whoever changes one makes a new dict."""
+Saved = TypeVar("Saved")
+"""What one `advance` keeps for the way back."""
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What the steps of one run share."""
+class Leg:
+    """The steps of one `advance`. The first axis of each field is the world."""
 
+    states: Any
+    """Each is an array of rows in the layout `physics.state`."""
+    constants: Sequence[Constants]
+    controls: np.ndarray
+    """As in `Inputs`."""
     times: np.ndarray
-    """[s], (steps + 1,)"""
-    breaks: Mapping[int, Callable]
-    constants: dict[int, Buffers]
-    """Those that hold from each break on, and from -1 the first."""
-    channels: int
-    peaks: dict[str, int]
-    """The most that any step has reported so far, by the report's name."""
+    """[s], (worlds, steps + 1)"""
+    alive: np.ndarray
+    """The others are left as they are."""
+
+    @property
+    def steps(self) -> int:
+        return self.times.shape[1] - 1
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Saved]):
+    states: Any
+    """A world that fails keeps the one that it started in."""
     loads: np.ndarray
-    """The force [N] and the torque [N·m] on each gauge in the steps so far, (steps, gauges, 6)."""
-
-    def constants_at(self, step: int) -> Buffers:
-        return self.constants[max(start for start in self.constants if start <= step)]
-
-
-@dataclass(frozen=True, eq=False)
-class Saved:
-    """What one `advance` keeps for the way back."""
-
-    steps: range
-    setup: Setup
-
-
-Kept = TypeVar("Kept", bound=Saved)
-
-
-class Adjoint:
-    """The cotangents of a backward pass. The engine adds to all but `state`, which it replaces."""
-
-    def __init__(self, stepper: "Stepper", inputs: Inputs) -> None:
-        physics, self._stepper, self._inputs = stepper.physics, stepper, inputs
-        self.state = physics.state.pack(physics.rows, physics.runtime.dtype)
-        self.mass, self.controls = np.zeros_like(inputs.mass), np.zeros_like(inputs.controls)
-        self.arms = np.zeros_like(inputs.arms)
-        self.loads: np.ndarray | None = None
-        """Of `Setup.loads`, if the loss depends on those. The engine only reads it."""
-        self.sums = stepper.empty_sums(inputs)
-
-    def of_inputs(self) -> Inputs:
-        """Once the pass has reached the first step."""
-        found = self._stepper.input_bars(self._inputs, self)
-        own = {name: found[name] + getattr(self, name) for name in ("mass", "arms", "controls")}
-        return Inputs(**found | own)
+    """The force [N] and the torque [N·m] on each gauge, (worlds, steps, gauges, 6)."""
+    peaks: dict[str, np.ndarray]
+    """The most that any step of each world has reported, by the report's name."""
+    totals: dict[str, np.ndarray]
+    failures: dict[int, DivergenceError]
+    saved: Saved | None
 
 
 def merged(mappings: Iterable[Mapping]) -> dict:
     return {name: value for each in mappings for name, value in each.items()}
 
 
-class Stepper(ABC, Generic[Kept]):
-    """A state is an array of rows in the layout `physics.state`."""
-
+class Stepper(ABC, Generic[Saved]):
     def __init__(self, model: Model) -> None:
         self.model, self.runtime = model, runtime.current()
         # Newton's method needs the digits, and spends its time elsewhere.
@@ -89,50 +75,44 @@ class Stepper(ABC, Generic[Kept]):
 
     @property
     @abstractmethod
-    def bytes_per_saved_step(self) -> int: ...
+    def bytes_per_saved_step(self) -> int:
+        """Of one world."""
 
-    def allocate(self, shapes: Mapping[str, Shape]) -> Buffers:
-        return {name: Buffer(self.runtime, *shape) for name, shape in shapes.items()}
+    @property
+    def signature(self) -> Hashable:
+        """Steppers that have the same can step each other's worlds."""
+        return self
 
-    def set_up(
-        self, numbers: Numbers, inputs: Inputs, times: np.ndarray, smoothing: float
-    ) -> Setup:
-        controls = Buffer.holding(self.runtime, inputs.controls, self.runtime.dtype, width=4)
+    def constants(self, inputs: Inputs, smoothing: float) -> Constants:
+        """The worlds of a batch must have the same contact `smoothing`."""
         buffers = merged(each.constants(inputs) for each in self.physics.kinds)
-        buffers |= {"controls": controls, "contact_smoothing": smoothing}
-        return Setup(
-            times,
-            merged(each.breaks(numbers, times) for each in self.physics.kinds),
-            {-1: buffers},
-            inputs.controls.shape[1],
-            defaultdict(int),
-            np.zeros((len(times) - 1, len(self.model.system.gauges.keys), 6)),
-        )
+        return buffers | {"contact_smoothing": smoothing}
+
+    def zero_states(self, worlds: int) -> np.ndarray:
+        physics = self.physics
+        return np.zeros((worlds, physics.rows, physics.state.size), physics.runtime.dtype)
 
     @abstractmethod
-    def advance(
-        self, state: np.ndarray, setup: Setup, steps: range, keep: bool
-    ) -> tuple[np.ndarray, Kept | None]:
-        """A new state after `steps`, and with `keep` what `pull_back` needs."""
+    def advance(self, leg: Leg, keep: bool) -> Outcome[Saved]:
+        """With `keep`, it saves what `pull_back` needs."""
 
     @abstractmethod
-    def last_state(self, saved: Kept) -> np.ndarray: ...
+    def last_states(self, saved: Saved) -> np.ndarray: ...
 
     @abstractmethod
-    def pull_back(self, saved: Kept, adjoint: Adjoint) -> None:
-        """Take `adjoint` from the end of the saved steps to their start. `saved` stays intact."""
+    def empty_sums(self, worlds: int) -> Any:
+        """Where the cotangents of the constants add up. Make them after the steps."""
 
     @abstractmethod
-    def empty_sums(self, inputs: Inputs) -> dict[str, Any]:
-        """Where the cotangents of the constants add up."""
+    def pull_back(
+        self, saved: Saved, state_bars: Any, load_bars: np.ndarray | None, sums: Any, alive: Any
+    ) -> tuple[Any, np.ndarray]:
+        """The cotangents of the first states and of the controls. `saved` stays intact."""
 
     @abstractmethod
-    def input_bars(self, inputs: Inputs, adjoint: Adjoint) -> dict[str, np.ndarray]:
-        """From its state and its sums, by the name of each input."""
+    def read_sums(self, sums: Any) -> list[Any]:
+        """Those of each world."""
 
-    def _prepare(self, state: np.ndarray, setup: Setup, step: int) -> None:
-        """Make the discrete choices that come before a step."""
-        self.runtime.require_alive()
-        if choose := setup.breaks.get(step):
-            before = setup.constants_at(step - 1)
-            setup.constants[step] = before | choose(state, before)
+    @abstractmethod
+    def input_bars(self, inputs: Inputs, start_bar: np.ndarray, sums: Any) -> dict[str, np.ndarray]:
+        """Of one world, by the name of each input: the adjoint of its start and its constants."""

@@ -51,13 +51,24 @@ def once(launch: Any, step: Any) -> int:
 def run_steps(launch: Ref, turns: Ref, backward: Ref):
     ti.static_assert(len(turns) <= TURNS_PER_STEP)
     for index in range(launch.workers * BLOCK):
-        working, done = index % BLOCK == 0, 0
-        while working and done < launch.step_stop - launch.step_start:
-            step = launch.step_stop - 1 - done if ti.static(backward) else launch.step_start + done
-            for number, turn in ti.static(enumerate(turns)):
-                if working:
-                    working = _take_turn(launch, step, number, turn)
-            done += 1
+        if index % BLOCK == 0:
+            # Each worker takes whole worlds. Where those are too few, several join in one.
+            ticket = launch.worlds.take_ticket()
+            while ticket < ti.max(launch.worlds.count, launch.workers):
+                launch.worlds.enter(ticket % launch.worlds.count)
+                _work(launch, turns, backward)
+                ticket = launch.worlds.take_ticket()
+
+
+@ti.func
+def _work(launch: Ref, turns: Ref, backward: Ref):
+    working, done = True, 0
+    while working and done < launch.step_stop - launch.step_start:
+        step = launch.step_stop - 1 - done if ti.static(backward) else launch.step_start + done
+        for number, turn in ti.static(enumerate(turns)):
+            if working:
+                working = _take_turn(launch, step, number, turn)
+        done += 1
 
 
 @ti.func

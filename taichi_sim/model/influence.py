@@ -10,6 +10,7 @@ from taichi_sim.model.objectives.terms import Term
 from taichi_sim.model.parameters import Values
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.policies import GOAL
 
 _AT_THE_START = ("positions", "velocity", "mass", "spin", "arms")
 
@@ -35,13 +36,15 @@ def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
     def mixture(traced: Values) -> Any:
         numbers = parameters.numbers_of(traced, 0.0)
         total = sum(term.value(None, numbers) for term in terms if term.series is None)
+        total = total + anp.sum(numbers.get((GOAL,), 0.0))  # any term may aim at it
         if last_frame < 0:
             return total
         numbers |= {
             key: plain[key] for key in plain if any(key[: len(each)] == each for each in muted)
         }
         inputs = model.inputs_at(numbers, model.schedule.step_times[: max(steps, 1) + 1])
-        arrays = (getattr(inputs, name) for name in (vars(inputs) if steps else _AT_THE_START))
+        arrays: Any = (getattr(inputs, name) for name in (vars(inputs) if steps else _AT_THE_START))
+        arrays = (*arrays, *(numbers[key] for key in model.policies.keys if steps))
         return total + sum(anp.sum(each * random.normal(size=anp.shape(each))) for each in arrays)
 
     return {name for name, slope in value_and_grad(mixture, values)[1].items() if np.any(slope)}

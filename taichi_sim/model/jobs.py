@@ -1,5 +1,7 @@
 """A job made ready to solve."""
 
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,7 @@ from taichi_sim.model.objectives.shape import shape
 from taichi_sim.model.objectives.terms import Site, Term
 from taichi_sim.model.objectives.track import track
 from taichi_sim.model.objectives.windows import Windows
+from taichi_sim.model.parameters import Values
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.loading import read_case
@@ -21,6 +24,7 @@ from taichi_sim.scene.scene import Scene
 
 BASE = "base"
 """The name of the job as written, among its cases."""
+WORLDS = 8
 
 _TERMS: dict = {
     "position": motion.position_or_velocity,
@@ -38,9 +42,17 @@ _TERMS: dict = {
 class CaseModel:
     """One scene with its objective."""
 
-    def __init__(self, job: Job, name: str = BASE, held_out: bool = False) -> None:
+    def __init__(
+        self, job: Job, name: str = BASE, held_out: bool = False, controlled: Sequence[Key] = ()
+    ) -> None:
         self.job, self.name, self.held_out = job, name, held_out
-        self.model = Model(job.scene, job.parameters, job.source, cover_ranges=True)
+        uncertain = {name: each.as_parameter for name, each in job.randomize.items()}
+        self.model = Model(
+            job.scene, job.parameters, job.source, True, uncertain=uncertain, controlled=controlled
+        )
+        random = np.random.default_rng([job.scene.seed, zlib.crc32(name.encode())])
+        self.draws = self.draw(random, job.worlds or WORLDS) if uncertain else [{}]
+        """The uncertain values of each world."""
         sites = [
             (Site(self.model, job.source, ("objective", i)), spec)
             for i, spec in enumerate(job.objective)
@@ -66,9 +78,22 @@ class CaseModel:
             name: spec.weight for name, spec in zip(self.terms, job.objective, strict=True)
         }
 
+    def draw(self, random: np.random.Generator, count: int) -> list[Values]:
+        """A Latin hypercube: each number takes each of `count` equal parts of its range once."""
+        drawn = {}
+        for name, binding in self.model.parameters.uncertain.items():
+            low, high, shape = binding.low, binding.high, (count, *binding.low.shape)
+            ranks = random.random(shape).argsort(axis=0)
+            parts, is_log = (ranks + random.random(shape)) / count, binding.spec.scale == "log"
+            drawn[name] = low * (high / low) ** parts if is_log else low + parts * (high - low)
+        return [{name: each[world] for name, each in drawn.items()} for world in range(count)]
+
     def of_scene(self, scene: Scene) -> "CaseModel":
-        """The same objective on another scene, in which nothing varies."""
-        return CaseModel(self.job.model_copy(update={"scene": scene, "parameters": {}}), self.name)
+        """The same objective on another scene, in which nothing varies or is drawn."""
+        return CaseModel(
+            self.job.model_copy(update={"scene": scene, "parameters": {}, "randomize": {}}),
+            self.name,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """How much memory a run takes, and how much a gradient may."""
 
-import os
-
+from taichi_sim.machine import memory_bytes
 from taichi_sim.model.model import Model
 
 LARGEST_BUDGET = 5 * 2**29
@@ -12,10 +11,7 @@ SHARES = 4
 
 def default_budget() -> int:
     """Bytes for the states that a gradient keeps."""
-    try:
-        return min(LARGEST_BUDGET, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4)
-    except (AttributeError, ValueError):  # Windows
-        return LARGEST_BUDGET
+    return min(LARGEST_BUDGET, memory_bytes() // 4)
 
 
 def estimate_memory(model: Model) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """A scene made ready to simulate."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,10 +16,12 @@ from taichi_sim.model.fields import at_points
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.parameters import Parameters, Values, shapes_something
 from taichi_sim.model.part import Finding
+from taichi_sim.model.policies import Policies
 from taichi_sim.model.rest import layout_of
 from taichi_sim.model.schedule import Schedule
 from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.steering import Steering
 from taichi_sim.model.steps import power_of_two
 from taichi_sim.model.system import System
 from taichi_sim.scene.document import Source
@@ -37,13 +39,14 @@ SHRINKING = 0.6
 IMPLICIT_STEP, STEPS_PER_SPAN = 1 / 120, 20
 """What `dt: auto` is [s], unless the run or a signal's rise and fall takes fewer steps."""
 TINY_STEP = 1e-5
-"""[s]. Below about this, implicit steps are the faster way."""
+"""[s]. Below this, implicit steps may be the faster way, and at a tenth of it they are."""
 
 
 class Model:
     """Bodies, parameters, probes and steps. Building one finds every fault of the scene.
 
-    With `cover_ranges`, the `auto` values are safe wherever the parameters may go.
+    With `cover_ranges`, the `auto` values are safe wherever the parameters may go. The `uncertain`
+    ones are those that a world may draw, and the `controlled` signals come from the user's program.
     """
 
     def __init__(
@@ -52,19 +55,26 @@ class Model:
         parameters: Mapping[str, Parameter] | None = None,
         source: Source | None = None,
         cover_ranges: bool = False,
+        *,
+        uncertain: Mapping[str, Parameter] | None = None,
+        controlled: Sequence[Key] = (),
     ) -> None:
         self.scene, self.dimensions, tables = scene, scene.dimensions, read_tables(scene)
-        varied = partial(_holds_parameter, parameters or {})
-        self.system = System(scene, Signals(scene, tables), varied)
+        varied = partial(
+            _holds_parameter, [*(parameters or {}).values(), *(uncertain or {}).values()]
+        )
+        self.system = System(scene, Signals(scene, tables, controlled), varied)
         springs = self.system.springs
         self.bodies, self.points = self.system.all_bodies, self.system.all_bodies[-1].points.stop
         self.probes = self.system.probes
         given = at_points(scene, quantities(scene, tables), self.probes.bodies)
         self.parameters = Parameters(
-            given, self.probes.bodies, parameters or {}, source or Source()
+            given, self.probes.bodies, parameters or {}, source or Source(), uncertain or {}
         )
-        self._reshapes = any(map(shapes_something, self.parameters.keys))
+        self._shapes = list(filter(shapes_something, self.parameters.all_keys))
         numbers, contact = self.parameters.numbers, scene.contact
+        self.steering = Steering(self.system, numbers)
+        self.policies = Policies(self.system, self.steering, numbers)
         try:
             findings = self.system.findings(numbers)
         except DivergenceError as error:
@@ -137,34 +147,44 @@ class Model:
     def inputs(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Inputs:
         """What the engine differentiates by. Its cotangents come back in the same form."""
         numbers = self.parameters.apply(values, sharpening)
-        if self._reshapes:
+        self.require_runnable(numbers)
+        return self.inputs_at(numbers, self.schedule.step_times)
+
+    def require_runnable(self, numbers: Numbers, refinement: int = 1) -> None:
+        """With so many steps in place of each."""
+        if self._shapes:
             self._require_loadable(numbers)
         steps = self._stable_steps(numbers)
-        if self.schedule.dt > LEEWAY * min(steps):
+        if self.schedule.dt > refinement * LEEWAY * min(steps):
             cause = (
                 f"with these parameters the stable step is {min(steps):.3g} s, but dt is "
                 f"{self.schedule.dt:.3g} s. Set a smaller `dt`, or `bounds` and `dt: auto`."
             )
             raise DivergenceError(self.bodies[np.argmin(steps)].name, 0.0, cause)
-        return self.inputs_at(numbers, self.schedule.step_times)
 
     def inputs_at(self, numbers: Numbers, times: np.ndarray) -> Inputs:
         """For the steps between `times`, unchecked."""
         return self.system.inputs(numbers, times, self.contact_stiffness)
 
     def pull_back(
-        self, values: Mapping[str, Any], cotangents: Any, sharpening: float = 1.0
+        self,
+        values: Mapping[str, Any],
+        input_bars: Mapping[str, np.ndarray],
+        times: np.ndarray,
+        sharpening: float = 1.0,
+        more: Callable[[Numbers], Any] = lambda _: 0.0,
     ) -> Values:
-        """The adjoint of `inputs`."""
+        """The adjoint of `inputs_at` for some inputs by name, plus the gradient of `more`."""
+        values = self.parameters.completed(values)
 
         def pairing(traced: Values) -> Any:
-            numbers = self.parameters.numbers_of(traced, sharpening)
-            inputs = self.inputs_at(numbers, self.schedule.step_times)
+            numbers = self.parameters.numbers_of(values | traced, sharpening)
+            inputs = vars(self.inputs_at(numbers, times)) if input_bars else {}
             return sum(
-                anp.sum(each * getattr(cotangents, name)) for name, each in vars(inputs).items()
+                (anp.sum(inputs[name] * bar) for name, bar in input_bars.items()), more(numbers)
             )
 
-        return value_and_grad(pairing, self.parameters.completed(values))[1]
+        return value_and_grad(pairing, {name: values[name] for name in self.parameters.bindings})[1]
 
     def resolved(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Scene:
         """The scene with `values` and a number for each `auto`: it repeats this model's run."""
@@ -205,8 +225,7 @@ class Model:
     def _require_loadable(self, numbers: Numbers) -> None:
         """An optimiser must not end at shapes that a scene would be refused for."""
         try:
-            shapes = filter(shapes_something, self.parameters.keys)
-            with_values(self.scene, {key: numbers[key] for key in shapes})
+            with_values(self.scene, {key: numbers[key] for key in self._shapes})
             self.system.findings(numbers)
         except InputError as error:
             raise DivergenceError(self.bodies[0].name, 0.0, f"{error.key} {error.cause}.") from None
@@ -246,11 +265,9 @@ def value_and_grad(function: Callable[[Any], Any], arrays: dict[Any, Any]) -> tu
     return float(value), {name: np.asarray(each) for name, each in gradient.items()}
 
 
-def _holds_parameter(parameters: Mapping[str, Parameter], key: Key) -> bool:
+def _holds_parameter(parameters: Sequence[Parameter], key: Key) -> bool:
     with suppress(ValueError):  # a malformed path is refused when it is bound
-        return any(
-            matches(parse_pattern(each.path)[: len(key)], key) for each in parameters.values()
-        )
+        return any(matches(parse_pattern(each.path)[: len(key)], key) for each in parameters)
     return False
 
 

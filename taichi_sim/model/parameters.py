@@ -26,26 +26,32 @@ class Parameters:
         bodies: Mapping[str, Body],
         specs: Mapping[str, Parameter],
         source: Source,
+        uncertain: Mapping[str, Parameter],
     ) -> None:
+        """The `uncertain` ones keep the scene's values, unless a world's `values` name them."""
         self.quantities = quantities
         self._given: Numbers = {key: quantity.value for key, quantity in quantities.items()}
         self.bindings: dict[str, Binding] = {}
         owners: dict[Key, np.ndarray] = {}
-        for name, spec in specs.items():
+        self.uncertain: dict[str, Binding] = {}
+        for name, spec in {**specs, **uncertain}.items():
+            at = ("randomize" if name in uncertain else "parameters", name)
             try:
-                self.bindings[name] = binding = bind(spec, quantities, bodies)
+                binding = bind(spec, quantities, bodies)
             except InputError as error:
-                at = ("parameters", name, str(error.key))
-                raise source.error(at, error.cause, error.fix) from None
+                raise source.error((*at, str(error.key)), error.cause, error.fix) from None
+            (self.uncertain if name in uncertain else self.bindings)[name] = binding
             for key, indices, *_ in binding.places:
                 if spec.per:
                     self._given[key] = self._given[key] * np.ones(len(bodies[str(key[1])].sizes))
                 owned = owners.setdefault(key, np.full(self._given[key].size, "", dtype=object))
                 if owner := max(owned if spec.per else owned[indices.ravel()]):
                     cause = f"{format_key(key)} already belongs to the parameter '{owner}'"
-                    raise source.error(("parameters", name, "path"), cause)
+                    raise source.error((*at, "path"), cause)
                 owned[slice(None) if spec.per else indices] = name
-        self.keys = list(owners)
+        self._all = self.bindings | self.uncertain
+        designed = {place.key for binding in self.bindings.values() for place in binding.places}
+        self.all_keys, self.keys = list(owners), [key for key in owners if key in designed]
         self.numbers = self.apply({})
         """At the start."""
 
@@ -54,9 +60,9 @@ class Parameters:
         return {name: binding.quantity.value.copy() for name, binding in self.bindings.items()}
 
     def checked(self, name: str, value: Any) -> np.ndarray:
-        if name not in self.bindings:
+        if name not in self._all:
             raise InputError("is not a parameter", key=name, fix=suggest(name, self.bindings))
-        quantity = self.bindings[name].quantity
+        quantity = self._all[name].quantity
         try:
             array = np.array(value, dtype=float)
         except (TypeError, ValueError):
@@ -79,8 +85,8 @@ class Parameters:
     def numbers_of(self, values: Mapping[str, Any], sharpening: float | None) -> Numbers:
         """Unchecked, and differentiable. Without a sharpening, no design acts on the values."""
         numbers = dict(self._given)
-        for name, binding in self.bindings.items():
-            for key, indices, share, design in binding.places:
+        for name, binding in self._all.items():
+            for key, indices, share, design in binding.places if name in values else ():
                 part = values[name] if share is ... else values[name][share]
                 if design and sharpening is not None:
                     part = design(part, sharpening)
@@ -96,8 +102,8 @@ class Parameters:
         """
         values, best = self.initial, measure(self.numbers)
         # Twice, since one parameter can hide another: a strength means nothing at zero signal.
-        for name in 2 * list(values):
-            for end in self._ends(name) if guess or self.bindings[name].spec.bounds else ():
+        for name in 2 * list(self._all):
+            for end in self._ends(name) if guess or self._all[name].spec.bounds else ():
                 with suppress(DivergenceError):  # a shape that folds there will never be run
                     result = measure(self.numbers_of(values | {name: end}, None))
                     if choose(result, best) == result:
@@ -106,11 +112,11 @@ class Parameters:
 
     def _ends(self, name: str) -> list[np.ndarray]:
         """The ends of a parameter's range. Without `bounds`: half and twice the start."""
-        binding = self.bindings[name]
+        binding = self._all[name]
         start, low, high = binding.quantity.value, binding.low, binding.high
         if binding.spec.bounds is not None:
             return [low, high, np.where(np.abs(low) > np.abs(high), low, high)]
-        if shapes_something(key := binding.places[0].key) or key[-1] == "via":
+        if shapes_something(key := binding.places[0].key) or key[-1] in ("via", "weights", "goal"):
             return []  # half and twice a position mean nothing
         ends = (start / 2, np.where(start == 0, np.abs(start).max() or binding.size, 2 * start))
         return [np.clip(end, (start + low) / 2, (start + high) / 2) for end in ends]

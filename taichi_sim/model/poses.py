@@ -16,10 +16,7 @@ CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1)
 
 def poses(signals: Signals, key: Key, numbers: Numbers, times: np.ndarray) -> tuple[Any, Any]:
     """From the start to each time: the rotation (times, 3, 3) and the displacement [m]."""
-    path, turns = (
-        signals.sample((*key, name), numbers, np.append(0.0, times))
-        for name in ("motion", "rotation")
-    )
+    path, turns = (signals.path((*key, name), numbers, times) for name in ("motion", "rotation"))
     path = in_space(path)
     if not signals.has((*key, "rotation")):
         return np.tile(np.eye(3), (len(times), 1, 1)), path[1:] - path[0]

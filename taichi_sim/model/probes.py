@@ -62,6 +62,12 @@ class Probes:
         )
         return sum(changes, self._arms)
 
+    def tie(self, marker: str) -> tuple[slice, np.ndarray, np.ndarray]:
+        """A marker's place among the `arms`, the points that it follows, and their weights."""
+        index = self.markers.index(marker)
+        own = slice(*self._mix.indptr[index : index + 2])
+        return own, self._points[own], self._mix.data[own]
+
     def locate(self, material: Material) -> np.ndarray:
         """(probes, dimensions)"""
         x, mass, arms = material[:3]

@@ -1,6 +1,7 @@
 """The values of signals over time, differentiable by their numbers."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import autograd.numpy as anp
 import numpy as np
@@ -8,30 +9,45 @@ from autograd.extend import defvjp, primitive
 from scipy.linalg import solve_banded
 
 from taichi_sim.scene.keys import Key
-from taichi_sim.scene.numbers import SCALAR_SIGNALS, Numbers, walk
+from taichi_sim.scene.numbers import SCALAR_SIGNALS, Numbers, walk, width_of
+from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.signals import Keyframes, Table, Waves
 from taichi_sim.scene.tables import Series
 
 NAMES = (*SCALAR_SIGNALS, "force", "motion", "rotation", "torque", "wind")
+POSES = ("motion", "rotation")
+"""These are ramped from one frame's value to the next where they are steered, and others held."""
+GIVEN = "given"
+"""Under a signal's key and this, the numbers may hold a function of times that stands in for it."""
+SWING_FRAMES = 8
+"""In so many frames, a policy is expected to cross its range."""
 
 
 class Signals:
-    def __init__(self, scene: Scene, tables: dict[Key, Series]) -> None:
+    def __init__(
+        self, scene: Scene, tables: dict[Key, Series], controlled: Sequence[Key] = ()
+    ) -> None:
+        """The `controlled` ones are given frame by frame, whatever the scene says."""
+        self._scene, self.controlled = scene, controlled
         self._specs = {key: value for key, _, value in walk(scene)}
         self.tables = tables
         self.keys = [
             key
             for key, spec in self._specs.items()
-            if key[-1] in NAMES and isinstance(spec, float | tuple | Keyframes | Waves | Table)
+            if key[-1] in NAMES
+            and isinstance(spec, float | tuple | Keyframes | Waves | Table | Policy)
         ]
         """Of all the signals that the scene has."""
+        self.policies = {key: each for key, each in self._specs.items() if isinstance(each, Policy)}
 
     def has(self, key: Key) -> bool:
         return self._specs.get(key) is not None
 
     def sample(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
         """The signal at `key`, (times, components)."""
+        if given := cast(Any, numbers.get((*key, GIVEN))):
+            return given(times)
         spec, times = self._specs[key], np.maximum(times, 0)  # held while the scene settles
 
         def rows(name: str) -> Any:
@@ -40,21 +56,48 @@ class Signals:
 
         if isinstance(spec, Keyframes):
             cubic = spec.interpolation == "cubic"
-            return _interpolate(np.array(spec.times), rows("values"), times, cubic)
+            return interpolate(np.array(spec.times), rows("values"), times, cubic)
         if isinstance(spec, Table):
             values = numbers[(*key, "scale")] * rows("values")
-            return _interpolate(self.tables[key].times, values, times, cubic=False)
+            return interpolate(self.tables[key].times, values, times, cubic=False)
         if isinstance(spec, Waves):
             harmonics = np.outer(times, np.arange(1, len(spec.amplitudes) + 1))
             turns = numbers[(*key, "frequency")] * harmonics + numbers[(*key, "phases")] / 360
             waves = anp.sin(2 * np.pi * turns)[:, :, None] * rows("amplitudes")
             total = numbers[(*key, "offset")] + anp.sum(waves, axis=1)
             return anp.tanh(total) if spec.squash else total
+        if isinstance(spec, Policy):  # before it has acted
+            return (
+                np.ones((len(times), 1)) * self.range_of(key).mean(axis=0) * (key[-1] not in POSES)
+            )
         return np.ones((len(times), 1)) * numbers.get(key, 0.0)
+
+    def path(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
+        """A motion or a rotation at t = 0, and then at `times`."""
+        if (*key, GIVEN) not in numbers:
+            return self.sample(key, numbers, np.append(0.0, times))
+        rows = self.sample(key, numbers, times)
+        return anp.concatenate([np.zeros((1, anp.shape(rows)[1])), rows])
+
+    def range_of(self, key: Key) -> np.ndarray:
+        """Of a policy: its lowest and its highest values, (2, components)."""
+        ends, width = self.policies[key].range, width_of(self._scene, key)
+        if ends is None and key[-1] != "signal":
+            raise self._scene.source.error((*key, "range"), "is required, except for a muscle")
+        if any(np.size(end) not in (1, width) for end in ends or ()):
+            cause = f"needs {width} number{'s' * (width > 1)} at each end"
+            raise self._scene.source.error((*key, "range"), cause)
+        return np.array([np.broadcast_to(end, width) for end in ends or (-1.0, 1.0)])
 
     def largest(self, key: Key, numbers: Numbers) -> float:
         """A bound on the size of the signal that holds for any phases."""
+        is_muscle = key[-1] == "signal" and key in self.controlled
+        return max(self._largest(key, numbers), float(is_muscle))
+
+    def _largest(self, key: Key, numbers: Numbers) -> float:
         spec = self._specs[key]
+        if isinstance(spec, Policy):
+            return float(np.linalg.norm(np.abs(self.range_of(key)).max(axis=0)))
         if isinstance(spec, Waves):
             amplitudes, offset = numbers[(*key, "amplitudes")], numbers[(*key, "offset")]
             bound = np.abs(amplitudes).sum(axis=0) + np.abs(offset)
@@ -64,6 +107,12 @@ class Signals:
     def fastest(self, key: Key, numbers: Numbers) -> float:
         """About the largest rate of change of the signal [1/s]."""
         spec = self._specs[key]
+        if isinstance(spec, Policy):
+            return (
+                float(np.linalg.norm(np.ptp(self.range_of(key), axis=0)))
+                * self._scene.fps
+                / SWING_FRAMES
+            )
         if isinstance(spec, Waves):
             sizes = np.linalg.norm(
                 numbers[(*key, "amplitudes")].reshape(len(spec.amplitudes), -1), axis=1
@@ -92,7 +141,7 @@ class Signals:
         return np.interp(np.arange(0, len(times) - 0.9, 0.25), np.arange(len(times)), times)
 
 
-def _interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool) -> Any:
+def interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool) -> Any:
     if len(knots) == 1:
         return np.ones((len(times), 1)) * values
     before = np.clip(np.searchsorted(knots, times, side="right") - 1, 0, len(knots) - 2)

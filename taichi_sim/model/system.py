@@ -119,19 +119,17 @@ class System:
         rigid = anp.array([body.mass(numbers) for body in self.rigids])
         return anp.concatenate([*(part.mass(numbers, bodies) for part, bodies in own), rigid])
 
-    def inputs(self, numbers: Numbers, times: np.ndarray, contact_stiffness: float) -> Inputs:
-        if self.scene.is_implicit:  # a step reads the signals at its end, in the next step's row
-            times = np.append(times, 2 * times[-1] - times[-2])
+    def control_times(self, times: np.ndarray) -> np.ndarray:
+        """An implicit step reads the signals at its end, in the row of the step after it."""
+        if not self.scene.is_implicit:
+            return times
+        return np.concatenate([times, 2 * times[..., -1:] - times[..., -2:-1]], axis=-1)
+
+    def controls(self, numbers: Numbers, times: np.ndarray) -> Any:
+        """For the steps between `times`: (steps, channels, 4)."""
 
         def sampled(*key: str | int) -> Any:
             return self.signals.sample(key, numbers, times[:-1])
-
-        def by_rigid(values: Callable[[RigidBody], Any], *shape: int) -> Any:
-            return anp.reshape(anp.array([values(body) for body in self.rigids]), (-1, *shape))
-
-        def angular_momentum(body: RigidBody) -> Any:
-            turn = self.start.rotations[body.index]
-            return turn @ body.inertia(numbers) @ turn.T @ self.spin(body, numbers)
 
         wind, drag = sampled("air", "wind"), numbers["air", "drag"] / self.mass_scaling
         if self.scene.quasi_static and (damping := self.scene.quasi_static.rate(self.scene)):
@@ -146,6 +144,16 @@ class System:
         for body in self.rigids:
             loads = sampled(*body.key, "force"), axial(sampled(*body.key, "torque"))
             channels += [channel(times, load) for load in loads]
+        return anp.stack(channels, axis=1)
+
+    def inputs(self, numbers: Numbers, times: np.ndarray, contact_stiffness: float) -> Inputs:
+        def by_rigid(values: Callable[[RigidBody], Any], *shape: int) -> Any:
+            return anp.reshape(anp.array([values(body) for body in self.rigids]), (-1, *shape))
+
+        def angular_momentum(body: RigidBody) -> Any:
+            turn = self.start.rotations[body.index]
+            return turn @ body.inertia(numbers) @ turn.T @ self.spin(body, numbers)
+
         by_part = [part.formed(numbers) for part in self.parts]
         formed = [*chain(*by_part), *(body.formed(numbers) for body in self.rigids)]
         positions = anp.concatenate([self.positions(body) for body in formed])
@@ -166,7 +174,7 @@ class System:
             pairs=self.pairs.numbers(numbers),
             obstacles=as_rows(self.obstacles.placed(numbers), self.computes_in_3d),
             arms=self.probes.arms(numbers),
-            controls=anp.stack(channels, axis=1),
+            controls=self.controls(numbers, self.control_times(times)),
             **own,
             **self.coupling.inputs(numbers, formed, mass, contact_stiffness),
         )

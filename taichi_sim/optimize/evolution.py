@@ -31,9 +31,10 @@ def cma_es(search: Search, point: Point) -> str:
     iterations = retreats = 0
     while iterations < search.settings.iterations:
         trials, points = strategy.ask(), {}
-        for index, trial in enumerate(trials):
-            x = point.x.copy()
-            x[free] = trial[: len(free)]
+        places = np.tile(point.x, (len(trials), 1))
+        places[:, free] = np.array(trials)[:, : len(free)]
+        search.expect(list(places))
+        for index, x in enumerate(places):
             try:
                 points[index] = search.evaluate(x)
             except DivergenceError as error:

@@ -1,18 +1,22 @@
 """A job as a function of its parameters."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import taichi as ti
 
+from taichi_sim.engine.adjoint import Adjoint
+from taichi_sim.engine.batch import Batch, batches_of
 from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.engine.fields import borrow_field
 from taichi_sim.engine.integrators import make_stepper
-from taichi_sim.engine.recording import IN_FIELDS, Recording
+from taichi_sim.engine.recording import IN_FIELDS, Recording, record
 from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
+from taichi_sim.errors import DivergenceError
 from taichi_sim.model.jobs import CaseModel, JobModel
 from taichi_sim.model.model import value_and_grad
 from taichi_sim.model.objectives.terms import Series
@@ -32,59 +36,57 @@ class Evaluation:
     """Empty, unless it was asked for."""
 
 
+Question = tuple[Mapping[str, Any], Easing]
+"""Values of the parameters, and how the problem is eased."""
+
+
 class CaseLoss:
     def __init__(self, case: CaseModel, checkpoints: Checkpoints, own: OwnObjective | None) -> None:
-        self.case, self.stepper, self._checkpoints, self._own = (
-            case,
-            make_stepper(case.model),
-            checkpoints,
-            own,
-        )
+        self.case, self.stepper, self._own = case, make_stepper(case.model), own
+        self._checkpoints = checkpoints
         self._read = {term.series for term in case.terms.values() if term.series}
         self.recording = Recording(
             self.stepper, {"probes", *self._read, *(IN_FIELDS if own else ())}
         )
         self._own_loss = borrow_field(self, self.stepper.runtime, (), None) if own else None
         # The weights' common factor stays out of the engine, where f32 might not hold it.
-        self._scale = 1.0 if own else max(map(abs, case.weights.values()), default=0) or 1.0
+        self.scale = 1.0 if own else max(map(abs, case.weights.values()), default=0) or 1.0
         self.adjoint_norms = np.zeros(0)
-        """Of the latest gradient; see `Trajectory`."""
+        """Of the latest gradient; see `Adjoint`."""
 
-    def evaluate(
-        self, values: Mapping[str, Any], easing: Easing = AS_STATED, differentiate: bool = False
-    ) -> Evaluation:
-        refuse_open_tape("a problem")
-        checkpoints, case = self._checkpoints if differentiate else None, self.case
-        trajectory = Trajectory(self.stepper, values, checkpoints, easing, case.windows)
-        self.recording.record(trajectory)
-        series, terms = self.recording.series, {}
+    def evaluate(self, values: Mapping[str, Any], easing: Easing = AS_STATED) -> Evaluation:
+        return _unless_diverged(_evaluate([self], [(values, easing)], None)[0])
+
+    def sensitivities(self, values: Mapping[str, Any], easing: Easing) -> np.ndarray:
+        """The size of the loss's gradient by each position of each frame: (frames, points)."""
+        trajectory = Trajectory(self.stepper, values, easing, self.case.windows)
+        batch = Batch([trajectory], self._checkpoints)
+        (series,) = record(batch, [self.recording])
+        if trajectory.failure:
+            raise trajectory.failure
+        seeds = self.judge(trajectory, series, differentiate=True)[1]
+        batch.gradients({0: (adjoint := Adjoint(trajectory, seeds, sensitivities=True))})
+        return self.scale * np.asarray(adjoint.sensitivities)
+
+    def judge(
+        self, trajectory: Trajectory, series: Series, differentiate: bool
+    ) -> tuple[Evaluation, Series]:
+        """With the gradient that does not pass through the run; and its seeds over `scale`."""
+        case, terms = self.case, {}
+        self.recording.show(series)
         for name, term in case.terms.items():
             terms[name] = float(term.value(series.get(term.series or ""), trajectory.numbers))
         loss = sum(case.weights[name] * value for name, value in terms.items())
         if self._own:
             terms["own"] = self._run_own(self._own, differentiate)
             loss += terms["own"]
-        return Evaluation(loss, terms, self._gradient(trajectory, easing) if differentiate else {})
-
-    def sensitivities(self, values: Mapping[str, Any], easing: Easing) -> np.ndarray:
-        """The size of the loss's gradient by each position of each frame: (frames, points)."""
-        trajectory = Trajectory(self.stepper, values, self._checkpoints, easing, self.case.windows)
-        trajectory.sensitivities = sizes = np.zeros(
-            (len(trajectory.adjoint_norms), self.case.model.points)
-        )
-        self.recording.record(trajectory)
-        if self._own:
-            self._run_own(self._own, differentiate=True)
-        self._gradient(trajectory, easing)
-        return self._scale * sizes
-
-    def _gradient(self, trajectory: Trajectory, easing: Easing) -> Values:
-        case, series, scale = self.case, self.recording.series, self._scale
+        if not differentiate:
+            return Evaluation(loss, terms, {}), {}
 
         def total(arrays: dict) -> Any:
-            numbers = case.model.parameters.numbers_of(arrays, easing.sharpening)
+            numbers = case.model.parameters.numbers_of(arrays, trajectory.easing.sharpening)
             return sum(
-                case.weights[name] / scale * term.value(arrays.get((term.series,)), numbers)
+                case.weights[name] / self.scale * term.value(arrays.get((term.series,)), numbers)
                 for name, term in case.terms.items()
             )
 
@@ -95,9 +97,8 @@ class CaseLoss:
         seeds: Series = self.recording.cotangents()
         for name in self._read:
             seeds[name] = seeds.get(name, 0) + bars[name,]
-        gradient = trajectory.gradient(seeds)
-        self.adjoint_norms = scale * trajectory.adjoint_norms
-        return {name: np.asarray(scale * (each + bars[name])) for name, each in gradient.items()}
+        direct = {name: self.scale * bars[name] for name in case.model.parameters.bindings}
+        return Evaluation(loss, terms, direct), seeds
 
     def _run_own(self, own: OwnObjective, differentiate: bool) -> float:
         loss: Any = self._own_loss
@@ -111,7 +112,7 @@ class CaseLoss:
 
 
 class Loss:
-    """The sum over the cases that are not held out."""
+    """The sum over the cases that are not held out, each the mean over its worlds."""
 
     def __init__(
         self, prepared: JobModel, checkpoints: Checkpoints, own: OwnObjective | None = None
@@ -119,26 +120,82 @@ class Loss:
         self.prepared, self.job, self.model, self.own = prepared, prepared.job, prepared.model, own
         self.cases = [CaseLoss(case, checkpoints, own) for case in prepared.cases]
         self.counted = [each for each in self.cases if not each.case.held_out]
+        self._checkpoints = checkpoints
 
     def evaluate(
         self, values: Mapping[str, Any], easing: Easing = AS_STATED, differentiate: bool = False
     ) -> Evaluation:
-        parts = {
-            each.case.name: each.evaluate(values, easing, differentiate) for each in self.counted
-        }
-        first, *others = parts.values()
-        terms = first.terms | {
-            f"{case}.{name}": value
-            for case, part in list(parts.items())[1:]
-            for name, value in part.terms.items()
-        }
-        gradient = {
-            name: np.asarray(sum((part.gradient[name] for part in others), each))
-            for name, each in first.gradient.items()
-        }
-        return Evaluation(sum(part.loss for part in parts.values()), terms, gradient)
+        return _unless_diverged(self.evaluate_all([(values, easing)], differentiate)[0])
+
+    def evaluate_all(
+        self, questions: Sequence[Question], differentiate: bool
+    ) -> list[Evaluation | DivergenceError]:
+        """In as few batches as their sizes allow."""
+        return _evaluate(self.counted, questions, self._checkpoints if differentiate else None)
 
     def of_scenes(self, scene_of: Callable[[CaseModel], Scene]) -> float:
         """The loss, with each case's scene replaced by a plain one."""
         cases = (each.case.of_scene(scene_of(each.case)) for each in self.counted)
         return sum(CaseLoss(case, Checkpoints(), self.own).evaluate({}).loss for case in cases)
+
+
+def _evaluate(
+    cases: Sequence[CaseLoss], questions: Sequence[Question], checkpoints: Checkpoints | None
+) -> list[Evaluation | DivergenceError]:
+    """With `checkpoints`, it differentiates. A divergence spoils its own question alone."""
+    refuse_open_tape("a problem")
+    owners: dict[Trajectory, CaseLoss] = {}
+    worlds: list[list[Trajectory] | DivergenceError] = []
+    for values, easing in questions:
+        try:
+            own = {
+                Trajectory(each.stepper, values, easing, each.case.windows, draw): each
+                for each in cases
+                for draw in each.case.draws
+            }
+        except DivergenceError as error:
+            worlds.append(error)
+        else:
+            owners |= own
+            worlds.append(list(own))
+    found: dict[Trajectory, Evaluation] = {}
+    for some in batches_of(list(owners), checkpoints):
+        found |= _run(Batch(some, checkpoints), [owners[each] for each in some], bool(checkpoints))
+    return [
+        own
+        if isinstance(own, DivergenceError)
+        else next((each.failure for each in own if each.failure), None)
+        or _total([(owners[each].case, found[each]) for each in own])
+        for own in worlds
+    ]
+
+
+def _run(batch: Batch, owners: list[CaseLoss], differentiate: bool) -> dict[Trajectory, Evaluation]:
+    found, adjoints = {}, dict[int, Adjoint]()
+    for world, series in enumerate(record(batch, [each.recording for each in owners])):
+        if not (trajectory := batch.worlds[world]).failure:
+            found[trajectory], seeds = owners[world].judge(trajectory, series, differentiate)
+            adjoints |= {world: Adjoint(trajectory, seeds)} if differentiate else {}
+    for world, gradient in batch.gradients(adjoints).items() if adjoints else ():
+        owner, direct = owners[world], found[batch.worlds[world]].gradient
+        owner.adjoint_norms = owner.scale * adjoints[world].norms
+        direct |= {name: direct[name] + owner.scale * each for name, each in gradient.items()}
+    return found
+
+
+def _total(parts: list[tuple[CaseModel, Evaluation]]) -> Evaluation:
+    loss, terms, gradient = 0.0, defaultdict[str, float](float), defaultdict[str, Any](float)
+    for case, part in parts:
+        share, prefix = 1 / len(case.draws), "" if case is parts[0][0] else f"{case.name}."
+        loss += share * part.loss
+        for name, value in part.terms.items():
+            terms[prefix + name] += share * value
+        for name, slope in part.gradient.items():
+            gradient[name] = np.asarray(gradient[name] + share * slope)
+    return Evaluation(loss, dict(terms), dict(gradient))
+
+
+def _unless_diverged(found: Evaluation | DivergenceError) -> Evaluation:
+    if isinstance(found, DivergenceError):
+        raise found
+    return found

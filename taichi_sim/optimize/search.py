@@ -34,3 +34,5 @@ class Search:
     progress: tuple[float, float] = (0.0, 1.0)
     """The part of its stage that this search is."""
     random: np.random.Generator = field(default_factory=np.random.default_rng)
+    expect: Callable[[list[np.ndarray]], None] = lambda _: None
+    """Says what will be evaluated next, so that it can be one batch."""

@@ -14,7 +14,8 @@ from taichi_sim.optimize.adam import adam
 from taichi_sim.optimize.evolution import cma_es
 from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.lbfgs import lbfgs
-from taichi_sim.optimize.loss import Loss
+from taichi_sim.optimize.lookahead import Answer, Lookahead, Question
+from taichi_sim.optimize.loss import Evaluation, Loss
 from taichi_sim.optimize.phases import Phase, phases_of
 from taichi_sim.optimize.search import BLOCKED, RAN_OUT, Point, Search
 from taichi_sim.optimize.space import Space
@@ -58,6 +59,9 @@ class Solver:
         self.evaluations = self.divergences = 0
         self.slopes_seen = np.zeros(len(self.space.low), dtype=bool)
         """For each number, whether its gradient has ever been other than zero."""
+        self._lookahead = Lookahead(self._compute)
+        self._ask: Callable[[Question], Answer] = self._lookahead.answer
+        self._has_begun = False
 
     @property
     def best(self) -> Iteration:
@@ -65,22 +69,42 @@ class Solver:
 
     def solve(self) -> str:
         """Returns why it ended. Raises DivergenceError only if the start itself diverges."""
-        job, reason, origin = self._loss.job, RAN_OUT, np.zeros_like(self.space.low)
-        for index, stage in enumerate(job.stages):
-            for start in range(stage.starts):
-                random = np.random.default_rng([job.scene.seed, index, start])
-                x = self.space.anywhere(random) if start else origin
-                for phase in phases_of(job, index):
-                    before = len(self.history)
-                    reason = self._run(stage, phase, x, random)
-                    if reason == _REACHED and phase.easing == AS_STATED:
+        reason, origin = RAN_OUT, np.zeros_like(self.space.low)
+        for index, stage in enumerate(self._loss.job.stages):
+            try:
+                for start in range(1, stage.starts if stage.stop_at is None else 0):
+                    self._lookahead.scout(partial(self._scout, index, start))
+                for start in range(stage.starts):
+                    self._lookahead.dismiss(min(start, 1))
+                    reason, is_done = self._search(index, start, origin, reason)
+                    if is_done:
                         return reason
-                    if found := self.history[before:]:
-                        x = min(found, key=lambda each: each.rank).point.x
+            finally:
+                self._lookahead.dismiss()
             origin = self.best.point.x if self.history else origin
         if not self.history:
             self._accept(AS_STATED, self._evaluate(AS_STATED, False, origin))
         return reason
+
+    def _search(self, index: int, start: int, origin: np.ndarray, reason: str) -> tuple[str, bool]:
+        """One start of a stage: why it ended, and whether that ends the job."""
+        job = self._loss.job
+        random = np.random.default_rng([job.scene.seed, index, start])
+        x = self.space.anywhere(random) if start else origin
+        for phase in phases_of(job, index):
+            before = len(self.history)
+            reason = self._run(job.stages[index], phase, x, random)
+            if reason == _REACHED and phase.easing == AS_STATED:
+                return reason, True
+            if found := self.history[before:]:
+                x = min(found, key=lambda each: each.rank).point.x
+        return reason, False
+
+    def _scout(self, index: int, start: int, ask: Callable[[Question], Answer]) -> None:
+        """A later start, by a solver whose records are dropped."""
+        twin = Solver(self._loss, Journal(), lambda _: None)
+        twin._lookahead, twin._ask, twin._has_begun = self._lookahead, ask, True
+        twin._search(index, start, self.space.low, RAN_OUT)
 
     def _run(
         self, stage: Optimizer, phase: Phase, x: np.ndarray, random: np.random.Generator
@@ -92,7 +116,7 @@ class Solver:
         try:
             start = evaluate(x)
         except DivergenceError as error:
-            if not self.history:
+            if not self._has_begun:
                 raise
             return f"{BLOCKED}: {error}"
         record, idle = start.loss, 0
@@ -112,15 +136,23 @@ class Solver:
                 each.easing == phase.easing and np.array_equal(each.point.x, x)
                 for each in self.history
             ):
-                count -= bool(self.history)
+                count -= self._has_begun
                 accept(start)
             progress = (
                 (phase.iterations.stop - count) / stage.iterations,
                 phase.iterations.stop / stage.iterations,
             )
             settings = stage.model_copy(update={"iterations": count})
+            expect = partial(self._lookahead.expect, easing, stage.method != "cma")
             search = Search(
-                evaluate, accept, self.space.low, self.space.high, settings, progress, random
+                evaluate,
+                accept,
+                self.space.low,
+                self.space.high,
+                settings,
+                progress,
+                random,
+                expect,
             )
             return METHODS[stage.method](search, start)
         except _Stop as stop:
@@ -136,9 +168,12 @@ class Solver:
             stage.samples or NOISE_SAMPLES,
         )
         changes = random.normal(0, stage.noise or 0, ((count + 1) // 2, len(x)))
-        for change in np.vstack([changes, -changes])[:count]:
+        around = np.clip(
+            x + np.vstack([changes, -changes])[:count], self.space.low, self.space.high
+        )
+        self._lookahead.expect(easing, True, around)
+        for near in around:
             with suppress(DivergenceError):
-                near = np.clip(x + change, self.space.low, self.space.high)
                 gradients.append(self._evaluate(easing, True, near).gradient)
         return (
             replace(point, gradient=np.mean(gradients, axis=0))
@@ -147,12 +182,13 @@ class Solver:
         )
 
     def _evaluate(self, easing: Easing, differentiate: bool, x: np.ndarray) -> Point:
+        question = Question(x.tobytes(), easing, differentiate)
+        self._lookahead.forget(question)
+
         def compute() -> Point:
-            values = self.space.values(x)
-            found = self._loss.evaluate(values, easing, differentiate)
-            self._require_finite(found.loss, found.gradient)
-            gradient = self.space.gradient(values, found.gradient) if differentiate else np.zeros(0)
-            return Point(x.copy(), found.loss, gradient, found.terms)
+            if isinstance(answer := self._ask(question), DivergenceError):
+                raise answer
+            return answer
 
         self.evaluations += 1
         try:
@@ -162,6 +198,29 @@ class Solver:
             raise
         self.slopes_seen |= point.gradient != 0 if differentiate else False
         return point
+
+    def _compute(self, questions: list[Question]) -> list[Answer]:
+        answers: dict[Question, Answer] = {}
+        for differentiate in {each.differentiate for each in questions}:
+            alike = [each for each in questions if each.differentiate == differentiate]
+            asked = [(self.space.values(np.frombuffer(each.x)), each.easing) for each in alike]
+            found = self._loss.evaluate_all(asked, differentiate)
+            answers |= {
+                each: self._answer(each, own) for each, own in zip(alike, found, strict=True)
+            }
+        return [answers[each] for each in questions]
+
+    def _answer(self, question: Question, found: Evaluation | DivergenceError) -> Answer:
+        if isinstance(found, DivergenceError):
+            return found
+        try:
+            self._require_finite(found.loss, found.gradient)
+        except DivergenceError as error:
+            return error
+        x, gradient = np.frombuffer(question.x).copy(), np.zeros(0)
+        if question.differentiate:
+            gradient = self.space.gradient(self.space.values(x), found.gradient)
+        return Point(x, found.loss, gradient, found.terms)
 
     def _require_finite(self, loss: float, gradient: Values) -> None:
         body = self._loss.model.bodies[0].name
@@ -176,6 +235,6 @@ class Solver:
                 raise DivergenceError(body, 0.0, cause)
 
     def _accept(self, easing: Easing, point: Point) -> None:
-        values = self.space.values(point.x)
+        values, self._has_begun = self.space.values(point.x), True
         self.history.append(Iteration(len(self.history), point, values, easing, self.evaluations))
         self._on_iteration(self.history[-1])

@@ -29,7 +29,7 @@ def is_small_fit(loss: Loss) -> bool:
         bool(terms)
         and all(term.residuals for term in terms)
         and count <= MOST_NUMBERS
-        and not loss.own
+        and not (loss.own or loss.job.randomize)
     )
 
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from taichi_sim.errors import InputError
 from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.numbers import walk
@@ -14,6 +16,7 @@ from taichi_sim.scene.scene import FileSpec
 from taichi_sim.scene.writing import copied_inputs, write_atomically
 
 FORMAT_VERSION = 2
+LOCK = ".lock"
 SUMMARY, SCENE, MARKERS, FORCES = "summary.json", "scene.yaml", "markers.csv", "forces.csv"
 VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT = "video.mp4", "best.yaml", "history.csv", "loss.png"
 INITIAL_RUN, BEST_RUN, FACES = "initial", "best", "faces.npy"
@@ -57,6 +60,28 @@ _FILES = (
     JOURNAL,
     *_FINAL_FILES,
 )
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other commands from it. The system lets go after a kill."""
+    lock = FileLock(folder / LOCK, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        fix = "Wait for it, or choose another folder with -o."
+        raise InputError("another command is writing here", file=folder, fix=fix) from None
+    except OSError as error:
+        raise InputError(f"cannot be the output folder: {error.strerror}", file=folder) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_empty(folder: Path) -> bool:
+    return all(each.name == LOCK for each in folder.iterdir())
 
 
 def prepare_folder(folder: Path, force: bool, specs: Iterable[FileSpec]) -> None:

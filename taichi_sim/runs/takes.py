@@ -63,6 +63,11 @@ class RunTake(Take):
             raise InputError(
                 f"does not have the points of its {folders.SCENE}", file=folder / TRAJECTORY
             )
+        if self.model.steering.size:
+            if "actions" not in (self._frames.dtype.names or ()):
+                raise InputError("does not have what its policies did", file=folder / TRAJECTORY)
+            actions = np.array(self._frames["actions"])
+            self.numbers = self.model.steering.replaying(self.numbers, self.times, actions)
         if (file := folder / folders.SENSITIVITIES).is_file():
             try:
                 self._sensitivities = np.load(file, mmap_mode="r").reshape(

@@ -97,6 +97,22 @@ class Optimizer(Spec):
         return self
 
 
+class Uncertain(Spec):
+    """Numbers of the scene that each world draws anew. The scene's own are the nominal ones."""
+
+    path: str
+    bounds: tuple[OneOrMany, OneOrMany]
+    """The lowest and the highest value: a number each, or one for each component."""
+    scale: Literal["linear", "log"] = "linear"
+    """On which it is drawn evenly."""
+    shared: bool = False
+    """Give everything that `*` matches one value."""
+
+    @property
+    def as_parameter(self) -> Parameter:
+        return Parameter.model_construct(**dict(self))
+
+
 class Case(Spec):
     """A variant of the job that shares its parameters."""
 
@@ -109,8 +125,6 @@ class Case(Spec):
 class Job(FileSpec):
     """An inverse problem."""
 
-    reserved = ("randomize",)
-
     scene: Annotated[
         Scene,
         WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}]}),
@@ -121,12 +135,24 @@ class Job(FileSpec):
     """Terms whose weighted sum is made as small as possible."""
     cases: dict[Name, Case] = {}
     """The loss is the sum over the job as written and its cases."""
+    randomize: dict[Name, Uncertain] = {}
+    """Numbers of the scene that differ between worlds. The loss is the mean over those."""
+    worlds: Count | None = Field(None, ge=1, le=4096)
+    """How many are drawn for each case, once for the whole job; by default 8."""
     optimizer: Annotated[
         Annotated[Optimizer, Tag(tag("one"))]
         | Annotated[tuple[Optimizer, ...], Field(min_length=1), Tag(tag("many"))],
         choose(lambda value: "many" if isinstance(value, list | tuple) else "one"),
     ] = Optimizer()
     """One stage, or a list of them. Each goes on from the best design so far."""
+
+    @model_validator(mode="after")
+    def _worlds_differ(self) -> "Job":
+        if self.worlds and not self.randomize:
+            raise refusal("has no effect without `randomize`", "worlds")
+        for name in self.randomize.keys() & self.parameters.keys():
+            raise refusal("a parameter has this name too", "randomize", name, fix="Rename one.")
+        return self
 
     @property
     def has_projection(self) -> bool:

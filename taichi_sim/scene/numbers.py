@@ -8,8 +8,10 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 from pydantic.fields import FieldInfo
 
+from taichi_sim.errors import InputError
 from taichi_sim.scene.fields import Samples
 from taichi_sim.scene.keys import Key, suggest
+from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.shapes import Placed, turns_about_its_box
 from taichi_sim.scene.signals import Table
@@ -63,6 +65,12 @@ def walk(spec: Spec, key: Key = ()) -> Iterator[tuple[Key, FieldInfo, object]]:
                 yield from walk(member, place)
 
 
+def width_of(scene: Scene, key: Key) -> int:
+    """How many numbers the signal at `key` has."""
+    is_angle = key[-1] in ("rotation", "torque") and scene.dimensions == 2
+    return 1 if key[-1] in SCALAR_SIGNALS or is_angle else scene.dimensions
+
+
 def read_tables(scene: Scene) -> dict[Key, Series]:
     """The rows of every `table` signal, by the signal's key."""
     return {
@@ -86,6 +94,13 @@ def quantities(scene: Scene, tables: dict[Key, Series]) -> dict[Key, Quantity]:
             fixed.add(key)  # its distances and its inertia are sampled once
         elif turns_about_its_box(value):
             fixed.add((*key, "rotate"))
+        elif isinstance(value, Policy):
+            fixed.add(key)
+            try:
+                weights = value.read_weights(scene.dimensions, width_of(scene, key), scene.seed)
+            except InputError as error:
+                raise scene.source.placed(error, (*key, "weights")) from None
+            found[(*key, "weights")] = Quantity(weights)
         elif key in tables:
             found[(*key, "values")] = Quantity(tables[key].values)
         elif is_physical(field) and isinstance(value, float | tuple | Samples):
@@ -130,10 +145,7 @@ def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
     table = CsvTable(signal.file)
-    scalar = key[-1] in SCALAR_SIGNALS or (
-        key[-1] in ("rotation", "torque") and scene.dimensions == 2
-    )
-    width = 1 if scalar else scene.dimensions
+    width = width_of(scene, key)
     if signal.marker is None:
         named = table.value_columns
         columns = list(signal.columns or (sorted(named) if {*named} <= {*"xyz"} else named))

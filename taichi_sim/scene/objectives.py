@@ -22,6 +22,9 @@ from taichi_sim.scene.spec import (
 )
 
 Moment = Annotated[Number, Field(ge=0)]
+_GOAL = Annotated[Literal["goal"], Tag(tag("goal"))]
+_GOAL_OR_GIVEN = choose(lambda value: "goal" if value == "goal" else "given")
+Target = Annotated[_GOAL | Annotated[Vector, Tag(tag("given"))], _GOAL_OR_GIVEN]
 
 
 class TimedTerm(Spec):
@@ -49,21 +52,21 @@ class Position(_OfProbe):
     """The squared distance from a target [m²]."""
 
     type: Literal["position"]
-    target: Vector
+    target: Target
 
 
 class Velocity(_OfProbe):
     """The squared difference from a target velocity [m²/s²]."""
 
     type: Literal["velocity"]
-    target: Vector
+    target: Target
 
 
 class Travel(_OfProbe):
     """Minus the displacement along a direction [m]: up to `time`, or within `interval`."""
 
     type: Literal["travel"]
-    direction: Direction
+    direction: Annotated[_GOAL | Annotated[Direction, Tag(tag("given"))], _GOAL_OR_GIVEN]
 
 
 class Distance(_OfProbe):

@@ -217,6 +217,8 @@ class Scene(FileSpec):
     """[m/s²]; by default 9.81 along -y. "Up" in pictures is opposite to it."""
     seed: Count = Field(0, ge=0)
     """For the quadrature of irregular volumes, `gradcheck`'s directions and an optimiser's dice."""
+    goal: Vector | None = physical(None)
+    """What a `policy` may observe, and what an objective's `target` or `direction` may name."""
     air: Air = Field({}, validate_default=True)
     contact: Contact = Contact()
     domain: Domain | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, Tag, ValidationInfo, model_validator
 
+from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.spec import (
     File,
     Number,
@@ -111,13 +112,14 @@ class VectorWaves(Waves[Vector]):
     """Waves of a vector."""
 
 
-_TYPES = one_of("keyframes", "waves", "table", reserved=("policy",))
+_TYPES = one_of("keyframes", "waves", "table", "policy")
 
 ScalarSignal = Annotated[
     Annotated[Number, Tag(tag("constant"))]
     | Annotated[ScalarKeyframes, Tag(tag("keyframes"))]
     | Annotated[ScalarWaves, Tag(tag("waves"))]
-    | Annotated[Table, Tag(tag("table"))],
+    | Annotated[Table, Tag(tag("table"))]
+    | Annotated[Policy, Tag(tag("policy"))],
     choose(type_of),
     _TYPES,
 ]
@@ -125,7 +127,8 @@ VectorSignal = Annotated[
     Annotated[Vector, Tag(tag("constant"))]
     | Annotated[VectorKeyframes, Tag(tag("keyframes"))]
     | Annotated[VectorWaves, Tag(tag("waves"))]
-    | Annotated[Table, Tag(tag("table"))],
+    | Annotated[Table, Tag(tag("table"))]
+    | Annotated[Policy, Tag(tag("policy"))],
     choose(type_of),
     _TYPES,
 ]
@@ -151,7 +154,7 @@ def _kind_of_angle(value: Any) -> str:
 
 def _angle_fits_dimensions(value: Any, info: ValidationInfo) -> Any:
     wanted = "vector" if context(info).dimensions == 3 else "scalar"
-    if type_of(value) != "table" and _kind_of_angle(value) != wanted:
+    if type_of(value) not in ("table", "policy") and _kind_of_angle(value) != wanted:
         raise refusal("needs three numbers for each value in 3D, and one in 2D")
     return value
 

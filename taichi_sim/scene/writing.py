@@ -17,6 +17,7 @@ from taichi_sim.scene.job import Job
 from taichi_sim.scene.keys import Key, assign, format_key
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.numbers import read_tables, walk
+from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.scene import FileSpec, Initial, Scene
 
 INPUTS = "inputs"
@@ -109,6 +110,11 @@ def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
             np.savez(content, positions=positions, values=values)
             name = f"{file.stem}.{key[-1]}.{_digest(positions.tobytes() + values.tobytes())}.npz"
             assign(data, key, {"file": _store(inputs, name, content.getvalue())})
+        elif isinstance(value, Policy) and isinstance(value.weights, tuple):
+            content, weights = io.BytesIO(), np.array(value.weights)
+            np.savez(content, weights=weights)
+            name = f"{file.stem}.weights.{_digest(weights.tobytes())}.npz"
+            assign(data, (*key, "weights"), _store(inputs, name, content.getvalue()))
         elif isinstance(value, Path) and value.is_file():
             assign(data, key, _store(inputs, value.name, value.read_bytes()))
     return data
@@ -136,7 +142,7 @@ def _write(data: dict[str, Any], file: Path) -> None:
     )
     write_atomically(file, text)
     scenes = "".join(each.read_text("utf-8", "replace") for each in file.parent.glob("*.yaml"))
-    for stored in copied_inputs(file.parent):  # the fields of the file's earlier contents
+    for stored in copied_inputs(file.parent):  # the arrays of the file's earlier contents
         if stored.match(f"{file.stem}.*.*.npz") and stored.name not in scenes:
             stored.unlink()
 

@@ -66,7 +66,11 @@ class LiveTake(Take):
         self.restart(factors)
 
     def restart(self, factors: dict[str, float]) -> None:
-        self.run = LiveRun(self.model, factors, min(1 / self.model.scene.fps, LONGEST_FRAME))
+        period = 1 / self.model.scene.fps  # at which a policy has learnt to act
+        self.run = LiveRun(
+            self.model, factors, period if self.model.policies else min(period, LONGEST_FRAME)
+        )
+        self._actions = self.run.action[None]
         self.numbers, self.times, self._frames = self.run.numbers, np.zeros(1), [self.run.frame()]
 
     def advance(self) -> None:
@@ -77,6 +81,8 @@ class LiveTake(Take):
             self.run.numbers,
             np.append(self.times, self.run.time)[-len(self._frames) :],
         )
+        self._actions = np.vstack([self._actions, self.run.action])[-len(self._frames) :]
+        self.numbers = self.model.steering.replaying(self.numbers, self.times, self._actions)
 
     def frame(self, index: int) -> Frame:
         return self._frames[index]

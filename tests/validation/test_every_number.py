@@ -9,6 +9,7 @@ import taichi_sim as ts
 import thin_builders
 from builders import ROOT, block, everything_job, gradient_errors, job, sphere
 from coupled_builders import robot_job
+from learning_builders import policy, twitching
 from rigid_builders import MATERIALS, rigid_job, soft_job
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.numbers import _parts_of, quantities, read_tables, walk
@@ -74,7 +75,9 @@ def jobs(folder):
     for each in thin["scene"]["bodies"].values():
         for pin in (pin for pin in each.get("pins", {}).values() if "grip" in pin):
             pin["grip"] = 0.6
-    return [plain, rigid_job(2), soft_job(2, list(MATERIALS)), robot, thin, job(rest)]
+    seen = [{"type": "clock", "frequency": 3}, {"type": "velocity", "of": "corner"}, "goal"]
+    steered = job(twitching(policy(*seen, weights=[0.3] * 25), goal=[0.1, 0.2]))
+    return [steered, plain, rigid_job(2), soft_job(2, list(MATERIALS)), robot, thin, job(rest)]
 
 
 def without_gradients(folder):

@@ -51,7 +51,7 @@ def marked(pair):
     return pytest.param(*pair, marks=[pytest.mark.slow] * is_slow)
 
 
-@pytest.mark.parametrize(("first", "second"), map(marked, promised()))
+@pytest.mark.parametrize(("first", "second"), [*map(marked, promised())])
 def test_a_pair(first, second, measured):
     upper = made_of(first, 3, 1) | {"velocity": [0.2, -0.5, 0.1]}
     scene = scene_of(3, 0.04, upper=upper) | {"gravity": [0, 0, 0], "domain": open_domain(3, 0.015)}

@@ -5,6 +5,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import block, body, box, floor, job, keyframes, simulate, sphere
+from taichi_sim.engine.batch import frames_of
 from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.trajectory import Trajectory
 from taichi_sim.model.model import Model
@@ -21,7 +22,7 @@ def momentum_and_energy(scene):
         trajectory.inputs,
         model.system.particles.per_point(lambda body: body.samples.volumes),
     )
-    for frame in trajectory.frames():
+    for frame in frames_of(trajectory):
         v, C, F = (trajectory.field(frame.state, name) for name in ("v", "C", "F"))
         log_J = np.log(np.linalg.det(F))
         strain = inputs.mu * ((F**2).sum(axis=(1, 2)) / 2 - model.dimensions / 2 - log_J)

@@ -82,7 +82,8 @@ class Elements:
         grips = self._ledger.batch(
             potentials.slipping_grip,
             slipping[:, None],
-            gauges=pins[slipping],
+            None,
+            pins[slipping],
             inverse_mass=at.inverse_mass[slipping],
             **self._pin_places(pins[slipping]),
         )

@@ -24,7 +24,6 @@ CONSTANTS = (
     *("bond_stiffness", "bond_rest", "anchor_places"),
 )
 """The inputs that go into the ledger as they are."""
-DERIVED = ("mass", "controls", "obstacles", "features")
 
 
 class Ledger:
@@ -90,44 +89,39 @@ class Ledger:
             gauges,
         )
 
-    def contents(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """The constants, and the moment at the start of each step and at the end."""
-        return self._contents(vars(inputs))
+    def constants(self, inputs: Mapping[str, Any]) -> Any:
+        inverses = [1 / inputs["mass"], np.zeros(self.vertices - self.points)]
+        return anp.concatenate([*inverses, *(anp.ravel(inputs[each]) for each in CONSTANTS)])
 
-    def input_bars(self, inputs: Inputs, constants: np.ndarray, moments: np.ndarray) -> dict:
-        """The adjoint of `contents`."""
+    def constants_adjoint(self, inputs: Inputs, bars: np.ndarray) -> dict[str, np.ndarray]:
+        arrays = {name: getattr(inputs, name).astype(float) for name in (*CONSTANTS, "mass")}
+        return autograd.grad(lambda traced: anp.sum(self.constants(traced) * bars))(arrays)
 
-        def pairing(traced: dict) -> Any:
-            found = self._contents(traced)
-            return anp.sum(found[0] * constants) + anp.sum(found[1] * moments)
+    def moments(self, inputs: Mapping[str, Any], controls: Any) -> Any:
+        """One for each row of `controls`."""
+        system, count = self._physics.model.system, len(controls)
+        assert system.springs is not None
+        rows = [self._placed(index, inputs, controls) for index in range(len(system.obstacles))]
+        features = [anp.ravel(inputs["features"] - system.origin)[:, None] * np.ones(count)]
+        if system.obstacles.are_moving and len(owners := system.springs.features.owners):
+            # A case for each feature at each moment.
+            local = anp.repeat(inputs["features"].T, count, axis=1)
+            carriers = anp.concatenate([rows[owner] for owner in owners], axis=1)
+            places = of_arrays(lambda *both: stay.formula(*both)[0], local, carriers, numpy=anp)
+            features = [
+                anp.reshape(anp.swapaxes(anp.reshape(places, (3, -1, count)), 0, 1), (-1, count))
+            ]
+        return anp.concatenate([anp.reshape(controls, (count, -1)).T, *rows, *features]).T
 
-        arrays = {name: getattr(inputs, name).astype(float) for name in (*CONSTANTS, *DERIVED)}
-        return autograd.grad(pairing)(arrays)
+    def moments_adjoint(self, inputs: Inputs, controls: np.ndarray, bars: np.ndarray) -> dict:
+        arrays = {"controls": controls, "obstacles": inputs.obstacles, "features": inputs.features}
+        return autograd.grad(lambda each: anp.sum(self.moments(each, each["controls"]) * bars))(
+            arrays
+        )
 
-    def _contents(self, inputs: Mapping[str, Any]) -> tuple[Any, Any]:
-        controls, system = inputs["controls"], self._physics.model.system
-        count, springs = len(controls), system.springs
-        assert springs is not None
-        rows = [self._placed(index, inputs) for index in range(len(system.obstacles))]
-        features = []
-        for index, row in enumerate(rows):
-            own = inputs["features"][springs.features.owners == index]
-            for each in own if system.obstacles.are_moving else ():
-                local = each[:, None] * np.ones(count)
-                features.append(
-                    of_arrays(lambda *both: stay.formula(*both)[0], local, row, numpy=anp)
-                )
-        if not system.obstacles.are_moving:
-            features = [anp.ravel(inputs["features"] - system.origin)[:, None] * np.ones(count)]
-        moments = anp.concatenate([anp.reshape(controls, (count, -1)).T, *rows, *features]).T
-        constants = [1 / inputs["mass"], np.zeros(self.vertices - self.points)]
-        return anp.concatenate(
-            [*constants, *(anp.ravel(inputs[each]) for each in CONSTANTS)]
-        ), moments
-
-    def _placed(self, index: int, inputs: Mapping[str, Any]) -> Any:
+    def _placed(self, index: int, inputs: Mapping[str, Any], controls: Any) -> Any:
         """An obstacle's numbers at each moment, (numbers, moments)."""
-        system, controls = self._physics.model.system, inputs["controls"]
+        system = self._physics.model.system
         origin = STILL.pack(1, float, center=system.origin, pivot=system.origin)[0]
         start = (inputs["obstacles"][index] - origin)[:, None] * np.ones(len(controls))
         movers, key = system.obstacles.movers, system.obstacles[index].key

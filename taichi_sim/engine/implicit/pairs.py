@@ -23,6 +23,7 @@ from taichi_sim.engine.springs.search import WIDEST, most_closing
 from taichi_sim.engine.springs.step import HASHING, LISTING
 from taichi_sim.engine.turns import TURNS_PER_STEP
 from taichi_sim.engine.variants import REPORTS, Common
+from taichi_sim.engine.worlds import WorldKernel
 from taichi_sim.formulas.symbolic import Matrix, Scalar
 from taichi_sim.geometry.nets import lengths, norms
 from taichi_sim.model.springs.checks import CLOSEST
@@ -122,11 +123,10 @@ class PairSearch:
         )
         arguments = {**springs.structure, **self._scratch, **self._constants, **given}
         arguments |= {"reports": reports, "turns": Buffer(runtime, 2 * TURNS_PER_STEP, np.int32)}
-        arguments |= {"step_start": 0, "step_stop": 1, "point_count": springs.rows}
+        arguments |= {"point_count": springs.rows}
         arguments |= {"workers": min(runtime.threads, springs.workers), **self._capacities}
-        _search_kernel(springs.variant.common.gpu_threads, runtime.precision)(
-            {name: getattr(value, "array", value) for name, value in arguments.items()}
-        )
+        kernel = _search_kernel(runtime.gpu_threads, runtime.precision)
+        kernel.run(runtime, arguments, np.zeros(1), range(1))
         needs = vars(REPORTS.unpack(reports.read_all()[0]))
         rooms = ("bucket_size", "candidate_room")
         return {name: int(needs[name]) for name in rooms if needs[name] > self._capacities[name]}
@@ -169,12 +169,12 @@ class _Search(Traced):
 
 
 @cache
-def _search_kernel(gpu_threads: int, precision: str) -> Callable:
+def _search_kernel(gpu_threads: int, precision: str) -> WorldKernel:
     variant = SpringVariant(Common(Setting(3, False, False, False), gpu_threads, implicit=True))
     real = PRECISIONS[precision]
     known = common_arguments(variant, real, False, False) | variant.arguments(real, False)
     types = {name: known[name] for name in _SEARCH_ARGUMENTS} | {"sweeps": array_of(real, 3)}
-    return make_kernel("search", types, partial(_Search, variant), run_turns, False, real)
+    return WorldKernel("search", types, partial(_Search, variant), run_turns, False, real)
 
 
 @cache

@@ -31,7 +31,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Course:
-    """What all steps of a run share."""
+    """What the steps of a leg share."""
 
     ledger: Ledger
     state: Record

@@ -1,13 +1,13 @@
 """Implicit steps, and their adjoint by the implicit function theorem."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from taichi_sim.engine.buffers import like, on_host
 from taichi_sim.engine.implicit.conjugate import ConjugateGradients
 from taichi_sim.engine.implicit.contacts import Contacts
 from taichi_sim.engine.implicit.direct import DirectSolver
@@ -20,12 +20,11 @@ from taichi_sim.engine.implicit.potential import Crushed, Point, StepPotential
 from taichi_sim.engine.implicit.step import Course, Span, Step
 from taichi_sim.engine.implicit.terms import SETTINGS
 from taichi_sim.engine.springs.layout import DEPTH_UNIT, OUTSIDE
-from taichi_sim.engine.stepper import Adjoint, Saved, Setup, Stepper
+from taichi_sim.engine.stepper import Constants, Leg, Outcome, Stepper
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
 from taichi_sim.model.springs.grippers import PIVOT
-from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Solver
 
 ITERATIONS, STATIC_ITERATIONS = 100, 1000
@@ -33,14 +32,6 @@ SPLITS, STATIC_SPLITS = 8, 3
 """How often a step may be halved."""
 DRIFT, LOOSEST = 1e-6, 1e-8
 """The default tolerance is this speed [m/s] times the step, and at most that length [m]."""
-
-
-@dataclass(frozen=True)
-class ImplicitSetup(Setup):
-    course: Course
-    contacts: Contacts
-    efforts: np.ndarray
-    """For each step so far: Newton's iterations, its splits, and its largest residual [m]."""
 
 
 class Solved(NamedTuple):
@@ -52,13 +43,22 @@ class Solved(NamedTuple):
     pose: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class Solutions(Saved):
-    solved: list[Solved]
-    last: np.ndarray
+@dataclass(eq=False)
+class Stretch:
+    """One world's part of a leg, and what came of it."""
+
+    constants: Constants
+    controls: np.ndarray
+    course: Course
+    state: np.ndarray
+    """The latest."""
+    loads: np.ndarray
+    efforts: np.ndarray
+    """For each step: Newton's iterations, its splits, its largest residual [m] and depth [m]."""
+    solved: list[Solved] = field(default_factory=list)
 
 
-class ImplicitStepper(Stepper[Solutions]):
+class ImplicitStepper(Stepper[list[Stretch]]):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         assert self.physics.springs is not None
@@ -77,149 +77,164 @@ class ImplicitStepper(Stepper[Solutions]):
     def bytes_per_saved_step(self) -> int:
         return 2 * self.state_bytes
 
-    def set_up(
-        self, numbers: Numbers, inputs: Inputs, times: np.ndarray, smoothing: float
-    ) -> ImplicitSetup:
-        setup, ledger, scene = (
-            super().set_up(numbers, inputs, times, smoothing),
-            self._ledger,
-            self.model.scene,
+    def constants(self, inputs: Inputs, smoothing: float) -> Constants:
+        constants, ledger = super().constants(inputs, smoothing), self._ledger
+        blank, stiffness = np.zeros(ledger.record.size), self.model.contact_stiffness
+        blank[ledger.constant] = ledger.constants(vars(inputs))
+        blank[: SETTINGS.size] = SETTINGS.pack(1, float, stiffness=stiffness, smoothing=smoothing)
+        first = ledger.moment.unpack(ledger.moments(vars(inputs), inputs.controls[:1])[0])
+        return constants | {
+            "inputs": inputs,
+            "blank": blank,
+            "masses": np.repeat(np.pad(inputs.mass, (0, ledger.vertices - ledger.points)), 3),
+            "contacts": Contacts(self._springs, ledger, constants, ledger.views(blank), first),
+        }
+
+    def advance(self, leg: Leg, keep: bool) -> Outcome[list[Stretch]]:
+        self.runtime.require_alive()
+        stretches, failures = [], {}
+        for world, state in enumerate(on_host(leg.states)):
+            stretches.append(stretch := self._stretch(leg, world, state))
+            try:
+                with _one_thread():
+                    for index in range(leg.steps * leg.alive[world]):
+                        self._take_step(stretch, index, keep)
+            except DivergenceError as error:
+                failures[world], stretch.state, stretch.loads[...] = error, state, 0
+        iterations, splits, residuals, depths = np.stack([each.efforts for each in stretches]).T
+        peaks = {"iterations": iterations, "residual": residuals, "depth": depths / DEPTH_UNIT}
+        return Outcome(
+            like(leg.states, self.last_states(stretches)),
+            np.stack([each.loads for each in stretches]),
+            {name: each.max(axis=0) for name, each in peaks.items()},
+            {"iterations": iterations.sum(axis=0), "splits": splits.sum(axis=0)},
+            failures,
+            stretches if keep else None,
         )
-        blank = np.zeros(ledger.record.size)
-        blank[ledger.constant], moments = ledger.contents(inputs)
-        blank[: SETTINGS.size] = SETTINGS.pack(
-            1, float, stiffness=self.model.contact_stiffness, smoothing=smoothing
-        )
-        masses = np.repeat(np.pad(inputs.mass, (0, ledger.vertices - ledger.points)), 3)
+
+    def last_states(self, saved: list[Stretch]) -> np.ndarray:
+        return np.stack([each.state for each in saved])
+
+    def empty_sums(self, worlds: int) -> list[dict[str, Any]]:
+        constants = np.zeros(self._ledger.record.size)[self._ledger.constant]
+        return [
+            {"constants": 0 * constants, "obstacles": 0.0, "features": 0.0} for _ in range(worlds)
+        ]
+
+    def pull_back(
+        self,
+        saved: list[Stretch],
+        state_bars: Any,
+        load_bars: np.ndarray | None,
+        sums: Any,
+        alive: Any,
+    ) -> tuple[Any, np.ndarray]:
+        self.runtime.require_alive()
+        bars = on_host(state_bars).astype(float)
+        control_bars = np.zeros((len(saved), *saved[0].controls.shape))
+        for world in np.flatnonzero(alive):
+            stretch, own, start_bar = saved[world], sums[world], 0.0
+            loads = 0 * stretch.loads if load_bars is None else load_bars[world]
+            own["moments"] = np.zeros_like(stretch.course.moments)
+            with _one_thread():
+                for each in reversed(stretch.solved):
+                    start_bar += self._pull_back(stretch, each, bars[world], loads, own)
+                    if each.span.start == 0:
+                        stretch.course.fields(bars[world]).x[...] += start_bar
+                        start_bar = 0.0
+            inputs = stretch.constants["inputs"]
+            found = self._ledger.moments_adjoint(inputs, stretch.controls, own.pop("moments"))
+            control_bars[world] = found.pop("controls")
+            own |= {name: own[name] + bar for name, bar in found.items()}
+        return like(state_bars, bars), control_bars
+
+    def read_sums(self, sums: Any) -> list[Any]:
+        return sums
+
+    def input_bars(self, inputs: Inputs, start_bar: np.ndarray, sums: Any) -> dict[str, np.ndarray]:
+        found = {name: np.zeros(np.shape(each)) for name, each in vars(inputs).items()}
+        x_bar, v_bar = (self.physics.field(start_bar.astype(float), name) for name in "xv")
+        found |= {"positions": x_bar, "velocity": v_bar * (not self._is_static)}
+        found |= {name: found[name] + sums[name] for name in ("obstacles", "features")}
+        return found | self._ledger.constants_adjoint(inputs, sums["constants"])
+
+    def _stretch(self, leg: Leg, world: int, state: np.ndarray) -> Stretch:
+        scene, constants, controls = self.model.scene, leg.constants[world], leg.controls[world]
         course = Course(
-            ledger,
+            self._ledger,
             self.physics.state,
             scene.integrator,
             scene.dimensions,
-            times,
-            blank,
-            np.ascontiguousarray(moments),
-            masses,
+            leg.times[world],
+            constants["blank"],
+            self._ledger.moments(vars(constants["inputs"]), controls),
+            constants["masses"],
         )
-        first = ledger.moment.unpack(course.moments[0])
-        contacts = Contacts(self._springs, ledger, setup.constants[-1], ledger.views(blank), first)
-        return ImplicitSetup(
-            **vars(setup), course=course, contacts=contacts, efforts=np.zeros((len(times) - 1, 3))
-        )
-
-    def advance(
-        self, state: np.ndarray, setup: Any, steps: range, keep: bool
-    ) -> tuple[np.ndarray, Solutions | None]:
-        self._prepare(state, setup, steps.start)
-        solved = []
-        with _one_thread():
-            for index in steps:
-                setup.loads[index], setup.efforts[index], start = 0, 0, state
-                for step, point in self._parts(setup, Span(index), start, state):
-                    self._note(setup, step, point)
-                    solved += [Solved(step.span, start, step.state, point.pose)] * keep
-                    state = step.next_state(point.pose)
-        return state, Solutions(steps, setup, solved, state) if keep else None
-
-    def last_state(self, saved: Solutions) -> np.ndarray:
-        return saved.last
-
-    def pull_back(self, saved: Solutions, adjoint: Adjoint) -> None:
-        self.runtime.require_alive()
-        state_bar, start_bar = adjoint.state.astype(float), 0.0
-        with _one_thread():
-            for each in reversed(saved.solved):
-                start_bar += self._pull_back(saved.setup, each, state_bar, adjoint)
-                if each.span.start == 0:
-                    self.physics.state.field(state_bar, "x")[: self.model.points] += start_bar
-                    start_bar = 0.0
-        adjoint.state[...] = state_bar
-
-    def empty_sums(self, inputs: Inputs) -> dict[str, np.ndarray]:
-        return {
-            "constants": np.zeros(self._ledger.record.size)[self._ledger.constant],
-            "moments": np.zeros((len(inputs.controls), self._ledger.moment.size)),
-        }
-
-    def input_bars(self, inputs: Inputs, adjoint: Adjoint) -> dict[str, np.ndarray]:
-        found = {name: np.zeros(np.shape(each)) for name, each in vars(inputs).items()}
-        x_bar, v_bar = (self.physics.field(adjoint.state.astype(float), name) for name in "xv")
-        found |= {"positions": x_bar, "velocity": v_bar * (not self._is_static)}
-        return found | self._ledger.input_bars(inputs, **adjoint.sums)
+        loads = np.zeros((leg.steps, len(self._pivots), 6))
+        return Stretch(constants, controls, course, state, loads, np.zeros((leg.steps, 4)))
 
     def _potential(
-        self, setup: Any, span: Span, start: np.ndarray, state: np.ndarray
+        self, stretch: Stretch, span: Span, start: np.ndarray, state: np.ndarray
     ) -> StepPotential:
-        held = setup.constants_at(span.index)["held"].read_all()
-        controls = self._ledger.moment.field(setup.course.moments[span.index, None], "controls")[0]
-        step = Step(setup.course, span, self._elements.holding(held, controls), start, state)
+        held = stretch.constants["held"].read_all()
+        holding = self._elements.holding(held, stretch.controls[span.index])
+        step = Step(stretch.course, span, holding, start, state)
         try:
-            return StepPotential(step, self._elements.batches, setup.contacts)
+            return StepPotential(step, self._elements.batches, stretch.constants["contacts"])
         except Crushed as error:
-            cause = (
-                "it starts within a quarter of its thickness of something. Part them, or thin it."
-            )
-            raise self._divergence(setup, span.index, span.start, error.vertex, cause) from None
+            cause = "it starts within a quarter of its thickness of something. Part the two."
+            raise self._divergence(step, span.start, error.vertex, cause) from None
 
-    def _parts(
-        self, setup: ImplicitSetup, span: Span, start: np.ndarray, state: np.ndarray
-    ) -> Iterator[tuple[Step, Point]]:
-        """The step with its solution, or if it has none, those of its halves."""
-        waiting, finest = [span], 0.5 ** (STATIC_SPLITS if self._is_static else SPLITS)
-        efforts = setup.efforts[span.index]
+    def _take_step(self, stretch: Stretch, index: int, keep: bool) -> None:
+        """Whole, or where Newton's method fails, in halves."""
+        waiting, finest = [Span(index)], 0.5 ** (STATIC_SPLITS if self._is_static else SPLITS)
+        start, efforts = stretch.state, stretch.efforts[index]
         while waiting:
-            potential = self._potential(setup, span := waiting.pop(), start, state)
-            newton = Newton(potential, self._solver, self._limits)
+            potential = self._potential(stretch, span := waiting.pop(), start, stretch.state)
+            newton, step = Newton(potential, self._solver, self._limits), potential.step
             point = newton.minimise()
             efforts[0] += newton.iterations
             if point:
-                efforts[2] = max(efforts[2], newton.residual)
-                yield potential.step, point
-                state = potential.step.next_state(point.pose) if waiting else state
+                self._require_inside(step, point)
+                efforts[2:] = np.maximum(efforts[2:], [newton.residual, point.depth])
+                if len(self._pivots):
+                    loads = Loads(step, point, self._pivots).total()
+                    stretch.loads[index] += (span.stop - span.start) * loads
+                stretch.solved += [Solved(span, start, stretch.state, point.pose)] * keep
+                stretch.state = step.next_state(point.pose).astype(start.dtype)
             elif span.stop - span.start > finest:
                 waiting += reversed(span.halves())
                 efforts[1] += 1
             else:
-                raise self._failure(setup, potential.step, newton)
+                raise self._failure(step, newton)
 
-    def _note(self, setup: ImplicitSetup, step: Step, point: Point) -> None:
-        span, limits = step.span, self._springs.structure
-        if len(self._pivots):
-            loads = Loads(step, point, self._pivots).total()
-            setup.loads[span.index] += (span.stop - span.start) * loads
-        setup.peaks["depth"] = max(setup.peaks["depth"], int(point.depth / DEPTH_UNIT))
-        x = point.pose[: 3 * self.model.points].reshape(-1, 3)
+    def _require_inside(self, step: Step, point: Point) -> None:
+        limits, x = self._springs.structure, point.pose[: 3 * self.model.points].reshape(-1, 3)
         for vertex in np.nonzero((x < limits["thin_low"]) | (x > limits["thin_high"]))[0][:1]:
-            raise self._divergence(
-                setup, span.index, span.stop, vertex, self._springs.cause(OUTSIDE)
-            )
+            raise self._divergence(step, step.span.stop, vertex, self._springs.cause(OUTSIDE))
 
     def _pull_back(
-        self, setup: Any, solved: Solved, state_bar: np.ndarray, adjoint: Adjoint
+        self, stretch: Stretch, solved: Solved, state_bar: np.ndarray, load_bars: Any, sums: Any
     ) -> Any:
         """The gradient g is zero at the solution, so a change dg there moves it by -H⁻¹ dg."""
-        potential = self._potential(setup, *solved[:3])
+        potential = self._potential(stretch, *solved[:3])
         step, span, point = potential.step, solved.span, potential.at(solved.pose)
         assert point is not None
         bars = step.next_state_adjoint(state_bar)
-        if adjoint.loads is not None and adjoint.loads[span.index].any():
-            load_bars = (span.stop - span.start) * adjoint.loads[span.index]
-            seeds = Loads(step, point, self._pivots).pull_back(load_bars, bars)
+        if (own := (span.stop - span.start) * load_bars[span.index]).any():
+            seeds = Loads(step, point, self._pivots).pull_back(own, bars)
             bars += potential.pull_back(point, seeds)
         if (right := bars[self._ledger.at.X.ravel()]).any():
             hessian = potential.hessian(point, 1.0, LEAST_SHIFT * self._is_static, searching=False)
             self._solver.forget()
             pulls = self._solver.solve(hessian, -right, definite=True)
             if pulls is None and (pulls := self._solver.solve(hessian, -right, False)) is None:
-                cause = "its step has no derivative: it is about to buckle. Try another `dt`."
-                raise self._divergence(setup, span.index, span.stop, 0, cause)
+                pulls = np.full_like(right, np.nan)  # it is about to buckle, and has no derivative
             bars += potential.pull_back(point, [pulls[each.freedoms] for each in point.batches])
-        return step.pull_back(bars, point.gradient, state_bar, adjoint.sums)
+        return step.pull_back(bars, point.gradient, state_bar, sums)
 
-    def _failure(self, setup: Setup, step: Step, newton: Newton) -> DivergenceError:
-        vertex = (
-            int(np.argmax(np.nan_to_num(np.abs(newton.correction[: 3 * self.model.points])))) // 3
-        )
+    def _failure(self, step: Step, newton: Newton) -> DivergenceError:
+        sizes = np.nan_to_num(np.abs(newton.correction[: 3 * self.model.points]))
         if newton.is_blocked:
             fix = "A pin or a collider may be pressing it through something."
         elif self._is_static:
@@ -230,13 +245,13 @@ class ImplicitStepper(Stepper[Solutions]):
             f"Newton's method did not converge, even in a step of {step.dt:.3g} s. Its residual is "
             f"{newton.residual:.3g} m, and the tolerance {self._limits.tolerance:.3g} m. {fix}"
         )
-        return self._divergence(setup, step.span.index, step.span.stop, vertex, cause)
+        return self._divergence(step, step.span.stop, int(sizes.argmax()) // 3, cause)
 
-    def _divergence(
-        self, setup: Setup, index: int, part: float, vertex: int, cause: str
-    ) -> DivergenceError:
-        time = float(np.interp(part, [0, 1], setup.times[index : index + 2]))
-        return DivergenceError(self.model.body_of(vertex).name, time, cause)
+    def _divergence(self, step: Step, part: float, vertex: int, cause: str) -> DivergenceError:
+        ends = step.course.times[step.span.index : step.span.index + 2]
+        return DivergenceError(
+            self.model.body_of(vertex).name, float(np.interp(part, [0, 1], ends)), cause
+        )
 
     def _find_limits(self) -> Limits:
         model, given = self.model, self.model.scene.solver or Solver()

@@ -83,9 +83,9 @@ class MpmPhysics(Contributor):
 
     def scratch(self) -> dict[str, Shape]:
         nodes = Shape(self.physics.capacities["lanes"] * self.variant.nodes, self.runtime.dtype, 4)
-        return dict.fromkeys(
-            ("scattered", "sampled", *["swelled"] * self.system.shares_pressure), nodes
-        )
+        grids = ("scattered", "sampled", *["swelled"] * self.system.shares_pressure)
+        blocks = self.structure["group_blocks"] * int(self._groups.max() + 1)
+        return dict.fromkeys(grids, nodes) | {"directory": Shape(blocks, np.int32)}
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
         tiles = rows * self.physics.capacities["lanes"]
@@ -141,9 +141,6 @@ class MpmPhysics(Contributor):
         corner = np.floor(low / cell).astype(int) - 2 - block
         blocks = (np.ceil(high / cell).astype(int) + 1 - corner) // block + 2
         return {
-            "directory": Buffer(
-                self.runtime, int(np.prod(blocks) * (self._groups.max() + 1)), np.int32
-            ),
             "group_blocks": int(np.prod(blocks)),
             "largest_radius": max(float(body.samples.radii.max()) for body in self.system.bodies),
             "particle_count": self._count,

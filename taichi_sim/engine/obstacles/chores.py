@@ -65,5 +65,6 @@ def _run_in_turn(launch: Ref, step: Index, piece: Index, chores: Ref):
 @ti.func
 def _run_on_gpu(launch: Ref, chores: Ref):
     for each in ti.static(chores):
-        for index in range(getattr(launch, each.count)):
+        for thread in range(launch.worlds.count * getattr(launch, each.count)):
+            index = launch.worlds.enter_share(thread, getattr(launch, each.count))
             each.run(each.launch, launch.step_start, index)

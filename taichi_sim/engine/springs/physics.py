@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from taichi_sim.engine.buffers import Buffer, Buffers, Shape
+from taichi_sim.engine.buffers import Buffer, Buffers, Shape, on_host
 from taichi_sim.engine.contributors import Contributor
 from taichi_sim.engine.records import Record
 from taichi_sim.engine.springs import layout, step
@@ -118,13 +118,14 @@ class SpringPhysics(Contributor):
     ) -> Buffers:
         """A pin takes the vertices that are in it when it closes, and forgets all others."""
         held = before["held"].read_all().copy()
-        positions = self.physics.field(state, "x") + self.origin[: self.model.dimensions]
+        positions = self.physics.field(on_host(state), "x") + self.origin[: self.model.dimensions]
         if time == self.model.schedule.step_times[0]:  # whatever became of the rest shape
             positions = self.model.system.start.positions
         for bit in bits:
             pin = self.system.pins[bit]
             taken = pin.takes(self.system.signals, numbers, time, positions[pin.points])
-            if not taken.any():
+            # A grip that a controller closes may miss.
+            if not taken.any() and not self.model.steering.steers(pin.key):
                 cause = f"its pin '{pin.key[-1]}' closed on no vertex. Move it, or enlarge it."
                 raise DivergenceError(str(pin.key[1]), time, cause)
             held[pin.points] = held[pin.points] & ~(1 << bit) | taken.astype(np.int32) << bit

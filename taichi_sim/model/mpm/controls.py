@@ -58,7 +58,7 @@ class Controls:
 
         channels, dt = [], np.diff(times)[:, None]
         for key in self.pins:
-            path = self.signals.sample((*key, "motion"), numbers, np.append(0.0, times))
+            path = self.signals.path((*key, "motion"), numbers, times)
             channels += [
                 channel(times, path[1:-1] - path[0]),
                 channel(times, (path[2:] - path[1:-1]) / dt),

@@ -12,26 +12,37 @@ from taichi_sim.model.poses import poses
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.objectives import Distance, Force, Position, Travel, Velocity
+from taichi_sim.scene.policies import GOAL
 
 
 def position_or_velocity(site: Site, spec: Position | Velocity) -> Term:
-    probe, target = _probe(site, "of", spec.of), np.array(spec.target)
+    probe, target = _probe(site, "of", spec.of), _aim(site, "target", spec.target)
     series, goals = (
-        ("probes", target[None]) if spec.type == "position" else ("probe_velocities", None)
+        ("probes", target(site.model.parameters.numbers)[None])
+        if spec.type == "position"
+        else ("probe_velocities", None)
     )
-    return _mean_square(site, spec, series, lambda at, _: at(probe) - target, goals)
+    return _mean_square(site, spec, series, lambda at, numbers: at(probe) - target(numbers), goals)
 
 
 def travel(site: Site, spec: Travel) -> Term:
     times, probe = site.moments(spec)[0], _probe(site, "of", spec.of)
     ends = site.sampler(np.array([times[0] if spec.interval else 0.0, times[-1]]))
-    direction = np.array(spec.direction) / np.linalg.norm(spec.direction)
+    aim = _aim(site, "direction", spec.direction)
+    if not aim(site.model.parameters.numbers).any():
+        raise site.error("direction", "is the scene's `goal`, which is zero")
 
     def value(series: Any, numbers: Numbers) -> Any:
-        start, end = product(ends, series[:, probe])
-        return anp.sum((start - end) * direction)
+        (start, end), direction = product(ends, series[:, probe]), aim(numbers)
+        return anp.sum((start - end) * (direction / anp.linalg.norm(direction)))
 
     return Term("probes", value, ends.indices.max())
+
+
+def _aim(site: Site, field: str, given: Any) -> Callable[[Numbers], Any]:
+    if given == GOAL and site.model.scene.goal is None:
+        raise site.error(field, "the scene has no `goal`")
+    return lambda numbers: numbers[GOAL,] if given == GOAL else np.array(given)
 
 
 def distance(site: Site, spec: Distance) -> Term:
@@ -43,6 +54,9 @@ def distance(site: Site, spec: Distance) -> Term:
     moving, other = ends if ends[0] in names else ends[::-1]
     if moving not in names or moving == other:
         raise site.error(None, "this distance cannot change")
+    if other not in names and model.steering.steers(("colliders", other)):
+        cause = f"cannot measure from '{other}', which a policy or a control moves"
+        raise site.error(None, cause, "Use a `position`, or make it a rigid body.")
 
     def gap(at: Callable, numbers: Numbers) -> Any:
         if other in names:

@@ -34,7 +34,15 @@ def regulariser(site: Site, spec: Regulariser) -> Term:
             f"the scene has no {kinds} at '{spec.of}'",
             suggest(spec.of, map(format_key, known)),
         )
-    return Term(None, lambda _, numbers: sum(part(numbers) for part in parts) / len(parts))
+    is_steered = any(matches(pattern, key) for key in model.steering.keys)
+
+    def value(actions: Any, numbers: Numbers) -> Any:
+        if is_steered:
+            numbers = model.steering.replaying(numbers, model.schedule.frame_times, actions[..., 0])
+        return sum(part(numbers) for part in parts) / len(parts)
+
+    last = len(model.schedule.frame_times) - 1
+    return Term("actions", value, last) if is_steered else Term(None, value)
 
 
 def _of_signal(site: Site, spec: Regulariser, key: Key) -> Callable[[Numbers], Any]:

@@ -1,0 +1,165 @@
+"""A job as episodes for reinforcement learning, in many worlds at once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.api.states import as_numbers
+from taichi_sim.engine.integrators import make_stepper
+from taichi_sim.engine.recording import Recording
+from taichi_sim.engine.stepping import FrameStepper, Moment
+from taichi_sim.errors import InputError
+from taichi_sim.model.controls import Control, find_controls, keys_of, signals_of
+from taichi_sim.model.jobs import BASE, CaseModel
+from taichi_sim.model.signals import POSES, SWING_FRAMES
+from taichi_sim.runs.run import require_name
+from taichi_sim.scene.job import Job
+from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern
+from taichi_sim.scene.loading import read_case
+from taichi_sim.scene.numbers import width_of
+from taichi_sim.scene.policies import GOAL
+
+Controls = Sequence[str] | Mapping[str, Any] | None
+"""Paths, or by path the lowest and the highest value."""
+HALF_TURN = 180.0
+
+
+class Episodes:
+    """The reward is the fall of the loss, as it would be if all stayed as it is until the end.
+
+    So an episode's rewards add up to the loss of standing still less the job's own loss.
+    """
+
+    def __init__(self, job: Job, controls: Controls, worlds: int, case: str | None) -> None:
+        if case is not None:
+            require_name("case", case, [BASE, *job.cases])
+            job = read_case(job, case) if case in job.cases else job
+        if not job.objective:
+            raise job.source.error(("objective",), "needs at least one term")
+        paths = _varied_signals(job) if controls is None else controls
+        scene, found = find_controls(job.scene, [*paths] if isinstance(paths, Mapping) else paths)
+        if not found:
+            raise InputError("must name the signals that an action sets", key="controls")
+        self.case = CaseModel(job.model_copy(update={"scene": scene}), controlled=keys_of(found))
+        if self.case.windows:
+            raise job.source.error(("objective",), "a `window` cannot reset an environment")
+        self.model, self.worlds = self.case.model, worlds
+        self.frames = FrameStepper(make_stepper(self.model), scene.duration)
+        self.low, self.high = self._ranges(found, paths if isinstance(paths, Mapping) else {})
+        keys = keys_of(found)
+        self._is_pose = np.repeat(
+            [key[-1] in POSES for key in keys], [width_of(scene, key) for key in keys]
+        )
+        names = {each.series for each in self.case.terms.values() if each.series}
+        blank = Recording(self.frames.stepper, names).blank
+        self._series, self.losses = [blank() for _ in range(worlds)], np.zeros(worlds)
+        self._nominal = self.frames.world({})
+        self.moment: Moment = self.frames.start([self._nominal] * worlds)
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.moment.frames >= len(self.model.schedule.frame_times) - 1
+
+    @property
+    def diverged(self) -> np.ndarray:
+        return np.isin(range(self.worlds), list(self.moment.failures))
+
+    def reset(self, random: np.random.Generator, chosen: np.ndarray) -> None:
+        draws = self.case.draw(random, self.worlds)
+        fresh = self.frames.start(
+            [
+                self.frames.world(draw) if draw and is_chosen else self._nominal
+                for draw, is_chosen in zip(draws, chosen, strict=True)
+            ]
+        )
+        if self.model.scene.settle:
+            fresh = self.frames.step(fresh, fresh.actions)[0]
+        self.moment = self.moment.taking(fresh, chosen)
+        self._judge(chosen)
+
+    def step(self, actions: Any) -> np.ndarray:
+        """The rewards. An action runs from -1 to 1; for a pose it is a speed."""
+        actions, count = as_numbers("action", actions), len(self.low)
+        if actions.size != self.worlds * count:
+            cause = f"has shape {actions.shape}, but each world takes {count} numbers"
+            raise InputError(cause, key="action")
+        parts, span = np.clip(actions.reshape(-1, count), -1, 1), self.high - self.low
+        given, active = self.moment.actions.copy(), ~(self.ended | self.diverged)
+        moved = np.clip(given[:, :count] + parts * span / (2 * SWING_FRAMES), self.low, self.high)
+        given[:, :count] = np.where(self._is_pose, moved, self.low + span * (1 + parts) / 2)
+        before, self.moment = self.losses.copy(), self.frames.step(self.moment, given)[0]
+        self._judge(active & ~self.diverged)
+        return before - self.losses
+
+    def observe(self) -> np.ndarray:
+        """(worlds, numbers)"""
+        rows = []
+        for at, world in enumerate(self.moment.worlds):
+            seen = self.frames.snapshot(self.moment, at)
+            time = self.frames.time_at(self.moment.frames[at]) / self.model.scene.duration
+            goal, action = world.numbers.get((GOAL,), ()), self.moment.actions[at, : len(self.low)]
+            rows.append(
+                np.r_[seen.probes.ravel(), seen.probe_velocities.ravel(), action, goal, time]
+            )
+        return np.array(rows, dtype=np.float32)
+
+    def _judge(self, chosen: np.ndarray) -> None:
+        moment, case = self.moment, self.case
+        for at in np.flatnonzero(chosen).tolist():
+            seen, series = self.frames.snapshot(moment, at), self._series[at]
+            own = {
+                "forces": moment.loads[at, :, : self.model.dimensions],
+                "torques": moment.loads[at, :, 3:],
+                "actions": moment.actions[at, :, None],
+            }
+            for name, each in series.items():
+                each[max(moment.frames[at], 0) :] = (
+                    own[name] if name in own else getattr(seen, name)
+                )
+            self.losses[at] = sum(
+                case.weights[name]
+                * term.value(series.get(term.series or ""), moment.worlds[at].numbers)
+                for name, term in case.terms.items()
+            )
+
+    def _ranges(self, controls: dict[str, Control], given: Mapping[str, Any]) -> np.ndarray:
+        """(2, numbers of an action)"""
+        ranges = []
+        for path, control in controls.items():
+            for key in control.keys:
+                ends = self._usual_range(key) if given.get(path) is None else given[path]
+                width = width_of(self.model.scene, key)
+                try:
+                    low, high = (np.broadcast_to(as_numbers(path, end), width) for end in ends)
+                except (TypeError, ValueError):
+                    low, high = np.ones(1), np.zeros(1)
+                if np.any(low > high):
+                    raise InputError(f"must be (lowest, highest), but is {ends!r}", key=path)
+                ranges.append([low, high])
+        return np.hstack(ranges)
+
+    def _usual_range(self, key: Key) -> Any:
+        model, signals = self.model, self.model.system.signals
+        if key in signals.policies:
+            return signals.range_of(key)
+        for binding in model.parameters.bindings.values():
+            for place in binding.places if binding.spec.bounds else ():
+                if place.key in (key, (*key, "values")):
+                    width = width_of(model.scene, key)
+                    if place.indices.shape[-1:] == (width,) or width == 1:
+                        low, high = (end.reshape(-1, width) for end in (binding.low, binding.high))
+                        return low.min(axis=0), high.max(axis=0)
+        size = np.ptp(np.vstack([body.rest.bounds for body in model.bodies]), axis=0).max()
+        usual = {"signal": 1.0, "grip": 1.0, "motion": size, "rotation": HALF_TURN}
+        largest = usual.get(str(key[-1])) or 2 * signals.largest(key, model.parameters.numbers)
+        if not largest:
+            fix = f"Give `controls` as {{'{format_key(key)}': (lowest, highest)}}."
+            raise InputError("the job gives it no range", key=format_key(key), fix=fix)
+        return -largest * (key[-1] not in ("grip", "tension")), largest
+
+
+def _varied_signals(job: Job) -> list[str]:
+    patterns = [parse_pattern(each.path) for each in job.parameters.values()]
+    keys = signals_of(job.scene)
+    return [format_key(key) for key in keys if any(matches(p[: len(key)], key) for p in patterns)]

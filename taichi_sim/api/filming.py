@@ -1,0 +1,41 @@
+"""Pictures of one world of some episodes, as it goes."""
+
+import numpy as np
+
+from taichi_sim.api.episodes import Episodes
+from taichi_sim.runs.takes import Frame, Take
+from taichi_sim.viz.props import Goals
+from taichi_sim.viz.stage import Stage
+
+SIZE, SAMPLES = (480, 360), 4
+ROOM = 1.9
+"""The view is so much wider than the start, since the motion is not known yet."""
+
+
+class Film(Take):
+    def __init__(self, episodes: Episodes, world: int) -> None:
+        self._episodes, self._world, self.model = episodes, world, episodes.model
+        self._frames: list[Frame] = []
+        self._actions: list[np.ndarray] = []
+        self._stage: Stage | None = None
+
+    def catch_up(self) -> None:
+        """After each reset and each step."""
+        frames, moment, world = self._episodes.frames, self._episodes.moment, self._world
+        index = max(moment.frames[world], 0)
+        self._frames[index:] = [frames.snapshot(moment, world).fields()]
+        self._actions[index:] = [moment.actions[world]]
+        self.times = frames.time_at(np.arange(index + 1))
+        numbers, actions = moment.worlds[world].numbers, np.array(self._actions)
+        self.numbers = self.model.steering.replaying(numbers, self.times, actions)
+
+    def frame(self, index: int) -> Frame:
+        return self._frames[index]
+
+    def markers(self, frames: slice) -> np.ndarray:
+        return np.array([each["markers"] for each in self._frames])[frames]
+
+    def picture(self) -> np.ndarray:
+        """RGB bytes, (height, width, 3)."""
+        self._stage = self._stage or Stage({"": self}, SIZE, Goals.of(self._episodes.case), ROOM)
+        return np.array(self._stage.draw(self.times[-1], SAMPLES).convert("RGB"))

@@ -1,0 +1,143 @@
+"""Stepping a scene frame by frame, in many worlds at once."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.api.loading import as_scene
+from taichi_sim.api.states import State, States, as_numbers, require_fitting
+from taichi_sim.engine.integrators import make_stepper
+from taichi_sim.engine.stepping import FrameStepper, World
+from taichi_sim.errors import InputError
+from taichi_sim.model.controls import find_controls, keys_of
+from taichi_sim.model.model import Model
+from taichi_sim.runs.run import require_name
+from taichi_sim.scene.job import Parameter
+from taichi_sim.scene.loading import Origin
+from taichi_sim.scene.scene import Scene
+
+ByPath = Mapping[str, Any] | None
+
+
+class Simulator:
+    """`worlds` copies of a scene, whose signals at the paths in `controls` are given to `step`.
+
+    A value has the worlds on its first axis, or lacks that axis and holds for all of them.
+    """
+
+    _stack: Any = staticmethod(np.stack)
+
+    def __init__(
+        self, scene: Scene | Origin, worlds: int = 1, controls: Sequence[str] = ()
+    ) -> None:
+        self.worlds = checked_count("worlds", worlds)
+        self.scene, self._controls = find_controls(as_scene(scene), controls)
+        self._steppers: dict[frozenset[str], FrameStepper] = {}
+        self._plain = self._stepper_for(())
+
+    @property
+    def frames(self) -> int:
+        """How many steps reach the scene's `duration`. A simulator may go on past that."""
+        return len(self._plain.model.schedule.frame_times) - 1
+
+    @property
+    def control_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By path, with the worlds."""
+        return {path: (self.worlds, *each.shape) for path, each in self._controls.items()}
+
+    def reset(self, parameters: ByPath = None) -> State:
+        """The state at t = 0. `parameters` replace the scene's numbers at their paths."""
+        parameters = _as_mapping("parameters", parameters)
+        frames = self._stepper_for(list(parameters))
+        state = self._start(frames, parameters)
+        if self.scene.settle:
+            state = self._advance(state, state._moment.actions)
+        return _reported(state, {})
+
+    def step(self, state: State, controls: ByPath = None) -> State:
+        """One frame on. A pose is ramped to its value and all else held; one left out stays."""
+        if not isinstance(state, State) or state._frames not in self._steppers.values():
+            raise InputError("must come from this simulator's `reset` or `step`", key="state")
+        actions, columns = state._moment.actions + 0, state._model.steering.columns
+        for path, value in _as_mapping("controls", controls).items():
+            require_name("control", path, self._controls)
+            keys, shape = self._controls[path].keys, self.control_shapes[path]
+            if as_numbers(path, value).shape != (self.worlds, np.prod(shape[1:], dtype=int)):
+                require_fitting(path, value, shape)
+                value = self._as_action(value) + self._as_action(np.zeros(shape))
+            own = slice(columns[keys[0]].start, columns[keys[-1]].stop)
+            actions[:, own] = self._as_action(value).reshape(self.worlds, -1)
+        return _reported(self._advance(state, actions), state.failures)
+
+    def rollout(
+        self, parameters: ByPath = None, controls: ByPath = None, frames: int | None = None
+    ) -> States:
+        """`reset`, and then a `step` for each frame. A control's value is (worlds, frames, ...)."""
+        controls = _as_mapping("controls", controls)
+        shapes = {path: as_numbers(path, value).shape for path, value in controls.items()}
+        if frames is None:
+            frames = next((each[1] for each in shapes.values() if len(each) > 1), self.frames)
+        expected = self.worlds, checked_count("frames", frames)
+        for path in (path for path, shape in shapes.items() if shape[:2] != expected):
+            cause = f"has shape {shapes[path]}, but must start with worlds and frames, {expected}"
+            raise InputError(cause, key=path)
+        states = [self.reset(parameters)]
+        values = {path: self._as_action(value) for path, value in controls.items()}
+        for frame in range(frames):
+            own = {path: value[:, frame] for path, value in values.items()}
+            states.append(self.step(states[-1], own))
+        return States(states, self._stack)
+
+    def _stepper_for(self, paths: Sequence[str]) -> FrameStepper:
+        if (key := frozenset(paths)) not in self._steppers:
+            specs = {path: Parameter(path=str(path)) for path in paths}
+            model = Model(self.scene, specs, controlled=keys_of(self._controls))
+            self._steppers[key] = FrameStepper(make_stepper(model))
+        return self._steppers[key]
+
+    def _worlds_of(self, frames: FrameStepper, parameters: Mapping[str, Any]) -> list[World]:
+        values, initial = {}, frames.model.parameters.initial
+        for path, value in parameters.items():
+            require_fitting(path, value, shape := (self.worlds, *initial[path].shape))
+            values[path] = np.broadcast_to(as_numbers(path, value), shape)
+        made: dict[bytes, World] = {}
+        worlds = []
+        for world in range(self.worlds):
+            own = {path: each[world] for path, each in values.items()}
+            if (key := b"".join(each.tobytes() for each in own.values())) not in made:
+                made[key] = frames.world(own)
+            worlds.append(made[key])
+        return worlds
+
+    def _as_action(self, value: Any) -> Any:
+        return as_numbers("controls", value)
+
+    def _start(self, frames: FrameStepper, parameters: Mapping[str, Any]) -> State:
+        return State(frames, frames.start(self._worlds_of(frames, parameters)))
+
+    def _advance(self, state: Any, actions: Any) -> State:
+        return State(state._frames, state._frames.step(state._moment, actions)[0])
+
+
+def checked_count(key: str, count: Any) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+        raise InputError(f"must be a whole number of at least 1, but is {count!r}", key=key)
+    return int(count)
+
+
+def _as_mapping(key: str, given: Any) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"must map paths to values, but is {given!r}", key=key)
+    return given or {}
+
+
+def _reported(state: State, known: Mapping[int, Any]) -> State:
+    news = {world: error for world, error in state.failures.items() if world not in known}
+    if state.diverged.all():
+        raise next(iter((news or known).values()))
+    for world, error in news.items():
+        warnings.warn(f"world {world} stops: {error}", RuntimeWarning, stacklevel=3)
+    return state

@@ -1,0 +1,93 @@
+"""The command that runs a file with many values."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from taichi_sim.cli import options as o
+from taichi_sim.errors import InputError
+
+Varied = Annotated[
+    list[str] | None,
+    typer.Option("--vary", metavar="PATH=A,B,C", help="Repeat it for every combination."),
+]
+Seeds = Annotated[int | None, typer.Option(min=1, metavar="N", help="Vary `seed` from 0 to N - 1.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Tasks at a time; by default the cores.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Use the Dask cluster of this scheduler.")
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="For each task; by default its share of the cores.")
+]
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="SCENE|JOB", help="A scene or a job in YAML.")],
+    vary: Varied = None,
+    seeds: Seeds = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    output: o.Output = None,
+    settings: o.Settings = None,
+    device: o.DeviceOption = o.Device.auto,
+    precision: o.PrecisionOption = o.Precision.f32,
+    threads: Threads = None,
+    force: Annotated[bool, typer.Option("--force", help="Do the finished tasks again.")] = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    debug: o.Debug = False,
+) -> None:
+    """Run a scene or a job with many values into one table; again, only for what is missing."""
+    with o.exit_status(debug):
+        from taichi_sim.api.progress import progress_bar
+        from taichi_sim.machine import usable_cores
+        from taichi_sim.runs.folders import claimed
+        from taichi_sim.sweeps.crews import dask_crew, local_crew
+        from taichi_sim.sweeps.sweeping import RESULTS, Sweep
+        from taichi_sim.sweeps.tasks import plan_tasks
+
+        if workers and scheduler:
+            raise InputError("give --workers or --scheduler, not both")
+        varied, folder = (
+            _parse_varied(file, vary or [], seeds),
+            output or Path("output") / f"{file.stem}_sweep",
+        )
+        tasks = plan_tasks(file, o.parse_settings(settings), varied, precision.value)
+        workers = workers or min(max(usable_cores() // (threads or 1), 1), len(tasks))
+        threads = threads or (1 if scheduler else max(usable_cores() // workers, 1))
+        options = ["--device", device.value, "--precision", precision.value, f"--threads={threads}"]
+        crew = dask_crew(scheduler, options) if scheduler else local_crew(workers, options)
+        with claimed(folder):
+            work = Sweep(tasks, folder, force)
+            with progress_bar("sweeping", len(work.missing), not quiet) as advance:
+                summary = work.run(crew, advance)
+        counts = ", ".join(f"{count} {status}" for status, count in summary["tasks"].items())
+        lines = [f"{counts}; {summary['computed']} computed now. See {folder / RESULTS}"]
+        o.report(summary, lines, as_json, quiet)
+        if summary["tasks"].keys() != {"done"}:
+            o.warn([f"not all tasks are done ({counts}); {RESULTS} says why"])
+            raise typer.Exit(o.FAILED)
+
+
+def _parse_varied(file: Path, settings: list[str], seeds: int | None) -> dict[str, list[Any]]:
+    from taichi_sim.scene.document import open_document, parse_value
+    from taichi_sim.scene.loading import is_job
+
+    varied: list[tuple[str, Any]] = []
+    for setting in settings:
+        path, _, values = (part.strip() for part in setting.partition("="))
+        if not (path and values):
+            raise InputError(
+                f"'{setting}' is not PATH=A,B,C", key="--vary", fix="Try air.drag=0,1."
+            )
+        varied.append((path, parse_value(f"[{values}]", f"--vary {path}")))
+    if seeds:
+        varied.append(("scene.seed" if is_job(open_document(file)) else "seed", list(range(seeds))))
+    if not varied:
+        raise InputError("there is nothing to vary", fix="Give --vary PATH=A,B,C or --seeds N.")
+    if len(dict(varied)) < len(varied):
+        raise InputError("names one path twice", key="--vary")
+    return dict(varied)

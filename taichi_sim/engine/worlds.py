@@ -1,0 +1,86 @@
+"""Many copies of a scene in one kernel.
+
+Each array holds the rows of one world after another, or those that all worlds share. A thread
+enters a world, and all that it indexes from then on is that world's. So no physics knows of them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import taichi as ti
+
+from taichi_sim.engine.buffers import Buffer
+from taichi_sim.engine.frontend import Traced, element, is_array_type, make_kernel, named
+from taichi_sim.engine.launch import array_of
+from taichi_sim.engine.runtime import Runtime
+
+_TICKET, _STRIDES = 0, 1
+"""The table holds a counter, the stride of each array, and then the worlds to run."""
+
+
+class _OwnRows(Traced):
+    def __init__(self, array: Any) -> None:
+        self._array, self.first = array, None
+
+    def __getitem__(self, index: Any) -> Any:
+        return element(self._array, self.first + index)
+
+
+class Worlds(Traced):
+    """While a kernel is traced."""
+
+    def __init__(self, arrays: Sequence[_OwnRows], table: Any, count: Any) -> None:
+        self._arrays, self._table, self.count = arrays, table, count
+
+    def enter(self, place: Any) -> None:
+        """That of the worlds to run. It holds until the end of the enclosing block."""
+        world = named(element(self._table, _STRIDES + len(self._arrays) + place))
+        for index, array in enumerate(self._arrays, _STRIDES):
+            array.first = named(world * element(self._table, index))
+
+    def enter_share(self, index: Any, count: Any) -> Any:
+        """In a loop over `count` things of each world: which of its own this is."""
+        self.enter(index // count)
+        return named(index % count)
+
+    def take_ticket(self) -> Any:
+        return ti.atomic_add(element(self._table, _TICKET), 1)
+
+
+class WorldKernel:
+    """As `make_kernel`. `bundle` gets one more argument, the `worlds`."""
+
+    def __init__(
+        self,
+        name: str,
+        types: Mapping[str, Any],
+        bundle: Callable,
+        body: Any,
+        thorough: bool,
+        real: Any = None,
+    ) -> None:
+        self._arrays = [name for name, kind in types.items() if is_array_type(kind)]
+
+        def wrapped(world_table: Any, world_count: Any, **arguments: Any) -> Any:
+            own = {name: _OwnRows(arguments[name]) for name in self._arrays}
+            worlds = Worlds(list(own.values()), world_table, world_count)
+            return bundle(**arguments | own, worlds=worlds)
+
+        types = {**types, "world_table": array_of(ti.i32), "world_count": ti.i32}
+        self._launch = make_kernel(name, types, wrapped, body, thorough, real)
+
+    def run(
+        self, runtime: Runtime, given: Mapping[str, Any], worlds: np.ndarray, steps: range
+    ) -> None:
+        """The arrays in `given` are buffers. A GPU takes the `steps` one by one, in their order."""
+        arguments = {name: getattr(value, "array", value) for name, value in given.items()}
+        strides, most = [given[name].stride for name in self._arrays], runtime.gpu_threads
+        for some in np.split(worlds, range(most, len(worlds), most) if most else []):
+            table = Buffer.holding(runtime, np.r_[0, strides, some], np.int32)
+            arguments |= {"world_table": table.array, "world_count": len(some)}
+            if not most:
+                given["turns"].clear()
+                self._launch(arguments | {"step_start": 0, "step_stop": len(steps)})
+            for step in steps if most else ():
+                self._launch(arguments | {"step_start": step, "step_stop": step + 1})

@@ -1,0 +1,67 @@
+"""From the paths that a program wants to control to the signals of a scene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, get_origin
+
+import numpy as np
+
+from taichi_sim.errors import InputError
+from taichi_sim.model.signals import NAMES
+from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern, suggest
+from taichi_sim.scene.numbers import walk, width_of
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.writing import with_values
+
+_WHERE_ABSENT = {"motion": 0.0, "rotation": 0.0, "force": 0.0, "grip": 1.0}
+"""What leaves a scene as it is."""
+
+
+@dataclass(frozen=True)
+class Control:
+    keys: list[Key]
+    shape: tuple[int, ...]
+    """Of one world's value."""
+
+
+def signals_of(scene: Scene) -> dict[Key, Any]:
+    """All that could be controlled; None where the scene leaves one out."""
+    return {
+        key: value
+        for key, field, value in walk(scene)
+        if key[-1] in NAMES
+        and get_origin(field.annotation) is not dict  # a pin may be named `grip`
+        and (value is not None or key[-1] in _WHERE_ABSENT)
+    }
+
+
+def find_controls(scene: Scene, paths: Sequence[str]) -> tuple[Scene, dict[str, Control]]:
+    """And the scene with those signals that it lacked."""
+    signals, controls, taken = signals_of(scene), {}, set[Key]()
+    for path in [paths] if isinstance(paths, str) else paths:
+        try:
+            pattern = parse_pattern(str(path))
+        except ValueError as error:
+            raise InputError(str(error), key="controls") from None
+        keys = [key for key in signals if matches(pattern, key)]
+        widths = {width_of(scene, key) for key in keys}
+        if not keys:
+            fix = suggest(path, map(format_key, signals))
+            raise InputError(f"the scene has no signal at '{path}'", key="controls", fix=fix)
+        if len(widths) > 1:
+            raise InputError(f"'{path}' matches values of different shapes", key="controls")
+        for key in taken.intersection(keys):
+            raise InputError(f"names {format_key(key)} twice", key="controls")
+        taken.update(keys)
+        shape = (len(keys),) * ("*" in pattern) + (*(widths - {1}),)
+        controls[path] = Control(keys, shape)
+    absent = {
+        key: np.full(width_of(scene, key), _WHERE_ABSENT[str(key[-1])]).squeeze()
+        for key in taken
+        if signals[key] is None
+    }
+    return with_values(scene, absent) if absent else scene, controls
+
+
+def keys_of(controls: dict[str, Control]) -> list[Key]:
+    return [key for each in controls.values() for key in each.keys]

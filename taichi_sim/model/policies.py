@@ -1,0 +1,143 @@
+"""The networks of a scene's `policy` signals, and their adjoint."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.model.probes import Material
+from taichi_sim.model.steering import Steering
+from taichi_sim.model.system import System
+from taichi_sim.scene.keys import Key, suggest
+from taichi_sim.scene.numbers import Numbers, width_of
+from taichi_sim.scene.policies import GOAL, Clock, Goal, Motion
+
+
+class Network:
+    """It senses a vector of all probes' positions, all their velocities, and the goal."""
+
+    def __init__(self, system: System, key: Key, at_rest: np.ndarray) -> None:
+        self._system, self.key, self._at_rest = system, key, at_rest
+        spec, scene = system.signals.policies[key], system.scene
+        self._layers = spec.layers(scene.dimensions, width_of(scene, key))
+        self._range = system.signals.range_of(key)
+        rows = [self._rows(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)]
+        self._sensing, self._offset, self._rates, self._phases = map(
+            np.concatenate, zip(*rows, strict=True)
+        )
+
+    def act(self, sensed: np.ndarray, time: float, weights: np.ndarray) -> np.ndarray:
+        low, high = self._range
+        return low + (high - low) * (1 + self._activations(sensed, time, weights)[-1]) / 2
+
+    def pull_back(
+        self, sensed: np.ndarray, time: float, weights: np.ndarray, bar: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The cotangents of what it sensed and of the weights."""
+        activations, weight_bars = self._activations(sensed, time, weights), np.zeros_like(weights)
+        bar = bar * np.ptp(self._range, axis=0) / 2
+        layers = zip(self._split(weights), self._split(weight_bars), strict=True)
+        for index, ((matrix, _), (matrix_bar, bias_bar)) in reversed(list(enumerate(layers))):
+            bias_bar[...] = bar * (1 - activations[index + 1] ** 2)
+            matrix_bar[...], bar = np.outer(activations[index], bias_bar), matrix @ bias_bar
+        return bar @ self._sensing, weight_bars
+
+    def _activations(
+        self, sensed: np.ndarray, time: float, weights: np.ndarray
+    ) -> list[np.ndarray]:
+        ticking = np.sin(self._rates * time + self._phases)
+        found = [self._sensing @ sensed - self._offset + ticking]
+        for matrix, bias in self._split(weights):
+            found.append(np.tanh(found[-1] @ matrix + bias))
+        return found
+
+    def _split(self, weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for inputs, outputs in self._layers:
+            layer, weights = np.split(weights, [(inputs + 1) * outputs])
+            yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
+
+    def _rows(self, seen: Motion | Clock | Goal, key: Key) -> tuple[np.ndarray, ...]:
+        """Of one observation: its matrix and its offset, and a clock's rates and phases."""
+        count, dimensions = self._at_rest.shape
+        if isinstance(seen, Clock):
+            rates, phases = np.full(2, 2 * np.pi * seen.frequency), np.array([0, np.pi / 2])
+            return np.zeros((2, (2 * count + 1) * dimensions)), np.zeros(2), rates, phases
+        shares, offset = np.zeros(2 * count + 1), np.zeros(dimensions)
+        if isinstance(seen, Goal):
+            shares[self._goal(key)] = 1
+        else:
+            first = count * (seen.type == "velocity")
+            shares[first + self._probe((*key, "of"), seen.of)] = 1
+            if seen.relative_to == GOAL and not first and GOAL not in self._system.probes.names:
+                shares[self._goal((*key, "relative_to"))] = -1
+            else:
+                if seen.relative_to:
+                    shares[first + self._probe((*key, "relative_to"), seen.relative_to)] -= 1
+                offset = shares[:count] @ self._at_rest
+        sensing = np.kron(shares, np.eye(dimensions)) / seen.scale
+        return sensing, offset / seen.scale, 0 * offset, 0 * offset
+
+    def _probe(self, key: Key, name: str) -> int:
+        if name not in (names := self._system.probes.names):
+            cause = f"the scene has no marker or body '{name}'"
+            raise self._system.scene.source.error(key, cause, suggest(name, names))
+        return names.index(name)
+
+    def _goal(self, key: Key) -> int:
+        if self._system.scene.goal is None:
+            raise self._system.scene.source.error(key, "the scene has no `goal`")
+        return -1
+
+
+class Policies:
+    """Those that no control of the user's replaces. They act for one world."""
+
+    def __init__(self, system: System, steering: Steering, numbers: Numbers) -> None:
+        self._columns, self._dimensions, signals = (
+            steering.columns,
+            system.scene.dimensions,
+            system.signals,
+        )
+        keys = [key for key in signals.policies if key not in signals.controlled]
+        self.keys: list[Key] = [(*key, "weights") for key in keys]
+        """Of the numbers that they read."""
+        self.columns = [at for key in keys for at in range(steering.size)[steering.columns[key]]]
+        """Theirs, in an action."""
+        self._networks = []
+        if keys:
+            positions = np.vstack([body.positions for body in system.all_bodies])
+            sizes = np.concatenate([body.sizes for body in system.all_bodies])
+            at_rest = system.probes.locate(Material(positions, sizes, system.probes.arms(numbers)))
+            self._networks = [Network(system, key, at_rest) for key in keys]
+            self.keys += [(GOAL,)] * (system.scene.goal is not None)
+
+    def __bool__(self) -> bool:
+        return bool(self._networks)
+
+    def act(self, snapshot: Any, time: float, numbers: Numbers, action: np.ndarray) -> np.ndarray:
+        """`action` with their values in place. A `snapshot` has `probes` and `probe_velocities`."""
+        action, sensed = action.copy(), self._sensed(snapshot, numbers)
+        for each in self._networks:
+            action[self._columns[each.key]] = each.act(
+                sensed, time, numbers[(*each.key, "weights")]
+            )
+        return action
+
+    def pull_back(
+        self, snapshot: Any, time: float, numbers: Numbers, action_bar: np.ndarray, sums: Numbers
+    ) -> dict[str, np.ndarray]:
+        """The snapshot's cotangents. It adds those of its numbers to `sums`."""
+        sensed, found = self._sensed(snapshot, numbers), {}
+        sensed_bar = np.zeros_like(sensed)
+        for each in self._networks:
+            key, bar = (*each.key, "weights"), action_bar[self._columns[each.key]]
+            own_bar, found[key] = each.pull_back(sensed, time, numbers[key], bar)
+            sensed_bar += own_bar
+        bars = sensed_bar.reshape(-1, self._dimensions)
+        found[GOAL,] = bars[-1]
+        sums |= {key: sums.get(key, 0) + found[key] for key in self.keys}
+        return dict(zip(("probes", "probe_velocities"), np.split(bars[:-1], 2), strict=True))
+
+    def _sensed(self, snapshot: Any, numbers: Numbers) -> np.ndarray:
+        goal = numbers.get((GOAL,), np.zeros(self._dimensions))
+        return np.vstack([snapshot.probes, snapshot.probe_velocities, goal]).ravel()

@@ -1,0 +1,122 @@
+"""Signals that get their values frame by frame, from a policy or from the user's program.
+
+An action is a row of all their values. A pose is ramped to it within the frame, and all else held.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import autograd
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.model.signals import GIVEN, POSES, interpolate
+from taichi_sim.model.system import System
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers, width_of
+
+_NONLINEAR = ("rotation", "grip")
+
+
+class Steering:
+    """Its arrays have the worlds on their first axis. `times` are those of one frame's steps."""
+
+    def __init__(self, system: System, numbers: Numbers) -> None:
+        self._system, self._numbers, signals = system, numbers, system.signals
+        self.keys = list(dict.fromkeys([*signals.controlled, *signals.policies]))
+        widths = [width_of(system.scene, key) for key in self.keys]
+        ends = pairwise(accumulate(widths, initial=0))
+        self.columns = {key: slice(*end) for key, end in zip(self.keys, ends, strict=True)}
+        self.size = sum(widths)
+        self._is_pose = np.repeat([key[-1] in POSES for key in self.keys], widths).astype(bool)
+        self._maps: dict[tuple[int, float], np.ndarray] = {}
+        if ("air", "wind") in self.keys and system.scene.quasi_static:
+            raise system.scene.source.error(("air", "wind"), "cannot be steered in `quasi_static`")
+
+    def steers(self, owner: Key) -> bool:
+        """Any signal of a pin or a collider."""
+        return any(key[:-1] == owner for key in self.keys)
+
+    def first_action(self, numbers: Numbers) -> Any:
+        """What holds until t = 0."""
+        values = (self._system.signals.sample(key, numbers, np.zeros(1))[0] for key in self.keys)
+        return anp.concatenate([np.zeros(0), *values]) * ~self._is_pose
+
+    @cached_property
+    def entries(self) -> np.ndarray:
+        """Which numbers of the controls follow from the actions alone, (channels, 4)."""
+        span = min(self._system.scene.duration, 1.0)
+        before, after = np.random.default_rng(0).uniform(0.2, 0.8, (2, 2, self.size))
+        times = np.tile(np.linspace(0, span, 1000), (2, 1))  # some within any pin's hold
+        first, second = self._controls(before, after, times)
+        return (first != second).any(axis=0)
+
+    def rows(self, before: np.ndarray, after: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The values of the `entries` as the action changes, (worlds, steps, entries)."""
+        if (linear := self._linear(times)) is None:
+            return self._controls(before, after, times)[:, :, self.entries]
+        return np.einsum("wk,kte->wte", np.c_[before, after, np.ones(len(before))], linear)
+
+    def pull_back(
+        self, before: np.ndarray, after: np.ndarray, times: np.ndarray, bars: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The adjoint of `rows`."""
+        if (linear := self._linear(times)) is not None:
+            both = np.einsum("wte,kte->wk", bars, linear)
+            return both[:, : self.size], both[:, self.size : -1]
+        whole = np.zeros((*bars.shape[:2], *self.entries.shape))
+        whole[:, :, self.entries] = bars
+
+        def pairing(actions: Any) -> Any:
+            return anp.sum(self._controls(actions[0], actions[1], times) * whole)
+
+        return autograd.grad(pairing)((before, after))
+
+    def within_frame(
+        self, numbers: Numbers, before: np.ndarray, after: np.ndarray, times: np.ndarray
+    ) -> Numbers:
+        """Those of one world, with the signals as they are in that frame and just before."""
+
+        def values(columns: slice, at: np.ndarray) -> np.ndarray:
+            part = np.clip((at - times[0]) / (times[-1] - times[0]), 0, 1)[:, None]
+            part = np.where(self._is_pose, part, at[:, None] >= times[0])
+            return (before + part * (after - before))[:, columns]
+
+        return self._given(numbers, values)
+
+    def replaying(self, numbers: Numbers, times: np.ndarray, actions: Any) -> Numbers:
+        """With the signals on straight lines through the `actions` that led to each frame."""
+        return self._given(numbers, lambda own, at: interpolate(times, actions[:, own], at, False))
+
+    def _given(self, numbers: Numbers, values: Callable[[slice, np.ndarray], Any]) -> Numbers:
+        given: Any = {(*key, GIVEN): partial(values, own) for key, own in self.columns.items()}
+        return numbers | given
+
+    def _controls(self, before: Any, after: Any, times: np.ndarray) -> Any:
+        """All worlds at once, as if each one's frame came after that of the one before."""
+        count, times = times.shape[1] - 1, self._system.control_times(times)
+        # Two steps lead from one world to the next, far ahead and back. They are dropped.
+        times = np.c_[times, np.full(len(times), times.max() + np.e)]
+        parts = np.where(self._is_pose, np.arange(times.shape[1])[:, None] / count, 1.0)
+        rows = anp.reshape(before[:, None] + parts * (after - before)[:, None], (times.size, -1))
+        rows = anp.concatenate([rows, rows[:1]])
+        numbers = self._given(self._numbers, lambda own, at: rows[: len(at), own])
+        controls = self._system.controls(numbers, np.append(times, times[0, 0]))
+        return anp.reshape(controls, (*times.shape, -1, 4))[:, :-2]
+
+    def _linear(self, times: np.ndarray) -> np.ndarray | None:
+        """If `rows` is affine: what it is of each number of both actions, and of neither."""
+        if any(key[-1] in _NONLINEAR for key in self.keys):
+            return None
+        steps, span = times.shape[1] - 1, float(times[0, -1] - times[0, 0])
+        if abs(span * self._system.scene.fps - 1) < 1e-9:  # whatever its rounding
+            span = 1 / self._system.scene.fps
+        if (steps, span) not in self._maps:
+            units = np.eye(2 * self.size + 1)[:, :-1]
+            own = np.tile(np.linspace(0, span, steps + 1), (len(units), 1))
+            before, after = np.hsplit(units, 2)
+            found = self._controls(before, after, own)[:, :, self.entries]
+            self._maps[steps, span] = np.concatenate([found[:-1] - found[-1], found[-1:]])
+        return self._maps[steps, span]

@@ -1,0 +1,131 @@
+"""The `policy` signal: a small neural network that looks at the run once in each frame."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import BeforeValidator, Field, Tag, model_validator
+
+from taichi_sim.errors import InputError
+from taichi_sim.scene.spec import (
+    Count,
+    File,
+    Name,
+    Number,
+    OneOrMany,
+    Spec,
+    choose,
+    one_of,
+    physical,
+    refusal,
+    tag,
+    type_of,
+)
+
+GOAL = "goal"
+
+
+class Motion(Spec):
+    """Where a marker or a body's centre of mass is against the start [m], or how it moves [m/s]."""
+
+    type: Literal["position", "velocity"]
+    of: Name
+    relative_to: Name | None = None
+    """Another marker or body, whose own is subtracted; for a position, also `goal`."""
+    scale: Number = Field(1.0, gt=0)
+    """Divides it. A network learns best from numbers of about 1."""
+
+
+class Clock(Spec):
+    """The sine and the cosine of 2π frequency t."""
+
+    type: Literal["clock"]
+    frequency: Number = Field(gt=0)
+    """[Hz]"""
+
+
+class Goal(Spec):
+    """The scene's `goal`."""
+
+    type: Literal["goal"]
+    scale: Number = Field(1.0, gt=0)
+    """Divides it."""
+
+
+def _spell_out(value: Any) -> Any:
+    if not isinstance(value, str | int):
+        return value
+    return {"type": GOAL} if value == GOAL else {"type": "position", "of": value}
+
+
+Observation = Annotated[
+    Annotated[Motion, Tag(tag("position"))]
+    | Annotated[Clock, Tag(tag("clock"))]
+    | Annotated[Goal, Tag(tag("goal"))],
+    choose(lambda value: type_of(value).replace("velocity", "position")),
+    one_of("position", "velocity", "clock", "goal"),
+    BeforeValidator(_spell_out),
+]
+
+
+class Policy(Spec):
+    """Layers of tanh from observations to the value for the next frame."""
+
+    type: Literal["policy"]
+    observe: tuple[Observation, ...] = Field(min_length=1)
+    """A bare name stands for that position, and `goal` for the scene's."""
+    hidden: tuple[Annotated[Count, Field(ge=1, le=1024)], ...] = (16,)
+    """The size of each layer between those and the value."""
+    range: tuple[OneOrMany, OneOrMany] | None = None
+    """The lowest and the highest value. A muscle's is from -1 to 1 by default."""
+    weights: (
+        Annotated[
+            Annotated[tuple[Number, ...], Tag(tag("numbers"))] | Annotated[File, Tag(tag("file"))],
+            choose(lambda value: "file" if isinstance(value, str | Path) else "numbers"),
+        ]
+        | None
+    ) = physical(None)
+    """Layer by layer, its matrix (inputs, outputs) and its bias; or an `.npz` file with those as
+    `weights`. By default random, with a last layer of zeros."""
+
+    @model_validator(mode="after")
+    def _has_room(self) -> "Policy":
+        ends = [np.atleast_1d(end) for end in self.range or (0, 1)]
+        if len({len(end) for end in ends} - {1}) > 1 or np.any(ends[0] > ends[1]):
+            raise refusal("must be [lowest, highest]", "range")
+        return self
+
+    def layers(self, dimensions: int, width: int) -> list[tuple[int, int]]:
+        """The inputs and the outputs of each."""
+        seen = sum(2 if isinstance(each, Clock) else dimensions for each in self.observe)
+        return list(pairwise([seen, *self.hidden, width]))
+
+    def read_weights(self, dimensions: int, width: int, seed: int) -> np.ndarray:
+        """Raises InputError without a key."""
+        layers, random = self.layers(dimensions, width), np.random.default_rng(seed)
+        if self.weights is None:
+            matrices = [
+                random.normal(0, inputs**-0.5, inputs * outputs) for inputs, outputs in layers
+            ]
+            matrices[-1] *= 0
+            pairs = zip(matrices, layers, strict=True)
+            return np.concatenate([np.pad(matrix, (0, outputs)) for matrix, (_, outputs) in pairs])
+        weights = _read(self.weights) if isinstance(self.weights, Path) else np.array(self.weights)
+        count = sum((inputs + 1) * outputs for inputs, outputs in layers)
+        if weights.shape != (count,):
+            cause = f"has {weights.size} numbers, but this network takes {count}"
+            raise InputError(cause, fix="They are for other `observe` or `hidden`.")
+        return weights
+
+
+def _read(file: Path) -> np.ndarray:
+    try:
+        with file.open("rb") as stream:
+            weights = np.load(stream, allow_pickle=False)["weights"].astype(float)
+    except (OSError, ValueError, KeyError, IndexError, EOFError, BadZipFile) as error:
+        raise InputError("is not an .npz file with an array `weights`", file=file) from error
+    if not np.isfinite(weights).all():
+        raise InputError("holds weights that are not finite", file=file)
+    return weights

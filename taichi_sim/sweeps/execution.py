@@ -1,0 +1,83 @@
+"""One task in a process of its own, so that a crash or a kill takes nothing else with it."""
+
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+Files = dict[str, bytes]
+"""By their paths in a folder."""
+OUTPUT = "output"
+
+
+class Ending(NamedTuple):
+    status: str
+    """`done`, `diverged`, `failed` or `killed`."""
+    message: str = ""
+
+
+def pack(folder: Path) -> Files:
+    files = (each for each in folder.rglob("*") if each.is_file())
+    return {each.relative_to(folder).as_posix(): each.read_bytes() for each in files}
+
+
+def unpack(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        path = folder.joinpath(*PurePosixPath(name).parts)
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise OSError(f"'{name}' lies outside its folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def execute(
+    files: Files, options: Sequence[str], folder: Path, running: set | None = None
+) -> Ending:
+    """Its results go to OUTPUT in `folder`. Its process is among the `running` while it runs."""
+    unpack(files, folder)
+    command = ["optimize", "job.yaml"] if "job.yaml" in files else ["run", "scene.yaml"]
+    running = set() if running is None else running
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [sys.executable, "-m", __name__, *command, "-o", OUTPUT, "--quiet", *options],
+            cwd=folder,
+            env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+        ) as process,
+    ):
+        running.add(process)
+        code = process.wait()
+        running.discard(process)
+        log.seek(0)
+        _, said, message = log.read().decode(errors="replace").rpartition("error: ")
+    if code == 0:
+        return Ending("done")
+    if not (said and code in (1, 2)):
+        return Ending("killed", f"its process ended with status {code}")
+    return Ending(
+        "diverged" if " diverged at t = " in message else "failed", " ".join(message.split())
+    )
+
+
+def execute_elsewhere(files: Files, options: Sequence[str]) -> tuple[Ending, Files]:
+    """On a worker that shares no disk with the sweep."""
+    with tempfile.TemporaryDirectory(prefix="taichi-sim-") as folder:
+        return execute(files, options, Path(folder)), pack(Path(folder) / OUTPUT)
+
+
+def _end_with_the_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # it returns when the pipe's other end is gone
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    runpy.run_module("taichi_sim", run_name="__main__")

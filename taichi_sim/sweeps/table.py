@@ -1,0 +1,52 @@
+"""`results.csv`: a row for each task."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.runs.folders import read_summary
+from taichi_sim.runs.run import load_run
+from taichi_sim.scene.keys import format_key
+
+LISTED_SIZE = 100
+"""A parameter with more numbers than this is left out."""
+_LIKE_A_DATE = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]?\d+", re.I)
+
+Row = dict[str, Any]
+
+
+def figures_of(folder: Path) -> Row:
+    """Of a run: where its markers end. Of a job: its losses and its best parameters."""
+    summary = read_summary(folder)
+    names = ("seconds", "dt", "steps", "crossings", "iterations", "initial_loss", "best_loss")
+    row = {name: summary[name] for name in names if name in summary}
+    if "iterations" in summary:
+        for name, value in summary.get("parameters", {}).items():
+            numbers = np.ndenumerate(value) if np.size(value) <= LISTED_SIZE else ()
+            row |= {format_key(("best", name, *at)): float(each) for at, each in numbers}
+    elif summary["status"] == "done":
+        run = load_run(folder)
+        for name in summary["markers"]:
+            ends = zip("xyz", run.marker(name)[-1].tolist(), strict=False)
+            row |= {f"final.{name}.{axis}": value for axis, value in ends}
+    return row
+
+
+def as_csv(rows: list[Row]) -> str:
+    columns, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
+    lines = [columns, *([row.get(name, "") for name in columns] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, line) for line in lines)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from taking text for a formula, a number or a date."""
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    is_word = value[:1].isalpha() and value.lower() not in ("true", "false")
+    return value if not value or (is_word and not _LIKE_A_DATE.fullmatch(value)) else f"'{value}"

@@ -1,0 +1,64 @@
+"""The tasks of a sweep, each with all the files that it reads."""
+
+import hashlib
+import math
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from taichi_sim.errors import InputError
+from taichi_sim.runs import folders
+from taichi_sim.scene.document import open_document
+from taichi_sim.scene.loading import is_job, read_case, read_job, read_scene
+from taichi_sim.scene.writing import write_job, write_scene
+from taichi_sim.sweeps.execution import Files, pack
+
+MOST_TASKS = 100_000
+
+
+@dataclass(frozen=True)
+class Task:
+    values: dict[str, Any]
+    """Of the varied paths."""
+    name: str
+    """It follows from all that decides the result, and so tells whether a task was done before."""
+    files: Files
+    error: InputError | None = None
+
+
+def plan_tasks(
+    file: Path, overrides: Mapping[str, Any], varied: Mapping[str, list[Any]], precision: str
+) -> list[Task]:
+    """One for each combination. Raises the first one's error if none can be read."""
+    if (count := math.prod(map(len, varied.values()))) > MOST_TASKS:
+        raise InputError(f"makes {count:,} tasks, and the most are {MOST_TASKS:,}", key="--vary")
+    tasks, shared, of_job = list[Task](), dict[bytes, bytes](), is_job(open_document(file))
+    for combination in product(*varied.values()):
+        values = dict(zip(varied, combination, strict=True))
+        try:
+            files = _bundle(file, {**overrides, **values}, of_job)
+        except InputError as error:
+            tasks.append(Task(values, f"invalid_{len(tasks)}", {}, error))
+            continue
+        files = {name: shared.setdefault(content, content) for name, content in files.items()}
+        digest = hashlib.sha256(precision.encode())
+        for name in sorted(files):
+            digest.update(name.encode() + files[name])
+        tasks.append(Task(values, digest.hexdigest()[:12], files))
+    if all(task.error for task in tasks) and (first := tasks[0].error):
+        raise first
+    return tasks
+
+
+def _bundle(file: Path, overrides: Mapping[str, Any], of_job: bool) -> Files:
+    with tempfile.TemporaryDirectory() as folder:
+        if of_job:
+            job = read_job(file, overrides)
+            cases = {name: read_case(job, name) for name, each in job.cases.items() if each.set}
+            write_job(job, cases, Path(folder) / folders.JOB)
+        else:
+            write_scene(read_scene(file, overrides), Path(folder) / folders.SCENE)
+        return pack(Path(folder))

@@ -1,0 +1,128 @@
+"""`Simulator` on PyTorch's tensors, with gradients to states, controls and parameters."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.api import simulator, states
+from taichi_sim.engine.buffers import on_host
+from taichi_sim.engine.stepping import FrameStepper, Moment
+from taichi_sim.engine.stepping_adjoint import FrameAdjoint, Packing
+from taichi_sim.errors import needing_extra
+
+with needing_extra("torch", "taichi_sim.torch"):
+    import torch
+    from torch.autograd.function import once_differentiable
+
+__all__ = ["Simulator"]
+
+
+class Simulator(simulator.Simulator):
+    """As `ts.Simulator`. On CUDA the states stay on the device."""
+
+    _stack = staticmethod(torch.stack)
+
+    def _as_action(self, value: Any) -> torch.Tensor:
+        own = value if torch.is_tensor(value) else torch.tensor(super()._as_action(value))
+        return own.to("cpu", torch.float64)
+
+    def _start(self, frames: FrameStepper, parameters: Mapping[str, Any]) -> "_State":
+        moment = frames.start(self._worlds_of(frames, parameters))
+        packing, shapes = Packing(moment.worlds[0]), frames.model.parameters.initial
+        values = [
+            self._as_action(parameters[path]).expand(self.worlds, *each.shape)
+            for path, each in shapes.items()
+        ]
+        rows, actions, packed = _Start.apply(frames, packing, moment, *values)
+        loads = rows.new_tensor(moment.loads)
+        moment = replace(moment, rows=rows, actions=actions, loads=loads)
+        return _State(frames, moment, packing, packed)
+
+    def _advance(self, state: "_State", actions: Any) -> "_State":
+        before, found = state._moment, list[Moment]()
+        rows, actions, loads = _Step.apply(
+            state, found, before.rows, before.actions, actions, state._packed
+        )
+        moment = replace(found.pop(), rows=rows, actions=actions, loads=loads)
+        return _State(state._frames, moment, state._packing, state._packed)
+
+
+class _State(states.State):
+    def __init__(
+        self, frames: FrameStepper, moment: Moment, packing: Packing, packed: torch.Tensor
+    ) -> None:
+        super().__init__(frames, moment)
+        self._packing, self._packed = packing, packed
+
+    def detach(self) -> "_State":
+        """The same state with no way back, for training in truncated windows."""
+        own = {name: getattr(self._moment, name).detach() for name in ("rows", "actions", "loads")}
+        moment = replace(self._moment, **own)
+        return _State(self._frames, moment, self._packing, self._packed.detach())
+
+    def _input(self, name: str) -> torch.Tensor:
+        return self._packing.part(self._packed, name).to(self._moment.rows)
+
+    def _shown(self, array: torch.Tensor) -> torch.Tensor:
+        is_double = self._frames.stepper.runtime.precision == "f64"
+        return array.double() if is_double else array.float()
+
+    def _converted(self, values: Any) -> torch.Tensor:
+        own = values if torch.is_tensor(values) else torch.tensor(np.asarray(values, dtype=float))
+        return own.to(self._moment.rows)
+
+
+class _Start(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, frames: FrameStepper, packing: Packing, moment: Moment, *values: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        ctx.adjoint, ctx.worlds = FrameAdjoint(frames, packing), moment.worlds
+        on_cuda = frames.stepper.runtime.device == "cuda" and torch.cuda.is_available()
+        packed = np.stack([packing.pack(each) for each in moment.worlds])
+        rows = torch.from_numpy(moment.rows).to("cuda" if on_cuda else "cpu")
+        return rows, torch.from_numpy(moment.actions), torch.from_numpy(packed)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *bars: torch.Tensor) -> tuple[Any, ...]:
+        by_world = zip(ctx.worlds, *map(on_host, bars), strict=True)
+        found = [ctx.adjoint.of_start(*each) for each in by_world]
+        slopes = (torch.tensor(np.array([each[path] for each in found])) for path in found[0])
+        return None, None, None, *slopes
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, state: _State, found: list[Moment], *inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        """It leaves what is not a tensor in `found`."""
+        frames, (rows, before, given, _) = state._frames, inputs
+        ctx.frames, ctx.adjoint = frames, FrameAdjoint(frames, state._packing)
+        own = {"rows": _for_engine(frames, rows), "actions": on_host(before), "loads": np.zeros(0)}
+        ctx.start = replace(state._moment, **own)
+        after, ctx.passages = frames.step(ctx.start, on_host(given))
+        ctx.actions = after.actions
+        found.append(after)
+        new_rows = torch.as_tensor(after.rows) if ctx.passages else rows.clone()
+        return new_rows, torch.tensor(after.actions), rows.new_tensor(after.loads)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *bars: torch.Tensor) -> tuple[Any, ...]:
+        rows, actions, loads = bars
+        seeds = _for_engine(ctx.frames, rows.clone()), on_host(actions), on_host(loads)
+        to_parameters = ctx.needs_input_grad[-1]
+        *found, packed = map(
+            torch.as_tensor,
+            ctx.adjoint.of_step(ctx.start, ctx.actions, ctx.passages, seeds, to_parameters),
+        )
+        return None, None, *found, packed if to_parameters else None
+
+
+def _for_engine(frames: FrameStepper, rows: torch.Tensor) -> Any:
+    rows = rows.detach().contiguous()
+    return rows.numpy() if frames.stepper.runtime.device == "cpu" else rows
