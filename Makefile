@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench docs gallery
+.PHONY: demo test test-all lint bench gpu docs gallery
 
 demo: .venv/.installed
 	$(BIN)/taichi-sim optimize optimize/walker.yaml --video --force
@@ -21,6 +21,9 @@ lint: .venv/.installed
 
 bench: .venv/.installed
 	$(BIN)/python -u benchmarks/run.py
+
+gpu: .venv/.installed
+	$(BIN)/python -u benchmarks/gpu.py
 
 docs: .venv/.installed
 	$(BIN)/python docs/make_reference.py

@@ -1,29 +1,35 @@
 """Times the gradient of one job in this process, and prints the figures as JSON."""
 
+import time
+
+BEGAN = time.perf_counter()
+
 import argparse
 import json
 import resource
 import sys
-import time
 
 import taichi_sim as ts
+from taichi_sim.model.model import Model
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("job")
 parser.add_argument("--overrides", type=json.loads, default={})
 parser.add_argument("--repeats", type=int, default=3, help="warm gradients after the first")
+parser.add_argument("--forward", action="store_true", help="also time the loss alone, in turns")
 parser.add_argument("--device", default="cpu")
 args = parser.parse_args()
 
-began = time.perf_counter()
 ts.init(args.device, "f32")
-problem = ts.Problem(ts.load_job(args.job, args.overrides))
-seconds = []
-for _ in range(1 + args.repeats):
-    problem.value_and_grad(problem.initial)
-    seconds.append(time.perf_counter() - began)
+job = ts.load_job(args.job, args.overrides)
+problem = ts.Problem(job)
+problem.value_and_grad({})
+figures = {"first": time.perf_counter() - BEGAN}
+works = {"warm": problem.value_and_grad} | ({"forward": problem.value} if args.forward else {})
+for name in args.repeats * list(works):
     began = time.perf_counter()
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-    1 if sys.platform == "darwin" else 1024
-)
-print(json.dumps({"first": seconds[0], "warm": min(seconds[1:], default=None), "peak_bytes": peak}))
+    works[name]({})
+    figures[name] = min(figures.get(name, float("inf")), time.perf_counter() - began)
+peak, model = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, Model(job.scene)
+figures |= {"peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
+print(json.dumps(figures | {"points": model.points, "steps": model.schedule.steps}))

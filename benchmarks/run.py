@@ -1,4 +1,4 @@
-"""Prints the figures of docs/performance.md. Each is measured in a process of its own."""
+"""Prints the figures of docs/performance.md."""
 
 import argparse
 import json
@@ -6,9 +6,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import scaling
+from arithmetic import seconds
+
+import taichi_sim as ts
 
 HERE = Path(__file__).parent
 WORKLOADS = {dimensions: HERE / f"mpm{dimensions}d.yaml" for dimensions in (2, 3)}
@@ -20,34 +26,31 @@ def measure(script: str, *arguments: object, **environment: str) -> dict[str, An
     return json.loads(output.splitlines()[-1])
 
 
+def against(baseline: dict[str, Any], job: Path, device: str) -> str:
+    ours = measure("gradient.py", job, "--device", device, "--forward")
+    each, theirs = 1e9 * ours["warm"] / (ours["points"] * ours["steps"]), baseline["gradient_ns"]
+    return (
+        f"{job.stem} gradient: {each:.0f} ns a point and step, the baseline {theirs:.0f} ns: "
+        f"{theirs / each:.1f} times as fast; over forward {ours['warm'] / ours['forward']:.1f}"
+    )
+
+
 def speed(device: str) -> None:
     for dimensions, job in WORKLOADS.items():
-        plain = measure("plain_mpm.py", dimensions)
-        seconds = measure("gradient.py", job, "--device", device)["warm"]
-        ours = 1e9 * seconds / (plain["particles"] * plain["steps"])
-        print(
-            f"{dimensions}D gradient: {ours:.0f} ns a particle-step, plain_mpm.py "
-            f"{plain['gradient_ns']:.0f} ns: {plain['gradient_ns'] / ours:.1f} times as fast"
-        )
+        print(against(measure("plain_mpm.py", dimensions), job, device))
 
 
 def materials(device: str) -> None:
-    seconds = measure("materials.py", "--device", device)
-    for name, each in seconds.items():
-        print(f"a 3D {name} gradient: {each / seconds['neo_hookean']:.2f} times a neo-Hookean one")
+    times = measure("materials.py", "--device", device)
+    for name, each in times.items():
+        print(f"a 3D {name} gradient: {each / times['neo_hookean']:.2f} times a neo-Hookean one")
 
 
 def cloth(device: str) -> None:
     if find_spec("newton") is None:
         print("cloth gradient: left out, since the baseline needs `pip install newton`")
         return
-    peer = measure("newton_cloth.py")
-    seconds = measure("gradient.py", HERE / "cloth.yaml", "--device", device)["warm"]
-    ours = 1e9 * seconds / (peer["vertices"] * 1000)
-    print(
-        f"cloth gradient: {ours:.0f} ns a vertex-step, newton_cloth.py "
-        f"{peer['gradient_ns']:.0f} ns: {peer['gradient_ns'] / ours:.1f} times as fast"
-    )
+    print(against(measure("newton_cloth.py"), HERE / "cloth.yaml", device))
 
 
 def contact(device: str) -> None:
@@ -81,19 +84,39 @@ def compiling(device: str) -> None:
     )
 
 
+def commands(device: str) -> None:
+    for arguments in (["--help"], ["check", HERE.parent / "scenes/walker.yaml"]):
+        run = partial(subprocess.check_output, [sys.executable, "-m", "taichi_sim", *arguments])
+        print(f"taichi-sim {arguments[0]}: {min(seconds(run) for _ in range(5)):.2f} s")
+
+
 def memory(device: str) -> None:
-    longer = json.dumps({"scene.duration": 5})
-    arguments = (WORKLOADS[3], "--device", device, "--repeats", 0, "--overrides", longer)
-    result = measure("gradient.py", *arguments)
-    peak = result["peak_bytes"] / 1e9
-    print(f"3D gradient through 10,000 steps: {peak:.2f} GB at most, {result['first']:.0f} s")
+    cases = {
+        "the 3D workload for 128 steps": scaling.SHORT,
+        "in 64 times the domain": scaling.SHORT | scaling.LARGE_DOMAIN,
+        "two bodies": scaling.SHORT | scaling.two_bodies(1),
+        "at the corners of 64 times the domain": scaling.SHORT | scaling.two_bodies(4),
+        "a million particles": scaling.SHORT | scaling.block_of(1.03e6),
+    }
+    for name, changes in cases.items():
+        arguments = ("--device", device, "--repeats", 0, "--overrides", json.dumps(changes))
+        found = measure("gradient.py", WORKLOADS[3], *arguments)
+        sizes = f"{found['points']:,} particles, {found['steps']:,} steps"
+        print(
+            f"{name} ({sizes}): {found['peak_bytes'] / 1e9:.2f} GB at most, {found['first']:.0f} s"
+        )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, materials, cloth, contact, compiling, memory)}
+    apart = (speed, cloth, materials, contact, compiling, commands, memory)
+    parts = {part.__name__: part for part in (*apart, *scaling.PARTS)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    parser.add_argument("--device", default="cpu", help="the baselines and `contact` use the CPU")
+    parser.add_argument("--only", choices=parts, nargs="+")
+    parser.add_argument("--device", default="cpu", help="the baselines always use the CPU")
     args = parser.parse_args()
-    for name in [args.only] if args.only else parts:
-        parts[name](args.device)
+    for part in (parts[name] for name in args.only or parts):
+        if part in apart:
+            part(args.device)
+        else:
+            ts.init(args.device, "f32")
+            part()

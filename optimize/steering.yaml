@@ -22,9 +22,9 @@ scene:
           strength: 2.4e4
           signal:
             type: policy
-            hidden: [16]
+            hidden: [24]
             observe:
-              - goal
+              - {type: goal, scale: 0.5}
               - {type: clock, frequency: 5}
               - {type: position, of: nose, relative_to: tail, scale: 0.1}  # how it tilts
               - {type: position, of: hind_foot, relative_to: walker, scale: 0.05}
@@ -50,4 +50,4 @@ randomize:
   friction: {path: colliders.floor.friction, bounds: [0.5, 1]}
   stiffness: {path: bodies.walker.material.youngs_modulus, bounds: [4.5e4, 8e4], scale: log}
 worlds: 2
-optimizer: {method: adam, iterations: 60, learning_rate: 0.03, clip: 2, schedule: cosine}
+optimizer: {method: adam, iterations: 60, learning_rate: 0.05, clip: 2, schedule: cosine}

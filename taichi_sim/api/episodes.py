@@ -12,6 +12,7 @@ from taichi_sim.engine.stepping import FrameStepper, Moment
 from taichi_sim.errors import InputError
 from taichi_sim.model.controls import Control, find_controls, keys_of, signals_of
 from taichi_sim.model.jobs import BASE, CaseModel
+from taichi_sim.model.memory import require_room_for_worlds
 from taichi_sim.model.signals import POSES, SWING_FRAMES
 from taichi_sim.runs.run import require_name
 from taichi_sim.scene.job import Job
@@ -45,6 +46,7 @@ class Episodes:
         if self.case.windows:
             raise job.source.error(("objective",), "a `window` cannot reset an environment")
         self.model, self.worlds = self.case.model, worlds
+        require_room_for_worlds(self.model, worlds)
         self.frames = FrameStepper(make_stepper(self.model), scene.duration)
         self.low, self.high = self._ranges(found, paths if isinstance(paths, Mapping) else {})
         keys = keys_of(found)

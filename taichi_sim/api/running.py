@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,12 @@ from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.stepper import Stepper
 from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
 from taichi_sim.errors import DivergenceError, InputError, SceneWarning
+from taichi_sim.model.memory import require_room_for_frames
 from taichi_sim.model.model import Model
-from taichi_sim.runs.folders import VIDEO, prepare_folder
+from taichi_sim.runs.folders import VIDEO
+from taichi_sim.runs.outputs import writing
 from taichi_sim.runs.recording import describe, record
-from taichi_sim.runs.run import Run
+from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.frames import frame_dtype
 from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import FileSpec, Scene
@@ -36,22 +38,24 @@ class Destination:
     video: bool
     progress: bool
 
-    @classmethod
-    def prepared(
-        cls,
-        specs: list[FileSpec],
-        output: Path | str | None,
-        force: bool,
-        video: bool,
-        progress: bool,
-    ) -> "Destination":
-        refuse_open_tape("this")
-        runtime.current()  # a missing device must not cost the user an earlier result
-        if output is not None:
-            prepare_folder(Path(output), force, specs)
-        elif video:
-            raise InputError("needs an `output` folder to go into", key="video")
-        return cls(None if output is None else Path(output), video, progress)
+
+@contextmanager
+def destination(
+    specs: list[FileSpec],
+    output: Path | str | None,
+    *,
+    force: bool,
+    resume: bool = False,
+    video: bool,
+    progress: bool,
+) -> Iterator[Destination]:
+    refuse_open_tape("this")
+    if resume and (force or output is None):
+        raise InputError("needs an output folder, and cannot go with `force`", key="resume")
+    if video and output is None:
+        raise InputError("needs an `output` folder to go into", key="video")
+    with nullcontext() if output is None else writing(Path(output), specs, force, resume) as folder:
+        yield Destination(folder, video, progress)
 
 
 def init(device: str = "auto", precision: str = "f32", threads: int | None = None) -> None:
@@ -71,16 +75,23 @@ def simulate(
     progress: bool = False,
 ) -> Run:
     """Run a scene. With `output`, the frames are streamed to that run folder."""
-    scene = as_scene(scene)
-    model = Model(scene)
-    return run_model(
-        make_stepper(model), {}, Destination.prepared([scene], output, force, video, progress)
-    )
+    return simulate_model(Model(as_scene(scene)), output, force, video, progress)
+
+
+def simulate_model(
+    model: Model, output: Path | str | None, force: bool, video: bool, progress: bool
+) -> Run:
+    stepper = make_stepper(model)
+    require_room_for_frames(model, stepper.runtime.dtype.itemsize, output)
+    with destination([model.scene], output, force=force, video=video, progress=progress) as to:
+        run = run_model(stepper, {}, to)
+    return load_run(output) if output is not None else run
 
 
 def run_model(
     stepper: Stepper, values: Mapping[str, Any], to: Destination, easing: Easing = AS_STATED
-) -> Run:
+) -> Any:
+    """A `Run`, unless it went to a folder."""
     model, device = stepper.model, stepper.runtime
     trajectory = Trajectory(stepper, values, easing=easing)
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}

@@ -13,6 +13,7 @@ from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.stepping import FrameStepper, World
 from taichi_sim.errors import InputError
 from taichi_sim.model.controls import find_controls, keys_of
+from taichi_sim.model.memory import require_room_for_worlds
 from taichi_sim.model.model import Model
 from taichi_sim.runs.run import require_name
 from taichi_sim.scene.job import Parameter
@@ -37,6 +38,7 @@ class Simulator:
         self.scene, self._controls = find_controls(as_scene(scene), controls)
         self._steppers: dict[frozenset[str], FrameStepper] = {}
         self._plain = self._stepper_for(())
+        require_room_for_worlds(self._plain.model, self.worlds)
 
     @property
     def frames(self) -> int:

@@ -12,10 +12,11 @@ from taichi_sim.api.job_folder import JobLog, write_final_results
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.api.reporting import assess
 from taichi_sim.api.rollout import Frames
-from taichi_sim.api.running import Destination
+from taichi_sim.api.running import Destination, destination
 from taichi_sim.engine.checkpoints import Checkpoints
 from taichi_sim.errors import InputError, SceneWarning
 from taichi_sim.model.jobs import build_job
+from taichi_sim.model.memory import require_room_for_frames
 from taichi_sim.model.parameters import Values
 from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.loss import Loss
@@ -89,22 +90,18 @@ def solve(
 ) -> Result:
     """Optimise a job. With `output`, that job folder is kept up to date after each iteration."""
     loss = _loss_of(job, objective, Checkpoints())
-    return solve_loss(loss, job_destination(loss, output, force, resume, video, progress))
+    return solve_loss(loss, output, force=force, resume=resume, video=video, progress=progress)
 
 
-def job_destination(
-    loss: Loss, output: Path | str | None, force: bool, resume: bool, video: bool, progress: bool
-) -> Destination:
-    if resume and (force or output is None):
-        raise InputError("needs an output folder, and cannot go with `force`", key="resume")
-    if resume and output and (Path(output) / folders.JOURNAL).is_file():
-        return Destination(Path(output), video, progress)
-    return Destination.prepared(
-        [case.job for case in loss.prepared.cases], output, force, video, progress
-    )
+def solve_loss(loss: Loss, output: Path | str | None, **how: bool) -> Result:
+    """`how` is as for `destination`."""
+    if output is not None:
+        require_room_for_frames(loss.model, loss.cases[0].stepper.runtime.dtype.itemsize, output, 2)
+    with destination([case.job for case in loss.prepared.cases], output, **how) as to:
+        return _solve(loss, to)
 
 
-def solve_loss(loss: Loss, to: Destination) -> Result:
+def _solve(loss: Loss, to: Destination) -> Result:
     jobs, precision = (
         [case.job for case in loss.prepared.cases],
         loss.cases[0].stepper.runtime.precision,

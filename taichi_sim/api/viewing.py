@@ -7,8 +7,9 @@ from typing import Any
 
 from taichi_sim.engine import runtime
 from taichi_sim.errors import InputError
+from taichi_sim.machine import usable_cores
 from taichi_sim.model.jobs import build_job
-from taichi_sim.runs import folders
+from taichi_sim.runs.outputs import place_for
 from taichi_sim.scene.document import open_document
 from taichi_sim.scene.loading import is_job, read_job
 from taichi_sim.viewer.jobs import RunningJob
@@ -68,8 +69,7 @@ def _running_job(request: Request, size: tuple[int, int]) -> Source:
     device, precision, threads = request.computing
     # The window keeps one thread, since threads that share a core wait for each other.
     runtime.start(device, precision, 1)
-    if not (request.resume and (folder / folders.JOURNAL).is_file()):
-        folders.prepare_folder(folder, request.force, [case.job for case in job.cases])
+    place = place_for(folder, [case.job for case in job.cases], request.force, request.resume)
     arguments = [
         str(request.path.resolve()),
         "-o",
@@ -81,8 +81,8 @@ def _running_job(request: Request, size: tuple[int, int]) -> Source:
     ]
     arguments += [
         "--threads",
-        str(threads or max(runtime.usable_cores() - 1, 1)),
+        str(threads or max(usable_cores() - 1, 1)),
         "--resume" if request.resume else "--force",
     ]
     arguments += [f"--set={path}={json.dumps(value)}" for path, value in changes.items()]
-    return RunningJob(job, arguments, folder, looks, request.style, size)
+    return RunningJob(job, arguments, folder, place, looks, request.style, size)

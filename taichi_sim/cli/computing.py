@@ -36,14 +36,12 @@ def run(
         model = Model(read_scene(file, o.parse_settings(settings)))
         o.warn(model.warnings)
 
-        from taichi_sim.api.running import Destination, init, run_model
-        from taichi_sim.engine.integrators import make_stepper
+        from taichi_sim.api.running import init, simulate_model
 
         init(device.value, precision.value, threads)
-        stepper, folder = make_stepper(model), output or _default_folder(file)
-        to = Destination.prepared([model.scene], folder, force, video, not quiet)
+        folder = output or _default_folder(file)
         with _summary_even_if_diverged(folder, as_json):
-            summary = run_model(stepper, {}, to).summary
+            summary = simulate_model(model, folder, force, video, not quiet).summary
         took = f"{summary['steps']:,} steps in {summary['seconds']:.1f} s on {summary['device']}"
         o.report(summary, [f"{took}; {summary['frames']} frames are in {folder}"], as_json, quiet)
 
@@ -68,12 +66,13 @@ def optimize(
     with o.exit_status(debug):
         loss = load_loss(file, settings, device, precision, threads)
 
-        from taichi_sim.api.solving import job_destination, solve_loss
+        from taichi_sim.api.solving import solve_loss
 
         folder = output or _default_folder(file)
-        to = job_destination(loss, folder, force, resume, video, not quiet)
         with _summary_even_if_diverged(folder, as_json):
-            result = solve_loss(loss, to)
+            result = solve_loss(
+                loss, folder, force=force, resume=resume, video=video, progress=not quiet
+            )
         o.report(
             result.summary,
             _describe_result(result, loss.cases[0].case.terms, folder),
@@ -110,7 +109,7 @@ def _default_folder(file: Path) -> Path:
 
 @contextmanager
 def _summary_even_if_diverged(folder: Path, as_json: bool) -> Iterator[None]:
-    from taichi_sim.runs.folders import read_summary
+    from taichi_sim.runs.folders import UNFINISHED, read_summary
 
     try:
         yield
@@ -121,6 +120,10 @@ def _summary_even_if_diverged(folder: Path, as_json: bool) -> Iterator[None]:
             as_json,
             False,
         )
+        raise
+    except KeyboardInterrupt:
+        if (folder / UNFINISHED).is_dir():
+            o.warn([f"{folder} keeps its earlier results; the new are in {folder / UNFINISHED}"])
         raise
 
 

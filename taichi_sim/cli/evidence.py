@@ -120,9 +120,12 @@ def verify(
             "survives": least,
             "variants": rows,
         }
-        folders.write_summary(folder, summary, folders.VERIFICATION)
-        if job["status"] == "done":
-            write_report(folder, job)
+        with folders.claimed(folder):
+            if folders.read_summary(folder) != job:
+                raise InputError("has changed while it was verified", file=folder)
+            folders.write_summary(folder, summary, folders.VERIFICATION)
+            if job["status"] == "done":
+                write_report(folder, job)
         o.report(summary, _describe_verification(summary), as_json, quiet and passed)
         raise typer.Exit(0 if passed else o.FAILED)
 

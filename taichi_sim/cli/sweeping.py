@@ -46,7 +46,7 @@ def sweep(
         from taichi_sim.machine import usable_cores
         from taichi_sim.runs.folders import claimed
         from taichi_sim.sweeps.crews import dask_crew, local_crew
-        from taichi_sim.sweeps.sweeping import RESULTS, Sweep
+        from taichi_sim.sweeps.sweeping import RESULTS, Sweep, require_own
         from taichi_sim.sweeps.tasks import plan_tasks
 
         if workers and scheduler:
@@ -60,6 +60,7 @@ def sweep(
         threads = threads or (1 if scheduler else max(usable_cores() // workers, 1))
         options = ["--device", device.value, "--precision", precision.value, f"--threads={threads}"]
         crew = dask_crew(scheduler, options) if scheduler else local_crew(workers, options)
+        require_own(folder)
         with claimed(folder):
             work = Sweep(tasks, folder, force)
             with progress_bar("sweeping", len(work.missing), not quiet) as advance:

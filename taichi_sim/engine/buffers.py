@@ -13,6 +13,7 @@ from taichi_sim.engine.runtime import Runtime
 from taichi_sim.errors import InputError
 
 _TYPES = {"float32": ti.f32, "float64": ti.f64, "int32": ti.i32}
+MOST_ROWS = 2**28
 _ALIGNMENT = 64
 """Bytes. A node that straddles two cache lines is slow to add to."""
 _APART = 128
@@ -35,7 +36,7 @@ class Buffer:
         self.stride = self._rows * (worlds > 1)
         """From a row of one world to that of the next. All worlds share a buffer of one."""
         count, size = worlds * self._rows, worlds * self._rows * row_bytes
-        if count * width >= 2**31:
+        if count >= MOST_ROWS or count * width >= 2**31:
             cause = f"{worlds:,} of this scene are more than one batch can index"
             raise InputError(cause, key="worlds", fix="Use fewer.")
         self.array: Any

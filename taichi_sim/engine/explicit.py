@@ -14,7 +14,7 @@ from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.launch import FAULT_KINDS
 from taichi_sim.engine.obstacles.layout import LOAD
 from taichi_sim.engine.stepper import Constants, Leg, Outcome, Stepper, merged
-from taichi_sim.engine.turns import TURNS_PER_STEP
+from taichi_sim.engine.turns import COUNTERS, TURNS_PER_STEP
 from taichi_sim.engine.variants import REPORTS
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.inputs import Inputs
@@ -152,7 +152,7 @@ class ExplicitStepper(Stepper[History]):
                 (rows + 1) * self.physics.rows, self.runtime.dtype, self.physics.state.size
             ),
             "reports": Shape(steps, np.int32, REPORTS.size),
-            "turns": Shape(steps * TURNS_PER_STEP * 2, np.int32),
+            "turns": Shape(steps * TURNS_PER_STEP * COUNTERS, np.int32),
         }
 
     def _borrow(self, steps: int, rows: int, given: dict[str, Any], worlds: int) -> History:
@@ -173,7 +173,7 @@ class ExplicitStepper(Stepper[History]):
         worlds = np.flatnonzero(alive)
         given = {**self._structure, **self._scratch, **saved.given, **saved.buffers, **extra}
         useful = len(worlds) * max(each.workers for each in self._kinds)
-        given |= saved.capacities | {"point_count": self.physics.rows}
+        given |= saved.capacities | {"point_count": self.physics.rows, "opaque_zero": 0.0}
         given["workers"] = min(self.runtime.threads, useful)
         if len(worlds):
             kernel = self.physics.kernel(backward, gauged="load_bars" in extra)

@@ -1,43 +1,26 @@
-"""The only use of Taichi's internals.
-
-Plain Python that a kernel calls runs while the kernel is traced, and can emit code. These are the
-few operations that such code needs.
-"""
+"""Making and launching kernels, and all else that needs Taichi's internals outside them."""
 
 import linecache
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from enum import Enum, auto
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import taichi as ti
 from taichi.lang import impl, matrix, misc
-from taichi.lang.expr import Expr
-from taichi.lang.struct import StructType
+from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 from taichi.lang.util import to_numpy_type
 from taichi.types.ndarray_type import NdarrayType
 
+from taichi_sim.engine.simd import keeping_vectors
+
+_PACKED = "packed"
 MOST_ARGUMENTS = 64
 """That Taichi allows a kernel."""
-Index = ti.i32
-"""Annotates an integer argument of a `ti.func`."""
-Ref = ti.template()
-"""Annotates any other argument of a `ti.func`: it is passed by reference."""
-
-
-class Traced:
-    """A Python object that a kernel may hold in a local variable."""
-
-    _data_oriented = True
-
-
-class Arguments(Traced):
-    """Those of a kernel, by name."""
-
-    def __init__(self, **arguments: Any) -> None:
-        vars(self).update(arguments)
 
 
 def program() -> Any:
@@ -92,49 +75,21 @@ def show_packed(canvas: Any, pixels: np.ndarray) -> None:
     canvas.canvas.set_image(get_field_info(pixels))
 
 
-def named(value: Any) -> Any:
-    """Evaluate an expression once, here. Without a name, each use would repeat it."""
-    return impl.expr_init(value)
-
-
-def together(*values: Any) -> tuple:
-    """A kernel can unpack `*values` in a call, but not in a tuple."""
-    return values
-
-
-def element(array: Any, *index: Any) -> Any:
-    return impl.subscript(None, array, *index)
-
-
-def assign(target: Any, value: Any) -> None:
-    target._assign(value)
-
-
-def accumulate(target: Any, value: Any, atomic: bool) -> None:
-    if atomic:
-        ti.atomic_add(target, value)
-    else:
-        assign(target, target + value)
-
-
-def entries(value: Any) -> np.ndarray:
-    """The scalar expressions of a scalar, vector or matrix, as an array of objects."""
-    if not isinstance(value, Expr):
-        return np.array(value, dtype=object)
-    value = named(value)
-    scalars = np.empty(value.get_shape() if value.is_tensor() else (), dtype=object)
-    for index in np.ndindex(scalars.shape):
-        scalars[index] = element(value, *index) if index else value
-    return scalars
-
-
-def assemble(scalars: np.ndarray) -> Any:
-    """The inverse of `entries`."""
-    return named(matrix.make_matrix(scalars.tolist()) if scalars.ndim else scalars.item())
-
-
 def is_array_type(annotation: Any) -> bool:
     return isinstance(annotation, NdarrayType)
+
+
+class Tuning(Enum):
+    """Taichi's passes take time with the square of a kernel's size, and LLVM repeats most of them.
+
+    Its autodiff does need them, so they are off for our own kernels alone.
+    """
+
+    QUICK = auto()
+    THOROUGH = auto()
+    """It runs up to a sixth faster, and compiles two to five times as long."""
+    VECTORS = auto()
+    """Quick, and for the CPU alone: see `simd.py`."""
 
 
 def make_kernel(
@@ -142,40 +97,42 @@ def make_kernel(
     arguments: Mapping[str, Any],
     bundle: Callable,
     body: Any,
-    thorough: bool,
+    tuning: Tuning = Tuning.QUICK,
     real: Any = None,
 ) -> Callable:
     """A kernel with the given annotated arguments that runs `body(bundle(**arguments))`.
 
     Taichi reads a kernel's signature from source text, so the text is generated. The kernel is
-    called with a mapping that holds at least its arguments. A `thorough` one runs up to a sixth
-    faster, and compiles two to five times as long. With `real`, that is its `float`.
+    called with a mapping that holds at least its arguments. With `real`, that is its `float`.
     """
-    plain = [name for name, kind in arguments.items() if not is_array_type(kind)]
-    if len(arguments) > MOST_ARGUMENTS and len(plain) > 1:
-        return _with_packed(plain, name, arguments, bundle, body, thorough)
-    parameters = ", ".join(f"{argument}: types['{argument}']" for argument in arguments)
-    keywords = ", ".join(f"{argument}={argument}" for argument in arguments)
+    plain = {key: kind for key, kind in arguments.items() if not is_array_type(kind)}
+    packed = plain if len(arguments) > MOST_ARGUMENTS else {}  # into one struct
+    types = {key: kind for key, kind in arguments.items() if key not in packed}
+    types |= {_PACKED: ti.types.struct(**packed)} if packed else {}
+    parameters = ", ".join(f"{key}: types['{key}']" for key in types)
+    keywords = ", ".join(f"{key}={f'{_PACKED}.' * (key in packed)}{key}" for key in arguments)
     source = f"def {name}({parameters}):\n    bundled = bundle({keywords})\n    body(bundled)\n"
     # Taichi reads the text again after a restart, so each signature needs a file of its own.
     file = f"<taichi_sim kernel {name} {zlib.crc32(source.encode())}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    scope = {"types": arguments, "bundle": bundle, "body": body, "__name__": __name__}
+    scope = {"types": types, "bundle": bundle, "body": body, "__name__": __name__}
     exec(compile(source, file, "exec"), scope)
-    return _Launcher(ti.kernel(scope[name]), arguments, thorough, real)
+    return _Launcher(ti.kernel(scope[name]), types, tuning, real)
 
 
 class _Launcher:
     """Launches in a tenth of the time of Taichi's own wrapper, and never records on a Tape."""
 
-    def __init__(
-        self, kernel: Any, arguments: Mapping[str, Any], thorough: bool, real: Any
-    ) -> None:
-        self._kernel, self._thorough, self._real = kernel._primal, thorough, real
-        self._setters = [
-            (name, (index,), _setter(kind)) for index, (name, kind) in enumerate(arguments.items())
-        ]
-        self._program = None
+    def __init__(self, kernel: Any, types: Mapping[str, Any], tuning: Tuning, real: Any) -> None:
+        self._kernel, self._tuning, self._real = kernel._primal, tuning, real
+        self._names, self._setters, self._program = list(types), list[tuple](), None
+        for index, (name, kind) in enumerate(types.items()):
+            members = enumerate(kind.members.items()) if name == _PACKED else ()
+            places: list[tuple] = [(key, (index, at), own) for at, (key, own) in members]
+            self._setters += [
+                (key, at, _setter(own, len(at) > 1))
+                for key, at, own in places or [(name, (index,), kind)]
+            ]
 
     def __call__(self, values: Mapping[str, Any]) -> None:
         running = impl.get_runtime()
@@ -192,15 +149,15 @@ class _Launcher:
 
     def _compile(self, values: Mapping[str, Any]) -> None:
         prog = impl.get_runtime().prog
-        with warnings.catch_warnings(), _compiling(self._thorough, self._real):
+        with warnings.catch_warnings(), _compiling(self._tuning, self._real):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
-            self._key = self._kernel.ensure_compiled(*(values[each[0]] for each in self._setters))
+            self._key = self._kernel.ensure_compiled(*map(values.get, self._names))
             self._compiled = prog.compile_kernel(
                 prog.config(), prog.get_device_caps(), self._traced()
             )
 
 
-def _setter(kind: Any) -> Callable[[Any, tuple, Any], None]:
+def _setter(kind: Any, in_struct: bool) -> Callable[[Any, tuple, Any], None]:
     if is_array_type(kind):
         dtype = np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
 
@@ -214,47 +171,42 @@ def _setter(kind: Any) -> Callable[[Any, tuple, Any], None]:
 
         return set_array
     if isinstance(kind, matrix.MatrixType):
-        return lambda context, index, value: kind.set_kernel_struct_args(
-            kind(*value), context, index
-        )
-    if isinstance(kind, StructType):
-        return lambda context, index, value: kind.set_kernel_struct_args(value, context, index)
-    if kind == ti.i32:
-        return lambda context, index, value: context.set_arg_int(index, int(value))
-    return lambda context, index, value: context.set_arg_float(index, float(value))
+        set_part = _setter(kind.dtype, in_struct=True)
+
+        def set_parts(context: Any, index: tuple, parts: Any) -> None:
+            for at, part in enumerate(np.ravel(parts).tolist()):
+                set_part(context, (*index, at), part)
+
+        return set_parts
+    number: type = int if kind == ti.i32 else float
+    method = f"set_{'struct_' * in_struct}arg_{number.__name__}"
+    return lambda context, index, value: getattr(context, method)(index, number(value))
 
 
 @contextmanager
-def _compiling(thorough: bool, real: Any) -> Iterator[None]:
-    """Taichi's passes take time with the square of a kernel's size, and LLVM repeats most of them.
-
-    Its autodiff does need them, so they are off for our own kernels alone.
-    """
+def _compiling(tuning: Tuning, real: Any) -> Iterator[None]:
     settings, running = config(), impl.get_runtime()
-    before = settings.cfg_optimization, settings.advanced_optimization, running.default_fp
-    settings.cfg_optimization, settings.advanced_optimization = False, thorough
-    running.set_default_fp(real or running.default_fp)
+    own = {
+        "cfg_optimization": False,
+        "advanced_optimization": tuning is Tuning.THOROUGH,
+        "real_matrix_scalarize": tuning is not Tuning.VECTORS,
+    }
+    before, default = {name: getattr(settings, name) for name in own}, running.default_fp
+    for name, value in own.items():
+        setattr(settings, name, value)
+    running.set_default_fp(real or default)
     try:
-        yield
+        with (
+            keeping_vectors() if tuning is Tuning.VECTORS else nullcontext(),
+            patch.object(ASTTransformerContext, "get_pos_info", _brief_place),
+        ):
+            yield
     finally:
-        settings.cfg_optimization, settings.advanced_optimization = before[:2]
-        running.set_default_fp(before[2])
+        for name, value in before.items():
+            setattr(settings, name, value)
+        running.set_default_fp(default)
 
 
-def _with_packed(
-    plain: list[str],
-    name: str,
-    arguments: Mapping[str, Any],
-    bundle: Callable,
-    body: Any,
-    thorough: bool,
-) -> Callable:
-    """As `make_kernel`, with those arguments in one struct. A vector would be slow to compile."""
-    kind = ti.types.struct(**{each: arguments[each] for each in plain})
-
-    def unpack(packed: Any, **others: Any) -> Any:
-        return bundle(**others, **{each: getattr(packed, each) for each in plain})
-
-    others = {each: own for each, own in arguments.items() if each not in plain}
-    launch = make_kernel(name, others | {"packed": kind}, unpack, body, thorough)
-    return lambda values: launch({**values, "packed": kind(*(values[each] for each in plain))})
+def _brief_place(context: Any, node: Any) -> str:
+    """Taichi would typeset an excerpt for every node, in a third of all its time to trace."""
+    return f'File "{context.file}", line {node.lineno + context.lineno_offset}\n'

@@ -6,7 +6,8 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Ref, Traced
+from taichi_sim.engine.expressions import Ref, Traced
+from taichi_sim.engine.frontend import Tuning
 from taichi_sim.engine.launch import Launch, common_arguments
 from taichi_sim.engine.obstacles import chores
 from taichi_sim.engine.runtime import PRECISIONS
@@ -57,8 +58,6 @@ def step_kernel(
     types = common_arguments(Bare(common), real, backward, gauged)
     for each in variants:
         types |= each.arguments(real, backward)
-    is_small = (
-        common.setting.is_plain and len(variants) == 1 and not (gauged or common.shares_pressure)
-    )
     name = "steps_backward" if backward else "steps_forward"
-    return WorldKernel(name, types, partial(_Step, common, variants), run_turns, thorough=is_small)
+    tuning = Tuning.QUICK if common.gpu_threads else Tuning.VECTORS
+    return WorldKernel(name, types, partial(_Step, common, variants), run_turns, tuning)

@@ -9,8 +9,8 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
-from taichi_sim.engine.turns import Turn, once
+from taichi_sim.engine.expressions import Index, Ref
+from taichi_sim.engine.turns import Turn, once, over_threads
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,13 @@ def _run_lane(launch: Ref, step: Index, lane: Index, passes: Ref):
 
 @ti.func
 def _run_on_gpu(launch: Ref, passes: Ref):
-    """A loop whose bounds come from an array would cost a second launch."""
-    threads = ti.static(launch.variant.common.gpu_threads)
     for each in ti.static(passes):
-        for thread in range(threads):
-            team = threads // launch.worlds.count
-            if thread < team * launch.worlds.count:
-                member = launch.worlds.enter_share(thread, team)
-                start, stop = each.span(launch, launch.step_start, 0)
-                for round_ in range((stop - start + team - 1) // team):
-                    index = start + round_ * team + member
-                    if index < stop:
-                        each.run(launch, launch.step_start, 0, index, *each.extra)
+        over_threads(launch, *_of_this_step(launch, each))
+
+
+def _of_this_step(launch: Any, each: Pass) -> tuple[Callable, Callable]:
+    step = launch.step_start
+    return (
+        lambda: each.span(launch, step, 0),
+        lambda index: each.run(launch, step, 0, index, *each.extra),
+    )

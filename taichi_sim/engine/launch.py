@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Traced, accumulate, assemble, config, element, entries, named
+from taichi_sim.engine.expressions import Traced, accumulate, assemble, element, entries, named
+from taichi_sim.engine.frontend import config
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.model.channels import GRAVITY
 
@@ -21,7 +22,7 @@ FAULT_KINDS = 4
 
 def array_of(scalar: Any, width: int | Record = 1) -> Any:
     """The annotation of an array of numbers, or of rows of them."""
-    size = width.size if isinstance(width, Record) else width
+    size = width.width if isinstance(width, Record) else width
     return ti.types.ndarray(ti.types.vector(size, scalar) if size > 1 else scalar, ndim=1)
 
 
@@ -39,13 +40,14 @@ def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> d
         # A run that will not be differentiated reuses two rows of all that is kept by row.
         **rows("states"),  # [row, point]
         **rows("reports", scalar=ti.i32),  # [step]
-        "turns": array_of(ti.i32),  # [step, turn, 2]: work handed out, and work done
+        "turns": array_of(ti.i32),  # [step, turn, counter]
         "controls": array_of(real, 4),  # [step, channel]
         **rows("obstacles"),  # at the start
         **rows("roles", scalar=ti.i32),  # [obstacle]
         **integers("point_count", "obstacle_count", "channel_count", "gauge_count", "lanes"),
         **integers("step_start", "step_stop", "row_mask", "workers"),
         **dict.fromkeys(("contact_stiffness", "contact_smoothing", "contact_lead"), real),
+        "opaque_zero": real,  # see `simd.transposed`
     }
     if backward:
         arguments |= rows("state_bars")  # [point]
@@ -90,6 +92,15 @@ class Launch(Traced):
         if name not in self._arguments:
             raise AttributeError(name)
         return self._arguments[name]
+
+    def keep_arguments(self) -> None:
+        """In this thread's own variables, which no store can change. It holds within the block."""
+        for name, value in self._arguments.items():
+            if not isinstance(value, Traced):
+                is_split = isinstance(value, list)
+                self._arguments[name] = (
+                    assemble(np.array(value, object)) if is_split else named(value)
+                )
 
     def row(self, array: str, index: Any) -> Row:
         return Row(self.variant.records[array], self._arguments[array], index)
@@ -143,8 +154,8 @@ class Launch(Traced):
     def obstacle(self, index: Any) -> Any:
         """As it is in this step, in the layout `setting.contact_record`."""
         if not self.setting.moving:
-            return named(element(self.obstacles, index))
-        return assemble(entries(element(self.placed, index))[: self.setting.contact_record.size])
+            return self.row("obstacles", index).whole()
+        return self.row("placed", index).whole(self.setting.contact_record.size)
 
     def add_obstacle_bar(self, lane: Any, obstacle: Any, bar: Any) -> None:
         bars = self.placed_bars if self.setting.moving else self.obstacle_bars

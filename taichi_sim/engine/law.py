@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import assemble, entries, named
+from taichi_sim.engine.expressions import assemble, entries, shared
 from taichi_sim.engine.records import Row
 from taichi_sim.formulas.symbolic import (
     ARITHMETIC,
@@ -21,25 +21,34 @@ from taichi_sim.formulas.symbolic import (
     Node,
     each,
     evaluate,
+    held,
     pull_back,
 )
 
-_OPERATIONS = ARITHMETIC | {name: getattr(ti, name) for name in (*FUNCTIONS, "select", "atan2")}
-EMITTERS = UNCHANGED | {
-    name: lambda *operands, operation=operation: named(operation(*operands))
-    for name, operation in _OPERATIONS.items()
-}
+OPERATIONS = (
+    UNCHANGED | ARITHMETIC | {name: getattr(ti, name) for name in (*FUNCTIONS, "select", "atan2")}
+)
+
+
+def emit(
+    outputs: list[np.ndarray], known: dict | None = None, operations: dict = OPERATIONS
+) -> list[np.ndarray]:
+    """As expressions of the kernel. Taichi's time to compile grows with the square of the names."""
+    return evaluate(outputs, operations, known, shared)
 
 
 class law:
-    """Positional arguments are differentiated by; keyword arguments are constants."""
+    """Positional arguments are differentiated by; keyword arguments are constants.
+
+    Given formulas in place of a kernel's values, as in a `Pack`, it gives formulas.
+    """
 
     def __init__(self, formula: Callable) -> None:
         self.formula = formula
         update_wrapper(self, formula)
 
     def __call__(self, *arguments: Any, **constants: Any) -> Any:
-        return _emit(self._trace(arguments, constants)[1])
+        return _emit(self._trace(arguments, constants)[1], arguments)
 
     def pullback(self, arguments: tuple, *cotangents: Any, **constants: Any) -> Any:
         """From a cotangent for each result, one for each positional argument."""
@@ -49,7 +58,7 @@ class law:
             for output, cotangent in zip(outputs, cotangents, strict=True)
             for pair in zip(output.flat, np.ravel(_lift(cotangent)), strict=True)
         ]
-        return _emit(pull_back(seeds, inputs))
+        return _emit(pull_back(seeds, inputs), arguments)
 
     def _trace(self, arguments: tuple, constants: dict) -> tuple[list, list[np.ndarray]]:
         inputs = [_lift(argument) for argument in arguments]
@@ -58,16 +67,28 @@ class law:
         return inputs, [np.asarray(output, dtype=object) for output in outputs]
 
 
-def _lift(value: Any) -> Any:
-    if isinstance(value, Row):
-        return SimpleNamespace(
-            **{name: _lift(getattr(value, name)) for name in value.record.shapes}
-        )
-    if isinstance(value, dict):
-        return SimpleNamespace(**{name: _lift(item) for name, item in value.items()})
+def as_formula(value: Any) -> Any:
+    """A kernel's scalar, vector or matrix."""
     return each(lambda scalar: Node("input", scalar), entries(value))[()]
 
 
-def _emit(outputs: list[np.ndarray]) -> Any:
-    results = tuple(assemble(scalars) for scalars in evaluate(outputs, EMITTERS))
+def _lift(value: Any) -> Any:
+    if isinstance(value, Row):
+        value = {name: getattr(value, name) for name in value.record.shapes if name != "padding"}
+    if isinstance(value, dict | SimpleNamespace):
+        fields = value if isinstance(value, dict) else vars(value)
+        return SimpleNamespace(**{name: _lift(item) for name, item in fields.items()})
+    return each(held, value)[()] if _is_formula(value) else as_formula(value)
+
+
+def _is_formula(value: Any) -> bool:
+    parts = value.flat if isinstance(value, np.ndarray) else [value]
+    return any(isinstance(part, Node) for part in parts)
+
+
+def _emit(outputs: list[np.ndarray], arguments: tuple) -> Any:
+    if any(map(_is_formula, arguments)):
+        results = tuple(output[()] for output in outputs)
+    else:
+        results = tuple(assemble(scalars) for scalars in emit(outputs))
     return results if len(results) > 1 else results[0]

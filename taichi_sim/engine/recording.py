@@ -1,5 +1,6 @@
 """What the frames of a run showed: in arrays, and on request in Taichi fields with gradients."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import taichi as ti
 from taichi_sim.engine.batch import Batch
 from taichi_sim.engine.fields import borrow_field
 from taichi_sim.engine.stepper import Stepper
+from taichi_sim.machine import lacking_memory
 from taichi_sim.model.objectives.terms import Series
 
 IN_FIELDS = ("probes", "positions", "velocities", "forces", "torques")
@@ -43,6 +45,10 @@ class Recording:
         }
         shapes["actions"] = (model.steering.size, 1)
         self._shapes = {name: (frames, *shapes[name]) for name in names}
+        needed = 8 * sum(map(math.prod, self._shapes.values()))
+        if lack := lacking_memory(needed):
+            cause = f"the {frames:,} frames that the loss may read {lack}"
+            raise model.scene.source.error(("fps",), cause, "Lower it, or shorten `duration`.")
         self.series = self.blank()
         """What is shown."""
         self._fields: dict[Output, Any] = {}

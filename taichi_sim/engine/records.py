@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.engine.frontend import Traced, accumulate, assemble, assign, element, entries, named
+from taichi_sim.engine.expressions import (
+    Traced,
+    accumulate,
+    assemble,
+    assign,
+    element,
+    entries,
+    named,
+)
+from taichi_sim.engine.simd import WIDTH
 
 
 class Record:
@@ -17,6 +26,19 @@ class Record:
         for name, shape in shapes.items():
             self.offsets[name] = self.size
             self.size += math.prod(shape)
+        self.width = self.size
+        """Of the vectors that a kernel sees. A row may run on through several."""
+
+    def in_registers(self) -> "Record":
+        """Padded, so that `Pack` can load and store it in whole vectors."""
+        padded = Record(**self.shapes, padding=(-self.size % WIDTH,))
+        padded.width = WIDTH
+        return padded
+
+    def offsets_of(self, name: str) -> np.ndarray:
+        """Of each number of a field, in its shape."""
+        shape = self.shapes[name]
+        return self.offsets[name] + np.arange(math.prod(shape)).reshape(shape)
 
     def field(self, rows: np.ndarray, name: str) -> np.ndarray:
         """A view of one field of (count, size) rows."""
@@ -43,17 +65,40 @@ class Row(Traced):
     def __init__(
         self, record: Record, array: Any, index: Any, atomic: bool = False, width: int = 0
     ) -> None:
-        self._width = width or record.size
-        self.record, self._array, self._index, self._atomic = record, array, named(index), atomic
+        self._width, pieces = width or record.width, record.size // record.width
+        if pieces > 1:
+            array, index = array.starting_at(index * pieces), 0
+        self.record, self._array, self._index, self._atomic = (
+            record,
+            array,
+            index if pieces > 1 else named(index),
+            atomic,
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.record.shapes:
             raise AttributeError(name)
-        return assemble(self._places(name))
+        return assemble(self.places(name))
+
+    def whole(self, count: int | None = None) -> Any:
+        """Its first numbers as one vector. To load that at once would need it to be aligned."""
+        places = [self._at(offset) for offset in range(count or self.record.size)]
+        return assemble(np.array(places, dtype=object))
+
+    def put(self, values: Any) -> None:
+        """The inverse of `whole`. One number goes everywhere."""
+        for offset, value in enumerate(np.broadcast_to(entries(values), self.record.size)):
+            assign(self._at(offset), value)
+
+    def add_whole(self, values: Any) -> None:
+        """To its first numbers, in one instruction. Its `width` must be a power of two."""
+        assert self._width.bit_count() == 1
+        parts = np.append(entries(values), np.zeros(self._width))[: self._width]
+        accumulate(self.piece(0), assemble(parts), self._atomic)
 
     def place(self, name: str) -> Any:
         """A scalar field itself and not its value, for an atomic operation."""
-        return self._places(name).item()
+        return self.places(name).item()
 
     def write(self, **fields: Any) -> None:
         for place, value in self._pair(fields):
@@ -67,7 +112,7 @@ class Row(Traced):
     def take(self, name: str) -> Any:
         """A field's value, which it then sets to zero."""
         value = getattr(self, name)
-        for place in self._places(name).flat:
+        for place in self.places(name).flat:
             assign(place, 0.0)
         return value
 
@@ -75,13 +120,19 @@ class Row(Traced):
         return [
             pair
             for name, value in fields.items()
-            for pair in zip(self._places(name).flat, entries(value).flat, strict=True)
+            for pair in zip(self.places(name).flat, entries(value).flat, strict=True)
         ]
 
-    def _places(self, name: str) -> np.ndarray:
+    def places(self, name: str) -> np.ndarray:
         places = np.empty(self.record.shapes[name], dtype=object)
         for offset, index in enumerate(np.ndindex(places.shape), self.record.offsets[name]):
-            later, column = divmod(offset, self._width)
-            row = element(self._array, self._index + later if later else self._index)
-            places[index] = element(row, column)
+            places[index] = self._at(offset)
         return places
+
+    def piece(self, later: int) -> Any:
+        """One of the vectors that it runs through."""
+        return element(self._array, self._index + later if later else self._index)
+
+    def _at(self, offset: int) -> Any:
+        later, column = divmod(offset, self._width)
+        return element(self.piece(later), column)

@@ -37,7 +37,7 @@ class Runtime:
         """For each pass; 0 on the CPU. A software driver pays for every idle thread."""
         if self.device == "cpu":
             return 0
-        return 128 if self.device == "vulkan" and not vulkan.has_hardware() else 2**15
+        return 128 if self.device == "vulkan" and not vulkan.has_hardware() else 2**17
 
     def at_its_finest(self) -> "Runtime":
         """In f64, if the device has that."""
@@ -113,6 +113,7 @@ def _try(device: str, precision: str, threads: int) -> Runtime | None:
                 cpu_max_num_threads=threads,
                 enable_fallback=False,
                 log_level=ti.ERROR,
+                unrolling_limit=0,
             )
     except RuntimeError:
         return None

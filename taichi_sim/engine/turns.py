@@ -11,11 +11,13 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 
 BLOCK = 512
 """Taichi gives a thread at least this many rounds of a parallel loop. The first is the worker."""
 TURNS_PER_STEP = 16
+CLAIMED, DONE, FROM_END, COUNTERS = 0, 1, 2, 4
+"""A turn counts its pieces: those claimed, those done, and those taken from each of its ends."""
 PATIENCE = 1_000_000
 """Spins, plus some for each point, after which a waiting thread leaves the rest to the others.
 That happens when the cores are oversubscribed. The thread that it waited for is sure to go on."""
@@ -52,35 +54,59 @@ def run_steps(launch: Ref, turns: Ref, backward: Ref):
     ti.static_assert(len(turns) <= TURNS_PER_STEP)
     for index in range(launch.workers * BLOCK):
         if index % BLOCK == 0:
+            launch.keep_arguments()
             # Each worker takes whole worlds. Where those are too few, several join in one.
             ticket = launch.worlds.take_ticket()
             while ticket < ti.max(launch.worlds.count, launch.workers):
                 launch.worlds.enter(ticket % launch.worlds.count)
-                _work(launch, turns, backward)
+                _work(launch, turns, ticket // launch.worlds.count % 2, backward)
                 ticket = launch.worlds.take_ticket()
 
 
 @ti.func
-def _work(launch: Ref, turns: Ref, backward: Ref):
+def _work(launch: Ref, turns: Ref, end: Index, backward: Ref):
     working, done = True, 0
     while working and done < launch.step_stop - launch.step_start:
         step = launch.step_stop - 1 - done if ti.static(backward) else launch.step_start + done
         for number, turn in ti.static(enumerate(turns)):
             if working:
-                working = _take_turn(launch, step, number, turn)
+                working = _take_turn(launch, step, number, end, turn)
         done += 1
 
 
 @ti.func
-def _take_turn(launch: Ref, step: Index, number: Index, turn: Ref):
-    """Whether the turn ended before this thread's patience ran out."""
-    claimed, count = 2 * (step * TURNS_PER_STEP + number), turn.count(turn.launch, step)
-    piece = ti.atomic_add(launch.turns[claimed], 1)
-    while piece < count:
-        turn.run(turn.launch, step, piece, turn.passes)
-        ti.atomic_add(launch.turns[claimed + 1], 1)
-        piece = ti.atomic_add(launch.turns[claimed], 1)
+def _take_turn(launch: Ref, step: Index, number: Index, end: Index, turn: Ref):
+    """Whether the turn ended before this thread's patience ran out.
+
+    A thread keeps to one `end` of the pieces, and so finds much of them in its own cache.
+    """
+    at, count = COUNTERS * (step * TURNS_PER_STEP + number), turn.count(turn.launch, step)
+    claimed = ti.atomic_add(launch.turns[at + CLAIMED], 1)
+    while claimed < count:
+        taken = ti.atomic_add(launch.turns[at + FROM_END + end], 1)
+        turn.run(turn.launch, step, count - 1 - taken if end else taken, turn.passes)
+        ti.atomic_add(launch.turns[at + DONE], 1)
+        claimed = ti.atomic_add(launch.turns[at + CLAIMED], 1)
     patience = PATIENCE + 20 * launch.point_count
-    while patience > 0 and ti.atomic_max(launch.turns[claimed + 1], 0) < count:
+    while patience > 0 and ti.atomic_max(launch.turns[at + DONE], 0) < count:
         patience -= 1
     return patience > 0
+
+
+@ti.func
+def over_threads(launch: Ref, span: Ref, run: Ref):
+    """On a GPU: `run` each index from one of `span()` to the other, in every world.
+
+    A loop with bounds that are not constant would cost a second launch, and start threads
+    without number, for each of which a software driver goes through the whole body.
+    """
+    threads = ti.static(launch.variant.common.gpu_threads)
+    for thread in range(threads):
+        team = threads // launch.worlds.count
+        if thread < team * launch.worlds.count:
+            member = launch.worlds.enter_share(thread, team)
+            start, stop = span()
+            for round_ in range((stop - start + team - 1) // team):
+                index = start + round_ * team + member
+                if index < stop:
+                    run(index)

@@ -45,7 +45,10 @@ class Common:
             fields |= dict.fromkeys(["rub"] * self.coupled, vector)
         if self.implicit:
             fields |= {"last_dt": (), "last_dx": vector, "last_dv": vector}
-        return Record(**fields)
+        return Record(**fields) if self.implicit else self.for_packs(Record(**fields))
+
+    def for_packs(self, record: Record) -> Record:
+        return record if self.gpu_threads else record.in_registers()
 
 
 @dataclass(frozen=True)

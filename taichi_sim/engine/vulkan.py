@@ -12,7 +12,11 @@ def has_hardware() -> bool:
 
 
 def device_types() -> list[int]:
-    """The VkPhysicalDeviceType of every device. Taichi does not tell."""
+    return [kind for kind, _ in devices()]
+
+
+def devices() -> list[tuple[int, str]]:
+    """The VkPhysicalDeviceType and the name of each. Taichi does not tell."""
     try:
         vulkan = ctypes.CDLL("vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1")
     except OSError:
@@ -22,12 +26,13 @@ def device_types() -> list[int]:
     if vulkan.vkCreateInstance(create_info, None, ctypes.byref(instance)):
         return []
     vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), None)
-    devices = (ctypes.c_void_p * count.value)()
-    vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices)
-    types = []
-    for device in devices:
+    handles = (ctypes.c_void_p * count.value)()
+    vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles)
+    found = []
+    for device in handles:
         properties = ctypes.create_string_buffer(4096)
         vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(device), properties)
-        types.append(struct.unpack_from("i", properties, 16)[0])
+        kind, name = struct.unpack_from("i256s", properties, 16)
+        found.append((kind, name.partition(b"\0")[0].decode(errors="replace")))
     vulkan.vkDestroyInstance(instance, None)
-    return types
+    return found

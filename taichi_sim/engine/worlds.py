@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.buffers import Buffer
-from taichi_sim.engine.frontend import Traced, element, is_array_type, make_kernel, named
+from taichi_sim.engine.buffers import MOST_ROWS, Buffer
+from taichi_sim.engine.expressions import Traced, element, named
+from taichi_sim.engine.frontend import Tuning, is_array_type, make_kernel
 from taichi_sim.engine.launch import array_of
 from taichi_sim.engine.runtime import Runtime
 
@@ -25,6 +26,12 @@ class _OwnRows(Traced):
 
     def __getitem__(self, index: Any) -> Any:
         return element(self._array, self.first + index)
+
+    def starting_at(self, index: Any) -> "_OwnRows":
+        """The mask tells LLVM that no small offset overflows, so it folds those into addresses."""
+        rows = _OwnRows(self._array)
+        rows.first = named((self.first + index) & (MOST_ROWS - 1))
+        return rows
 
 
 class Worlds(Traced):
@@ -57,25 +64,43 @@ class WorldKernel:
         types: Mapping[str, Any],
         bundle: Callable,
         body: Any,
-        thorough: bool,
+        tuning: Tuning = Tuning.QUICK,
         real: Any = None,
     ) -> None:
         self._arrays = [name for name, kind in types.items() if is_array_type(kind)]
 
+        self._widths = [getattr(types[name].dtype, "n", 1) for name in self._arrays]
+
+        # Taichi would keep a vector argument at an address that is not aligned for it.
+        self._parts = {
+            name: [f"{name}_{at}" for at in range(kind.n)]
+            for name, kind in types.items()
+            if tuning is Tuning.VECTORS and name not in self._arrays and hasattr(kind, "n")
+        }
+        parts = {part: types[name].dtype for name, own in self._parts.items() for part in own}
+        types = {name: kind for name, kind in types.items() if name not in self._parts} | parts
+
         def wrapped(world_table: Any, world_count: Any, **arguments: Any) -> Any:
             own = {name: _OwnRows(arguments[name]) for name in self._arrays}
             worlds = Worlds(list(own.values()), world_table, world_count)
-            return bundle(**arguments | own, worlds=worlds)
+            vectors = {name: [*map(arguments.pop, each)] for name, each in self._parts.items()}
+            return bundle(**arguments | own | vectors, worlds=worlds)
 
         types = {**types, "world_table": array_of(ti.i32), "world_count": ti.i32}
-        self._launch = make_kernel(name, types, wrapped, body, thorough, real)
+        self._launch = make_kernel(name, types, wrapped, body, tuning, real)
 
     def run(
         self, runtime: Runtime, given: Mapping[str, Any], worlds: np.ndarray, steps: range
     ) -> None:
         """The arrays in `given` are buffers. A GPU takes the `steps` one by one, in their order."""
         arguments = {name: getattr(value, "array", value) for name, value in given.items()}
-        strides, most = [given[name].stride for name in self._arrays], runtime.gpu_threads
+        for name, parts in self._parts.items():
+            arguments |= zip(parts, given[name], strict=True)
+        most, strides = runtime.gpu_threads, []
+        for name, width in zip(self._arrays, self._widths, strict=True):
+            strides.append(given[name].stride * given[name].width // width)
+            if width != given[name].width:  # see `Record.width`
+                arguments[name] = arguments[name].reshape(-1, width)
         for some in np.split(worlds, range(most, len(worlds), most) if most else []):
             table = Buffer.holding(runtime, np.r_[0, strides, some], np.int32)
             arguments |= {"world_table": table.array, "world_count": len(some)}

@@ -6,19 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.errors import Error, InputError
+from taichi_sim.errors import Error, needing_extra
 from taichi_sim.exports.pieces import Piece
 from taichi_sim.runs.takes import Take
 from taichi_sim.viz.camera import up_of
 
 
 def write_usd(take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]) -> None:
-    try:
+    with needing_extra("usd", "OpenUSD"):
         from pxr import Gf, Sdf, Tf, Usd, UsdGeom
-    except ImportError:
-        raise InputError(
-            "OpenUSD needs another package", fix="Run `pip install usd-core`."
-        ) from None
     stage, fps, up = Usd.Stage.CreateInMemory(), take.model.scene.fps, up_of(take)
     codes, axis = np.round(take.times * fps, 6), "Z" if abs(up[2]) > abs(up[1]) else "Y"
     UsdGeom.SetStageUpAxis(stage, axis)

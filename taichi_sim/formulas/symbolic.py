@@ -5,8 +5,9 @@ Vectors and matrices are NumPy arrays of these, so a formula is written as it wo
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -207,10 +208,12 @@ def evaluate(
     outputs: list[np.ndarray],
     operations: Mapping[str, Callable],
     known: dict[Node, Any] | None = None,
+    share: Callable[[Any], Any] = lambda value: value,
 ) -> list[np.ndarray]:
     """Apply `operations`, by name, to just the nodes that the outputs need.
 
-    The values in `known` are used as they are, and it gains the others.
+    The values in `known` are used as they are, and it gains the others. One that is needed more
+    than once goes through `share`.
     """
     values = {} if known is None else known
 
@@ -222,9 +225,13 @@ def evaluate(
     def needs(node: Node) -> tuple:
         return node.operands[:1] if node.operation in ("nudged", "eased") else node.operands
 
-    for node in _ancestry((node for output in outputs for node in output.flat), needs):
+    roots = [node for output in outputs for node in output.flat]
+    nodes = _ancestry(roots, lambda node: () if node in values else needs(node))
+    uses = Counter(id(operand) for operand in chain(roots, roots, *map(needs, nodes)))
+    for node in nodes:
         if node not in values:
-            values[node] = operations[node.operation](*map(value, needs(node)))
+            found = operations[node.operation](*map(value, needs(node)))
+            values[node] = share(found) if uses[id(node)] > 1 else found
     return [each(value, output) for output in outputs]
 
 

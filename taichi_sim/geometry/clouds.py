@@ -1,5 +1,6 @@
 """Point clouds: from files, and from surfaces."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from taichi_sim.geometry.building import place
 from taichi_sim.geometry.nets import norms
 from taichi_sim.scene.objectives import Points
 from taichi_sim.scene.tables import CsvTable
+from taichi_sim.scene.text import read_bytes
 
 
 def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
@@ -16,7 +18,7 @@ def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
     if cloud.file is None:
         points = np.array(cloud.points)
     elif cloud.file.suffix.lower() != ".ply":
-        points = CsvTable(cloud.file, "x").points(dimensions)
+        points = CsvTable(cloud.file, "x", cloud.scale).points(dimensions)
     else:
         points = _read_ply(cloud.file, dimensions)
     return place(cloud, cloud.scale * points[:, :dimensions])
@@ -25,9 +27,9 @@ def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
 def _read_ply(file: Path, dimensions: int) -> np.ndarray:
     from trimesh.exchange.ply import load_ply  # slow to load
 
+    stream = io.BytesIO(read_bytes(file))
     try:
-        with file.open("rb") as stream:
-            loaded = load_ply(stream, fix_texture=False, skip_materials=True)
+        loaded = load_ply(stream, fix_texture=False, skip_materials=True)
         points, declared = (
             np.array(loaded["vertices"], float),
             loaded["metadata"]["_ply_raw"]["vertex"]["length"],

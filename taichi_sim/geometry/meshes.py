@@ -10,7 +10,7 @@ import trimesh
 
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.solids import Bounds, Solid
-from taichi_sim.scene.text import read_text
+from taichi_sim.scene.text import read_bytes, read_text
 
 FORMATS = ("obj", "stl", "ply", "off", "glb")
 
@@ -63,7 +63,7 @@ def read_mesh(file: Path) -> tuple[np.ndarray, np.ndarray]:
     kind = file.suffix.lower().lstrip(".")
     if kind not in FORMATS:
         raise InputError(f"is not a mesh of a known kind ({', '.join(FORMATS)})", file=file)
-    data = read_text(file).encode() if kind in ("obj", "off") else file.read_bytes()
+    data = read_text(file).encode() if kind in ("obj", "off") else read_bytes(file)
     try:
         mesh = trimesh.load(
             io.BytesIO(data), kind, force="mesh", process=False, skip_materials=True

@@ -1,6 +1,9 @@
 """How much memory a run takes, and how much a gradient may."""
 
-from taichi_sim.machine import memory_bytes
+from pathlib import Path
+
+from taichi_sim.errors import InputError
+from taichi_sim.machine import lacking_disk, lacking_memory, memory_bytes
 from taichi_sim.model.model import Model
 
 LARGEST_BUDGET = 5 * 2**29
@@ -18,8 +21,24 @@ def estimate_memory(model: Model) -> dict[str, int]:
     """Roughly, in bytes, in f32, and apart from what Python and Taichi take by themselves."""
     d, budget = model.dimensions, default_budget()
     particles = model.system.particle_count
-    state = 4 * model.points * (3 * d + 2 * d * d if particles else 9)
-    whole = int(1.3 * state * model.schedule.steps)
+    state = 4 * model.points * (2 ** (d + 2) if particles else 11)
+    whole = int(1.15 * state * model.schedule.steps)
     trajectory = 4 * (2 * d * model.points + d * d * particles) * len(model.schedule.frame_times)
     gradient = whole if whole <= budget else 2 * budget // SHARES
     return {"run": 10 * state, "gradient": 10 * state + gradient, "trajectory_file": trajectory}
+
+
+def require_room_for_frames(
+    model: Model, number_bytes: int, output: Path | str | None, runs: int = 1
+) -> None:
+    """On the disk, or without an `output` in memory."""
+    needed = runs * estimate_memory(model)["trajectory_file"] * number_bytes / 4
+    if lack := lacking_memory(needed) if output is None else lacking_disk(needed, Path(output)):
+        fix = "Lower it or shorten `duration`" + ", or give an `output` folder" * (output is None)
+        frames = len(model.schedule.frame_times)
+        raise model.scene.source.error(("fps",), f"{frames:,} frames {lack}", f"{fix}.")
+
+
+def require_room_for_worlds(model: Model, worlds: int) -> None:
+    if lack := lacking_memory(worlds * estimate_memory(model)["run"]):
+        raise InputError(f"{worlds:,} of this scene {lack}", key="worlds", fix="Use fewer.")

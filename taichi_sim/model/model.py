@@ -11,6 +11,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.machine import lacking_memory
 from taichi_sim.model.body import Body
 from taichi_sim.model.fields import at_points
 from taichi_sim.model.inputs import Inputs
@@ -32,6 +33,8 @@ from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.writing import with_values
 
 MAX_STEPS = 5_000_000
+COPIES_OF_CONTROLS = 4
+"""That a gradient holds at once."""
 LEEWAY = 1.01
 """A step may exceed the stable one by this factor, so that a rounded or nudged value passes."""
 SHRINKING = 0.6
@@ -238,6 +241,11 @@ class Model:
             fix = "Shorten it, coarsen the bodies, or look for a stiffness or signal far off."
             key = "fps" if 1 / scene.fps < longest else "duration" if scene.dt == "auto" else "dt"
             raise scene.source.error((key,), f"the run {cause}", " ".join([*self.advice(), fix]))
+        steps = (scene.settle + scene.duration) / min(longest, 1 / scene.fps)
+        controls = self.system.controls(self.parameters.numbers, np.array([0, 1e-9]))
+        if lack := lacking_memory(COPIES_OF_CONTROLS * controls.nbytes * steps):
+            cause = f"the signals of {steps:,.0f} steps {lack}"
+            raise scene.source.error(("duration",), cause, "Shorten it.")
         schedule = Schedule.dividing(scene.duration, scene.fps, longest, scene.settle)
         if schedule.dt > LEEWAY * stable:
             cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"

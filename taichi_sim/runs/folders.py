@@ -1,8 +1,9 @@
-"""Output folders, in which nothing is overwritten unasked and nothing foreign is removed."""
+"""The files of output folders."""
 
 import json
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,10 @@ from filelock import FileLock, Timeout
 
 from taichi_sim.errors import InputError
 from taichi_sim.scene.frames import TRAJECTORY
-from taichi_sim.scene.numbers import walk
-from taichi_sim.scene.scene import FileSpec
 from taichi_sim.scene.writing import copied_inputs, write_atomically
 
 FORMAT_VERSION = 2
-LOCK = ".lock"
+LOCK, UNFINISHED, READY, _MOVING = ".lock", "unfinished_replacement", ".ready", ".moving"
 SUMMARY, SCENE, MARKERS, FORCES = "summary.json", "scene.yaml", "markers.csv", "forces.csv"
 VIDEO, BEST_SCENE, HISTORY, LOSS_PLOT = "video.mp4", "best.yaml", "history.csv", "loss.png"
 INITIAL_RUN, BEST_RUN, FACES = "initial", "best", "faces.npy"
@@ -75,27 +74,32 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot be the output folder: {error.strerror}", file=folder) from error
     try:
+        finish_replacing(folder)
         yield
     finally:
         lock.release()
 
 
 def is_empty(folder: Path) -> bool:
-    return all(each.name == LOCK for each in folder.iterdir())
+    return not folder.is_dir() or all(
+        each.name in (LOCK, f".{SUMMARY}") for each in folder.iterdir()
+    )
 
 
-def prepare_folder(folder: Path, force: bool, specs: Iterable[FileSpec]) -> None:
-    """Make `folder` ready to take the results of `specs`."""
-    try:
-        if folder.exists() and any(folder.iterdir()):
-            if not force:
-                fix = "Choose another with -o, or replace its results with --force."
-                fix += " To go on with its job, use --resume." * (folder / JOURNAL).exists()
-                raise InputError("this folder is not empty", file=folder, fix=fix)
-            _remove_results(folder, [file for spec in specs for file in _files_of(spec)])
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot be the output folder: {error.strerror}", file=folder) from error
+def finish_replacing(folder: Path) -> None:
+    """Once new results are whole, they are renamed READY. Each step from there can be repeated."""
+    if (folder / READY).is_dir():
+        for path in results_in(folder):
+            path.unlink()
+        (folder / READY).rename(folder / _MOVING)
+    if (moving := folder / _MOVING).is_dir():
+        for path in sorted(moving.rglob("*"), key=lambda each: each == moving / SUMMARY):
+            if path.is_file():
+                (target := folder / path.relative_to(moving)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                path.replace(target)
+        shutil.rmtree(moving)
 
 
 @contextmanager
@@ -121,7 +125,7 @@ def require_free(file: Path, force: bool) -> None:
 
 def remove_final_results(folder: Path) -> None:
     """What a job writes as it ends, and what is therefore out of date once it goes on."""
-    runs = (path for name in (INITIAL_RUN, BEST_RUN) for path in _results_in(folder / name))
+    runs = (path for name in (INITIAL_RUN, BEST_RUN) for path in results_in(folder / name))
     for path in (*runs, *(folder / name for name in _FINAL_FILES)):
         path.unlink(missing_ok=True)
 
@@ -132,12 +136,15 @@ def write_summary(folder: Path, summary: dict[str, Any], name: str = SUMMARY) ->
 
 def read_summary(folder: Path) -> dict[str, Any]:
     file = folder / SUMMARY
+    if any((folder / name).is_dir() for name in (READY, _MOVING)):
+        with claimed(folder):
+            pass  # which has finished what a kill cut short
     if not file.is_file():
         raise InputError(f"is not an output folder: it has no {SUMMARY}", file=folder)
     try:
         summary = json.loads(file.read_text(encoding="utf-8-sig"))
         newer = summary["format_version"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"is damaged, or not from taichi-sim: {error!r}", file=file) from error
     if newer:
         cause = f"has format {summary['format_version']}, and this version reads {FORMAT_VERSION}"
@@ -145,24 +152,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def _files_of(spec: FileSpec) -> list[Path]:
-    values = [spec, *(value for _, _, value in walk(spec))]
-    files = [value.source.file if isinstance(value, FileSpec) else value for value in values]
-    paths = [file.resolve() for file in files if isinstance(file, Path)]
-    return [path / TRAJECTORY if path.is_dir() else path for path in paths]
-
-
-def _remove_results(folder: Path, needed: Iterable[Path]) -> None:
-    doomed = _results_in(folder)
-    for file in needed:
-        if file in map(Path.resolve, doomed):
-            cause = f"holds {file.name}, which is an input and would be replaced"
-            raise InputError(cause, file=folder, fix="Choose another folder with -o.")
-    for path in doomed:
-        path.unlink()
-
-
-def _results_in(folder: Path) -> list[Path]:
+def results_in(folder: Path) -> list[Path]:
     own = [folder / name for name in _FILES if (folder / name).exists()] + copied_inputs(folder)
     runs = [folder / name for name in (INITIAL_RUN, BEST_RUN) if (folder / name).is_dir()]
-    return own + [path for run in runs for path in _results_in(run)]
+    return own + [path for run in runs for path in results_in(run)]

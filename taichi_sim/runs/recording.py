@@ -14,7 +14,7 @@ from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.model import Model
 from taichi_sim.runs.folders import FACES, FORCES, FORMAT_VERSION, MARKERS, SCENE, write_summary
-from taichi_sim.runs.run import Run, load_run
+from taichi_sim.runs.run import Run
 from taichi_sim.scene.frames import TRAJECTORY, TrajectoryWriter
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -62,8 +62,8 @@ def record(
     facts: dict[str, Any],
     faces: dict[str, np.ndarray],
     folder: Path | None,
-) -> Run:
-    """`facts` may gain keys while the frames come.
+) -> Run | None:
+    """Without a folder it gives the run. `facts` may gain keys while the frames come.
 
     If `frames` raises, a folder keeps those so far, and its summary says why they end.
     """
@@ -105,7 +105,7 @@ def record(
     finally:
         progress = {"frames": summary["frames"], "seconds": time.perf_counter() - began}
         write_summary(folder, summary | facts | progress)
-    return load_run(folder)
+    return None
 
 
 def _rows(frame: np.ndarray, names: list[str], *fields: str) -> Iterator[list]:

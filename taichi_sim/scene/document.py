@@ -15,6 +15,7 @@ from taichi_sim.scene.text import read_text
 
 MAX_VALUES = 2_000_000  # after aliases are expanded
 MAX_DEPTH = 64
+MAX_BYTES = 64 * 2**20
 
 # YAML 1.2's scalars. PyYAML's own are 1.1's, where 1e5 is text, `no` is false and 010 is 8.
 _INTEGER = re.compile(r"[-+]?\d{1,18}")
@@ -78,7 +79,7 @@ def open_document(source: Path | str | Mapping[str, Any]) -> Document:
         return Document(_plain(source), Source())
     file = Path(source)
     reader = _Reader(file)
-    data = reader.parse(read_text(file))
+    data = reader.parse(read_text(file, MAX_BYTES))
     if not isinstance(data, dict):
         cause = "is empty" if data is None else "must be a YAML mapping of keys to values"
         raise InputError(cause, file=file, fix="`taichi-sim examples` lists files to start from.")

@@ -144,7 +144,7 @@ def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
 
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
-    table = CsvTable(signal.file)
+    table = CsvTable(signal.file, scale=signal.scale)
     width = width_of(scene, key)
     if signal.marker is None:
         named = table.value_columns

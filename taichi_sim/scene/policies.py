@@ -106,12 +106,14 @@ class Policy(Spec):
         """Raises InputError without a key."""
         layers, random = self.layers(dimensions, width), np.random.default_rng(seed)
         if self.weights is None:
-            matrices = [
-                random.normal(0, inputs**-0.5, inputs * outputs) for inputs, outputs in layers
+            # With no biases the network would be odd, and slow to let one input switch another.
+            parts = [
+                np.append(
+                    random.normal(0, inputs**-0.5, inputs * outputs), random.normal(0, 0.5, outputs)
+                )
+                for inputs, outputs in layers
             ]
-            matrices[-1] *= 0
-            pairs = zip(matrices, layers, strict=True)
-            return np.concatenate([np.pad(matrix, (0, outputs)) for matrix, (_, outputs) in pairs])
+            return np.concatenate([*parts[:-1], 0 * parts[-1]])
         weights = _read(self.weights) if isinstance(self.weights, Path) else np.array(self.weights)
         count = sum((inputs + 1) * outputs for inputs, outputs in layers)
         if weights.shape != (count,):

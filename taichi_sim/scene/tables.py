@@ -1,4 +1,4 @@
-"""CSV tables: signals by column, and marker positions as `time,marker,x,y,z`."""
+"""Tables: signals by column, and markers as `time,marker,x,y,z` or as `time,tip_x,tip_y,tip_z`."""
 
 import csv
 import io
@@ -7,14 +7,19 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, product, repeat
 from pathlib import Path
 
 import numpy as np
 
 from taichi_sim.errors import InputError
+from taichi_sim.scene.headers import UNITS, parse_header, plain_unit
 from taichi_sim.scene.keys import suggest
+from taichi_sim.scene.motion_capture import read_c3d
 from taichi_sim.scene.text import read_text
 
+TITLE_ROWS = 100
+"""Within so many, a header is found even if its key column has a unit or another name."""
 _GAPS = ("", "nan", "na", "n/a", "#n/a", "null")
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -28,22 +33,41 @@ class Series:
 
 
 class CsvTable:
-    """A table whose header is the first row with the column `key`. Letter case is ignored."""
+    """A table whose header is the first row with the column `key`. Letter case is ignored.
 
-    def __init__(self, file: Path, key: str = "time") -> None:
-        self.file = file
-        text = read_text(file)
-        for delimiter in ",;\t":
+    A column asked for without the unit that its header gives is converted to SI, unless the
+    `scale` that the caller will apply does just that.
+    """
+
+    def __init__(self, file: Path, key: str = "time", scale: float = 1.0) -> None:
+        self.file, self._scale, self.decimal_comma = file, scale, False
+        if file.suffix.lower() == ".c3d":
+            rows = list(enumerate(read_c3d(file), 1))
+        else:
+            rows = self._from_header(read_text(file), key)
+        (self.header_line, cells), *self.rows = rows
+        self._literal, self._columns = (
+            [cell.lower() for cell in cells],
+            parse_header(cells),
+        )
+        if self.rows and all(plain_unit(cell) in ("", *UNITS) for cell in self.rows[0][1]):
+            units = chain(self.rows.pop(0)[1], repeat(""))  # a row of their own
+            self._columns = [each._replace(unit=next(units) or each.unit) for each in self._columns]
+        self.header = [each.name for each in self._columns]
+        self._is_long = "marker" in self.header or "name" in self.header
+        self._check_shape()
+
+    def _from_header(self, text: str, key: str) -> list[tuple[int, list[str]]]:
+        for is_literal, delimiter in product((True, False), ",;\t"):
             rows = self._split(text, delimiter)
-            for start, (line, cells) in enumerate(rows):
-                names = [cell.lower() for cell in cells]
-                if key in names and len(names) > 1:
-                    self.header, self.header_line, self.rows = names, line, rows[start + 1 :]
+            for start, (_, cells) in enumerate(rows[: None if is_literal else TITLE_ROWS]):
+                columns = () if is_literal else parse_header(cells)
+                names = {*map(str.lower, cells), *(each.quantity for each in columns)}
+                if key in names and len(cells) > 1:
                     self.decimal_comma = delimiter != ","
-                    self._check_shape()
-                    return
-        fix = f"The header must name a `{key}` column, in SI units, and at least one more."
-        raise InputError("has no header", file=file, line=1, fix=fix)
+                    return rows[start:]
+        fix = f"The header must name a `{key}` column and at least one more."
+        raise InputError("has no header", file=self.file, line=1, fix=fix)
 
     def _split(self, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -64,11 +88,22 @@ class CsvTable:
 
     @property
     def value_columns(self) -> list[str]:
-        return [name for name in self.header if name and name != "time"]
+        """Those whose unit is not known go by their whole names."""
+        names = zip(self._columns, self._literal, strict=True)
+        return [
+            each.name if each.factor else whole
+            for each, whole in names
+            if each.name not in ("", "time")
+        ]
 
     @property
     def is_labelled(self) -> bool:
-        return "marker" in self.header or "name" in self.header
+        owned = {each.quantity for each in self._columns if each.owner}
+        return self._is_long or bool(owned and not {"x", "fx", "fy", "fz"} & {*self.header})
+
+    def has(self, quantity: str) -> bool:
+        """Such as x or fx, of any marker."""
+        return any(each.quantity == quantity for each in self._columns)
 
     @property
     def _label(self) -> int:
@@ -79,20 +114,21 @@ class CsvTable:
 
     @property
     def markers(self) -> list[str]:
+        if self.is_labelled and not self._is_long:
+            return list(dict.fromkeys(each.owner for each in self._columns if each.owner))
         column = self._label
         return list(dict.fromkeys(cells[column] for _, cells in self.rows))
 
     def series(self, columns: Sequence[str], marker: str | None = None) -> Series:
         """The given columns in order of time, from all rows or from those of one marker."""
         rows = self.rows
-        if marker is not None:
+        if marker is not None and self._is_long:
             column = self._label
             rows = [(line, cells) for line, cells in rows if cells[column] == marker]
             self._refuse_misspelling(marker, {cells[self._column("time")] for _, cells in rows})
-        indices = [self._column(name) for name in ("time", *columns)]
-        numbers = np.array(
-            [[self._number(cells, index, line) for index in indices] for line, cells in rows]
-        )
+        elif marker is not None:
+            columns = [self._owned(marker, quantity) for quantity in columns]
+        numbers = self._numbers(rows, ["time", *columns])
         order = np.argsort(numbers[:, 0], kind="stable")
         times = numbers[order, 0]
         for cause, wrong in (
@@ -105,7 +141,12 @@ class CsvTable:
 
     def points(self, dimensions: int) -> np.ndarray:
         """x, y and z. In 2D a column z may be there, if it is constant."""
-        points = self._path("xyz" if dimensions == 3 or "z" in self.header else "xy")
+        axes = "xyz" if dimensions == 3 or self.has("z") else "xy"
+        if "x" in self.header or not self.is_labelled:
+            points = self._path(axes)
+        else:
+            columns = [self._owned(marker, axis) for marker in self.markers for axis in axes]
+            points = self._path(columns).reshape(-1, len(axes))
         if np.ptp(points[:, dimensions:], axis=0).any():
             cause = "has a z that varies, which a 2D scene would lose"
             raise InputError(cause, file=self.file, fix="Remove that column.")
@@ -114,10 +155,7 @@ class CsvTable:
     def _path(self, columns: Sequence[str]) -> np.ndarray:
         """The given columns in the file's order. Of a table with times, the first time's rows."""
         timed = ["time"] * ("time" in self.header)
-        indices = [self._column(name) for name in (*columns, *timed)]
-        numbers = np.array(
-            [[self._number(cells, i, line) for i in indices] for line, cells in self.rows]
-        )
+        numbers = self._numbers(self.rows, [*columns, *timed])
         wanted = numbers[:, -1] == numbers[0, -1] if timed else np.full(len(numbers), True)
         for row in np.flatnonzero(wanted & np.isnan(numbers).any(axis=1)):
             raise InputError("has a gap", file=self.file, line=self.rows[row][0])
@@ -132,13 +170,35 @@ class CsvTable:
                 cause = f"'{cells[name]}' looks like another spelling of '{marker}'"
                 raise InputError(cause, file=self.file, line=line, key="marker")
 
+    def _owned(self, marker: str, quantity: str) -> str:
+        own = (each for each in self._columns if (each.owner, each.quantity) == (marker, quantity))
+        return next((each.name for each in own), f"{marker}_{quantity}")
+
     def _column(self, name: str) -> int:
-        count = self.header.count(name.lower())
+        names = self._literal if name.lower() in self._literal else self.header
+        count = names.count(name.lower())
         if count != 1:
             cause = f"has {count or 'no'} columns named '{name}'"
             fix = None if count else suggest(name, filter(None, self.header))
             raise InputError(cause, file=self.file, line=self.header_line, fix=fix)
-        return self.header.index(name.lower())
+        return names.index(name.lower())
+
+    def _numbers(self, rows: list[tuple[int, list[str]]], names: Sequence[str]) -> np.ndarray:
+        indices = list(map(self._column, names))
+        numbers = [[self._number(cells, index, line) for index in indices] for line, cells in rows]
+        return np.array(numbers) * list(map(self._factor, names, indices))
+
+    def _factor(self, name: str, index: int) -> float:
+        column = self._columns[index]
+        if name.lower() != column.name and name.lower() == self._literal[index]:
+            return 1.0
+        if column.factor is None:
+            fix = (
+                f"The units are {', '.join(UNITS)}. To take its numbers as they are, name it whole."
+            )
+            cause = f"'{column.unit}' is not a known unit"
+            raise InputError(cause, file=self.file, line=self.header_line, key=column.name, fix=fix)
+        return 1.0 if column.factor == self._scale and column.name != "time" else column.factor
 
     def _number(self, cells: list[str], column: int, line: int) -> float:
         text = cells[column].replace("\N{MINUS SIGN}", "-")

@@ -24,7 +24,7 @@ class Sweep:
     def __init__(self, tasks: Sequence[Task], folder: Path, force: bool) -> None:
         """Without `force`, the tasks that the folder already holds are not done again."""
         self._tasks, self._folder, self._began = tasks, folder, time.perf_counter()
-        _require_own(folder)
+        require_own(folder)
         self._rows: dict[str, Row] = {}
         for task in tasks:
             if task.error:
@@ -79,7 +79,7 @@ class Sweep:
         return summary
 
 
-def _require_own(folder: Path) -> None:
+def require_own(folder: Path) -> None:
     if not folders.is_empty(folder) and not (
         (folder / folders.SUMMARY).is_file() and "tasks" in folders.read_summary(folder)
     ):

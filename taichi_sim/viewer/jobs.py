@@ -23,16 +23,18 @@ class RunningJob(LiveScene):
         job: JobModel,
         arguments: list[str],
         folder: Path,
+        place: Path,
         overrides: Mapping[str, Any],
         style: str | None,
         size: tuple[int, int],
     ) -> None:
-        """`arguments` are those of `optimize`. `overrides` are of the view."""
+        """`arguments` are those of `optimize`, which writes in `place` until it has ended.
+
+        `overrides` are of the view.
+        """
         self._folder, self._first, self._has_ended = folder, job.model.resolved({}), False
         self._history_size, self._end = -1, job.job.scene.duration - 1e-9
-        super().__init__(
-            folder / folders.BEST_SCENE, overrides, style, size, Goals.of(job.cases[0])
-        )
+        super().__init__(place / folders.BEST_SCENE, overrides, style, size, Goals.of(job.cases[0]))
         self.factors, self.message = {}, "starting the job"
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the job)
         command = [sys.executable, "-m", "taichi_sim", "optimize", *arguments, "--quiet"]
@@ -77,7 +79,7 @@ class RunningJob(LiveScene):
         return self.file if self.file.is_file() else self._first
 
     def _read_losses(self) -> None:
-        file = self._folder / folders.HISTORY
+        file = self.file.with_name(folders.HISTORY)
         with suppress(OSError, ValueError, TypeError, KeyError):  # a row may be half written
             if (size := file.stat().st_size) != self._history_size:
                 self.losses = [

@@ -5,7 +5,7 @@ A thread owns a band of rows, so no pixel is drawn by two at once, and a picture
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.launch import array_of
 
 POSITION, NORMAL, COLOR, RADIUS, OPACITY, WEAVE, VERTEX = 0, 3, 6, 9, 10, 11, 13

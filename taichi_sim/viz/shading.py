@@ -11,7 +11,8 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, Traced, make_kernel
+from taichi_sim.engine.expressions import Index, Ref, Traced
+from taichi_sim.engine.frontend import Tuning, make_kernel
 from taichi_sim.engine.launch import NONE, array_of
 from taichi_sim.viz.raster import (
     COLOR,
@@ -308,4 +309,6 @@ def _openness(light: Ref, point, normal, reach: Ref):
 @cache
 def add_pass(is_flat: bool) -> Callable:
     name = "paint_pass" if is_flat else "light_pass"
-    return make_kernel(name, ARGUMENTS, partial(_bundle, is_flat=is_flat), _add_pass, thorough=True)
+    return make_kernel(
+        name, ARGUMENTS, partial(_bundle, is_flat=is_flat), _add_pass, tuning=Tuning.THOROUGH
+    )

@@ -104,9 +104,8 @@ def test_implicit_steps_match_the_cpu(device, build, measured):
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
 
 
-@pytest.mark.parametrize("device", GPUS[1:])
+@pytest.mark.parametrize("device", GPUS)
 def test_rigid_bodies_and_their_forces_match_the_cpu(device, measured):
-    """Not on Vulkan: lavapipe 22 does not get through this kernel within minutes."""
     brick = rigid(box([0, 0], [0.08, 0.05]), velocity=[0.3, -1], angular_velocity=2)
     ball = rigid(sphere([0.03, 0.07], 0.02), velocity=[0, -2])
     belt = floor(motion=keyframes([0, 1], [[0, 0], [1, 0]]))

@@ -4,7 +4,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, assemble, entries
+from taichi_sim.engine.expressions import Index, Ref, assemble, entries
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.law import law
 from taichi_sim.engine.obstacles.gauges import push_back, push_back_adjoint

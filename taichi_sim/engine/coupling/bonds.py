@@ -9,7 +9,7 @@ import taichi as ti
 
 from taichi_sim.engine.coupling import laws
 from taichi_sim.engine.coupling.anchors import motion, pull_bar_of
-from taichi_sim.engine.frontend import Index, Ref, assemble, entries, named
+from taichi_sim.engine.expressions import Index, Ref, assemble, entries, named
 
 
 @ti.func

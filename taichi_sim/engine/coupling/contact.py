@@ -12,15 +12,7 @@ import taichi as ti
 from taichi_sim.engine.contact.laws import remembered_slip
 from taichi_sim.engine.coupling import laws
 from taichi_sim.engine.coupling.layout import BUCKET_HEAD
-from taichi_sim.engine.frontend import (
-    Index,
-    Ref,
-    Traced,
-    accumulate,
-    assemble,
-    element,
-    entries,
-)
+from taichi_sim.engine.expressions import Index, Ref, Traced, accumulate, assemble, element, entries
 
 
 @ti.func

@@ -6,7 +6,7 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.coupling.laws import NUMBERS
-from taichi_sim.engine.frontend import assemble, entries
+from taichi_sim.engine.expressions import assemble, entries
 from taichi_sim.engine.launch import Launch, array_of
 from taichi_sim.engine.records import Record, Row
 

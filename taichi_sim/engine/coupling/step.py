@@ -5,7 +5,7 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.engine.coupling import anchors, bonds, contact
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.lanes import Pass, between, by_one_thread, in_lanes
 from taichi_sim.engine.turns import Stages
 from taichi_sim.model.coupling.system import Bond

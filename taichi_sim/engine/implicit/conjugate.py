@@ -9,7 +9,8 @@ import taichi as ti
 from scipy import sparse
 
 from taichi_sim.engine.buffers import Buffer
-from taichi_sim.engine.frontend import Arguments, Index, Ref, make_kernel
+from taichi_sim.engine.expressions import Arguments, Index, Ref
+from taichi_sim.engine.frontend import make_kernel
 from taichi_sim.engine.implicit.matrices import Hessian, LinearSolver
 from taichi_sim.engine.launch import array_of
 from taichi_sim.engine.runtime import PRECISIONS, Runtime
@@ -93,7 +94,7 @@ def _iteration_kernel(precision: str) -> Callable:
     names = ("entries", "x", "image", "residual", "direction", "scalars")
     types = dict.fromkeys(names, array_of(real)) | {"count": ti.i32}
     types |= dict.fromkeys(("starts", "columns"), array_of(ti.i32))
-    return make_kernel("conjugate", types, Arguments, _iterate, thorough=False, real=real)
+    return make_kernel("conjugate", types, Arguments, _iterate, real=real)
 
 
 @ti.func

@@ -10,7 +10,8 @@ from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from taichi_sim.engine.frontend import Arguments, Ref, make_kernel
+from taichi_sim.engine.expressions import Arguments, Ref
+from taichi_sim.engine.frontend import make_kernel
 from taichi_sim.engine.implicit.matrices import Hessian, LinearSolver
 from taichi_sim.engine.implicit.terms import Batch
 from taichi_sim.engine.launch import NONE, array_of
@@ -107,7 +108,7 @@ def _band(hessian: Hessian, freedoms: np.ndarray, width: int) -> np.ndarray:
 def _scatter_kernel() -> Callable:
     types = dict.fromkeys(("band", "blocks"), array_of(ti.f64)) | {"ranks": array_of(ti.i32)}
     types |= dict.fromkeys(("count", "size", "width"), ti.i32)
-    return make_kernel("scatter", types, Arguments, _scatter, thorough=False, real=ti.f64)
+    return make_kernel("scatter", types, Arguments, _scatter, real=ti.f64)
 
 
 @ti.func

@@ -9,7 +9,8 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.buffers import Buffer, Buffers
-from taichi_sim.engine.frontend import Arguments, Ref, Traced, make_kernel
+from taichi_sim.engine.expressions import Arguments, Ref, Traced
+from taichi_sim.engine.frontend import make_kernel
 from taichi_sim.engine.implicit.barriers import closest_points, pair_distance
 from taichi_sim.engine.kernels import run_turns
 from taichi_sim.engine.lanes import by_one_thread, in_lanes
@@ -174,7 +175,7 @@ def _search_kernel(gpu_threads: int, precision: str) -> WorldKernel:
     real = PRECISIONS[precision]
     known = common_arguments(variant, real, False, False) | variant.arguments(real, False)
     types = {name: known[name] for name in _SEARCH_ARGUMENTS} | {"sweeps": array_of(real, 3)}
-    return WorldKernel("search", types, partial(_Search, variant), run_turns, False, real)
+    return WorldKernel("search", types, partial(_Search, variant), run_turns, real=real)
 
 
 @cache
@@ -183,7 +184,7 @@ def _clearance_kernel(precision: str) -> Callable:
     types = {"members": array_of(ti.i32, 5), "count": ti.i32, "keep": real}
     types |= dict.fromkeys(("sizes", "results"), array_of(real, 2))
     types |= dict.fromkeys(("x", "move"), array_of(real, 3))
-    return make_kernel("clearances", types, Arguments, _find_clearances, False, real)
+    return make_kernel("clearances", types, Arguments, _find_clearances, real=real)
 
 
 @law

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Ref, Traced, assign, element, make_kernel, named
+from taichi_sim.engine.expressions import Ref, Traced, assign, element, named
+from taichi_sim.engine.frontend import make_kernel
 from taichi_sim.engine.launch import NONE, array_of
-from taichi_sim.engine.law import EMITTERS
+from taichi_sim.engine.law import emit
 from taichi_sim.engine.records import Record
 from taichi_sim.engine.runtime import PRECISIONS
 from taichi_sim.formulas.symbolic import (
@@ -24,7 +25,6 @@ from taichi_sim.formulas.symbolic import (
     Vector,
     each,
     eased,
-    evaluate,
     gradient,
     pull_back,
     select,
@@ -156,7 +156,7 @@ def _kernel(term: Term, precision: str, backward: bool) -> Callable:
     types = dict.fromkeys(("ledger", "own", "values", "more"), array_of(real))
     types |= {"places": array_of(ti.i32), "count": ti.i32, "columns": ti.i32}
     body = _pull_back if backward else _evaluate
-    return make_kernel("term", types, partial(_Tracer, term), body, thorough=False, real=real)
+    return make_kernel("term", types, partial(_Tracer, term), body, real=real)
 
 
 @ti.func
@@ -215,7 +215,7 @@ class _Tracer(Traced):
         return [named(element(self._arrays[array], start + offset)) for offset in range(width)]
 
     def _write(self, array: str, index: Any, outputs: Any) -> None:
-        (values,) = evaluate([np.array(outputs, dtype=object)], EMITTERS, self._known)
+        (values,) = emit([np.array(outputs, dtype=object)], self._known)
         start = named(index * len(values))
         for offset, value in enumerate(values):
             assign(element(self._arrays[array], start + offset), value)

@@ -1,12 +1,17 @@
-"""The contact force on one particle from the obstacles near its tile, and its adjoint."""
+"""The contact force on particles from the obstacles near their tile, and its adjoint."""
 
 from typing import Any
 
+import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.contact.laws import remembered_slip, touch
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref, assign, named
+from taichi_sim.engine.launch import NONE
+from taichi_sim.engine.law import as_formula
+from taichi_sim.engine.mpm.packs import Particles
 from taichi_sim.engine.obstacles.gauges import push_back, push_back_adjoint
+from taichi_sim.engine.obstacles.laws import exact_distance, velocity_at
 from taichi_sim.engine.obstacles.surfaces import (
     distance_to,
     look_ahead,
@@ -14,6 +19,7 @@ from taichi_sim.engine.obstacles.surfaces import (
     surface,
     surface_adjoint,
 )
+from taichi_sim.engine.packs import repeat
 
 
 @ti.func
@@ -30,8 +36,67 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
     entry.write(near_start=start, near_stop=stop)
 
 
+def may_touch(some: Particles, state: Any, material: Any) -> Any:
+    """Whether any of them may. Most packs near an obstacle are clear of it, and skip the rest."""
+    launch, pack, entry = some.launch, some.pack, some.launch.tile(some.step, some.tile)
+    if launch.variant.gpu or launch.spatial is not launch:
+        return named(launch.is_near_obstacles(some.step, some.tile))
+    clearance = named(1.0)
+
+    def approach(index: Any) -> None:
+        obstacle, v = launch.obstacle(index), state.v
+        if launch.setting.moving:
+            v = v - velocity_at(state.x, obstacle)
+        gap = exact_distance(state.x + as_formula(launch.contact_lead) * v, obstacle)
+        least = pack.least(pack.variable(gap - 1.001 * material.radius))
+        if launch.setting.sampled:
+            least = ti.select(launch.row("roles", index).samples == NONE, least, -1.0)
+        assign(clearance, ti.min(clearance, least))
+
+    repeat(entry.near_start, entry.near_stop, pack.scoped(approach))
+    return named(clearance < 0)
+
+
+def push(some: Particles, is_needed: Any) -> tuple:
+    """[m/s²], and on the way back the two other sums of `touch`. Forwards it keeps the slip."""
+    launch, spatial_zero = some.launch, np.zeros(some.launch.setting.dimensions)
+    if launch.is_forward:
+        _clear_slip(some, launch.is_near_obstacles(some.step, some.tile))
+    nothing = (some.zero,) if launch.is_forward else (some.zero, spatial_zero, 0.0)
+    return some.pack.when(is_needed, lambda: some.each(_push), *nothing)
+
+
+def push_adjoint(some: Particles, is_needed: Any, sums: Any, push_bar: Any) -> tuple:
+    """The cotangents of x, v and the slip."""
+    nothing = some.zero, some.zero, np.zeros(some.launch.setting.dimensions)
+    return some.pack.when(is_needed, lambda: some.each(_push_adjoint, *sums, push_bar), *nothing)
+
+
+def forget_slip(some: Particles) -> None:
+    """Where `push` has not. That then need not bring the next state into the cache."""
+    _clear_slip(some, ti.select(some.launch.is_near_obstacles(some.step, some.tile), 0, 1))
+
+
+def _clear_slip(some: Particles, condition: Any) -> None:
+    slip = np.zeros(some.launch.setting.dimensions)
+    some.pack.when(condition, lambda: some.pack.change(some.next, write={"slip": slip}))
+
+
+def _push(launch: Any, step: Any, tile: Any, p: Any) -> tuple:
+    total, *sums = _touch_all(launch.spatial, step, tile, p)
+    if launch.is_forward:
+        launch.state(step + 1, p).write(slip=remembered_slip(*sums))
+    return launch.fitted(total), *([] if launch.is_forward else sums)
+
+
+def _push_adjoint(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> tuple:
+    bars = launch.spatial.fitted(given[2]), launch.row("state_bars", p).slip
+    x_bar, v_bar, slip_bar = _touch_all_adjoint(launch.spatial, step, tile, p, given[:2], *bars)
+    return launch.fitted(x_bar), launch.fitted(v_bar), slip_bar
+
+
 @ti.func
-def contact(launch: Ref, step: Index, tile: Index, p: Index):
+def _touch_all(launch: Ref, step: Index, tile: Index, p: Index):
     """The sums of `touch` over the obstacles."""
     entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
     push, weighted, grip, material = zero, zero, 0.0, launch.row("materials", p)
@@ -50,10 +115,10 @@ def contact(launch: Ref, step: Index, tile: Index, p: Index):
 
 
 @ti.func
-def contact_adjoint(
+def _touch_all_adjoint(
     launch: Ref, step: Index, tile: Index, p: Index, sums: Ref, push_bar: Ref, next_slip_bar: Ref
 ):
-    """The cotangents of x, v and slip. `sums` are `weighted` and `grip` from `contact`."""
+    """The cotangents of x, v and slip. `sums` are `weighted` and `grip` from `_touch_all`."""
     entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
     x_bar, v_bar, slip_bar, material = zero, zero, zero, launch.row("materials", p)
     for index in range(entry.near_start, entry.near_stop):

@@ -1,31 +1,57 @@
 """MPM on the CPU: a tile to a thread, and no atomics on the physics."""
 
+from typing import Any
+
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref, element
+from taichi_sim.engine.frontend import config
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.mpm.layout import Over
-from taichi_sim.engine.mpm.tiles import block_of, key_at, look_up, open_tile
+from taichi_sim.engine.mpm.packs import run_pack
+from taichi_sim.engine.mpm.tiles import block_at, group_of, look_up, note_key, open_tile
+from taichi_sim.engine.simd import WIDTH
+
+FETCHED = 4 * WIDTH
+"""Particles whose rows are brought into the cache at once."""
 
 
 @ti.func
 def sort_into_tiles(launch: Ref, step: Index, piece: Index, passes: Ref):
-    """Chain the particles of each tile in rising order. A count above the capacity is overflow."""
-    count = 0
-    for done in range(launch.particle_count):
-        p = launch.particle_count - 1 - done
-        block = block_of(launch, step, p)
-        key = key_at(launch, p, block)
-        tile = look_up(launch, step, key, count)
-        if tile == NONE:
-            tile, count = count, count + 1
-            if count > launch.lanes:
-                break
-            open_tile(launch, step, tile, key, block)
-        entry = launch.tile(step, tile)
-        launch.links[launch.point_index(step, p)] = entry.first_particle
-        entry.write(first_particle=p)
+    """List the particles of each tile in rising order. A count above the capacity is overflow.
+
+    One thread does this, so it reads only the keys that the last step has left.
+    """
+    for p in range(launch.particle_count if step == 0 else 0):
+        note_key(launch, p, group_of(launch, p), launch.state(step, p).x)
+    count, start = _count(launch, step), launch.point_index(step, 0)
+    for tile in range(ti.min(count, launch.lanes)):
+        size = launch.tile(step, tile).stop
+        launch.tile(step, tile).write(start=start, stop=start)
+        start += size
+    for p in range(launch.particle_count if count <= launch.lanes else 0):
+        entry = launch.tile(step, launch.directory[launch.keys[p]])
+        slot = entry.stop
+        entry.write(stop=slot + 1)
+        launch.links[slot] = p
     launch.row("reports", step).write(lanes=count)
+
+
+@ti.func
+def _count(launch: Ref, step: Index):
+    """Opens the tiles, each with the number of its particles as `stop`, and says how many."""
+    count, tile, latest = 0, NONE, NONE
+    for p in range(launch.particle_count):
+        key = launch.keys[p]
+        if key != latest:
+            tile, latest = look_up(launch, step, key, count), key
+            if tile == NONE:
+                tile, count = count, count + 1
+                if count > launch.lanes:
+                    break
+                open_tile(launch, step, tile, key, block_at(launch, key))
+        launch.tile(step, tile).add(stop=1)
+    return count
 
 
 @ti.func
@@ -36,8 +62,37 @@ def run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
         elif ti.static(each.over == Over.NODES):
             for node in range(launch.variant.nodes):
                 each.run(launch, step, tile, node)
+        elif ti.static(each.over == Over.PARTICLES):
+            for slot in range(launch.tile(step, tile).start, launch.tile(step, tile).stop):
+                each.run(launch, step, tile, launch.links[slot])
         else:
-            p = launch.tile(step, tile).first_particle
-            while p != NONE:
-                each.run(launch, step, tile, p)
-                p = launch.links[launch.point_index(step, p)]
+            start, stop = launch.tile(step, tile).start, launch.tile(step, tile).stop
+            slot = start
+            while slot < stop:
+                if (slot - start) % FETCHED == 0:
+                    _fetch(launch, step, slot, ti.min(slot + FETCHED, stop), each.reads)
+                run_pack(each.run, launch, step, tile, slot, ti.min(stop - slot, WIDTH))
+                slot += WIDTH
+
+
+@ti.func
+def _fetch(launch: Ref, step: Index, start: Index, stop: Index, arrays: Ref):
+    """A tile's rows lie apart. In a loop this short, their cache misses overlap."""
+    for slot in range(start, stop):
+        if _sample(launch, step, launch.links[slot], arrays) == -1.2345e-30:
+            launch.report(step, "fault", 0)  # only so that the loads are not optimised away
+
+
+def _sample(launch: Any, step: Any, p: Any, arrays: tuple[str, ...]) -> Any:
+    """A number from every cache line of a particle's rows."""
+    later = {"now": 0, "next": 1}
+    rows = [
+        launch.state(step + later[name], p) if name in later else launch.row(name, p)
+        for name in arrays
+    ]
+    per_line = 2 if config().default_fp == ti.f32 else 1
+    return sum(
+        element(row.piece(at), 0)
+        for row in rows
+        for at in range(0, row.record.size // WIDTH, per_line)
+    )

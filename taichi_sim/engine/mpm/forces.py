@@ -1,22 +1,42 @@
-"""The stress in a particle and the loads on it, with their adjoints."""
+"""What acts on a particle apart from its material and contact, with the adjoints."""
 
 from typing import Any
 
+import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.mpm.laws import anchor, muscle
-from taichi_sim.engine.mpm.materials import material_stress, material_stress_adjoint
+from taichi_sim.engine.mpm.packs import Particles
 from taichi_sim.engine.mpm.swelling import shared_stress, shared_stress_adjoint
 from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.model.mpm.controls import FIRST_PIN, UNUSED
 
 
+def applied(some: Particles) -> tuple:
+    """A stress [Pa] and a force [N]."""
+    nothing = np.outer(some.zero, some.zero), some.zero
+    return some.pack.when(_may_act(some.launch), lambda: some.each(_applied), *nothing)
+
+
+def applied_adjoint(some: Particles, stress_bar: Any, force_bar: Any) -> tuple:
+    """The cotangents of x and F. The others are added in place."""
+    return some.pack.when(
+        _may_act(some.launch),
+        lambda: some.each(_applied_adjoint, stress_bar, force_bar),
+        *(some.zero, np.outer(some.zero, some.zero)),
+    )
+
+
+def _may_act(launch: Any) -> Any:
+    common = launch.variant.common
+    return common.shares_pressure or common.coupled or launch.drive_slots > 0
+
+
 @ti.func
-def stress_and_force(launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F: Ref):
-    """[Pa] and [N]."""
-    material = launch.row("materials", p)
-    stress = material_stress(launch, step, p, F)
+def _applied(launch: Ref, step: Index, tile: Index, p: Index):
+    material, x, F = launch.row("materials", p), launch.state(step, p).x, launch.state(step, p).F
+    stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
     force = ti.Vector.zero(float, launch.dimensions)
     if ti.static(launch.variant.common.shares_pressure):
         stress = stress + shared_stress(launch, step, p)
@@ -48,13 +68,12 @@ def stress_and_force(launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F:
 
 
 @ti.func
-def stress_and_force_adjoint(
-    launch: Ref, step: Index, tile: Index, p: Index, x: Ref, F: Ref, stress_bar: Ref, force_bar: Ref
+def _applied_adjoint(
+    launch: Ref, step: Index, tile: Index, p: Index, stress_bar: Ref, force_bar: Ref
 ):
-    """The cotangents of x and F. Those of the material and the controls are added in place."""
-    material = launch.row("materials", p)
+    material, x, F = launch.row("materials", p), launch.state(step, p).x, launch.state(step, p).F
     x_bar = ti.Vector.zero(float, launch.dimensions)
-    F_bar = material_stress_adjoint(launch, step, p, F, stress_bar)
+    F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
     if ti.static(launch.variant.common.shares_pressure):
         shared_stress_adjoint(launch, step, p, stress_bar)
     if ti.static(launch.variant.common.coupled):

@@ -8,10 +8,13 @@ import taichi as ti
 
 from taichi_sim.engine.launch import Launch, array_of
 from taichi_sim.engine.records import Record, Row
+from taichi_sim.engine.simd import WIDTH
 from taichi_sim.engine.variants import Variant
 from taichi_sim.materials.models import MaterialModel
 from taichi_sim.model.mpm.system import constant_count
 
+BENCH_PIECES = 3
+"""Vectors that a particle may be handed, or hand back, by itself."""
 TOO_FAST, INVERTED, OUTSIDE = 3, 2, 1
 """The kinds of fault."""
 
@@ -20,6 +23,7 @@ class Over(Enum):
     TILES = auto()
     NODES = auto()
     PARTICLES = auto()
+    PACKS = auto()
 
 
 @dataclass(frozen=True)
@@ -66,13 +70,17 @@ class TiledVariant(Variant):
             "constants": (constant_count(self.models),),
         }
         return {
-            "materials": Record(**varied, volume=(), radius=(), model=(), group=()),
-            "material_bars": Record(**varied),
+            "materials": self.common.for_packs(
+                Record(**varied, volume=(), radius=(), model=(), group=())
+            ),
+            "material_bars": self.common.for_packs(Record(**varied)),
             "drives": Record(channel=(), weight=(), offset=vector, anchor=vector),
             "drive_bars": Record(weight=(), anchor=vector),
             "pivots": Record(at=vector),
             "pins": Record(corner=vector, shape=vector, start=(), group=()),
-            "tiles": Record(key=(), first_particle=(), corner=vector, near_start=(), near_stop=()),
+            "tiles": Record(
+                key=(), group=(), start=(), stop=(), corner=vector, near_start=(), near_stop=()
+            ),
         }
 
 
@@ -90,12 +98,14 @@ def argument_types(variant: TiledVariant, real: Any, backward: bool) -> dict[str
         **dict.fromkeys(("swelled", "swell_totals") * variant.common.shares_pressure, quads),
         **(adjoint if backward else {}),
         # Kept for the way back.
-        "links": array_of(ti.i32),  # [row, particle]: on a GPU its tile, else the tile's next one
+        "links": array_of(ti.i32),  # [row, particle]: on a GPU its tile; else a list by tile
         "tiles": array_of(ti.i32, records["tiles"]),  # [row, tile]
         "totals": quads,  # [row, tile, node]: momentum [kg m/s], and mass [kg] in the fourth
         # Scratch.
         "scattered": quads,  # [tile, node]: what the tile's own particles gave
         "sampled": quads,  # [tile, node]: what its particles will gather
+        "bench": array_of(real, WIDTH),  # [tile, place, piece]: see `Pack.each`
+        "keys": array_of(ti.i32),  # [particle]: its place in the directory
         "directory": array_of(ti.i32),  # [group, block]: its tile, if that tile's key agrees
         # The scene.
         "materials": array_of(real, records["materials"]),  # [particle]
@@ -125,6 +135,13 @@ class TiledLaunch(Launch):
 
     def tile(self, step: Any, tile: Any) -> Row:
         return self.row("tiles", self.tile_index(step, tile))
+
+    def is_made_of(self, p: Any, index: int) -> Any:
+        """Whether the particle has the variant's model of this index. Free if there is one."""
+        return len(self.variant.models) == 1 or self.row("materials", p).model == index
+
+    def is_near_obstacles(self, step: Any, tile: Any) -> Any:
+        return self.tile(step, tile).near_start < self.tile(step, tile).near_stop
 
     def tile_count(self, step: Any) -> Any:
         return ti.min(self.row("reports", step).lanes, self.lanes)

@@ -1,110 +1,87 @@
-"""A particle's stress, and what it keeps of its deformation, each beside its adjoint."""
+"""The particles' stress, and what they keep of their deformation, each beside its adjoint."""
 
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, Traced, assemble, entries
+from taichi_sim.engine.expressions import together
 from taichi_sim.engine.law import law
-from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector
+from taichi_sim.engine.mpm.packs import Particles
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, absolute
 from taichi_sim.materials.models import MaterialModel, Response
 
 
-class _Laws(Traced):
-    """Of one model. Each law emits only the part of its function that it needs."""
-
-    def __init__(self, model: MaterialModel) -> None:
-        self._model = model
-        self.stress = law(lambda *arguments: self._respond(*arguments).stress)
-        self.keep = law(lambda *arguments: tuple(self._respond(*arguments)[1:]))
-
-    def arguments(self, launch: Any, step: Any, p: Any, F: Any) -> tuple:
-        material = launch.row("materials", p)
-        memory = launch.state(step, p).memory if self._model.remembers else 0.0
-        if self._model.takes_moduli:
-            return F, memory, assemble(np.array([material.mu, material.lam], dtype=object))
-        return F, memory, material.constants
-
-    def add_bars(self, launch: Any, p: Any, memory_bar: Any, numbers_bar: Any) -> None:
-        if self._model.remembers:
-            launch.row("state_bars", p).add(memory=memory_bar)
-        if self._model.takes_moduli:
-            mu_bar, lam_bar = entries(numbers_bar)
-            launch.row("material_bars", p).add(mu=mu_bar, lam=lam_bar)
-        else:
-            launch.row("material_bars", p).add(constants=numbers_bar)
-
-    def _respond(self, F: Matrix, memory: Scalar, numbers: Vector) -> Response:
-        if self._model.takes_moduli:
-            return self._model.respond(F, memory, numbers)
-        response = self._model.respond(F, memory, numbers[1:])
-        return response._replace(stress=numbers[0] * np.asarray(response.stress))
+def _respond(
+    model: MaterialModel, F: Matrix, memory: Scalar, mu: Scalar, lam: Scalar, constants: Vector
+) -> Response:
+    memory = memory if model.remembers else 0.0
+    if model.takes_moduli:
+        return model.respond(F, memory, np.array([mu, lam]))
+    response = model.respond(F, memory, constants[1:])
+    return response._replace(stress=constants[0] * np.asarray(response.stress))
 
 
-_laws = cache(_Laws)
+def _stress(model: MaterialModel, *arguments: Any) -> Matrix:
+    return _respond(model, *arguments).stress
 
 
-@ti.func
-def is_made_of(launch: Ref, p: Index, index: Ref):
-    """Whether the particle has the variant's model of this index. Free if there is only one."""
-    result = True
-    if ti.static(len(launch.variant.models) > 1):
-        result = launch.row("materials", p).model == index
-    return result
+def _keep(model: MaterialModel, *arguments: Any) -> tuple[Matrix, Scalar]:
+    _, kept, memory = _respond(model, *arguments)
+    return kept, memory if model.remembers else 0.0
 
 
-@ti.func
-def material_stress(launch: Ref, step: Index, p: Index, F: Ref):
+def _laws(some: Particles, material: Any, formula: Callable) -> Iterator[tuple[Scalar, law]]:
+    """For each model that has a part in `formula`: which particles are of it, and its law."""
+    variant = some.launch.variant
+    for index, model in enumerate(variant.models):
+        if formula is _stress or model in variant.yielding:
+            chosen = True if len(variant.models) == 1 else absolute(material.model - index) < 0.5
+            yield chosen, law(partial(formula, model))
+
+
+def _arguments(F: Matrix, memory: Scalar, material: Any) -> tuple:
+    return F, memory, material.mu, material.lam, material.constants
+
+
+def material_stress(some: Particles, state: Any, material: Any) -> Matrix:
     """[Pa]"""
-    stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
-    for index, model in ti.static(enumerate(launch.variant.models)):
-        if is_made_of(launch, p, index):
-            stress = _laws(model).stress(*_laws(model).arguments(launch, step, p, F))
+    stress, arguments = np.outer(some.zero, some.zero), _arguments(state.F, state.memory, material)
+    for chosen, own in _laws(some, material, _stress):
+        (stress,) = some.pack.where(chosen, partial(together, own(*arguments)), stress)
     return stress
 
 
-@ti.func
-def material_stress_adjoint(launch: Ref, step: Index, p: Index, F: Ref, stress_bar: Ref):
-    """The cotangent of F. The others are added in place."""
-    F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
-    for index, model in ti.static(enumerate(launch.variant.models)):
-        if is_made_of(launch, p, index):
-            laws = _laws(model)
-            F_bar, memory_bar, numbers_bar = laws.stress.pullback(
-                laws.arguments(launch, step, p, F), stress_bar
-            )
-            laws.add_bars(launch, p, memory_bar, numbers_bar)
-    return F_bar
+def material_stress_adjoint(
+    some: Particles, state: Any, material: Any, stress_bar: Matrix
+) -> tuple:
+    """The cotangents of F and of the memory, and by name those of the material."""
+    arguments = _arguments(state.F, state.memory, material)
+    bars = tuple(np.zeros(np.shape(each)) for each in arguments)
+    for chosen, own in _laws(some, material, _stress):
+        bars = some.pack.where(chosen, partial(own.pullback, arguments, stress_bar), *bars)
+    return _named(bars)
 
 
-@ti.func
-def flow(launch: Ref, step: Index, p: Index, F: Ref):
-    """Replace the next state's F, which is given, by what the material keeps of it."""
-    if ti.static(launch.variant.remembers):
-        launch.state(step + 1, p).write(memory=0.0)
-    for index, model in ti.static(enumerate(launch.variant.models)):
-        if ti.static(model in launch.variant.yielding):
-            if is_made_of(launch, p, index):
-                kept, memory = _laws(model).keep(*_laws(model).arguments(launch, step, p, F))
-                launch.state(step + 1, p).write(F=kept)
-                if ti.static(model.remembers):
-                    launch.state(step + 1, p).write(memory=memory)
+def flow(some: Particles, F: Matrix, memory: Scalar, material: Any) -> tuple:
+    """What the material keeps of F, and its next memory."""
+    kept: tuple = (F, 0.0)
+    for chosen, own in _laws(some, material, _keep):
+        kept = some.pack.where(chosen, partial(own, *_arguments(F, memory, material)), *kept)
+    return kept
 
 
-@ti.func
-def flow_adjoint(launch: Ref, step: Index, p: Index, F: Ref):
-    bar, next_memory_bar = launch.row("state_bars", p), 0.0
-    if ti.static(launch.variant.remembers):
-        next_memory_bar = bar.memory
-        bar.write(memory=0.0)
-    for index, model in ti.static(enumerate(launch.variant.models)):
-        if ti.static(model in launch.variant.yielding):
-            if is_made_of(launch, p, index):
-                laws = _laws(model)
-                F_bar, memory_bar, numbers_bar = laws.keep.pullback(
-                    laws.arguments(launch, step, p, F), bar.F, next_memory_bar
-                )
-                bar.write(F=F_bar)
-                laws.add_bars(launch, p, memory_bar, numbers_bar)
+def flow_adjoint(
+    some: Particles, F: Matrix, memory: Scalar, material: Any, F_bar: Matrix, memory_bar: Scalar
+) -> tuple:
+    """As `material_stress_adjoint`."""
+    arguments = _arguments(F, memory, material)
+    bars = (F_bar, *(np.zeros(np.shape(each)) for each in arguments[1:]))
+    for chosen, own in _laws(some, material, _keep):
+        bars = some.pack.where(chosen, partial(own.pullback, arguments, F_bar, memory_bar), *bars)
+    return _named(bars)
+
+
+def _named(bars: tuple) -> tuple:
+    return *bars[:2], dict(zip(("mu", "lam", "constants"), bars[2:], strict=True))

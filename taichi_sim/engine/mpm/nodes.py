@@ -2,7 +2,7 @@
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.mpm.laws import held_velocity, interpolate, node_velocity
 from taichi_sim.engine.mpm.tiles import copies
@@ -141,7 +141,7 @@ def _nearest_pin(launch: Ref, step: Index, tile: Index, node: Index):
     nearest, least = NONE, 1.0
     for pin in range(launch.pin_count):
         at = _place(launch, step, tile, node, pin)
-        is_own = launch.row("pins", pin).group == launch.tile(step, tile).key // launch.group_blocks
+        is_own = launch.row("pins", pin).group == launch.tile(step, tile).group
         if is_own and (at >= 0).all() and (at <= launch.row("pins", pin).shape - 1).all():
             fraction, corners = _surroundings(launch, pin, at)
             distance = interpolate(fraction, corners=corners)

@@ -2,112 +2,144 @@
 
 from typing import Any
 
+import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.contact.laws import remembered_slip
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.launch import FAULT_KINDS, exceeds
-from taichi_sim.engine.mpm.contact import contact, contact_adjoint
-from taichi_sim.engine.mpm.forces import stress_and_force, stress_and_force_adjoint
+from taichi_sim.engine.mpm import contact, forces, materials
 from taichi_sim.engine.mpm.laws import advect, deposit, velocity_gradient
 from taichi_sim.engine.mpm.layout import INVERTED, OUTSIDE, TOO_FAST
-from taichi_sim.engine.mpm.materials import flow, flow_adjoint, is_made_of
-from taichi_sim.engine.mpm.stencil import Stencil
+from taichi_sim.engine.mpm.packs import Particles
+from taichi_sim.engine.mpm.stencil import Stencil, locate
+from taichi_sim.engine.mpm.tiles import note_key
+from taichi_sim.formulas.symbolic import det
 
 
-@ti.func
-def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
-    state, material = launch.state(step, p), launch.row("materials", p)
-    spatial_push, weighted, grip = contact(launch.spatial, step, tile, p)
-    push = launch.fitted(spatial_push)
-    launch.state(step + 1, p).write(slip=remembered_slip(weighted, grip))
-    stress, force = stress_and_force(launch, step, tile, p, state.x, state.F)
-    stencil, mass = Stencil(launch, step, tile, state.x), material.mass
-    q, M = deposit(
-        *(stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity),
-        **_deposit_constants(launch, step, material),
+def to_grid(some: Particles) -> None:
+    state, material = some.state("x", "v", "C", "F"), some.material()
+    push = contact.push(some, contact.may_touch(some, state, material))[0]
+    place, arguments = _to_deposit(some, state, material, push)
+    some.each(_scatter, *place, *deposit(*arguments, **_deposit_constants(some, material)))
+
+
+def to_grid_adjoint(some: Particles) -> None:
+    state, material = some.state("x", "v", "C", "F"), some.material()
+    may_touch, constants = (
+        contact.may_touch(some, state, material),
+        _deposit_constants(some, material),
     )
-    stencil.scatter(launch.scattered, q, mass, M)
+    push, *sums = contact.push(some, may_touch)
+    place, arguments = _to_deposit(some, state, material, push)
 
-
-@ti.func
-def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    state, material = launch.state(step, p), launch.row("materials", p)
-    spatial_push, weighted, grip = contact(launch.spatial, step, tile, p)
-    push = launch.fitted(spatial_push)
-    stress, force = stress_and_force(launch, step, tile, p, state.x, state.F)
-    stencil, mass = Stencil(launch, step, tile, state.x), material.mass
-    arguments = ti.static(
-        (stencil.offset, state.v, state.C, stress, push, force, mass, material.viscosity)
+    q_bar, node_mass_bar, M_bar, slope = some.each(
+        _scatter_adjoint, *place, *deposit(*arguments, **constants)
     )
-    q, M = deposit(*arguments, **_deposit_constants(launch, step, material))
-
-    q_bar, scattered_mass_bar, M_bar = stencil.gather(launch.sampled)
     offset_bar, v_bar, C_bar, stress_bar, push_bar, force_bar, mass_bar, viscosity_bar = (
-        deposit.pullback(arguments, q_bar, M_bar, **_deposit_constants(launch, step, material))
+        deposit.pullback(arguments, q_bar, M_bar, **constants)
     )
-    offset_bar = offset_bar + stencil.slope(launch.sampled, q, mass, M)
-    launch.row("material_bars", p).add(mass=mass_bar + scattered_mass_bar, viscosity=viscosity_bar)
-    anchor_x_bar, F_bar = stress_and_force_adjoint(
-        launch, step, tile, p, state.x, state.F, stress_bar, force_bar
+    F_bar, memory_bar, material_bars = materials.material_stress_adjoint(
+        some, state, material, stress_bar
     )
-    bar = launch.row("state_bars", p)
-    x_bar, contact_v_bar, slip_bar = contact_adjoint(
-        launch.spatial, step, tile, p, (weighted, grip), launch.spatial.fitted(push_bar), bar.slip
+    driven_x_bar, driven_F_bar = forces.applied_adjoint(some, stress_bar, force_bar)
+    pushed_x_bar, pushed_v_bar, slip_bar = contact.push_adjoint(some, may_touch, sums, push_bar)
+    x_bar = (offset_bar + slope) * some.inverse_cell + driven_x_bar + pushed_x_bar
+    some.pack.change(
+        some.bars,
+        write={"v": v_bar + pushed_v_bar, "C": C_bar, "slip": slip_bar},
+        add={"x": x_bar, "F": F_bar + driven_F_bar, **_memory(some, memory_bar)},
     )
-    bar.add(x=launch.fitted(x_bar) + anchor_x_bar + offset_bar * launch.inverse_cell, F=F_bar)
-    bar.write(v=v_bar + launch.fitted(contact_v_bar), C=C_bar, slip=slip_bar)
+    material_bars |= {"mass": mass_bar + node_mass_bar, "viscosity": viscosity_bar}
+    some.pack.change(some.material_bars, add=material_bars)
 
 
-@ti.func
-def from_grid(launch: Ref, step: Index, tile: Index, p: Index):
-    state, dt = launch.state(step, p), launch.dt(step)
-    stencil = Stencil(launch, step, tile, state.x)
-    v, _, moments = stencil.gather(launch.sampled)
-    C = velocity_gradient(stencil.offset, v, moments, inverse_cell=launch.inverse_cell)
-    x, F = advect(state.x, state.F, v, C, dt=dt)
-    launch.state(step + 1, p).write(x=x, v=v, C=C, F=F)
-    flow(launch, step, p, F)
-    _report_fault(launch, step, p, x, v.norm_sqr() * (dt * launch.inverse_cell) ** 2, F)
+def from_grid(some: Particles) -> None:
+    state = some.state("x", "F")
+    offset, node = locate(some, state.x)
+    v, moments = some.each(_gather, offset, node)
+    C = velocity_gradient(offset, v, moments, inverse_cell=some.inverse_cell)
+    x, F = advect(state.x, state.F, v, C, dt=some.dt)
+    material = some.material() if some.launch.variant.yielding else None
+    kept, memory = materials.flow(some, F, state.memory, material) if material else (F, 0.0)
+    some.pack.change(some.next, write={"x": x, "v": v, "C": C, "F": kept, **_memory(some, memory)})
+    contact.forget_slip(some)
+    some.each(_finish, x, (v @ v) * (some.dt * some.inverse_cell) ** 2, det(F))
 
 
-@ti.func
-def from_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    state, after, bar = (
-        launch.state(step, p),
-        launch.state(step + 1, p),
-        launch.row("state_bars", p),
-    )
-    stencil = Stencil(launch, step, tile, state.x)
-    if ti.static(len(launch.variant.yielding) > 0):
-        _, F = advect(state.x, state.F, after.v, after.C, dt=launch.dt(step))
-        flow_adjoint(launch, step, p, F)
-    x_bar, F_bar, v_bar, C_bar = advect.pullback(
-        (state.x, state.F, after.v, after.C), bar.x, bar.F, dt=launch.dt(step)
-    )
+def from_grid_adjoint(some: Particles) -> None:
+    state, after = some.state("x", "F"), some.pack.read(some.next, "v", "C")
+    bar = some.pack.read(some.bars, "x", "v", "C", "F", *_memory(some, 0.0))
+    (offset, node), F_bar, memory_bar = locate(some, state.x), bar.F, 0.0
+    moving = (state.x, state.F, after.v, after.C)
+    if some.launch.variant.yielding:
+        F, next_memory_bar = advect(*moving, dt=some.dt)[1], getattr(bar, "memory", 0.0)
+        F_bar, memory_bar, material_bars = materials.flow_adjoint(
+            some, F, state.memory, some.material(), F_bar, next_memory_bar
+        )
+        some.pack.change(some.material_bars, add=material_bars)
+    x_bar, F_bar, v_bar, C_bar = advect.pullback(moving, bar.x, F_bar, dt=some.dt)
     # C is linear in the moments, so their value is not needed and any matrix stands in for it.
     offset_bar, own_v_bar, moments_bar = velocity_gradient.pullback(
-        (stencil.offset, after.v, C_bar), C_bar + bar.C, inverse_cell=launch.inverse_cell
+        (offset, after.v, C_bar), C_bar + bar.C, inverse_cell=some.inverse_cell
     )
-    v_bar = v_bar + own_v_bar + bar.v
-    offset_bar = offset_bar + stencil.slope(launch.sampled, v_bar, 0.0, moments_bar)
-    bar.write(x=x_bar + offset_bar * launch.inverse_cell, F=F_bar)
+    (slope,) = some.each(_gather_adjoint, offset, node, v_bar + own_v_bar + bar.v, moments_bar)
+    x_bar = x_bar + (offset_bar + slope) * some.inverse_cell
+    some.pack.change(some.bars, write={"x": x_bar, "F": F_bar, **_memory(some, memory_bar)})
+
+
+def _to_deposit(
+    some: Particles, state: Any, material: Any, push: np.ndarray
+) -> tuple[tuple, tuple]:
+    """The particles' place in the tile, and the arguments of `deposit`."""
+    (offset, node), (stress, force) = locate(some, state.x), forces.applied(some)
+    stress = stress + materials.material_stress(some, state, material)
+    arguments = (offset, state.v, state.C, stress, push, force, material.mass, material.viscosity)
+    return (offset, node), arguments
+
+
+def _deposit_constants(some: Particles, material: Any) -> dict[str, Any]:
+    lengths = {"cell": some.cell, "inverse_cell": some.inverse_cell}
+    return {"volume": material.volume, "dt": some.dt, **lengths}
+
+
+def _memory(some: Particles, value: Any) -> dict[str, Any]:
+    return {"memory": value} if some.launch.variant.remembers else {}
+
+
+# What each particle does by itself.
+
+
+def _scatter(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> None:
+    (*place, q, M), mass = given, launch.row("materials", p).mass
+    Stencil(launch, tile, *place).scatter(launch.scattered, q, mass, M)
+
+
+def _scatter_adjoint(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> tuple:
+    (*place, q, M), mass = given, launch.row("materials", p).mass
+    stencil = Stencil(launch, tile, *place)
+    return *stencil.gather(launch.sampled), stencil.slope(launch.sampled, q, mass, M)
+
+
+def _gather(launch: Any, step: Any, tile: Any, p: Any, *place: Any) -> tuple:
+    return Stencil(launch, tile, *place).gather(launch.sampled)[::2]
+
+
+def _gather_adjoint(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> tuple:
+    *place, v_bar, moments_bar = given
+    stencil = Stencil(launch, tile, *place)
     stencil.scatter(launch.scattered, v_bar, 0.0, moments_bar)
-
-
-def _deposit_constants(launch: Any, step: Any, material: Any) -> dict[str, Any]:
-    lengths = {"cell": launch.cell, "inverse_cell": launch.inverse_cell}
-    return {"volume": material.volume, "dt": launch.dt(step), **lengths}
+    return (stencil.slope(launch.sampled, v_bar, 0.0, moments_bar),)
 
 
 @ti.func
-def _report_fault(launch: Ref, step: Index, p: Index, x: Ref, squared_cells: Ref, F: Ref):
-    J, kind = F.determinant(), 0
+def _finish(launch: Ref, step: Index, tile: Index, p: Index, x: Ref, squared_cells: Ref, J: Ref):
+    note_key(launch, p, launch.tile(step, tile).group, x)
+    kind = 0
     if (x < launch.allowed_low).any() or (x > launch.allowed_high).any():
         kind = OUTSIDE
     for index, model in ti.static(enumerate(launch.variant.models)):
         if ti.static(not model.survives_inversion):
-            if is_made_of(launch, p, index) and J <= 0:
+            if launch.is_made_of(p, index) and J <= 0:
                 kind = INVERTED
     if exceeds(squared_cells, 1.0) or exceeds(J, 1e12):
         kind = TOO_FAST

@@ -9,12 +9,14 @@ from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.contributors import Contributor
 from taichi_sim.engine.mpm import step
 from taichi_sim.engine.mpm.layout import (
+    BENCH_PIECES,
     INVERTED,
     TOO_FAST,
     TiledLaunch,
     TiledVariant,
     argument_types,
 )
+from taichi_sim.engine.simd import WIDTH
 from taichi_sim.engine.turns import Stages
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.mpm.system import Particles
@@ -46,6 +48,7 @@ class MpmPhysics(Contributor):
         self.system, self.domain, self.points = particles, particles.domain, particles.points
         self._count, self._start = self.points.stop, self.model.system.start
         self._groups = np.repeat(particles.groups, [len(body.sizes) for body in particles.bodies])
+        self._varied = [name for name in self.records["material_bars"].shapes if name != "padding"]
         self.structure = self._grid() | self._pins() | self._channels()
         self.workers = max(self._count // PARTICLES_PER_WORKER, 1)
         self.capacities = {"lanes": self.roomy_tile_count()}
@@ -66,10 +69,7 @@ class MpmPhysics(Contributor):
             self.buffer_of(
                 "materials",
                 self._count,
-                **{
-                    name: getattr(inputs, name)[: self._count]
-                    for name in self.records["material_bars"].shapes
-                },
+                **{name: getattr(inputs, name)[: self._count] for name in self._varied},
                 group=self._groups,
                 volume=per_point(lambda body: body.sizes),
                 radius=per_point(lambda body: body.samples.radii),
@@ -83,9 +83,14 @@ class MpmPhysics(Contributor):
 
     def scratch(self) -> dict[str, Shape]:
         nodes = Shape(self.physics.capacities["lanes"] * self.variant.nodes, self.runtime.dtype, 4)
+        bench = self.physics.capacities["lanes"] * WIDTH * BENCH_PIECES * (not self.variant.gpu)
         grids = ("scattered", "sampled", *["swelled"] * self.system.shares_pressure)
         blocks = self.structure["group_blocks"] * int(self._groups.max() + 1)
-        return dict.fromkeys(grids, nodes) | {"directory": Shape(blocks, np.int32)}
+        return dict.fromkeys(grids, nodes) | {
+            "directory": Shape(blocks, np.int32),
+            "keys": Shape(self._count, np.int32),
+            "bench": Shape(bench, self.runtime.dtype, WIDTH),
+        }
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
         tiles = rows * self.physics.capacities["lanes"]
@@ -113,7 +118,7 @@ class MpmPhysics(Contributor):
             self.records["drive_bars"].field(drives, name) for name in ("weight", "anchor")
         )
         anchors = anchors.reshape(*slots, self.model.dimensions).sum(axis=1)
-        found = {name: record.field(bars["material_bars"], name) for name in record.shapes}
+        found = {name: record.field(bars["material_bars"], name) for name in self._varied}
         others = self.model.points - self._count
         return found | {
             "mass": np.pad(found["mass"], (0, others)),

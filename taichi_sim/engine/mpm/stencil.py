@@ -9,55 +9,67 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Traced, accumulate, assemble, element, entries, named
+from taichi_sim.engine.expressions import Traced, accumulate, assemble, entries, named
+from taichi_sim.engine.law import as_formula
 from taichi_sim.engine.mpm.layout import TiledLaunch
+from taichi_sim.engine.mpm.packs import Particles
+from taichi_sim.engine.packs import Single
+from taichi_sim.engine.simd import spread
+from taichi_sim.formulas.symbolic import Scalar, Vector, select
+
+
+def locate(some: Particles, x: Vector) -> tuple[Vector, Scalar]:
+    """In cells from the nearest node, and the stencil's first node in the tile."""
+    variant, corner = some.launch.variant, 1.0 * some.launch.tile(some.step, some.tile).corner
+    position, nearest = x * some.inverse_cell - as_formula(corner), np.ones(len(x))
+    # Counted and not rounded, so that every index is inside the tile, whatever became of x.
+    for middle in np.arange(1, variant.block) + 0.5:
+        nearest = nearest + np.array([select(along < middle, 0.0, 1.0) for along in position])
+    return position - nearest, (nearest - 1) @ np.array(variant.strides, dtype=float)
 
 
 class Stencil(Traced):
     """A node's four numbers are a vector and a scalar. `M` has a row for each axis."""
 
-    def __init__(self, launch: TiledLaunch, step: Any, tile: Any, x: Any) -> None:
-        self._launch, self._strides = launch, launch.variant.strides
-        position = named(x * launch.inverse_cell - launch.tile(step, tile).corner)
-        # The clamp keeps every index inside the tile, whatever became of x.
-        nearest = named(ti.min(ti.max(ti.cast(position + 0.5, ti.i32), 1), launch.variant.block))
-        self.offset = named(position - nearest)
-        steps = zip(entries(nearest), self._strides, strict=True)
-        self._center = named(tile * launch.variant.nodes + sum(i * stride for i, stride in steps))
-        self._weights, self._slopes = [], []
-        for t in entries(self.offset):
-            below, above = named(t - 0.5), named(t + 0.5)
-            self._weights.append(_all_named(0.5 * below * below, 0.75 - t * t, 0.5 * above * above))
-            self._slopes.append(_all_named(below, -2 * t, above))
+    def __init__(self, launch: TiledLaunch, tile: Any, offset: Any, node: Any) -> None:
+        self._launch, self._strides, self.offset = launch, launch.variant.strides, offset
+        self._first = named(tile * launch.variant.nodes + ti.cast(node, ti.i32))
+        t = launch.join(offset, 0.0)
+        below, above = named(t - 0.5), named(t + 0.5)
+        self._weights = self._by_axis(0.5 * below * below, 0.75 - t * t, 0.5 * above * above)
+        self._slopes = self._by_axis(below, -2.0 * t, above)
+
+    @classmethod
+    def at(cls, launch: TiledLaunch, step: Any, tile: Any, x: Any) -> "Stencil":
+        alone = Particles(launch, step, tile, Single([]))
+        return cls(
+            launch,
+            tile,
+            *(assemble(alone.pack.emit(each)) for each in locate(alone, as_formula(x))),
+        )
 
     def scatter(self, nodes: Any, vector: Any, scalar: Any, matrix: Any) -> None:
         """nodes[o] += w(o) (q + o M), where q is `vector` with `scalar`."""
-        q, M = self._padded(vector, scalar, matrix)
+        (q, M), nodes = self._padded(vector, scalar, matrix), nodes.starting_at(self._first)
 
-        def spread(axis: int, shift: int, weight: Any, value: Any) -> None:
-            if axis == len(M):
-                target = element(nodes, self._center + shift)
-                accumulate(target, named(weight * value), atomic=self._launch.variant.gpu)
-                return
-            for o, w, shifted in zip(
-                (-1, 0, 1), self._weights[axis], _along(value, M[axis]), strict=True
-            ):
-                spread(
-                    axis + 1,
-                    shift + o * self._strides[axis],
-                    named(weight * w) if axis else w,
-                    shifted,
-                )
+        def share(axis: int, shift: int, value: Any, *changes: Any) -> None:
+            if not changes:
+                return accumulate(nodes[shift], value, atomic=self._launch.variant.gpu)
+            for o, shifted in enumerate(_along(value, changes[0])):
+                weighted = (self._weights[axis][o] * each for each in (shifted, *changes[1:]))
+                share(axis + 1, shift + o * self._strides[axis], *_all_named(*weighted))
+            return None
 
-        spread(0, 0, 1, q)
+        share(0, 0, q, *M)
 
     def gather(self, nodes: Any) -> tuple[Any, Any, Any]:
         """Σ w(o) nodes[o] as a vector and a scalar, and the rows Σ w(o) o[axis] nodes[o]."""
+        nodes = nodes.starting_at(self._first)
 
         def collect(axis: int, shift: int) -> list[Any]:
             if axis == len(self._strides):
-                return [named(element(nodes, self._center + shift))]
-            parts = [collect(axis + 1, shift + o * self._strides[axis]) for o in (-1, 0, 1)]
+                return [named(nodes[shift])]
+            parts = [collect(axis + 1, shift + o * self._strides[axis]) for o in range(3)]
             weights = self._weights[axis]
             below, above = named(weights[0] * parts[0][0]), named(weights[2] * parts[2][0])
             later = (_dot(weights, column) for column in list(zip(*parts, strict=True))[1:])
@@ -69,14 +81,14 @@ class Stencil(Traced):
 
     def slope(self, nodes: Any, vector: Any, scalar: Any, matrix: Any) -> Any:
         """The derivative of Σ w(o) nodes[o]·(q + o M) by `offset`."""
-        q, M = self._padded(vector, scalar, matrix)
+        (q, M), nodes = self._padded(vector, scalar, matrix), nodes.starting_at(self._first)
 
         def collect(axis: int, shift: int, value: Any) -> list[Any]:
             if axis == len(M):
-                return [named(element(nodes, self._center + shift) * value)]
+                return [named(nodes[shift] * value)]
             parts = [
                 collect(axis + 1, shift + o * self._strides[axis], shifted)
-                for o, shifted in zip((-1, 0, 1), _along(value, M[axis]), strict=True)
+                for o, shifted in zip(range(3), _along(value, M[axis]), strict=True)
             ]
             totals, *later = zip(*parts, strict=True)
             weights = self._weights[axis]
@@ -87,6 +99,10 @@ class Stencil(Traced):
         for axis, quad in enumerate(collect(0, 0, q)[1:]):
             sums[axis] = entries(quad).sum()
         return assemble(sums)
+
+    def _by_axis(self, *quads: Any) -> list[tuple]:
+        parts = np.transpose([entries(quad) for quad in quads])[: len(self._strides)]
+        return [tuple(spread(part, 4) for part in own) for own in parts]
 
     def _padded(self, vector: Any, scalar: Any, matrix: Any) -> tuple[Any, list]:
         rows = [self._launch.join(assemble(row), 0.0) for row in entries(matrix)]

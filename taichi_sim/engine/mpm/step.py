@@ -13,7 +13,10 @@ from taichi_sim.engine.turns import Stages, Turn, once
 class Pass:
     over: Over
     run: Any
-    """A `ti.func` of (launch, step, tile), and of the node or the particle if it is over those."""
+    """A `ti.func` of (launch, step, tile), and of the node or the particle if it is over those.
+    Over packs, a function of `Particles`."""
+    reads: tuple[str, ...] = ()
+    """The rows to fetch ahead of a pack: arrays by name, and the states `now` and `next`."""
 
 
 def _forward(launch: TiledLaunch) -> list[list[Pass]]:
@@ -30,12 +33,12 @@ def _forward(launch: TiledLaunch) -> list[list[Pass]]:
             * shares,
             Pass(Over.TILES, find_near_obstacles),
             Pass(Over.NODES, tiles.clear_scattered),
-            Pass(Over.PARTICLES, particles.to_grid),
+            Pass(Over.PACKS, particles.to_grid, ("now", "materials")),
         ],
         [
             Pass(Over.TILES, tiles.merge_totals),
             Pass(Over.NODES, nodes.update_node),
-            Pass(Over.PARTICLES, particles.from_grid),
+            Pass(Over.PACKS, particles.from_grid, ("now", "next")),
         ],
     ]
 
@@ -47,13 +50,17 @@ def _backward(launch: TiledLaunch) -> list[list[Pass]]:
             Pass(Over.TILES, tiles.enter_in_directory),
             Pass(Over.NODES, tiles.clear_scattered),
             Pass(Over.NODES, nodes.update_node),
-            Pass(Over.PARTICLES, particles.from_grid_adjoint),
+            Pass(Over.PACKS, particles.from_grid_adjoint, ("now", "next", "state_bars")),
             Pass(Over.NODES, nodes.update_node_adjoint),
         ],
         [
             Pass(Over.TILES, tiles.merge_total_bars),
             *[Pass(Over.NODES, nodes.gauge_node_adjoint)] * launch.has_load_bars,
-            Pass(Over.PARTICLES, particles.to_grid_adjoint),
+            Pass(
+                Over.PACKS,
+                particles.to_grid_adjoint,
+                ("now", "state_bars", "materials", "material_bars"),
+            ),
             *[
                 Pass(Over.NODES, swelling.average),
                 Pass(Over.NODES, swelling.clear),

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, assemble
+from taichi_sim.engine.expressions import Index, Ref, assemble
 from taichi_sim.engine.law import law
-from taichi_sim.engine.mpm.materials import is_made_of
 from taichi_sim.engine.mpm.stencil import Stencil
 from taichi_sim.engine.mpm.tiles import merge
 from taichi_sim.formulas.symbolic import det
@@ -37,7 +36,7 @@ def _sharing(launch: Any) -> list[tuple[int, law]]:
 def own_strain(launch: Ref, step: Index, p: Index):
     strain = 0.0
     for index, strain_of in ti.static(_sharing(launch)):
-        if is_made_of(launch, p, index):
+        if launch.is_made_of(p, index):
             strain = strain_of(launch.state(step, p).F)
     return strain
 
@@ -45,7 +44,7 @@ def own_strain(launch: Ref, step: Index, p: Index):
 @ti.func
 def _own_strain_adjoint(launch: Ref, step: Index, p: Index, bar: Ref):
     for index, strain_of in ti.static(_sharing(launch)):
-        if is_made_of(launch, p, index):
+        if launch.is_made_of(p, index):
             launch.row("state_bars", p).add(F=strain_of.pullback((launch.state(step, p).F,), bar))
 
 
@@ -77,7 +76,7 @@ def clear(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
     """The weighted strain goes first in a node's four numbers, and the weight last."""
-    weight, stencil = _weight(launch, p), Stencil(launch, step, tile, launch.state(step, p).x)
+    weight, stencil = _weight(launch, p), Stencil.at(launch, step, tile, launch.state(step, p).x)
     stencil.scatter(
         launch.swelled, weight * own_strain(launch, step, p) * _axis(launch), weight, _flat(launch)
     )
@@ -86,7 +85,7 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
 @ti.func
 def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
     weight, strain = _weight(launch, p), own_strain(launch, step, p)
-    stencil = Stencil(launch, step, tile, launch.state(step, p).x)
+    stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
     weighted_bar, weight_bar, _ = stencil.gather(launch.sampled)
     offset_bar = stencil.slope(
         launch.sampled, weight * strain * _axis(launch), weight, _flat(launch)
@@ -129,13 +128,16 @@ def average_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def from_grid(launch: Ref, step: Index, tile: Index, p: Index):
     state = launch.state(step, p)
-    mean = Stencil(launch, step, tile, state.x).gather(launch.sampled)[0]
+    mean = Stencil.at(launch, step, tile, state.x).gather(launch.sampled)[0]
     state.write(swelling=mean[0])
 
 
 @ti.func
 def from_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    bar, stencil = launch.row("state_bars", p), Stencil(launch, step, tile, launch.state(step, p).x)
+    bar, stencil = (
+        launch.row("state_bars", p),
+        Stencil.at(launch, step, tile, launch.state(step, p).x),
+    )
     mean_bar = bar.swelling * _axis(launch)
     bar.add(x=stencil.slope(launch.sampled, mean_bar, 0.0, _flat(launch)) * launch.inverse_cell)
     stencil.scatter(launch.swelled, mean_bar, 0.0, _flat(launch))

@@ -6,14 +6,14 @@ tile therefore needs no atomics, and `merge` adds up the overlaps in a fixed ord
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.launch import NONE
 
 
 @ti.func
-def block_of(launch: Ref, step: Index, p: Index):
+def block_of(launch: Ref, x: Ref):
     """Clamped, so that all the neighbours of a block have a place in the directory too."""
-    position = launch.state(step, p).x * launch.inverse_cell - launch.grid_corner
+    position = x * launch.inverse_cell - launch.grid_corner
     block = ti.cast((position - 0.5) * (1 / launch.variant.block), ti.i32)
     return ti.min(ti.max(block, 1), launch.grid_blocks - 2)
 
@@ -27,6 +27,20 @@ def key_of(launch: Ref, block: Ref):
 
 
 @ti.func
+def block_at(launch: Ref, key: Index):
+    block, rest = ti.Vector.zero(ti.i32, launch.dimensions), key % launch.group_blocks
+    for axis in ti.static(range(launch.dimensions)[::-1]):
+        block[axis], rest = rest % launch.grid_blocks[axis], rest // launch.grid_blocks[axis]
+    return block
+
+
+@ti.func
+def note_key(launch: Ref, p: Index, group: Index, x: Ref):
+    """Of the tile that a particle at `x` belongs to, for the next sort."""
+    launch.keys[p] = group * launch.group_blocks + key_of(launch, block_of(launch, x))
+
+
+@ti.func
 def look_up(launch: Ref, step: Index, key: Index, count: Index):
     """The directory is never cleared: an entry counts only if its tile points back at it."""
     tile, found = launch.directory[key], NONE
@@ -37,16 +51,17 @@ def look_up(launch: Ref, step: Index, key: Index, count: Index):
 
 
 @ti.func
-def key_at(launch: Ref, p: Index, block: Ref):
+def group_of(launch: Ref, p: Index):
     """Each group of bodies has a grid of its own."""
-    group = ti.cast(launch.row("materials", p).group, ti.i32)
-    return group * launch.group_blocks + key_of(launch, block)
+    return ti.cast(launch.row("materials", p).group, ti.i32)
 
 
 @ti.func
 def open_tile(launch: Ref, step: Index, tile: Index, key: Index, block: Ref):
     corner = launch.grid_corner + block * launch.variant.block
-    launch.tile(step, tile).write(key=key, first_particle=NONE, corner=corner)
+    launch.tile(step, tile).write(
+        key=key, group=key // launch.group_blocks, start=0, stop=0, corner=corner
+    )
     launch.directory[key] = tile
 
 

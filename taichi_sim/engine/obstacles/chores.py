@@ -1,14 +1,15 @@
 """What obstacles and rigid bodies add to the start and the end of a step of any physics."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref, together
 from taichi_sim.engine.obstacles import gauges, placing
 from taichi_sim.engine.rigid import bodies, contact
-from taichi_sim.engine.turns import Turn, once
+from taichi_sim.engine.turns import Turn, once, over_threads
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def _run_in_turn(launch: Ref, step: Index, piece: Index, chores: Ref):
             each.run(each.launch, step, index)
 
 
-@ti.func
-def _run_on_gpu(launch: Ref, chores: Ref):
-    for each in ti.static(chores):
-        for thread in range(launch.worlds.count * getattr(launch, each.count)):
-            index = launch.worlds.enter_share(thread, getattr(launch, each.count))
-            each.run(each.launch, launch.step_start, index)
+def _run_on_gpu(launch: Any, chores: Chores) -> None:
+    for each in chores:
+        span = partial(together, 0, getattr(launch, each.count))
+        over_threads(launch, span, partial(each.run, each.launch, launch.step_start))

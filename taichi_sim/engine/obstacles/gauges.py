@@ -2,7 +2,7 @@
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.obstacles.laws import arm_to, load_of
 from taichi_sim.engine.obstacles.layout import LOAD
@@ -51,7 +51,7 @@ def push_back_adjoint(launch: Ref, step: Index, lane: Index, index: Index, x: Re
 def read_gauge(launch: Ref, step: Index, gauge: Index):
     total = ti.Vector.zero(float, LOAD.size)
     for lane in range(launch.shared_lanes()):
-        index = lane * launch.gauge_count + gauge
-        total = total + launch.reactions[index]
-        launch.reactions[index] = ti.Vector.zero(float, LOAD.size)
-    launch.loads[step * launch.gauge_count + gauge] = total
+        own = launch.row("reactions", lane * launch.gauge_count + gauge)
+        total = total + own.whole()
+        own.put(0.0)
+    launch.row("loads", step * launch.gauge_count + gauge).put(total)

@@ -2,7 +2,7 @@
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, together
+from taichi_sim.engine.expressions import Index, Ref, together
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.obstacles.laws import place
 from taichi_sim.engine.obstacles.layout import PRESSING
@@ -13,7 +13,8 @@ from taichi_sim.model.channels import SHIFT, SPIN, TURN, VELOCITY
 @ti.func
 def place_obstacle(launch: Ref, step: Index, index: Index):
     pose = ti.static(_pose(launch, step, index))
-    launch.placed[index] = place(launch.obstacles[index], *pose, is_free=_is_free(launch, index))
+    start = launch.row("obstacles", index).whole()
+    launch.row("placed", index).put(place(start, *pose, is_free=_is_free(launch, index)))
 
 
 @ti.func
@@ -21,14 +22,16 @@ def place_obstacle_adjoint(launch: Ref, step: Index, index: Index):
     size = ti.static(launch.variant.records["placed"].size)
     role, total = launch.row("roles", index), ti.Vector.zero(float, size)
     for lane in range(launch.shared_lanes()):
-        total = total + launch.placed_bars[lane * launch.obstacle_count + index]
-        launch.placed_bars[lane * launch.obstacle_count + index] = ti.Vector.zero(float, size)
+        own = launch.row("placed_bars", lane * launch.obstacle_count + index)
+        total = total + own.whole()
+        own.put(0.0)
     start_bar, x_bar, R_bar, v_bar, spin_bar, mass_bar, inertia_bar, pressing_bar = place.pullback(
-        together(launch.obstacles[index], *_pose(launch, step, index)),
+        together(launch.row("obstacles", index).whole(), *_pose(launch, step, index)),
         total,
         is_free=_is_free(launch, index),
     )
-    launch.obstacle_bars[index] = launch.obstacle_bars[index] + start_bar
+    bars = launch.row("obstacle_bars", index)
+    bars.put(bars.whole() + start_bar)
     if role.channel != 0:
         channel = launch.channel_count + role.channel
         launch.add_control_bar(step, 0, channel + SHIFT, x_bar, 0.0)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, assemble, config, element, entries, named
+from taichi_sim.engine.expressions import Index, Ref, assemble, element, entries, named
+from taichi_sim.engine.frontend import config
 from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.obstacles import laws
 

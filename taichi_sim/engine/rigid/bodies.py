@@ -5,7 +5,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, named
+from taichi_sim.engine.expressions import Index, Ref, named
 from taichi_sim.engine.launch import FAULT_KINDS, exceeds
 from taichi_sim.engine.obstacles.layout import POSE, PRESSING
 from taichi_sim.engine.records import Record, Row
@@ -25,7 +25,13 @@ def pose_of(launch: Any, array: str, base: Any, body: Any) -> Row:
     """In the state or its cotangent that starts at the row `base`."""
     state = launch.variant.records[array]
     index = base + launch.first_pose + body * pose_rows(state)
-    return Row(POSE, getattr(launch, array), index, launch.variant.gpu, state.size)
+    return Row(
+        POSE,
+        getattr(launch, array),
+        index * (state.size // state.width),
+        launch.variant.gpu,
+        state.width,
+    )
 
 
 @ti.func

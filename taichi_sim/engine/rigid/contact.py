@@ -4,7 +4,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, accumulate, element, entries, together
+from taichi_sim.engine.expressions import Index, Ref, accumulate, element, entries, together
 from taichi_sim.engine.launch import FAULT_KINDS, NONE
 from taichi_sim.engine.obstacles.layout import LOAD
 from taichi_sim.engine.obstacles.surfaces import distance_to, surface, surface_adjoint
@@ -16,6 +16,7 @@ from taichi_sim.engine.rigid.laws import feel, impact
 def collide(launch: Ref, step: Index, index: Index):
     pair, numbers = launch.row("pairs", index), launch.row("pair_numbers", index)
     if _may_touch(launch, pair.first, pair.second):
+        deepest = 0.0  # reported after the loop; see `Launch.take_slot`
         for feeler in range(pair.start, pair.stop):
             x, radius = feel(launch.obstacle(pair.first), feeler=launch.row("feelers", feeler))
             if distance_to(launch, pair.second, x) < radius:
@@ -30,8 +31,9 @@ def collide(launch: Ref, step: Index, index: Index):
                 )
                 _add_load(launch, pair.first, on_first)
                 _add_load(launch, pair.second, on_second)
-                if radius - distance > numbers.deepest:
-                    launch.report(step, "fault", pair.point * FAULT_KINDS + SUNK)
+                deepest = ti.max(deepest, radius - distance)
+        if deepest > numbers.deepest:
+            launch.report(step, "fault", pair.point * FAULT_KINDS + SUNK)
 
 
 @ti.func
@@ -91,7 +93,7 @@ def _add_load(launch: Ref, index: Index, load: Ref):
 def _load_bar(launch: Ref, step: Index, index: Index):
     gauge, bar = launch.row("roles", index).gauge, ti.Vector.zero(float, LOAD.size)
     if gauge != NONE:
-        bar = launch.load_bars[step * launch.gauge_count + gauge]
+        bar = launch.row("load_bars", step * launch.gauge_count + gauge).whole()
     return bar
 
 
@@ -102,7 +104,7 @@ def _add_to(launch: Any, gauge: Any, load: Any) -> None:
 
 def _sides(launch: Any, index: Any) -> tuple:
     pair = launch.row("pairs", index)
-    first, second = element(launch.placed, pair.first), element(launch.placed, pair.second)
+    first, second = (launch.row("placed", each).whole() for each in (pair.first, pair.second))
     return first, second, launch.row("pair_numbers", index).coefficients
 
 

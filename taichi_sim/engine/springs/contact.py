@@ -5,7 +5,7 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.engine.contact.pairs import edge_edge, repel, rest_on, vertex_face
-from taichi_sim.engine.frontend import Index, Ref, accumulate, element, together
+from taichi_sim.engine.expressions import Index, Ref, accumulate, element, together
 from taichi_sim.engine.obstacles.gauges import push_back, push_back_adjoint
 from taichi_sim.engine.obstacles.surfaces import (
     distance_to,

@@ -5,7 +5,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, assemble, entries
+from taichi_sim.engine.expressions import Index, Ref, assemble, entries
 from taichi_sim.engine.law import law
 from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.engine.springs import laws

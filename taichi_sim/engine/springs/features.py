@@ -4,7 +4,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.obstacles.gauges import push_back, push_back_adjoint
 from taichi_sim.engine.obstacles.laws import follow, velocity_at
 from taichi_sim.engine.obstacles.surfaces import velocity_adjoint

@@ -5,31 +5,37 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import assemble, element, entries, named
+from taichi_sim.engine.expressions import assemble, element, entries, named
 from taichi_sim.engine.launch import Launch, array_of
 from taichi_sim.engine.records import Record, Row
+from taichi_sim.engine.variants import Common
 from taichi_sim.model.springs.grippers import PIN_CHANNELS
 
 TOO_FAST, TORN, OUTSIDE = 3, 2, 1
 """The kinds of fault."""
 DEPTH_UNIT = 1e-9
 """[m], of the penetration that a step reports."""
-_VECTOR, _STATE = Record(value=(3,)), Record(x=(3,), v=(3,))
+_VECTOR = Record(value=(3,))
 _PAIR = Record(query=(), target=(), cap=())
 """Two primitives, and the most that their reach may be [m]."""
 
 
-def records(moving: bool) -> dict[str, Record]:
+def records(common: Common) -> dict[str, Record]:
     return {
-        "state_bar_sums": _STATE,
-        **dict.fromkeys(("force_sums", "forces", "force_bars", "searched_at", "sweeps"), _VECTOR),
+        # Sums are padded to fill a vector register.
+        "state_bar_sums": Record(x=(3,), v=(3,), padding=(2,)),
+        "force_sums": Record(value=(3,), padding=()),
+        **dict.fromkeys(("forces", "searched_at", "sweeps"), _VECTOR),
         **dict.fromkeys(("candidates", "touching"), _PAIR),
         "vertices": Record(
             inverse_mass=(), radius=(), group=(), collides=(), is_cloth=(), rest=(3,)
         ),
-        "vertex_bars": Record(inverse_mass=(), radius=(), rest=(3 * moving,)),
-        "elements": Record(stiffness=(), damping=(), rest=(), floor=(), signed=()),
-        "element_bars": Record(stiffness=(), damping=(), rest=()),
+        "vertex_bars": Record(inverse_mass=(), radius=(), rest=(3 * common.setting.moving,)),
+        "force_bars": common.for_packs(_VECTOR),
+        "elements": common.for_packs(
+            Record(stiffness=(), damping=(), rest=(), floor=(), signed=())
+        ),
+        "element_bars": Record(stiffness=(), damping=(), rest=(), padding=()),
         "members": Record(vertices=(4,), channel=()),
         "primitives": Record(vertices=(3,)),
         "boxes": Record(low=(3,), high=(3,)),

@@ -36,7 +36,7 @@ FIRST_ROOM = 16
 @dataclass(frozen=True)
 class SpringVariant(Variant):
     def own_records(self) -> dict[str, Record]:
-        return layout.records(self.setting.moving)
+        return layout.records(self.common)
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
         return layout.argument_types(self, real, backward)
@@ -58,6 +58,7 @@ class SpringPhysics(Contributor):
         self.workers = self.lanes = 1 if self.variant.gpu else lanes
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"lanes": self.lanes}
+        self._order = self._element_order()
         self.structure = self._elements() | self._search() | self._limits()
 
     def start(self, state: np.ndarray, inputs: Inputs) -> None:
@@ -94,6 +95,7 @@ class SpringPhysics(Contributor):
         )
         fields = {"stiffness": inputs.stiffness, "damping": inputs.damping, "rest": inputs.rest}
         fields |= {name: by_element(name) for name in ("floor", "signed")}
+        fields = {name: each[self._order] for name, each in fields.items()}
         return {
             **vertices,
             **self.buffer_of("elements", len(inputs.stiffness), **fields),
@@ -172,7 +174,9 @@ class SpringPhysics(Contributor):
         )
         record, mass = self.records["element_bars"], np.zeros_like(inputs.mass)
         mass[own] = -vertices[own, 0] / inputs.mass[own] ** 2
-        return {name: record.field(bars["element_bars"], name) for name in record.shapes} | {
+        names, elements = ("stiffness", "damping", "rest"), np.empty_like(bars["element_bars"])
+        elements[self._order] = bars["element_bars"]
+        return {name: record.field(elements, name) for name in names} | {
             "features": moved[features],
             "mass": mass,
             "radius": np.append(vertices[own, 1], vertices[features, 1]),
@@ -188,6 +192,17 @@ class SpringPhysics(Contributor):
             return "it was stretched to many times its length. A pin or a load pulls too far."
         return "it flew apart. A pin, load or impact is too violent for it, or `dt` is too long."
 
+    def _element_order(self) -> np.ndarray:
+        """By kind and then by vertex, so that a lane works on one part of a body."""
+        keys = [
+            (
+                group.vertices.min(axis=1) + body.points.start,
+                np.full(len(group.vertices), group.kind),
+            )
+            for body, group in self.system.groups
+        ]
+        return np.lexsort(np.hstack(keys))
+
     def _elements(self) -> dict[str, Any]:
         groups = self.system.groups
         counts, kinds = (
@@ -202,7 +217,11 @@ class SpringPhysics(Contributor):
         starts = np.searchsorted(np.repeat(kinds, counts), np.arange(len(Kind) + 1))
         return {
             **self.buffer_of(
-                "members", sum(counts), np.int32, vertices=np.vstack(vertices), channel=channels
+                "members",
+                sum(counts),
+                np.int32,
+                vertices=np.vstack(vertices)[self._order],
+                channel=channels[self._order],
             ),
             "kind_starts": Buffer.holding(self.runtime, starts, np.int32),
             "first_free": self.points.start,

@@ -9,7 +9,7 @@ For an implicit step, each vertex may also move by up to its `sweep` either way,
 
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref
+from taichi_sim.engine.expressions import Index, Ref
 from taichi_sim.engine.launch import FAULT_KINDS
 from taichi_sim.engine.springs.contact import closest, pair_reach, pair_vertices
 from taichi_sim.engine.springs.layout import TORN

@@ -1,13 +1,14 @@
 """One time step as a row of passes, forwards and backwards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import taichi as ti
 
 from taichi_sim.engine.lanes import Pass, between, by_one_thread, in_lanes
 from taichi_sim.engine.obstacles import chores
-from taichi_sim.engine.springs import contact, elements, features, search, vertices
+from taichi_sim.engine.springs import contact, elements, features, packs, search, vertices
 from taichi_sim.engine.turns import Stages
 
 
@@ -41,11 +42,14 @@ def _touching(launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
     return 0, launch.count("touching_counts", launch.lane_index(step, lane))
 
 
-def _over_elements(run: Any) -> list[Pass]:
-    def span(kind: int) -> Callable:
-        return lambda launch, step, lane: (launch.kind_start(kind), launch.kind_start(kind + 1))
+def _over_elements(launch: Any) -> Iterator[Pass]:
+    def span(kind: int, launch: Any, step: Any, lane: Any) -> tuple[Any, Any]:
+        return launch.kind_start(kind), launch.kind_start(kind + 1)
 
-    return [Pass(span(each.kind), run, extra=(each,)) for each in elements.ELEMENT_LAWS]
+    for each in elements.ELEMENT_LAWS:
+        way: Any = elements if launch.variant.gpu or each.controlled else packs
+        run = way.add_forces if launch.is_forward else way.add_forces_adjoint
+        yield Pass(partial(packs.span if way is packs else span, each.kind), run, extra=(each,))
 
 
 _FREE = between("first_free", "free_stop")
@@ -62,33 +66,37 @@ LISTING = (
     Pass(_searching("first_query", "primitive_count"), search.find_candidates),
     Pass(_searching(0, 1), search.report_candidates, shared=False),
 )
-FORWARD = (
-    (
+
+
+def _forward(launch: Any) -> Stages:
+    forces = (
         *LISTING,
         Pass(between(0, 1), contact.forget_touching, shared=False),
-        *_over_elements(elements.add_forces),
+        *_over_elements(launch),
         Pass(_FREE, contact.touch_obstacles),
         Pass(_candidates, contact.touch_pair, shared=False),
-    ),
-    (Pass(_carried_on, vertices.move),),
-)
-BACKWARD = (
-    (Pass(_FREE, vertices.move_adjoint),),
-    (
-        *_over_elements(elements.add_forces_adjoint),
+    )
+    turns = (
+        by_one_thread(launch, *NOTICING, *HASHING),
+        in_lanes(launch, *forces),
+        in_lanes(launch, Pass(_carried_on, vertices.move)),
+    )
+    return Stages(turns, (chores.Chore(launch, "feature_count", features.place_feature),))
+
+
+def _backward(launch: Any) -> Stages:
+    forces = (
+        *_over_elements(launch),
         Pass(_FREE, contact.touch_obstacles_adjoint),
         Pass(_touching, contact.touch_pair_adjoint, shared=False),
-    ),
-    (Pass(_FREE, vertices.collect_state_bars),),
-)
+    )
+    turns = (
+        in_lanes(launch, Pass(_FREE, vertices.move_adjoint)),
+        in_lanes(launch, *forces),
+        in_lanes(launch, Pass(_FREE, vertices.collect_state_bars)),
+    )
+    return Stages(turns, (chores.Chore(launch, "feature_count", features.place_feature_adjoint),))
 
 
 def stages(launch: Any) -> Stages:
-    if launch.is_forward:
-        turns = (
-            by_one_thread(launch, *NOTICING, *HASHING),
-            *(in_lanes(launch, *each) for each in FORWARD),
-        )
-        return Stages(turns, (chores.Chore(launch, "feature_count", features.place_feature),))
-    follower = chores.Chore(launch, "feature_count", features.place_feature_adjoint)
-    return Stages(tuple(in_lanes(launch, *each) for each in BACKWARD), (follower,))
+    return (_forward if launch.is_forward else _backward)(launch)

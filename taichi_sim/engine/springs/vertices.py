@@ -1,11 +1,14 @@
 """From the forces on a vertex to its next state, and back."""
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import taichi as ti
 
-from taichi_sim.engine.frontend import Index, Ref, assemble, entries, named, together
+from taichi_sim.engine.expressions import Index, Ref, assemble, assign, entries, named, together
+from taichi_sim.engine.frontend import config
 from taichi_sim.engine.launch import FAULT_KINDS, NONE, exceeds
 from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.engine.obstacles.laws import holding_force
@@ -18,11 +21,7 @@ from taichi_sim.model.springs.grippers import PIN_CHANNELS, PIVOT, SPIN, VELOCIT
 
 @ti.func
 def move(launch: Ref, step: Index, lane: Index, vertex: Index):
-    force, v = ti.Vector.zero(float, 3), ti.Vector.zero(float, 3)
-    for other in range(launch.own_lanes):
-        total = launch.own("force_sums", other, vertex)
-        force = force + total.value
-        total.write(value=v)
+    force, v = _collect(launch, "force_sums", vertex)[:3], ti.Vector.zero(float, 3)
     if ti.static(launch.variant.common.coupled):
         if vertex < launch.free_stop:
             force = force + launch.state(step, vertex).pull
@@ -98,11 +97,31 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
 
 @ti.func
 def collect_state_bars(launch: Ref, step: Index, lane: Index, vertex: Index):
-    zero = ti.Vector.zero(float, 3)
-    for other in range(launch.own_lanes):
-        total = launch.own("state_bar_sums", other, vertex)
-        launch.row("state_bars", vertex).add(x=total.x, v=total.v)
-        total.write(x=zero, v=zero)
+    total, bar = _collect(launch, "state_bar_sums", vertex), launch.row("state_bars", vertex)
+    if ti.static(launch.variant.gpu):
+        bar.add(x=total[:3], v=total[3:6])
+    else:
+        bar.add_whole(total)
+
+
+@ti.func
+def _collect(launch: Ref, array: Ref, vertex: Index):
+    """The sum over the lanes, which it empties."""
+    zero = ti.Vector.zero(float, launch.variant.records[array].size)
+    total = zero
+    for lane in range(launch.own_lanes):
+        sums = launch.own(array, lane, vertex)
+        own = sums.piece(0)
+        # Most lanes have not touched it. To write anyway would take it from another core's cache.
+        if _is_written(own):
+            total = total + own
+            assign(sums.piece(0), zero)
+    return total
+
+
+def _is_written(sums: Any) -> Any:
+    bits = ti.u64 if config().default_fp == ti.f64 else ti.u32
+    return reduce(operator.or_, (ti.bit_cast(part, bits) for part in entries(sums))) != 0
 
 
 @ti.func

@@ -13,6 +13,7 @@ from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import Samples, fill, lattice_counts
 from taichi_sim.geometry.solids import FAR, Difference, Solid, Union
+from taichi_sim.machine import lacking_memory
 from taichi_sim.materials.models import MODELS, MaterialModel
 from taichi_sim.model.body import Body, describe_bounds
 from taichi_sim.model.rest import Follower, RestShape, Varied, layout_of
@@ -25,6 +26,8 @@ from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.shapes import Mesh
 
 MAX_PARTICLES, MAX_CELLS = 20_000_000, 2**31
+BYTES_PER_PARTICLE = 1200
+"""Of a run without a gradient."""
 PENALTY, VOID = 3, 1e-4
 """Material counts with VOID + occupancy ** PENALTY, so that half of it is a poor bargain (SIMP).
 Mass follows stiffness, which keeps the wave speed and so the time step."""
@@ -207,6 +210,10 @@ def _sample(scene: Scene, name: str, solid: Solid, spacing: float) -> Samples:
     if count > MAX_PARTICLES:
         cause = f"its bounding box holds {count:.3g} particles, and the limit is {MAX_PARTICLES:,}"
         raise scene.source.error(key, cause, "Use a larger `domain.cell`.")
+    if lack := lacking_memory(count * BYTES_PER_PARTICLE):
+        raise scene.source.error(
+            key, f"{count:.3g} particles {lack}", "Use a larger `domain.cell`."
+        )
     samples = fill(solid, spacing, scene.seed)
     if not len(samples.volumes):
         cause = f"holds no particles at a spacing of {spacing:.3g} m"

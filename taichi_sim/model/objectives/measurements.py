@@ -47,13 +47,13 @@ def _choose_columns(site: Site, spec: Track, table: CsvTable) -> tuple[str, list
     present = [
         name
         for name, prefix in _PREFIXES.items()
-        if any(prefix + axis in table.header for axis in AXES) and prefixes <= {prefix, ""}
+        if any(table.has(prefix + axis) for axis in AXES) and prefixes <= {prefix, ""}
     ]
     asked = [name for name, prefix in _PREFIXES.items() if prefixes <= {prefix}]
     series = (present or asked)[0]
     possible = "z" if (series, dimensions) == ("torques", 2) else AXES[:dimensions]
     axes = [axis[-1] for axis in spec.axes or ()] or [
-        axis for axis in possible if series == "probes" or _PREFIXES[series] + axis in table.header
+        axis for axis in possible if series == "probes" or table.has(_PREFIXES[series] + axis)
     ]
     for axis in set(axes or AXES) - set(possible):
         raise site.error("axes", f"a 2D scene has no {_PREFIXES[series]}{axis}")
@@ -104,5 +104,9 @@ def _within_run(site: Site, spec: Track, name: str, given: Series, axes: int) ->
     if not np.any(used & (known == axes)) or used.sum() == 1 < len(used):
         held = f"it has {times[0]:g} to {times[-1]:g} s"
         cause = f"has too few rows of '{name}' in the scene's {start:g} to {end:g} s ({held})"
-        raise site.error("data", cause, "Times are in seconds; see `time_offset`.")
+        raise site.error(
+            "data",
+            cause,
+            "Times are in seconds, unless the header says `time (ms)`. See also `time_offset`.",
+        )
     return Series(times[used], given.values[used])

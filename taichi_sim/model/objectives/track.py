@@ -33,7 +33,7 @@ def track(site: Site, spec: Track, measured: Measurements, windows: Windows | No
         raise site.error(
             "data",
             f"holds values up to {largest:g}, far from the scene",
-            "Positions must be in metres.",
+            "Positions are in metres, unless the header gives a unit: `x (mm)`.",
         )
 
     is_absolute = not spec.relative and measured.unit == "m"

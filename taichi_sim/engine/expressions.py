@@ -1,0 +1,84 @@
+"""Plain Python that a kernel calls runs while the kernel is traced, and can emit code.
+
+These are the few operations that such code needs. They use Taichi's internals.
+"""
+
+from typing import Any
+
+import numpy as np
+import taichi as ti
+from taichi.lang import impl, matrix
+from taichi.lang.expr import Expr
+
+Index = ti.i32
+"""Annotates an integer argument of a `ti.func`."""
+Ref = ti.template()
+"""Annotates any other argument of a `ti.func`: it is passed by reference."""
+
+
+class Traced:
+    """A Python object that a kernel may hold in a local variable."""
+
+    _data_oriented = True
+
+
+class Arguments(Traced):
+    """Those of a kernel, by name."""
+
+    def __init__(self, **arguments: Any) -> None:
+        vars(self).update(arguments)
+
+
+def named(value: Any) -> Any:
+    """Evaluate an expression once, here. Without a name, each use would repeat it."""
+    return impl.expr_init(value)
+
+
+def shared(value: Any) -> Any:
+    """As `named`, unless it costs nothing to repeat."""
+    return named(value) if isinstance(value, Expr) and not value.ptr.is_lvalue() else value
+
+
+def together(*values: Any) -> tuple:
+    """A kernel can unpack `*values` in a call, but not in a tuple."""
+    return values
+
+
+def element(array: Any, *index: Any) -> Any:
+    return impl.subscript(None, array, *index)
+
+
+def assign(target: Any, value: Any) -> None:
+    target._assign(value)
+
+
+def accumulate(target: Any, value: Any, atomic: bool) -> None:
+    if atomic:
+        ti.atomic_add(target, value)
+    else:
+        assign(target, target + value)
+
+
+def entries(value: Any) -> np.ndarray:
+    """The scalar expressions of a scalar, vector or matrix, as an array of objects."""
+    if not isinstance(value, Expr):
+        return np.array(value, dtype=object)
+    return parts_of(named(value))
+
+
+def parts_of(value: Any) -> np.ndarray:
+    """As `entries`, of a value that is named already and will not change."""
+    scalars = np.empty(value.get_shape() if value.is_tensor() else (), dtype=object)
+    for index in np.ndindex(scalars.shape):
+        scalars[index] = element(value, *index) if index else value
+    return scalars
+
+
+def assemble(scalars: np.ndarray) -> Any:
+    """The inverse of `entries`."""
+    return named(joined(scalars))
+
+
+def joined(scalars: np.ndarray) -> Any:
+    """As `assemble`, for one use."""
+    return matrix.make_matrix(scalars.tolist()) if scalars.ndim else scalars.item()
