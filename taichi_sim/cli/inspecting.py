@@ -12,7 +12,7 @@ import typer
 from taichi_sim.cli import options as o
 from taichi_sim.errors import InputError
 
-EXAMPLE_FOLDERS = ("scenes", "optimize", "viz", "assets")
+EXAMPLE_FOLDERS = ("scenes", "optimize", "viz", "assets", "examples")
 
 
 class FileKind(str, Enum):
@@ -94,9 +94,9 @@ def examples(
             for file in (root / each).glob("*.*")
         )
         about = {
-            name: (root / name).read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+            name: (root / name).read_text(encoding="utf-8").splitlines()[0].strip('#" ')
             for name in names
-            if name.endswith(".yaml")
+            if name.endswith((".yaml", ".py"))
         }
         lines = [f"{name:<28}{text}" for name, text in about.items()]
         if folder is None:

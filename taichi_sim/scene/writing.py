@@ -62,22 +62,21 @@ def fingerprint(jobs: Iterable[Job]) -> str:
     """Of the problem that the jobs state, wherever their files lie and however it is solved."""
     digest = hashlib.sha256()
     for job in jobs:
-        data = job.model_dump(
-            mode="json",
-            by_alias=True,
-            exclude_defaults=True,
-            exclude={"optimizer": True, "scene": {"view"}},
-        )
+        data = essence(job, exclude={"optimizer": True, "scene": {"view"}})
         data["cases"] = [each.held_out for each in job.cases.values()]
-        for key, _, value in walk(job):
-            if isinstance(value, Path):
-                assign(
-                    data,
-                    key,
-                    _digest((value / TRAJECTORY if value.is_dir() else value).read_bytes()),
-                )
         digest.update(json.dumps(data).encode())
     return digest.hexdigest()
+
+
+def essence(spec: FileSpec, exclude: Any = None) -> dict[str, Any]:
+    """Without the defaults, which later versions add to, and with a digest for each file."""
+    data = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)
+    for key, _, value in walk(spec):
+        if isinstance(value, Path):
+            assign(
+                data, key, _digest((value / TRAJECTORY if value.is_dir() else value).read_bytes())
+            )
+    return data
 
 
 def write_atomically(file: Path, text: str) -> None:

@@ -129,7 +129,7 @@ def test_the_copied_examples_are_valid_and_edits_to_them_are_safe(command, tmp_p
     assert "optimize/walker.yaml" in names
     assert json.loads(command("check", "mine/scenes/knot.yaml", "--json").stdout)["warnings"] == []
     for name in (
-        name for name in names if not name.startswith("viz")
+        name for name in names if name.startswith(("scenes", "optimize"))
     ):  # a warning is an error here
         (ts.load_scene if name.startswith("scenes") else ts.load_job)(tmp_path / "mine" / name)
     (tmp_path / "mine/scenes/walker.yaml").write_text("edited")

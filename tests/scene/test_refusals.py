@@ -185,7 +185,7 @@ def test_in_a_job(tmp_path, old, new, line, key, words):
     [
         ("0.4", "0.4mm", 2, "not a number"),
         (",0\n", "\n", 2, "4 cells"),
-        ("time", "t", 1, "header"),
+        ("time", "when", 1, "header"),
         ("0\n", "0\n0,nose,1,1,1\n", 3, "repeats"),
         ("0\n", "0\n1,Nose,1,1,1\n", 3, "another spelling"),
     ],
