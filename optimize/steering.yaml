@@ -22,14 +22,13 @@ scene:
           strength: 2.4e4
           signal:
             type: policy
-            hidden: [24]
+            hidden: [32]
             observe:
-              - {type: goal, scale: 0.5}
-              - {type: clock, frequency: 5}
+              # The goal and the clock are loud, so that the one can switch what the other does.
+              - {type: goal, scale: 0.3}
+              - {type: clock, frequency: 5, scale: 0.3}
               - {type: position, of: nose, relative_to: tail, scale: 0.1}  # how it tilts
-              - {type: position, of: hind_foot, relative_to: walker, scale: 0.05}
-              - {type: position, of: fore_foot, relative_to: walker, scale: 0.05}
-              - {type: velocity, of: walker}
+              - {type: velocity, of: walker, scale: 2}
         hind_front: {<<: *muscle, region: {type: box, min: [0.025, 0], max: [0.05, 0.07]}}
         fore_back: {<<: *muscle, region: {type: box, min: [0.19, 0], max: [0.215, 0.07]}}
         fore_front: {<<: *muscle, region: {type: box, min: [0.215, 0], max: [0.24, 0.07]}}
@@ -38,16 +37,14 @@ scene:
   markers:
     tail: {body: walker, at: [0, 0.1]}
     nose: {body: walker, at: [0.24, 0.1]}
-    hind_foot: {body: walker, at: [0.025, 0.01]}
-    fore_foot: {body: walker, at: [0.215, 0.01]}
 parameters:
   networks: {path: bodies.walker.muscles.*.signal.weights}
 objective:
-  - {type: travel, of: walker, direction: goal}
+  - {type: position, of: walker, target: goal}  # squared, so the way that lags counts for more
 cases:
   left: {set: {scene.goal: [-1, 0]}}
 randomize:
   friction: {path: colliders.floor.friction, bounds: [0.5, 1]}
   stiffness: {path: bodies.walker.material.youngs_modulus, bounds: [4.5e4, 8e4], scale: log}
 worlds: 2
-optimizer: {method: adam, iterations: 60, learning_rate: 0.05, clip: 2, schedule: cosine}
+optimizer: {method: adam, iterations: 80, learning_rate: 0.005, clip: 2, schedule: cosine}

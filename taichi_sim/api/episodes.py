@@ -65,7 +65,7 @@ class Episodes:
 
     @property
     def diverged(self) -> np.ndarray:
-        return np.isin(range(self.worlds), list(self.moment.failures))
+        return self.moment.diverged
 
     def reset(self, random: np.random.Generator, chosen: np.ndarray) -> None:
         draws = self.case.draw(random, self.worlds)

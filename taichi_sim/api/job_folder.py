@@ -20,13 +20,10 @@ from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.solver import Iteration, Solver
 from taichi_sim.runs import folders
 from taichi_sim.runs.designs import write_designs
-from taichi_sim.scene.keys import format_key
+from taichi_sim.runs.summary import listed
 from taichi_sim.scene.writing import write_atomically, write_job, write_scene
 from taichi_sim.viz.plots import plot_losses
 from taichi_sim.viz.video import write_previews
-
-LOGGED_SIZE = 100
-"""A parameter with more numbers than this is left out of `history.csv`."""
 
 
 class JobLog:
@@ -154,7 +151,4 @@ def _cells(iteration: Iteration) -> list[tuple[str, float]]:
         *point.terms.items(),
         ("evaluations", iteration.evaluations),
     ]
-    for name, value in iteration.values.items():
-        numbers = np.ndenumerate(value) if value.size <= LOGGED_SIZE else ()
-        cells += [(format_key((name, *index)), float(number)) for index, number in numbers]
-    return cells
+    return [*cells, *listed(iteration.values).items()]

@@ -12,7 +12,7 @@ from taichi_sim.api.states import State, States, as_numbers, require_fitting
 from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.stepping import FrameStepper, World
 from taichi_sim.errors import InputError
-from taichi_sim.model.controls import find_controls, keys_of
+from taichi_sim.model.controls import find_controls, keys_of, refuse_overruled
 from taichi_sim.model.memory import require_room_for_worlds
 from taichi_sim.model.model import Model
 from taichi_sim.runs.run import require_name
@@ -97,6 +97,7 @@ class Simulator:
         if (key := frozenset(paths)) not in self._steppers:
             specs = {path: Parameter(path=str(path)) for path in paths}
             model = Model(self.scene, specs, controlled=keys_of(self._controls))
+            refuse_overruled(model.parameters.keys, self._controls)
             self._steppers[key] = FrameStepper(make_stepper(model))
         return self._steppers[key]
 

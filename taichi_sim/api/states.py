@@ -36,7 +36,7 @@ class State:
     @property
     def diverged(self) -> np.ndarray:
         """(worlds,)"""
-        return np.isin(range(len(self._moment.worlds)), list(self._moment.failures))
+        return self._moment.diverged
 
     def positions(self, body: str) -> Any:
         """[m], (worlds, points, dimensions)"""

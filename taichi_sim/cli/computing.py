@@ -114,6 +114,8 @@ def _summary_even_if_diverged(folder: Path, as_json: bool) -> Iterator[None]:
     try:
         yield
     except DivergenceError:
+        if (folder / UNFINISHED).is_dir():
+            folder /= UNFINISHED
         o.report(
             read_summary(folder),
             [f"What came before the divergence is in {folder}"],

@@ -54,6 +54,10 @@ class Moment:
     """With what the pins have taken."""
     failures: dict[int, DivergenceError]
 
+    @property
+    def diverged(self) -> np.ndarray:
+        return np.isin(range(len(self.worlds)), list(self.failures))
+
     def taking(self, other: "Moment", chosen: np.ndarray) -> "Moment":
         """With the `chosen` worlds from `other`."""
         sources = [other if each else self for each in chosen]

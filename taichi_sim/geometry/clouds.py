@@ -18,7 +18,7 @@ def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
     if cloud.file is None:
         points = np.array(cloud.points)
     elif cloud.file.suffix.lower() != ".ply":
-        points = CsvTable(cloud.file, "x", cloud.scale).points(dimensions)
+        points = CsvTable(cloud.file, "x").points(dimensions)
     else:
         points = _read_ply(cloud.file, dimensions)
     return place(cloud, cloud.scale * points[:, :dimensions])

@@ -109,7 +109,7 @@ def _rope(shape: Line | Polyline, dimensions: int) -> Net:
     elif shape.file is None:
         points = shape.scale * np.array(shape.points)
     else:
-        points = shape.scale * CsvTable(shape.file, "x", shape.scale).points(dimensions)
+        points = shape.scale * CsvTable(shape.file, "x").points(dimensions)
     steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
     distinct = np.append(True, steps > 1e-9 * steps.sum())
     if distinct.sum() < 2:

@@ -1,6 +1,6 @@
 """From the paths that a program wants to control to the signals of a scene."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, get_origin
 
@@ -65,3 +65,10 @@ def find_controls(scene: Scene, paths: Sequence[str]) -> tuple[Scene, dict[str, 
 
 def keys_of(controls: dict[str, Control]) -> list[Key]:
     return [key for each in controls.values() for key in each.keys]
+
+
+def refuse_overruled(parameters: Iterable[Key], controls: dict[str, Control]) -> None:
+    """A control takes the place of its signal, whose numbers then have no effect."""
+    for key in parameters:
+        if any(key[: len(each)] == each for each in keys_of(controls)):
+            raise InputError("belongs to a control: give its value to `step`", key=format_key(key))

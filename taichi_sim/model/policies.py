@@ -22,7 +22,7 @@ class Network:
         self._layers = spec.layers(scene.dimensions, width_of(scene, key))
         self._range = system.signals.range_of(key)
         rows = [self._rows(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)]
-        self._sensing, self._offset, self._rates, self._phases = map(
+        self._sensing, self._offset, self._swings, self._rates, self._phases = map(
             np.concatenate, zip(*rows, strict=True)
         )
 
@@ -45,7 +45,7 @@ class Network:
     def _activations(
         self, sensed: np.ndarray, time: float, weights: np.ndarray
     ) -> list[np.ndarray]:
-        ticking = np.sin(self._rates * time + self._phases)
+        ticking = self._swings * np.sin(self._rates * time + self._phases)
         found = [self._sensing @ sensed - self._offset + ticking]
         for matrix, bias in self._split(weights):
             found.append(np.tanh(found[-1] @ matrix + bias))
@@ -57,11 +57,12 @@ class Network:
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
 
     def _rows(self, seen: Motion | Clock | Goal, key: Key) -> tuple[np.ndarray, ...]:
-        """Of one observation: its matrix and its offset, and a clock's rates and phases."""
+        """Of one observation: its matrix and its offset, and a clock's swings, rates and phases."""
         count, dimensions = self._at_rest.shape
         if isinstance(seen, Clock):
             rates, phases = np.full(2, 2 * np.pi * seen.frequency), np.array([0, np.pi / 2])
-            return np.zeros((2, (2 * count + 1) * dimensions)), np.zeros(2), rates, phases
+            blind = np.zeros((2, (2 * count + 1) * dimensions))
+            return blind, np.zeros(2), np.full(2, 1 / seen.scale), rates, phases
         shares, offset = np.zeros(2 * count + 1), np.zeros(dimensions)
         if isinstance(seen, Goal):
             shares[self._goal(key)] = 1
@@ -75,7 +76,7 @@ class Network:
                     shares[first + self._probe((*key, "relative_to"), seen.relative_to)] -= 1
                 offset = shares[:count] @ self._at_rest
         sensing = np.kron(shares, np.eye(dimensions)) / seen.scale
-        return sensing, offset / seen.scale, 0 * offset, 0 * offset
+        return sensing, offset / seen.scale, *np.zeros((3, dimensions))
 
     def _probe(self, key: Key, name: str) -> int:
         if name not in (names := self._system.probes.names):

@@ -132,6 +132,9 @@ class Signals:
                 spans[key] = 1 / float(numbers[(*key, "frequency")] * len(spec.amplitudes))
             elif isinstance(spec, Keyframes) and len(spec.times) > 2:
                 spans[key] = float(np.min(np.subtract(spec.times[2:], spec.times[:-2])))
+        for key, series in self.tables.items():
+            if swings := _swings(series):
+                spans[key] = min(swings)
         return spans
 
     def _knots(self, key: Key) -> np.ndarray:
@@ -139,6 +142,21 @@ class Signals:
         spec = self.tables.get(key, self._specs[key])
         times = spec.times if isinstance(spec, Keyframes | Series) else [0.0]
         return np.interp(np.arange(0, len(times) - 0.9, 0.25), np.arange(len(times)), times)
+
+
+def _swings(series: Series) -> list[float]:
+    """How long [s] each peak or dip lasts. One under a quarter of the range may be noise."""
+    from scipy.signal import find_peaks  # slow to import
+
+    columns, rows = series.values.reshape(len(series.times), -1).T, np.arange(len(series.times))
+    spans = []
+    for values in (*columns, *-columns):
+        peaks = find_peaks(values, prominence=np.ptp(columns, axis=1).max() / 4, width=0)[1]
+        start, stop = (
+            np.interp(peaks[end], rows, series.times) for end in ("left_ips", "right_ips")
+        )
+        spans += (2 * (stop - start)).tolist()  # The width is that at half its height.
+    return spans
 
 
 def interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool) -> Any:

@@ -89,7 +89,8 @@ def is_empty(folder: Path) -> bool:
 def finish_replacing(folder: Path) -> None:
     """Once new results are whole, they are renamed READY. Each step from there can be repeated."""
     if (folder / READY).is_dir():
-        for path in results_in(folder):
+        # The trajectory goes first, since Windows refuses that while a program has it open.
+        for path in sorted(results_in(folder), key=lambda each: each.name != TRAJECTORY):
             path.unlink()
         (folder / READY).rename(folder / _MOVING)
     if (moving := folder / _MOVING).is_dir():

@@ -8,7 +8,7 @@ from pathlib import Path
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.runs import folders
 from taichi_sim.runs.folders import JOURNAL, READY, UNFINISHED
-from taichi_sim.scene.frames import TRAJECTORY
+from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
 from taichi_sim.scene.writing import INPUTS, copied_inputs
@@ -28,7 +28,8 @@ def writing(folder: Path, specs: Iterable[FileSpec], force: bool, resume: bool) 
         try:
             yield place
         except DivergenceError:
-            _put_in_place(folder, place)
+            if (place / TRAJECTORY).is_file():  # A run has its frames, but a job nothing.
+                _put_in_place(folder, place)
             raise
         _put_in_place(folder, place)
 
@@ -58,7 +59,7 @@ def place_for(folder: Path, specs: Iterable[FileSpec], force: bool, resume: bool
         raise InputError(cause, file=folder, fix=_ELSEWHERE)
     if summary and "tasks" in summary:
         raise InputError("holds a sweep", file=folder, fix=_ELSEWHERE)
-    if doomed and summary is None and not (folder / JOURNAL).is_file():
+    if doomed and summary is None and not _has_records(folder):
         cause = f"holds {min(doomed).name}, but is not a folder that taichi-sim wrote"
         raise InputError(cause, file=folder, fix=_ELSEWHERE)
     return folder / UNFINISHED if doomed else folder
@@ -69,6 +70,14 @@ def _own_summary(folder: Path) -> dict | None:
         return folders.read_summary(folder)
     except InputError:
         return None
+
+
+def _has_records(folder: Path) -> bool:
+    """Which show that a folder is ours even if its summary is damaged."""
+    try:
+        return (folder / JOURNAL).is_file() or read_trajectory(folder / TRAJECTORY) is not None
+    except InputError:
+        return False
 
 
 def _start_anew(folder: Path, place: Path) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 from taichi_sim.errors import InputError
 from taichi_sim.model.start import as_matrices
 from taichi_sim.runs.folders import BEST_RUN, FACES, SCENE, SUMMARY, read_summary
+from taichi_sim.runs.summary import check_summary
 from taichi_sim.scene.document import open_document
-from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
+from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, read_trajectory
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.scene import Scene
@@ -109,9 +110,8 @@ def load_run(folder: Path | str) -> Run:
         raise InputError(
             "is a job folder", file=folder, fix=f"Its best run is {folder / BEST_RUN}."
         )
-    if missing := {"bodies", "markers"} - summary.keys():
-        raise InputError(f"is damaged: it has no `{min(missing)}`", file=folder / SUMMARY)
     frames = read_trajectory(folder / TRAJECTORY)
+    check_summary(summary, frames, folder / SUMMARY)
     scene = open_document(folder / SCENE)  # now, since a later run may replace it
     faces = _read_faces(folder / FACES, summary["bodies"])
     return Run(summary | {"frames": len(frames)}, frames, faces, lambda: validate_scene(scene))
@@ -121,7 +121,7 @@ def _read_faces(file: Path, bodies: dict[str, Any]) -> dict[str, np.ndarray]:
     cloths = {name: entry for name, entry in bodies.items() if entry["type"] == "cloth"}
     try:
         faces = np.load(file).astype(int).reshape(-1, 3) if cloths else np.zeros((0, 3))
-    except (OSError, ValueError, EOFError) as error:
+    except UNREADABLE as error:
         raise InputError(f"is not readable: {error}", file=file) from error
     own = {name: faces - entry["start"] for name, entry in cloths.items()}
     return {

@@ -11,7 +11,7 @@ from taichi_sim.errors import InputError
 from taichi_sim.model.model import Model
 from taichi_sim.runs import folders
 from taichi_sim.runs.run import load_run
-from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
+from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, read_trajectory
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.styles import styled
 
@@ -73,7 +73,7 @@ class RunTake(Take):
                 self._sensitivities = np.load(file, mmap_mode="r").reshape(
                     len(self.times), self.model.points
                 )
-            except (OSError, ValueError, EOFError) as error:
+            except UNREADABLE as error:
                 raise InputError(f"is not readable: {error}", file=file) from error
 
     def frame(self, index: int) -> Frame:

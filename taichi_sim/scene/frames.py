@@ -5,6 +5,7 @@ It is a run's output, and through `initial` a scene's input.
 
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +16,8 @@ from taichi_sim.errors import InputError
 TRAJECTORY = "trajectory.npy"
 FIRST_FIELDS = ("time", "positions", "velocities", "markers", "deformations")
 """All that format 1 has."""
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, TokenError, MemoryError)
+"""What NumPy raises on a damaged file, whose header it parses as Python."""
 
 
 def frame_dtype(fields: Mapping[str, np.ndarray], real: Any) -> np.dtype:
@@ -61,7 +64,7 @@ def read_trajectory(file: Path) -> np.ndarray:
             raise ValueError("it holds other data")
         count = min(count, (file.stat().st_size - start) // dtype.itemsize)
         return np.memmap(file, dtype, "r", start, (count,)) if count else np.zeros(0, dtype)
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except UNREADABLE as error:
         raise InputError(f"is not a readable trajectory: {error}", file=file) from error
 
 

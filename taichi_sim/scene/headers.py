@@ -14,7 +14,7 @@ UNITS = {
 }
 """In SI, but angles in degrees. Letter case is ignored, so mN and MPa cannot be among them."""
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]\s*([^()\[\]]*?)\s*[)\]]")
-_SUFFIXED = re.compile(r"(.+?)\s*[_/ ]\s*([^_/ ]+)")
+_SUFFIXED = re.compile(r"(.+?)\s*[_/ ]\s*([^_/ ]+(?:/s2?)?)")
 _OWNED = re.compile(r"(.+?)\s*[_.: -]\s*([ft]?[xyz])", re.I)
 _TIME = ("t", "timestamp")
 
@@ -32,6 +32,8 @@ class Column(NamedTuple):
     @property
     def factor(self) -> float | None:
         """To SI, if the unit is known."""
+        if self.unit == "nm":  # nanometres, and not N·m
+            return 1e-9
         return UNITS.get(plain_unit(self.unit)) if self.unit else 1.0
 
 

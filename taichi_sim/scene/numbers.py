@@ -144,11 +144,10 @@ def _parts_of(annotations: Iterable[Any]) -> Iterator[Any]:
 
 
 def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
-    table = CsvTable(signal.file, scale=signal.scale)
+    table = CsvTable(signal.file)
     width = width_of(scene, key)
     if signal.marker is None:
-        named = table.value_columns
-        columns = list(signal.columns or (sorted(named) if {*named} <= {*"xyz"} else named))
+        columns = list(signal.columns or table.value_columns(signal.convert))
     elif signal.marker in table.markers:
         columns = list("xyz"[: scene.dimensions])
     else:
@@ -162,4 +161,9 @@ def _read_table(scene: Scene, key: Key, signal: Table) -> Series:
     if not whole.any():
         raise scene.source.error((*key, "file"), "has no row without a gap")
     values = series.values[whole] - (series.values[whole][0] if signal.relative else 0)
-    return Series(series.times[whole], values[:, 0] if width == 1 else values)
+    is_default = signal.convert and signal.columns is None and signal.marker is None
+    return Series(
+        series.times[whole],
+        values[:, 0] if width == 1 else values,
+        table.unknown_units if is_default else (),
+    )

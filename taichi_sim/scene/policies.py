@@ -44,6 +44,8 @@ class Clock(Spec):
     type: Literal["clock"]
     frequency: Number = Field(gt=0)
     """[Hz]"""
+    scale: Number = Field(1.0, gt=0)
+    """Divides them."""
 
 
 class Goal(Spec):
@@ -109,7 +111,7 @@ class Policy(Spec):
             # With no biases the network would be odd, and slow to let one input switch another.
             parts = [
                 np.append(
-                    random.normal(0, inputs**-0.5, inputs * outputs), random.normal(0, 0.5, outputs)
+                    random.normal(0, inputs**-0.5, inputs * outputs), random.normal(0, 1, outputs)
                 )
                 for inputs, outputs in layers
             ]

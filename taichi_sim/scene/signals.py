@@ -88,6 +88,14 @@ class Table(Spec):
     """Subtract the first row."""
     scale: Number = physical(1.0)
     """Multiplies every value."""
+    convert: bool = True
+    """Whether columns that are not chosen by name are converted from the units in their header.
+    By default they are not if `scale` is given, since that is then taken to do it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_units_to_a_scale(cls, data: Any) -> Any:
+        return {"convert": "scale" not in data, **data} if isinstance(data, dict) else data
 
     @model_validator(mode="after")
     def _selects_once(self) -> "Table":

@@ -85,7 +85,7 @@ def by_default(*components: float) -> BeforeValidator:
     return BeforeValidator(fill)
 
 
-def one_of(*types: str, reserved: tuple[str, ...] = (), key: str = "type") -> BeforeValidator:
+def one_of(*types: str, key: str = "type") -> BeforeValidator:
     """Checks the key that selects among specs, since the other keys mean nothing if it is wrong."""
 
     def check(data: Any) -> Any:
@@ -93,8 +93,6 @@ def one_of(*types: str, reserved: tuple[str, ...] = (), key: str = "type") -> Be
             return data
         if key not in data:
             raise refusal(f"needs a `{key}`", fix=suggest("", types))
-        if data[key] in reserved:
-            raise refusal(f"'{data[key]}' {NOT_YET}", key, fix=suggest("", types))
         if data[key] not in types:
             raise refusal(f"unknown {key} '{data[key]}'", key, fix=suggest(str(data[key]), types))
         return data

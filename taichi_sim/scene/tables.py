@@ -30,17 +30,18 @@ class Series:
     """[s], (rows,), rising."""
     values: np.ndarray
     """(rows, columns); NaN where the table has a gap."""
+    unknown_units: tuple[str, ...] = ()
+    """In its header, and so not converted."""
 
 
 class CsvTable:
     """A table whose header is the first row with the column `key`. Letter case is ignored.
 
-    A column asked for without the unit that its header gives is converted to SI, unless the
-    `scale` that the caller will apply does just that.
+    A column asked for without the unit that its header gives is converted to SI.
     """
 
-    def __init__(self, file: Path, key: str = "time", scale: float = 1.0) -> None:
-        self.file, self._scale, self.decimal_comma = file, scale, False
+    def __init__(self, file: Path, key: str = "time") -> None:
+        self.file, self.decimal_comma = file, False
         if file.suffix.lower() == ".c3d":
             rows = list(enumerate(read_c3d(file), 1))
         else:
@@ -86,15 +87,17 @@ class CsvTable:
                 cause = f"has {len(cells)} cells, but the header has {width}"
                 raise InputError(cause, file=self.file, line=line)
 
+    def value_columns(self, converted: bool) -> list[str]:
+        """Those that are not to be converted, or cannot be, go by their whole names."""
+        both = zip(self._columns, self._literal, strict=True)
+        values = [(each, whole) for each, whole in both if each.name not in ("", "time")]
+        if {each.name for each, _ in values} <= {*"xyz"}:
+            values.sort(key=lambda pair: pair[0].name)
+        return [each.name if converted and each.factor else whole for each, whole in values]
+
     @property
-    def value_columns(self) -> list[str]:
-        """Those whose unit is not known go by their whole names."""
-        names = zip(self._columns, self._literal, strict=True)
-        return [
-            each.name if each.factor else whole
-            for each, whole in names
-            if each.name not in ("", "time")
-        ]
+    def unknown_units(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.unit for each in self._columns if each.factor is None))
 
     @property
     def is_labelled(self) -> bool:
@@ -198,7 +201,7 @@ class CsvTable:
             )
             cause = f"'{column.unit}' is not a known unit"
             raise InputError(cause, file=self.file, line=self.header_line, key=column.name, fix=fix)
-        return 1.0 if column.factor == self._scale and column.name != "time" else column.factor
+        return column.factor
 
     def _number(self, cells: list[str], column: int, line: int) -> float:
         text = cells[column].replace("\N{MINUS SIGN}", "-")

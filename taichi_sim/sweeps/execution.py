@@ -6,13 +6,18 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+import psutil
 
 Files = dict[str, bytes]
 """By their paths in a folder."""
 OUTPUT = "output"
+_PARENT = "TAICHI_SIM_SWEEP_PID"
 
 
 class Ending(NamedTuple):
@@ -47,8 +52,8 @@ def execute(
         subprocess.Popen(
             [sys.executable, "-m", __name__, *command, "-o", OUTPUT, "--quiet", *options],
             cwd=folder,
-            env=os.environ | {"PYTHONIOENCODING": "utf-8"},
-            stdin=subprocess.PIPE,
+            env=os.environ | {"PYTHONIOENCODING": "utf-8", _PARENT: str(os.getpid())},
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=log,
         ) as process,
@@ -61,7 +66,8 @@ def execute(
     if code == 0:
         return Ending("done")
     if not (said and code in (1, 2)):
-        return Ending("killed", f"its process ended with status {code}")
+        last_words = message.strip().rpartition("\n")[2][:300]
+        return Ending("killed", f"its process ended with status {code}. {last_words}".rstrip(". "))
     return Ending(
         "diverged" if " diverged at t = " in message else "failed", " ".join(message.split())
     )
@@ -74,7 +80,10 @@ def execute_elsewhere(files: Files, options: Sequence[str]) -> tuple[Ending, Fil
 
 
 def _end_with_the_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # it returns when the pipe's other end is gone
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(int(os.environ[_PARENT]))
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     os._exit(1)
 
 

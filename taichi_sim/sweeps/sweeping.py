@@ -75,7 +75,11 @@ class Sweep:
             "seconds": time.perf_counter() - self._began,
         }
         folders.write_summary(self._folder, summary)
-        write_atomically(self._folder / RESULTS, as_csv(rows))
+        try:
+            write_atomically(self._folder / RESULTS, as_csv(rows))
+        except PermissionError:  # as on Windows, while a spreadsheet shows it
+            if status != "running":
+                raise
         return summary
 
 
@@ -99,8 +103,9 @@ def _earlier_ending(folder: Path) -> Ending | None:
 
 
 def _move(draft: Path, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
-    if target.exists():
-        target.rename(draft / "replaced")
-    (draft / OUTPUT).rename(target)
+    """Files that the user has put into `target` stay."""
+    (draft / OUTPUT / folders.LOCK).unlink(missing_ok=True)
+    with folders.claimed(target):
+        (draft / OUTPUT).rename(target / folders.READY)
+        folders.finish_replacing(target)
     shutil.rmtree(draft)

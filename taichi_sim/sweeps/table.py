@@ -7,14 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from taichi_sim.runs.folders import read_summary
 from taichi_sim.runs.run import load_run
-from taichi_sim.scene.keys import format_key
+from taichi_sim.runs.summary import listed
 
-LISTED_SIZE = 100
-"""A parameter with more numbers than this is left out."""
 _LIKE_A_DATE = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]?\d+", re.I)
 
 Row = dict[str, Any]
@@ -26,9 +22,7 @@ def figures_of(folder: Path) -> Row:
     names = ("seconds", "dt", "steps", "crossings", "iterations", "initial_loss", "best_loss")
     row = {name: summary[name] for name in names if name in summary}
     if "iterations" in summary:
-        for name, value in summary.get("parameters", {}).items():
-            numbers = np.ndenumerate(value) if np.size(value) <= LISTED_SIZE else ()
-            row |= {format_key(("best", name, *at)): float(each) for at, each in numbers}
+        row |= {f"best.{key}": each for key, each in listed(summary.get("parameters", {})).items()}
     elif summary["status"] == "done":
         run = load_run(folder)
         for name in summary["markers"]:

@@ -42,7 +42,9 @@ def test_the_gradient_goes_through_a_pin_and_a_force_policy(keys):
 def test_a_policy_is_trained_and_saved(tmp_path, truncate):
     scene = hanging(policy("tip", SPEED, range=[-0.1, 0.1]))
     task = job(scene, {"weights": f"{HAND}.weights"}, reaching()["objective"])
-    task["optimizer"] = {"iterations": 20, "learning_rate": 0.2, "truncate": truncate}
+    task["optimizer"] = {"iterations": 40, "learning_rate": 0.05, "truncate": truncate}
+    if truncate:  # A window hears only the terms that act within it.
+        task["objective"][0] |= {"interval": [0, scene["duration"]], "target": [0.05, 0, 0]}
     result = ts.solve(task, None if truncate else tmp_path)
     assert result.best_loss < 0.5 * result.initial_loss
     if not truncate:

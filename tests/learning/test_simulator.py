@@ -101,6 +101,7 @@ def test_a_policy_in_the_scene_acts():
         (lambda sim: sim.step(ts.Simulator(hanging()).reset()), "from this simulator"),
         (lambda sim: sim.reset({EA: [1, 2, 3]}), "has shape"),
         (lambda sim: sim.reset({EA: -1}), "must be above 0"),
+        (lambda sim: ts.Simulator(hanging(), 1, [PULL]).reset({PULL: 0}), "belongs to a control"),
         (lambda sim: sim.reset({"duration": 1}), "no number with a gradient"),
         (lambda sim: sim.rollout(controls={HAND: np.zeros((3, 3))}), "worlds and frames"),
     ],

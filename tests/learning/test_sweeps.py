@@ -90,6 +90,14 @@ def test_every_row_is_there_once_after_a_dask_worker_is_killed(scene_file, tmp_p
 
 
 @pytest.mark.slow
+def test_force_keeps_the_users_files(command, scene_file, tmp_path):
+    command("sweep", scene_file, "--seeds", 1, *OPTIONS)
+    (notes := tmp_path / "out" / rows_in(tmp_path)[0]["folder"] / "notes.txt").write_text("mine")
+    again = json.loads(command("sweep", scene_file, "--seeds", 1, "--force", *OPTIONS).stdout)
+    assert (again["computed"], notes.read_text()) == (1, "mine")
+
+
+@pytest.mark.slow
 def test_a_job_is_swept_over_seeds(command, tmp_path):
     file = write(tmp_path / "job.yaml", reaching(optimizer={"method": "cma", "iterations": 2}))
     assert command("sweep", file, "--seeds", 2, *OPTIONS).returncode == 0

@@ -127,3 +127,17 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         stream.truncate(65 * 2**20)
     with pytest.raises(ts.InputError, match="over the limit of 64 MiB"):
         ts.load_scene(tmp_path / "scene.yaml")
+
+
+def test_a_job_that_diverges_at_once_replaces_nothing(earlier):
+    scene = block(duration=0.02)
+    scene["bodies"]["block"]["velocity"] = [200, 0]
+    scene["domain"]["walls"] = "open"
+    with pytest.raises(ts.DivergenceError):
+        ts.solve(job(scene), earlier, force=True)
+    assert ts.load_run(earlier).summary["status"] == "done"
+
+
+def test_a_run_whose_summary_is_damaged_can_be_replaced(earlier):
+    (earlier / "summary.json").write_text("{")
+    assert len(ts.simulate(block(duration=0.02), earlier, force=True).times) == 2

@@ -33,10 +33,10 @@ def test_a_run_opens_and_its_scene_repeats_it(stored, name):
 def test_a_job_goes_on(stored):
     folder = stored / "job"
     before = json.loads((folder / "summary.json").read_text())
-    result = ts.solve(
-        ts.load_job(folder / "job.yaml", {"optimizer.iterations": 3}), folder, resume=True
-    )
-    assert result.losses[2] == before["best_loss"] > result.losses[3]
+    again = ts.load_job(folder / "job.yaml", {"optimizer.iterations": 3})
+    result = ts.solve(again, folder, resume=True)
+    assert min(result.losses[:3]) == before["best_loss"]
+    assert result.losses[3] == pytest.approx(ts.solve(again).losses[3], rel=1e-9)
 
 
 def test_a_sweep_knows_its_tasks(stored, command, tmp_path):

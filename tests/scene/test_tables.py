@@ -76,7 +76,13 @@ def test_every_form_makes_markers_a_signal_and_an_objective(take, tmp_path):
 
 @pytest.mark.parametrize(
     ("keys", "force"),
-    [({}, 2), ({"scale": 2}, 4), ({"scale": 1000}, 2), ({"columns": ["x (kN)", "y", "z"]}, 0.002)],
+    [
+        ({}, 2),
+        ({"scale": 2, "convert": True}, 4),
+        ({"scale": 1100}, 2.2),
+        ({"scale": 2, "columns": [*"xyz"]}, 4),
+        ({"columns": ["x (kN)", "y", "z"]}, 0.002),
+    ],
 )
 def test_a_unit_is_applied_once(tmp_path, keys, force):
     (tmp_path / "f.csv").write_text("time,x (kN),y (kN),z (kN)\n0,0.002,0,0\n")
@@ -97,3 +103,24 @@ def test_a_c3d_file_that_is_cut_short_is_refused(tmp_path, kept):
     file.write_bytes(file.read_bytes()[:kept])
     with pytest.raises(ts.InputError, match=r"take\.c3d: is (not a readable|cut short)"):
         CsvTable(file)
+
+
+def test_a_converted_signal_is_the_same_in_its_run_folder(tmp_path):
+    (tmp_path / "f.csv").write_text("time,x_kN,y_kN,z_kN\n0,0.002,0,0\n")
+    scene = hanging(force={"type": "table", "file": tmp_path / "f.csv"})
+    first = ts.simulate(scene, tmp_path / "run").marker("tip")
+    assert ts.simulate(tmp_path / "run/scene.yaml").marker("tip").tolist() == first.tolist()
+
+
+def test_an_unknown_unit_in_a_signal_is_warned_of(tmp_path):
+    (tmp_path / "f.csv").write_text("time,x (mN),y (mN),z (mN)\n0,0.002,0,0\n")
+    with pytest.warns(ts.SceneWarning, match="mN, which is not a known unit"):
+        ts.simulate(hanging(force={"type": "table", "file": tmp_path / "f.csv"}))
+
+
+def test_a_pulse_in_a_table_shortens_the_implicit_step(tmp_path):
+    rows = "time,x,y,z\n0,0,0,0\n0.01,0,0,0\n0.015,1,0,0\n0.02,0,0,0\n"
+    (tmp_path / "f.csv").write_text(rows)
+    force = {"type": "table", "file": tmp_path / "f.csv"}
+    run = ts.simulate(hanging(force=force, integrator="implicit", dt="auto", duration=0.05))
+    assert run.summary["dt"] == pytest.approx(0.01 / 20, rel=0.05)

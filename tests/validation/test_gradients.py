@@ -28,10 +28,13 @@ def worst_error(problem):
         assert gradient[name].shape == value.shape
         assert np.any(gradient[name]), name
         direction = random.uniform(0.5, 1, value.shape) * np.where(gradient[name] < 0, -1, 1)
-        slope = central_difference(
-            lambda x, name=name: problem.value({name: x}), value, direction, 3e-5
-        )
-        errors[name] = relative_error(np.sum(gradient[name] * direction), slope)
+        for step in (3e-5, 1e-3):  # The longer one is for a slope that drowns in rounding.
+            slope = central_difference(
+                lambda x, name=name: problem.value({name: x}), value, direction, step
+            )
+            errors[name] = relative_error(np.sum(gradient[name] * direction), slope)
+            if errors[name] < 1e-5:
+                break
     assert {name: error for name, error in errors.items() if not error < 1e-5} == {}
     return max(errors.values())
 

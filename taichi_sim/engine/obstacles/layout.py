@@ -38,10 +38,6 @@ class Setting:
     rigid: bool
 
     @property
-    def is_plain(self) -> bool:
-        return not (self.moving or self.sampled)
-
-    @property
     def contact_record(self) -> Record:
         """What contact with soft bodies reads of an obstacle."""
         return obstacle_record(self.dimensions, self.moving)
