@@ -1,7 +1,7 @@
 # Teach the walker to go left or right as its goal says, on any floor and however stiff it is.
 scene:
   dimensions: 2
-  duration: 1.2
+  duration: 1
   fps: 50
   goal: [1, 0]
   domain: {min: [-3, -0.05], max: [3, 1], cell: 0.0125, walls: open}
@@ -22,11 +22,10 @@ scene:
           strength: 2.4e4
           signal:
             type: policy
-            hidden: [32]
+            hidden: [16]
             observe:
-              # The goal and the clock are loud, so that the one can switch what the other does.
-              - {type: goal, scale: 0.3}
-              - {type: clock, frequency: 5, scale: 0.3}
+              - {type: clock, frequency: 5, scale: 0.5}
+              - {type: clock, frequency: 5, scale: 0.5, times_goal: [1, 0]}
               - {type: position, of: nose, relative_to: tail, scale: 0.1}  # how it tilts
               - {type: velocity, of: walker, scale: 2}
         hind_front: {<<: *muscle, region: {type: box, min: [0.025, 0], max: [0.05, 0.07]}}
@@ -40,11 +39,11 @@ scene:
 parameters:
   networks: {path: bodies.walker.muscles.*.signal.weights}
 objective:
-  - {type: position, of: walker, target: goal}  # squared, so the way that lags counts for more
+  - {type: travel, of: walker, direction: goal}
 cases:
   left: {set: {scene.goal: [-1, 0]}}
 randomize:
   friction: {path: colliders.floor.friction, bounds: [0.5, 1]}
   stiffness: {path: bodies.walker.material.youngs_modulus, bounds: [4.5e4, 8e4], scale: log}
-worlds: 2
-optimizer: {method: adam, iterations: 80, learning_rate: 0.005, clip: 2, schedule: cosine}
+worlds: 3
+optimizer: {method: adam, iterations: 50, learning_rate: 0.01, clip: 2, schedule: cosine}

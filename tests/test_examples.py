@@ -31,6 +31,16 @@ def test_the_walker_learns_to_walk(command, tmp_path, measured):
 
 
 @pytest.mark.slow
+def test_the_steered_walker_goes_both_ways_and_beats_the_gait_where_neither_was_trained(measured):
+    scenes = (ts.solve(ROOT / f"optimize/{name}.yaml").scene for name in ("steering", "walker"))
+    right, left, gait = runpy.run_path(str(ROOT / "benchmarks/steering.py"))["compare"](
+        *scenes
+    ).values()
+    assert min(*right, *left) > 0.25
+    assert measured("closed loop", np.mean([right, left])) > measured("open loop", gait.mean())
+
+
+@pytest.mark.slow
 def test_the_cantilever_fit_finds_what_made_its_data():
     found = ts.solve(ROOT / "optimize/cantilever_fit.yaml").parameters
     assert found["stiffness"] == pytest.approx(2.5e5, rel=0.01)

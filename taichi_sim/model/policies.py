@@ -1,7 +1,7 @@
 """The networks of a scene's `policy` signals, and their adjoint."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,18 @@ from taichi_sim.scene.numbers import Numbers, width_of
 from taichi_sim.scene.policies import GOAL, Clock, Goal, Motion
 
 
+class _Inputs(NamedTuple):
+    """Each input is (sensing · sensed - offset) cos(rate t + phase). Only a clock has a rate."""
+
+    sensing: np.ndarray
+    offset: np.ndarray
+    rates: np.ndarray
+    phases: np.ndarray
+
+    def waves(self, time: float) -> np.ndarray:
+        return np.cos(self.rates * time + self.phases)
+
+
 class Network:
     """It senses a vector of all probes' positions, all their velocities, and the goal."""
 
@@ -22,9 +34,7 @@ class Network:
         self._layers = spec.layers(scene.dimensions, width_of(scene, key))
         self._range = system.signals.range_of(key)
         rows = [self._rows(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)]
-        self._sensing, self._offset, self._swings, self._rates, self._phases = map(
-            np.concatenate, zip(*rows, strict=True)
-        )
+        self._inputs = _Inputs(*map(np.concatenate, zip(*rows, strict=True)))
 
     def act(self, sensed: np.ndarray, time: float, weights: np.ndarray) -> np.ndarray:
         low, high = self._range
@@ -40,13 +50,12 @@ class Network:
         for index, ((matrix, _), (matrix_bar, bias_bar)) in reversed(list(enumerate(layers))):
             bias_bar[...] = bar * (1 - activations[index + 1] ** 2)
             matrix_bar[...], bar = np.outer(activations[index], bias_bar), matrix @ bias_bar
-        return bar @ self._sensing, weight_bars
+        return bar * self._inputs.waves(time) @ self._inputs.sensing, weight_bars
 
     def _activations(
         self, sensed: np.ndarray, time: float, weights: np.ndarray
     ) -> list[np.ndarray]:
-        ticking = self._swings * np.sin(self._rates * time + self._phases)
-        found = [self._sensing @ sensed - self._offset + ticking]
+        found = [(self._inputs.sensing @ sensed - self._inputs.offset) * self._inputs.waves(time)]
         for matrix, bias in self._split(weights):
             found.append(np.tanh(found[-1] @ matrix + bias))
         return found
@@ -56,13 +65,14 @@ class Network:
             layer, weights = np.split(weights, [(inputs + 1) * outputs])
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
 
-    def _rows(self, seen: Motion | Clock | Goal, key: Key) -> tuple[np.ndarray, ...]:
-        """Of one observation: its matrix and its offset, and a clock's swings, rates and phases."""
+    def _rows(self, seen: Motion | Clock | Goal, key: Key) -> _Inputs:
         count, dimensions = self._at_rest.shape
         if isinstance(seen, Clock):
-            rates, phases = np.full(2, 2 * np.pi * seen.frequency), np.array([0, np.pi / 2])
-            blind = np.zeros((2, (2 * count + 1) * dimensions))
-            return blind, np.zeros(2), np.full(2, 1 / seen.scale), rates, phases
+            sensing, offset = np.zeros((2, 2 * count + 1, dimensions)), -np.ones(2)
+            if seen.times_goal is not None:
+                sensing[:, self._goal((*key, "times_goal"))], offset = seen.times_goal, 0 * offset
+            rates, phases = np.full(2, 2 * np.pi * seen.frequency), np.array([-np.pi / 2, 0])
+            return _Inputs(sensing.reshape(2, -1) / seen.scale, offset / seen.scale, rates, phases)
         shares, offset = np.zeros(2 * count + 1), np.zeros(dimensions)
         if isinstance(seen, Goal):
             shares[self._goal(key)] = 1
@@ -76,7 +86,7 @@ class Network:
                     shares[first + self._probe((*key, "relative_to"), seen.relative_to)] -= 1
                 offset = shares[:count] @ self._at_rest
         sensing = np.kron(shares, np.eye(dimensions)) / seen.scale
-        return sensing, offset / seen.scale, *np.zeros((3, dimensions))
+        return _Inputs(sensing, offset / seen.scale, 0 * offset, 0 * offset)
 
     def _probe(self, key: Key, name: str) -> int:
         if name not in (names := self._system.probes.names):

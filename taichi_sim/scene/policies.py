@@ -16,6 +16,7 @@ from taichi_sim.scene.spec import (
     Number,
     OneOrMany,
     Spec,
+    Vector,
     choose,
     one_of,
     physical,
@@ -46,6 +47,8 @@ class Clock(Spec):
     """[Hz]"""
     scale: Number = Field(1.0, gt=0)
     """Divides them."""
+    times_goal: Vector | None = None
+    """Multiplies them by this vector's dot product with the goal, which can so reverse a gait."""
 
 
 class Goal(Spec):

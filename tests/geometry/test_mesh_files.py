@@ -56,5 +56,10 @@ def test_two_cubes_in_any_format(name, kind, tmp_path, capfd):
 )
 def test_a_mesh_runs(file, role, capfd):
     """`TAICHI_SIM_MESHES` names a folder of more."""
-    assert np.isfinite(ts.simulate(in_role(file, role)).positions("it")).all()
+    scene = in_role(file, role)
+    if role == "cloth" and file.stem == "spot_control_quads":  # a mesh that cuts through itself
+        with pytest.raises(ts.InputError, match="starts crossed with itself"):
+            ts.simulate(scene)
+        scene["bodies"]["it"]["self_collision"] = False
+    assert np.isfinite(ts.simulate(scene).positions("it")).all()
     assert capfd.readouterr() == ("", "")

@@ -20,7 +20,8 @@ def weights(count):
 def test_the_gradient_goes_through_muscle_policies():
     seen = ["goal", {"type": "clock", "frequency": 7}, {"type": "velocity", "of": "corner"}]
     seen += [{"type": "position", "of": "corner", "relative_to": "block", "scale": 0.01}]
-    scene = twitching(policy(*seen, weights=weights(31)), goal=[0.3, 0.1])
+    seen += [{"type": "clock", "frequency": 9, "times_goal": [1, 2], "scale": 0.5}]
+    scene = twitching(policy(*seen, weights=weights(37)), goal=[0.3, 0.1])
     objective = [{"type": "position", "of": "corner", "target": "goal"}]
     objective += [{"type": "effort", "weight": 1e-3}]
     paths = {"weights": f"{MUSCLES}.weights", "goal": "goal", "stiffness": MODULUS}
