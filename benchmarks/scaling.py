@@ -1,6 +1,7 @@
 """How the cost of a gradient grows, with cases that are compared timed in turns."""
 
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +36,12 @@ def two_bodies(far: float) -> dict:
         name: {"type": "box", "min": [x] * 3, "max": [x + 0.125] * 3} for name, x in lows.items()
     }
     bodies = {name: body | {"shape": shape} for name, shape in shapes.items()}
-    return {"scene.bodies": bodies, "scene.domain.max": [far] * 3}
+    return {"scene.bodies": bodies, "scene.domain.max": [far] * 3, "scene.dt": 4e-4}
 
 
 def block_of(particles: float) -> dict:
     side = (particles / 27) ** (1 / 3) / 64
-    return {f"{BLOCK}.shape.max": [0.25 + side, 0.125 + side, 0.25 + side]}
+    return {f"{BLOCK}.shape.max": [side] * 3}
 
 
 def domains() -> None:
@@ -98,7 +99,7 @@ def mixing() -> None:
         f"{BLOCK}.material": {"model": "fluid", "bulk_modulus": 1e5},
         f"{BLOCK}.particles_per_cell": 8,
         f"{BLOCK}.velocity": [0, 0, 0],
-        "parameters.stiffness.path": f"{BLOCK}.material.density",
+        "parameters.stiffness.path": "bodies.block.material.density",
     }
     paddle = {
         "region": {"type": "box", "min": [0, 0, 0], "max": [0.125, 0.4, 0.125]},
@@ -114,6 +115,7 @@ def mixing() -> None:
         run = ts.simulate(ts.load_job(HERE / "mpm3d.yaml", tank | stirred).scene, folder)
         gaps = np.linalg.norm(np.diff(run.positions("block")[-1], axis=0), axis=1)
         mixed = tank | SHORT | {"scene.initial": {"run": folder}}
+        warnings.simplefilter("ignore", ts.SceneWarning)  # It starts pressed into the walls.
         fresh, late = costs("mpm3d", tank | SHORT, mixed)[1]
     print(f"fluid mixed over {64 * np.median(gaps):.1f} cells: {late / fresh:.2f} times as slow")
 

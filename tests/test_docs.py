@@ -29,7 +29,7 @@ def snippets(name):
 
 def marked(name):
     languages = {language for language, _ in snippets(name)}
-    is_slow = "sh" in languages or name == "docs/learning.md"
+    is_slow = "sh" in languages or name in ("docs/learning.md", "docs/python.md")
     return pytest.param(name, marks=[pytest.mark.slow, pytest.mark.runtime("cpu", "f32")] * is_slow)
 
 

@@ -123,6 +123,7 @@ def test_the_grippers_learn_to_fold(measured):
     assert measured("gap / side", max(terms["distance_2"], terms["distance_3"]) ** 0.5 / 0.3) < 0.03
 
 
+@pytest.mark.slow
 def test_the_whip_learns_to_hit(measured):
     assert measured("miss [m]", ts.solve(ROOT / "optimize/whip.yaml").best_loss ** 0.5) < 0.02
 

@@ -13,6 +13,8 @@ from taichi_sim.model.memory import SHARES, default_budget
 LEG_BYTES = 80 * 2**20
 """The most that one `advance` saves. Vulkan promises no buffer above 128 MiB, and a kernel that
 returns often lets Ctrl-C through."""
+CPU_LEG_STATES, CPU_LEG_BYTES = 12, 2**30
+"""Each leg copies a state and keeps one twice, so on the CPU a large scene gets larger legs."""
 
 Segment = list[range]
 """Consecutive legs. A leg is the steps of one `advance`."""
@@ -44,6 +46,9 @@ class Plan:
         self._budget = checkpoints.bytes // worlds
         """For each world."""
         self._share, self._leg_bytes = self._budget // SHARES, LEG_BYTES // worlds
+        if stepper.runtime.device == "cpu":
+            wanted = min(CPU_LEG_STATES * stepper.bytes_per_saved_step, CPU_LEG_BYTES // worlds)
+            self._leg_bytes = max(self._leg_bytes, wanted)
 
     def segments(self) -> list[Segment]:
         """Each starts at a checkpoint. A single one means that the run is kept whole."""

@@ -7,7 +7,6 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 from autograd.tracer import getval
-from scipy.optimize import brentq
 from scipy.sparse import csr_array, diags_array
 from scipy.spatial import KDTree
 
@@ -131,6 +130,8 @@ class FieldDesign:
             return anp.sum(self._shares * step(field, level)) - self.spec.volume_fraction
 
         plain, margin = getval(share), 20 / sharpness
+        from scipy.optimize import brentq  # slow to import
+
         level = brentq(excess, plain.min() - margin, plain.max() + margin, (plain,), xtol=1e-15)
         # At the root, one Newton step from a constant has the implicit function's derivative.
         root = step(plain, level)

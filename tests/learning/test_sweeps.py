@@ -45,6 +45,7 @@ def soon(find, seconds=120):
     return found
 
 
+@pytest.mark.slow
 def test_a_killed_task_is_a_row_and_is_done_by_the_next_sweep(command, scene_file, tmp_path):
     arguments = ("sweep", scene_file, "--vary", f"{EA}=20,30,=1+1,1e9", "--workers", 1, *OPTIONS)
     with started("taichi_sim", *arguments, cwd=tmp_path) as sweep:

@@ -112,6 +112,7 @@ def test_detach_cuts_the_way_back():
     assert not sim.step(state.detach()).marker("tip").requires_grad
 
 
+@pytest.mark.slow
 def test_the_example_policy_learns(measured):
     before, after = runpy.run_path(str(ROOT / "examples/torch_policy.py"))["train"]()
     assert measured("miss [m]", after) < measured("at first", before) / 4

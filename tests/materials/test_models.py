@@ -117,6 +117,7 @@ def test_a_users_model_runs_like_a_built_in_one_and_has_gradients(register):
     assert max(gradient_errors(job(own, paths)).values()) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_users_model_may_flow_and_remember(register):
     @register
     def putty(F, memory, stiffness, fading):

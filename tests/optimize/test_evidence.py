@@ -145,6 +145,7 @@ def test_gradcheck_does_not_excuse_a_wrong_adjoint(monkeypatch):
     assert cause_of(job(bouncing())) == "unknown"
 
 
+@pytest.mark.slow
 def test_verify_passes_a_sound_design_and_fails_one_that_is_tuned_to_the_simulation(
     tmp_path, command
 ):

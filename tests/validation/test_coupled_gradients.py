@@ -35,7 +35,7 @@ def test_checkpoints_and_the_room_for_contacts_change_no_bit(monkeypatch):
 @pytest.mark.parametrize(
     "device",
     [
-        pytest.param(name, marks=[pytest.mark.runtime(name, "f32"), *[SLOW] * (name == "vulkan")])
+        pytest.param(name, marks=[pytest.mark.runtime(name, "f32"), SLOW])
         for name in ("cpu", "vulkan", "cuda", "metal")
     ],
 )

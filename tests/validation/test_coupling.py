@@ -47,6 +47,7 @@ def test_bodies_that_touch_part_freely_unless_they_share_a_group(group, parts):
     assert ends[1] - ends[0] == pytest.approx(0.02 * parts, abs=0.001 if parts else 0.002)
 
 
+@pytest.mark.slow
 def test_sand_stays_in_a_hammock(measured):
     rim = {
         "type": "difference",
@@ -64,6 +65,7 @@ def test_sand_stays_in_a_hammock(measured):
     assert measured("leak", share_under(cloth, ends)) < 0.01
 
 
+@pytest.mark.slow
 def test_a_block_on_cloth_is_carried_by_friction(measured):
     pins = {
         "all": {
@@ -91,7 +93,7 @@ def hanging(weight):
     return scene | {"air": {"drag": 20}}
 
 
-@pytest.mark.parametrize("kind", ["mpm", "rigid", "rope"])
+@pytest.mark.parametrize("kind", [pytest.param("mpm", marks=pytest.mark.slow), "rigid", "rope"])
 def test_what_is_tied_to_a_rope_hangs_from_it(kind):
     shape = box([-0.02, -0.044], [0.02, -0.004])
     weights = {

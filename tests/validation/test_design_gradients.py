@@ -24,7 +24,8 @@ def wavy(*counts, size):
     }
 
 
-@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.slow
 def test_fields_shapes_and_colliders_in_mpm(dimensions, tmp_path, measured):
     task = builders.everything_job(dimensions, tmp_path)
     bodies = task["scene"]["bodies"]

@@ -129,6 +129,7 @@ def test_what_f32_cannot_resolve_is_warned_of(changes):
     assert "f64" in run.summary["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_thread_that_gives_up_waiting_changes_nothing(tmp_path, monkeypatch, all_cores):
     task = ts.load_job(everything_job(2, tmp_path))
     patient = ts.Problem(task).value_and_grad({})

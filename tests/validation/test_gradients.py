@@ -39,7 +39,7 @@ def worst_error(problem):
     return max(errors.values())
 
 
-@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_every_kind_of_parameter_in_contact(dimensions, tmp_path, measured):
     assert measured("error", worst_error(ts.Problem(everything_job(dimensions, tmp_path)))) < 1e-5
 

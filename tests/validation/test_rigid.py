@@ -161,6 +161,7 @@ def test_a_hit_keeps_the_total_momentum(kind, measured):
     assert measured("momentum", max(relative_error(each, total[0]) for each in total)) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_block_floats_as_deep_as_archimedes_says(measured):
     water = {"model": "fluid", "bulk_modulus": 1e5, "viscosity": 5}
     scene = scene_of(

@@ -23,7 +23,7 @@ JOBS = {
     [
         ("rigid 2D", 1e-5),
         pytest.param("rigid 3D", 1e-5, marks=SLOW),
-        ("mpm 2D", 1e-3),
+        pytest.param("mpm 2D", 1e-3, marks=SLOW),
         pytest.param("mpm 3D", 1e-3, marks=SLOW),
         pytest.param("cloth and rope", 1e-3, marks=SLOW),
     ],
@@ -34,7 +34,7 @@ def test_against_central_differences(name, tolerance, measured):
     assert {name: error for name, error in errors.items() if not error < tolerance} == {}
 
 
-@pytest.mark.parametrize("name", ["rigid 2D", "mpm 2D"])
+@pytest.mark.parametrize("name", ["rigid 2D", pytest.param("mpm 2D", marks=SLOW)])
 def test_checkpoints_change_no_bit(name):
     task = ts.load_job(JOBS[name]())
     whole, cut = (ts.Problem(task, checkpoint_every=each).value_and_grad({}) for each in (None, 7))

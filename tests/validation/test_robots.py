@@ -39,6 +39,7 @@ def test_a_thick_tube_widens_as_lame_says(pressure, measured):
         assert measured(name, ratio) == pytest.approx(1, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_void_in_a_mesh_is_found_and_swells_as_lame_says(tmp_path, measured):
     a, b = 0.02, 0.04
     inner, outer = (trimesh.creation.icosphere(3, radius) for radius in (a, b))
