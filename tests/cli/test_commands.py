@@ -99,6 +99,7 @@ def test_a_stopped_run_can_be_read(how, status, code, tmp_path):
     assert run.times[:3].tolist() == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_gradcheck_passes_a_true_gradient_and_fails_a_parameter_without_effect(command, tmp_path):
     paths = {
         "v": "bodies.block.velocity",
@@ -124,6 +125,7 @@ def test_reading_needs_no_taichi(tmp_path):
     assert "is valid" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
+@pytest.mark.slow
 def test_the_copied_examples_are_valid_and_edits_to_them_are_safe(command, tmp_path):
     names = json.loads(command("examples", "mine", "--json").stdout)["examples"]
     assert "optimize/walker.yaml" in names

@@ -157,6 +157,7 @@ def test_resume_extends_a_job_and_refuses_another(tmp_path):
     np.testing.assert_equal(ts.solve(longer, tmp_path, resume=True).losses, ts.solve(longer).losses)
 
 
+@pytest.mark.slow
 def test_resume_after_a_kill(command, tmp_path):
     task = throw({"iterations": 60})
     arguments = [

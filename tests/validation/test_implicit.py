@@ -70,6 +70,7 @@ def test_every_kind_of_parameter_through_contact(measured):
     )
 
 
+@pytest.mark.slow
 def test_all_those_parameters_at_once(measured):
     """Each is scaled to the same effect, so that none can hide."""
     problem = ts.Problem(implicit_job())

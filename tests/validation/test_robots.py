@@ -54,6 +54,7 @@ def test_the_void_in_a_mesh_is_found_and_swells_as_lame_says(tmp_path, measured)
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.slow
 def test_a_closed_chamber_puts_no_net_force_on_its_body(dimensions, measured):
     cavity = box([0.012, 0.011, 0.013][:dimensions], [0.05, 0.036, 0.037][:dimensions])
     chambers = {"air": {"region": cavity, "pressure": keyframes([0, 0.04], [0, 2e3])}}
@@ -96,6 +97,7 @@ def test_a_pulled_tendon_shares_its_length_with_the_beam_and_goes_slack(measured
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.slow
 def test_a_nearly_incompressible_cantilever_does_not_lock(dimensions, measured):
     def sag(ratio):
         beam = body(

@@ -29,7 +29,8 @@ def display():
 
 
 @pytest.mark.parametrize(
-    "window", [pytest.param("ggui", marks=pytest.mark.runtime("vulkan", "f32")), "gui"]
+    "window",
+    [pytest.param("ggui", marks=[pytest.mark.runtime("vulkan", "f32"), pytest.mark.slow]), "gui"],
 )
 def test_a_user_at_the_window(window, display, tmp_path):
     done = subprocess.run(
