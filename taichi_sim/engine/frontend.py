@@ -1,6 +1,5 @@
 """Making and launching kernels, and all else that needs Taichi's internals outside them."""
 
-import gc
 import linecache
 import warnings
 import zlib
@@ -196,8 +195,6 @@ def _compiling(tuning: Tuning, real: Any) -> Iterator[None]:
     for name, value in own.items():
         setattr(settings, name, value)
     running.set_default_fp(real or default)
-    collecting = gc.isenabled()
-    gc.disable()  # Tracing makes millions of objects, which the collector would visit many times.
     try:
         with (
             keeping_vectors() if tuning is Tuning.VECTORS else nullcontext(),
@@ -208,8 +205,6 @@ def _compiling(tuning: Tuning, real: Any) -> Iterator[None]:
         for name, value in before.items():
             setattr(settings, name, value)
         running.set_default_fp(default)
-        if collecting:
-            gc.enable()
 
 
 def _brief_place(context: Any, node: Any) -> str:
