@@ -10,7 +10,7 @@ import pytest
 import typer
 
 import taichi_sim as ts
-from builders import ROOT, block
+from builders import ROOT, block, floor
 from learning_builders import optional
 from taichi_sim.cli.main import app
 from taichi_sim.scene.document import parse_value
@@ -42,7 +42,7 @@ def load(text, folder):
         keys = parse_value(text, "snippet")
         is_part = not {"scene", "bodies"} & keys.keys()
         assert (ts.load_job if "scene" in keys else ts.load_scene)(
-            block() | keys if is_part else file
+            block(colliders={"floor": floor()}) | keys if is_part else file
         )
 
 

@@ -94,7 +94,7 @@ def examples(
             for file in (root / each).glob("*.*")
         )
         about = {
-            name: (root / name).read_text(encoding="utf-8").splitlines()[0].strip('#" ')
+            name: (root / name).read_text(encoding="utf-8").partition("\n")[0].strip('#" ')
             for name in names
             if name.endswith((".yaml", ".py"))
         }
