@@ -1,10 +1,11 @@
 """Exporting a run folder, or a job folder's best run or design."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from taichi_sim.api.progress import progress_bar
-from taichi_sim.errors import InputError
+from taichi_sim.errors import InputError, SceneWarning
 from taichi_sim.exports.arrays import write_arrays
 from taichi_sim.exports.gltf import write_gltf
 from taichi_sim.exports.pieces import Piece
@@ -66,7 +67,9 @@ def _frames_of_earlier_exports(file: Path, names: list[str]) -> list[Path]:
 
 
 def _export_design(folder: Path, file: Path, units: str, force: bool) -> dict[str, Any]:
-    folders.read_summary(folder)
+    for message in folders.read_summary(folder).get("warnings", ()):
+        if "falls into pieces" in message:
+            warnings.warn(message, SceneWarning, stacklevel=3)
     folders.require_free(file, force)
     scenes = [folder / name for name in (folders.THRESHOLDED, folders.BEST_SCENE, folders.SCENE)]
     model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))

@@ -67,7 +67,8 @@ def _thresholded_loss(loss: Loss, values: Values, findings: list[str]) -> float 
         return case.model.scene_with(thresholded(case.model, values)[0])
 
     findings += [
-        f"thresholded, '{name}' falls into pieces" for name in thresholded(loss.model, values)[1]
+        f"thresholded, '{name}' falls into pieces: widen `filter`, or raise `volume_fraction`"
+        for name in thresholded(loss.model, values)[1]
     ]
     try:
         return loss.of_scenes(scene)

@@ -14,7 +14,7 @@ from taichi_sim.api.reporting import assess
 from taichi_sim.api.rollout import Frames
 from taichi_sim.api.running import Destination, destination
 from taichi_sim.engine.checkpoints import Checkpoints
-from taichi_sim.errors import InputError, SceneWarning
+from taichi_sim.errors import DivergenceError, InputError, SceneWarning
 from taichi_sim.model.jobs import build_job
 from taichi_sim.model.memory import require_room_for_frames
 from taichi_sim.model.parameters import Values
@@ -115,6 +115,7 @@ def _solve(loss: Loss, to: Destination) -> Result:
         JobLog(loss, to.folder, journal),
         sum(each.iterations * each.starts for each in loss.job.stages),
     )
+    findings: list[str] = []
     try:
         with progress_bar("optimising", total + 1, to.progress) as advance:
 
@@ -134,6 +135,8 @@ def _solve(loss: Loss, to: Destination) -> Result:
             write_report(to.folder, log.summary)
     except BaseException as error:
         log.update(status_of(error))
+        for message in findings if isinstance(error, DivergenceError) else ():
+            warnings.warn(message, SceneWarning, stacklevel=3)  # They may well say why.
         raise
     log.update({"status": "done"})
     for message in findings:
