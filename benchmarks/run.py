@@ -96,7 +96,7 @@ def memory(device: str) -> None:
         "in 64 times the domain": scaling.SHORT | scaling.LARGE_DOMAIN,
         "two bodies": scaling.SHORT | scaling.two_bodies(1),
         "at the corners of 64 times the domain": scaling.SHORT | scaling.two_bodies(4),
-        "a million particles": scaling.SHORT | scaling.block_of(1.03e6),
+        "a million particles": {"scene.duration": 0.016} | scaling.block_of(1.03e6),
     }
     for name, changes in cases.items():
         arguments = ("--device", device, "--repeats", 0, "--overrides", json.dumps(changes))
