@@ -15,6 +15,7 @@ from builders import ROOT, block, bouncing, job, write
 NO_VULKAN = {"VK_ICD_FILENAMES": "none", "VK_DRIVER_FILES": "none", "DISPLAY": ""}
 
 
+@pytest.mark.slow
 def test_run_twice_gives_the_same_bits_and_overwrites_only_with_force(command, tmp_path):
     arguments = (
         "run",
@@ -60,6 +61,7 @@ def test_a_missing_device_ends_with_2(command, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_divergence_ends_with_1_and_keeps_its_frames(command, tmp_path):
     done = command(
         "run", write(tmp_path / "s.yaml", block(duration=1)), "-o", "out", "--json", "--video"
@@ -79,6 +81,7 @@ def test_a_divergence_ends_with_1_and_keeps_its_frames(command, tmp_path):
         (signal.SIGKILL, "running", -9),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_run_can_be_read(how, status, code, tmp_path):
     scene, folder = (
         write(tmp_path / "s.yaml", block(duration=1000, fps=1, gravity=[0, 0])),

@@ -118,6 +118,7 @@ def test_the_example_policy_learns(measured):
     assert measured("miss [m]", after) < measured("at first", before) / 4
 
 
+@pytest.mark.slow
 def test_the_example_residual_halves_the_held_out_error(measured):
     before, after = runpy.run_path(str(ROOT / "examples/torch_residual.py"))["train"]()
     assert measured("error [m]", after) < measured("without it", before) / 2

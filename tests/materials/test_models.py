@@ -102,6 +102,7 @@ def made_of(model, **keys):
     return scene
 
 
+@pytest.mark.slow
 def test_a_users_model_runs_like_a_built_in_one_and_has_gradients(register):
     @register
     def rubber(F, shear, lam=3e4):

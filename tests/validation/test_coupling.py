@@ -27,6 +27,7 @@ def stacked(angle, **keys):
     return run.times, run.velocities("block")[:, :, 0].mean(axis=1)
 
 
+@pytest.mark.slow
 def test_one_body_slides_on_another_or_stays(measured):
     times, speeds = stacked(np.radians(30))
     ratio = np.polyfit(times[5:], speeds[5:], 1)[0] / (G * (0.5 - 0.4 * 0.75**0.5))
@@ -93,7 +94,8 @@ def hanging(weight):
     return scene | {"air": {"drag": 20}}
 
 
-@pytest.mark.parametrize("kind", [pytest.param("mpm", marks=pytest.mark.slow), "rigid", "rope"])
+@pytest.mark.parametrize("kind", ["mpm", "rigid", "rope"])
+@pytest.mark.slow
 def test_what_is_tied_to_a_rope_hangs_from_it(kind):
     shape = box([-0.02, -0.044], [0.02, -0.004])
     weights = {

@@ -107,6 +107,7 @@ def test_the_grid_grows_by_itself_and_the_gradient_stays_right(monkeypatch):
     np.testing.assert_equal(ts.Problem(task).value_and_grad({}), roomy)
 
 
+@pytest.mark.slow
 def test_neither_a_second_run_nor_the_threads_change_a_bit(tmp_path, monkeypatch, all_cores):
     monkeypatch.setattr(physics, "PARTICLES_PER_WORKER", 1)
     task, results = ts.load_job(everything_job(2, tmp_path)), []

@@ -147,6 +147,7 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("kind", TARGETS)
+@pytest.mark.slow
 def test_a_hit_keeps_the_total_momentum(kind, measured):
     velocity = np.array([0.2, -1, 0.1])
     ball = rigid(sphere([0.003, 0.03, 0.002], 0.02), velocity=velocity, angular_velocity=[5, 0, 9])
