@@ -53,12 +53,8 @@ def test_states_and_gradients_match_the_cpu(device, dimensions, tmp_path, measur
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
 
 
-@pytest.mark.parametrize("device", GPUS)
-def test_cloth_and_rope_match_the_cpu(device, measured):
-    def compute():
-        problem = ts.Problem(thin_builders.everything_job(), checkpoint_every=25)
-        return ts.simulate(thin_builders.everything()), problem.value_and_grad({})[1]
-
+def assert_as_on_the_cpu(compute, device, measured):
+    """`compute` gives a run and a gradient."""
     run, gradient = compute()
     ts.init("cpu", "f32")
     reference, expected = compute()
@@ -67,6 +63,15 @@ def test_cloth_and_rope_match_the_cpu(device, measured):
     assert measured("positions [m]", max(np.abs(gap).max() for gap in gaps)) < 1e-6
     errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_cloth_and_rope_match_the_cpu(device, measured):
+    def compute():
+        problem = ts.Problem(thin_builders.everything_job(), checkpoint_every=25)
+        return ts.simulate(thin_builders.everything()), problem.value_and_grad({})[1]
+
+    assert_as_on_the_cpu(compute, device, measured)
 
 
 def implicit_swing():
@@ -94,14 +99,7 @@ def test_implicit_steps_match_the_cpu(device, build, measured):
     def compute():
         return ts.simulate(task["scene"]), ts.Problem(task).value_and_grad({})[1]
 
-    run, gradient = compute()
-    ts.init("cpu", "f32")
-    reference, expected = compute()
-    assert run.summary["device"] == device
-    gaps = [run.positions(name) - reference.positions(name) for name in run.summary["bodies"]]
-    assert measured("positions [m]", max(np.abs(gap).max() for gap in gaps)) < 1e-6
-    errors = {name: relative_error(gradient[name], expected[name]) for name in expected}
-    assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
+    assert_as_on_the_cpu(compute, device, measured)
 
 
 @pytest.mark.parametrize("device", GPUS)
