@@ -112,10 +112,7 @@ class JobLog:
             write_atomically(folder / folders.HISTORY, text.getvalue())
         self._rows, best = len(solver.history), solver.best
         if self._written != best.number:
-            write_scene(
-                self._loss.model.resolved(best.values, best.easing.sharpening),
-                folder / folders.BEST_SCENE,
-            )
+            write_scene(solver.best_scene(), folder / folders.BEST_SCENE)
             self._written = best.number
 
 
@@ -132,7 +129,7 @@ def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str
         write_scene(model.scene_with(numbers), folder / folders.THRESHOLDED)
     for name, values, easing in (
         (folders.INITIAL_RUN, {}, BASELINE),
-        (folders.BEST_RUN, best.values, AS_STATED),
+        (folders.BEST_RUN, best.values, best.easing),
     ):
         (folder / name).mkdir(exist_ok=True)
         run_model(base.stepper, values, replace(to, folder=folder / name, video=False), easing)

@@ -8,7 +8,7 @@ from taichi_sim.engine.trajectory import AS_STATED, BASELINE
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.parameters import Values, shapes_something
-from taichi_sim.model.thresholding import thresholded
+from taichi_sim.model.thresholding import IN_PIECES, thresholded
 from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.solver import Solver
 from taichi_sim.optimize.uncertainty import is_small_fit, standard_errors
@@ -19,6 +19,13 @@ def assess(loss: Loss, solver: Solver) -> tuple[dict[str, Any], list[str]]:
     """Facts, and warnings."""
     facts: dict[str, Any] = {}
     best, findings = solver.best, []
+    if best.easing != AS_STATED:
+        blurred = best.easing.sharpening < 1
+        easier = "a blurred layout" if blurred else "a wider `contact.smoothing`"
+        findings.append(
+            f"the job as it is stated diverged, so the results are those of {easier}: "
+            "ease the loads, or shorten `dt`"
+        )
     if any(stage.method != "cma" and stage.iterations for stage in loss.job.stages):
         flat = (
             name
@@ -67,7 +74,7 @@ def _thresholded_loss(loss: Loss, values: Values, findings: list[str]) -> float 
         return case.model.scene_with(thresholded(case.model, values)[0])
 
     findings += [
-        f"thresholded, '{name}' falls into pieces: widen `filter`, or raise `volume_fraction`"
+        f"thresholded, '{name}' {IN_PIECES}: widen `filter`, or raise `volume_fraction`"
         for name in thresholded(loss.model, values)[1]
     ]
     try:

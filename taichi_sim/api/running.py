@@ -112,8 +112,9 @@ def run_model(
                 fields = {"time": times[frame.index], **frame.fields()}
                 yield np.array(tuple(fields.values()), frame_dtype(fields, device.dtype))
 
+    scene = model.scene_with(trajectory.numbers, easing.smoothing)
     try:
-        run = record(frames(), model.scene_with(trajectory.numbers), facts, faces, to.folder)
+        run = record(frames(), scene, facts, faces, to.folder)
     except DivergenceError:
         with suppress(InputError):  # there may be none
             film(to)  # the frames so far are the best clue to the cause

@@ -142,7 +142,7 @@ def _solve(loss: Loss, to: Destination) -> Result:
     for message in findings:
         warnings.warn(message, SceneWarning, stacklevel=3)
     best, losses = solver.best, np.array([each.point.loss for each in solver.history])
-    scene = loss.model.resolved(best.values)
+    scene = solver.best_scene()
     return Result(
         best.values, log.summary["initial_loss"], best.point.loss, losses, scene, log.summary
     )

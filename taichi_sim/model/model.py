@@ -189,18 +189,21 @@ class Model:
 
         return value_and_grad(pairing, {name: values[name] for name in self.parameters.bindings})[1]
 
-    def resolved(self, values: Mapping[str, Any], sharpening: float = 1.0) -> Scene:
+    def resolved(
+        self, values: Mapping[str, Any], sharpening: float = 1.0, smoothing: float = 1.0
+    ) -> Scene:
         """The scene with `values` and a number for each `auto`: it repeats this model's run."""
-        return self.scene_with(self.parameters.apply(values, sharpening))
+        return self.scene_with(self.parameters.apply(values, sharpening), smoothing)
 
-    def scene_with(self, numbers: Numbers) -> Scene:
+    def scene_with(self, numbers: Numbers, smoothing: float = 1.0) -> Scene:
+        """`smoothing` is a factor on `contact.smoothing`."""
         changes = {key: self.as_written(key, numbers[key]) for key in self.parameters.keys}
         for body in self.bodies:
             if body.rest.varied:
                 layout = layout_of(body.rest.spec).model_dump(mode="json", by_alias=True)
                 changes[(*body.key, "laid_out_as")] = layout
         changes["dt",] = self.schedule.dt
-        changes["contact", "smoothing"] = self.contact_smoothing
+        changes["contact", "smoothing"] = smoothing * self.contact_smoothing
         changes["contact", "stiffness"] = self.contact_stiffness
         if self.has_soft_and_rigid:
             changes["contact", "rigid_stiffness"] = self.rigid_stiffness

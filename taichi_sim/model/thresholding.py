@@ -14,6 +14,8 @@ from taichi_sim.scene.numbers import Numbers
 
 CRUMB = 0.02
 """A loose piece under this part of a design's volume is left out."""
+IN_PIECES = "falls into pieces"
+"""By these words an export finds the warning in a job's summary."""
 
 
 def thresholded(model: Model, values: Values) -> tuple[Numbers, list[str]]:

@@ -20,6 +20,7 @@ from taichi_sim.optimize.phases import Phase, phases_of
 from taichi_sim.optimize.search import BLOCKED, RAN_OUT, Point, Search
 from taichi_sim.optimize.space import Space
 from taichi_sim.scene.job import Optimizer
+from taichi_sim.scene.scene import Scene
 
 METHODS = {"adam": adam, "lbfgs": lbfgs, "cma": cma_es}
 NOISE_SAMPLES = 4
@@ -66,6 +67,11 @@ class Solver:
     @property
     def best(self) -> Iteration:
         return min(self.history, key=lambda iteration: iteration.rank)
+
+    def best_scene(self) -> Scene:
+        """It repeats the best iteration's run, as eased as that was."""
+        values, easing = self.best.values, self.best.easing
+        return self._loss.model.resolved(values, easing.sharpening, easing.smoothing)
 
     def solve(self) -> str:
         """Returns why it ended. Raises DivergenceError only if the start itself diverges."""

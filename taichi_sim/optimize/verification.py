@@ -13,7 +13,7 @@ from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.model import Model
 from taichi_sim.model.parameters import Values
 from taichi_sim.model.scaling import scaled
-from taichi_sim.model.thresholding import thresholded
+from taichi_sim.model.thresholding import IN_PIECES, thresholded
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.scene import Scene
@@ -123,7 +123,7 @@ def verify(loss: Loss, best: Values) -> Iterator[Outcome]:
     def made(case: CaseModel) -> Scene:
         numbers, broken = thresholded(case.model, best)
         if broken:
-            raise InputError(f"'{broken[0]}' falls into pieces")
+            raise InputError(f"'{broken[0]}' {IN_PIECES}")
         return case.model.scene_with(numbers)
 
     pairs: dict[str, list[Callable[[CaseModel], Scene]]] = {

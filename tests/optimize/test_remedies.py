@@ -10,7 +10,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import MODULUS, beam, block, bouncing, floor, job, write
-from taichi_sim.engine.trajectory import BASELINE
+from taichi_sim.engine.trajectory import AS_STATED, BASELINE
 from taichi_sim.optimize.adam import adam
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.search import Point, Search
@@ -180,3 +180,30 @@ def test_resume_after_a_kill(command, tmp_path):
     assert json.loads((tmp_path / "out/summary.json").read_text())["iterations"] < 60
     summary = json.loads(command(*arguments, "--resume", "--json").stdout)
     assert summary["parameters"]["v"] == ts.solve(task).parameters["v"].tolist()
+
+
+@pytest.mark.parametrize("eased", ["a blurred layout", "a wider `contact.smoothing`"])
+def test_a_job_that_runs_only_while_it_is_eased_ends_with_that_and_says_so(
+    eased, tmp_path, monkeypatch
+):
+    evaluate = Loss.evaluate_all
+
+    def diverge_as_stated(self, asked, *others):
+        found = zip(asked, evaluate(self, asked, *others), strict=True)
+        failure = ts.DivergenceError("block", 0.0, "it tore.")
+        return [failure if easing == AS_STATED else each for (_, easing), each in found]
+
+    monkeypatch.setattr(Loss, "evaluate_all", diverge_as_stated)
+    lift = [{"type": "travel", "of": "corner", "direction": [0, 1]}]
+    layout = {"path": "bodies.block.occupancy", "per": "element", "volume_fraction": 0.6}
+    task = (
+        job(beam(), {"layout": layout | {"filter": 0.02}}, lift, optimizer={"iterations": 5})
+        if "layout" in eased
+        else job(bouncing(), THROW, lift, optimizer={"iterations": 5, "anneal_smoothing": 4})
+    )
+    with pytest.warns(ts.SceneWarning, match=f"results are those of {eased}"):
+        result = ts.solve(task, tmp_path)
+    runs = map(ts.simulate, (result.scene, tmp_path / "best.yaml", tmp_path / "best/scene.yaml"))
+    for run in (ts.load_run(tmp_path / "best"), *runs):
+        first, last = run.marker("corner")[[0, -1], 1]
+        assert first - last == pytest.approx(result.best_loss, rel=1e-9)
