@@ -1,8 +1,11 @@
 """Exporting a run folder, or a job folder's best run or design."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.errors import InputError, SceneWarning
@@ -13,6 +16,7 @@ from taichi_sim.exports.sequences import frame_names, write_sequence
 from taichi_sim.exports.usd import write_usd
 from taichi_sim.geometry.building import METRES
 from taichi_sim.model.model import Model
+from taichi_sim.model.thresholding import IN_PIECES
 from taichi_sim.runs import folders
 from taichi_sim.runs.designs import solids_as_stl
 from taichi_sim.runs.takes import RunTake, runs_in
@@ -27,16 +31,25 @@ WRITERS = {
 
 
 def export(
-    folder: Path, file: Path, *, surface: bool, units: str | None, force: bool, progress: bool
+    folder: Path,
+    file: Path,
+    *,
+    surface: bool,
+    units: str | None,
+    force: bool,
+    progress: bool,
+    thickness: float | None = None,
 ) -> dict[str, Any]:
     """Returns what was written. Nothing appears until all of it is whole."""
     kind = file.suffix.lower()
     if kind not in (*WRITERS, ".stl"):
         raise InputError(f"must end in {', '.join(WRITERS)} or .stl", file=file)
     if kind == ".stl":
-        return _export_design(folder, file, units or "mm", force)
+        return _export_design(folder, file, units or "mm", thickness, force)
     if units:
         raise InputError("is for an .stl design; a run is exported in metres", key="--units")
+    if thickness is not None:
+        raise InputError("is for the .stl of a 2D design", key="--thickness")
     take = RunTake(list(runs_in(folder).values())[-1])
     names = frame_names(file, len(take.times)) if WRITERS[kind] is write_sequence else []
     names += [file.name] * (kind not in (".ply", ".obj"))
@@ -66,19 +79,38 @@ def _frames_of_earlier_exports(file: Path, names: list[str]) -> list[Path]:
     return found
 
 
-def _export_design(folder: Path, file: Path, units: str, force: bool) -> dict[str, Any]:
+def _export_design(
+    folder: Path, file: Path, units: str, thickness: float | None, force: bool
+) -> dict[str, Any]:
     for message in folders.read_summary(folder).get("warnings", ()):
-        if "falls into pieces" in message:
+        if IN_PIECES in message:
             warnings.warn(message, SceneWarning, stacklevel=3)
     folders.require_free(file, force)
     scenes = [folder / name for name in (folders.THRESHOLDED, folders.BEST_SCENE, folders.SCENE)]
     model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))
-    if model.dimensions != 3 or not model.system.particles:
-        fix = "A job writes a 2D design as design.svg, and cloth or rope as design.obj."
-        raise InputError("has no solid in 3D", file=folder, fix=fix)
+    if not model.system.particles:
+        fix = "A job writes a design of cloth or rope as design.obj."
+        raise InputError("has no MPM body", file=folder, fix=fix)
+    _check_thickness(model, thickness, folder)
     numbers = model.parameters.numbers
     pieces = [(body, body.solid_points(numbers)) for body in model.system.particles.bodies]
     with folders.drafts_for(file) as drafts:
-        (drafts / file.name).write_bytes(solids_as_stl(pieces, numbers, METRES[units]))
+        (drafts / file.name).write_bytes(solids_as_stl(pieces, numbers, METRES[units], thickness))
         (drafts / file.name).replace(file)
     return {"status": "done", "frames": 1, "files": [str(file)]}
+
+
+def _check_thickness(model: Model, thickness: float | None, folder: Path) -> None:
+    if thickness is None:
+        if model.dimensions == 2:
+            fix = "Make a plate of it with --thickness, in metres."
+            raise InputError("has no solid in 3D", file=folder, fix=fix)
+        return
+    if model.dimensions == 3:
+        raise InputError("is for a 2D design, and this one is in 3D", key="--thickness")
+    if not 0 < thickness < math.inf:
+        raise InputError(f"must be above 0, but is {thickness:g}", key="--thickness")
+    size = np.ptp(np.vstack([body.rest.bounds for body in model.bodies]), axis=0).max()
+    if thickness > 10 * size:
+        message = f"--thickness is in metres: {thickness:g} m, for a design of {size:.3g} m"
+        warnings.warn(message, SceneWarning, stacklevel=4)

@@ -99,6 +99,10 @@ def export(
     units: Annotated[
         Units | None, typer.Option("--units", help="Of an .stl; by default mm.")
     ] = None,
+    thickness: Annotated[
+        float | None,
+        typer.Option("--thickness", metavar="METRES", help="Of the plate that a 2D .stl becomes."),
+    ] = None,
     force: Replace = False,
     as_json: o.Json = False,
     quiet: o.Quiet = False,
@@ -113,6 +117,7 @@ def export(
             output,
             surface=surface,
             units=units.value if units else None,
+            thickness=thickness,
             force=force,
             progress=not quiet,
         )

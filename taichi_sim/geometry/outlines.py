@@ -46,14 +46,16 @@ class Outline:
 
     def triangles(self) -> tuple[np.ndarray, np.ndarray]:
         """Vertices [m], and faces that are closed and face outwards."""
-        from skimage.measure import marching_cubes  # slow to load
-
-        if self._depth.max() < 0:
-            return np.zeros((0, 3)), np.zeros((0, 3), dtype=int)
-        vertices, faces, *_ = marching_cubes(
-            self._depth / self._step.min(), 0, gradient_direction="ascent"
-        )
+        vertices, faces = _boundary(self._depth / self._step.min())
         return self._corner + vertices * self._step, faces
+
+    def extruded(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `triangles`, of a plate with a 2D outline, between z = 0 and z = 1."""
+        depth = self._depth / self._step.min()
+        outside = np.full_like(depth, -1)
+        vertices, faces = _boundary(np.dstack([outside, depth, depth, outside]))
+        flat = self._corner + vertices[:, :2] * self._step
+        return np.column_stack([flat, np.clip(vertices[:, 2] - 1, 0, 1)]), faces
 
     def filled(self) -> tuple[np.ndarray, np.ndarray]:
         """As `triangles`, and in 2D triangles that cover the inside, anticlockwise."""
@@ -75,6 +77,15 @@ class Outline:
         from skimage.measure import find_contours
 
         return [self._corner + each * self._step for each in find_contours(self._depth, 0)]
+
+
+def _boundary(depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Vertices, in samples, and faces."""
+    from skimage.measure import marching_cubes  # slow to load
+
+    if depth.max() < 0:
+        return np.zeros((0, 3)), np.zeros((0, 3), dtype=int)
+    return marching_cubes(depth, 0, gradient_direction="ascent")[:2]
 
 
 def _without_seams(depth: np.ndarray) -> np.ndarray:

@@ -63,16 +63,22 @@ def _outline(body: Body, chosen: np.ndarray) -> Outline:
     return Outline(body.solid, body.spacing, 3, (body.positions, chosen))
 
 
-def solids_as_stl(pieces: Pieces, numbers: Numbers, unit: float = 1e-3) -> bytes:
-    """`unit` is in metres."""
+def solids_as_stl(
+    pieces: Pieces, numbers: Numbers, unit: float = 1e-3, thickness: float | None = None
+) -> bytes:
+    """`unit` is in metres, as is the `thickness` that makes a plate of a 2D solid."""
     import trimesh  # slow to load
 
     meshes = []
     for body, chosen in pieces:
-        vertices, faces = _outline(body, chosen).triangles()
-        meshes.append(
-            trimesh.Trimesh(_at_rest(body, vertices, numbers) * 1e-3 / unit, faces, process=False)
-        )
+        if thickness is None:
+            vertices, faces = _outline(body, chosen).triangles()
+            vertices = _at_rest(body, vertices, numbers)
+        else:
+            vertices, faces = _outline(body, chosen).extruded()
+            vertices[:, :2] = _at_rest(body, vertices[:, :2], numbers)
+            vertices[:, 2] *= MILLIMETRES * thickness
+        meshes.append(trimesh.Trimesh(vertices / (MILLIMETRES * unit), faces, process=False))
     return trimesh.exchange.stl.export_stl(trimesh.util.concatenate(meshes))
 
 

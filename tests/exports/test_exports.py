@@ -129,6 +129,40 @@ def test_a_design_in_other_units(command, tmp_path):
     assert mesh.volume == pytest.approx(1000, rel=0.01)
 
 
+def test_a_design_in_2d_becomes_a_plate(command, tmp_path):
+    scene = block(2, duration=0.02)
+    square = scene["bodies"]["block"]["shape"]
+    middle = np.mean([square["min"], square["max"]], axis=0).tolist()
+    hole = {"type": "sphere", "center": middle, "radius": 0.03}
+    scene["bodies"]["block"]["shape"] = {"type": "difference", "of": [square, hole]}
+    del scene["markers"]
+    ts.simulate(scene, tmp_path / "run")
+    command("export", "run", "-o", "plate.stl", "--thickness", "0.004")
+    mesh = trimesh.load(tmp_path / "plate.stl")
+    assert mesh.is_volume
+    assert mesh.euler_number == 0
+    assert mesh.extents == pytest.approx([100, 100, 4], rel=1e-3)
+    assert mesh.volume == pytest.approx(4 * (100**2 - np.pi * 30**2), rel=0.02)
+    with pytest.warns(ts.SceneWarning, match="is in metres"):
+        exported(tmp_path, "deep.stl", thickness=4)
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "name", "thickness", "cause"),
+    [
+        (2, "a.stl", None, "with --thickness"),
+        (2, "a.stl", 0, "above 0"),
+        (2, "a.stl", np.nan, "above 0"),
+        (2, "a.glb", 0.01, "for the .stl"),
+        (3, "a.stl", 0.01, "this one is in 3D"),
+    ],
+)
+def test_a_thickness_that_does_not_fit_is_refused(dimensions, name, thickness, cause, tmp_path):
+    ts.simulate(block(dimensions, duration=0.02), tmp_path / "run")
+    with pytest.raises(ts.InputError, match=cause):
+        exported(tmp_path, name, thickness=thickness)
+
+
 def test_a_killed_run_exports_and_renders_up_to_its_last_whole_frame(tmp_path):
     run = ts.simulate(bouncing(), tmp_path / "run")
     exported(tmp_path, "f.ply")
