@@ -10,7 +10,7 @@ from taichi_sim.engine.integrators import make_stepper
 from taichi_sim.engine.recording import Recording
 from taichi_sim.engine.stepping import FrameStepper, Moment
 from taichi_sim.errors import InputError
-from taichi_sim.model.controls import Control, find_controls, keys_of, signals_of
+from taichi_sim.model.controls import Control, find_controls, is_controlled, keys_of, signals_of
 from taichi_sim.model.jobs import BASE, CaseModel
 from taichi_sim.model.memory import require_room_for_worlds
 from taichi_sim.model.signals import POSES, SWING_FRAMES
@@ -45,6 +45,10 @@ class Episodes:
         self.case = CaseModel(job.model_copy(update={"scene": scene}), controlled=keys_of(found))
         if self.case.windows:
             raise job.source.error(("objective",), "a `window` cannot reset an environment")
+        for name, binding in self.case.model.parameters.uncertain.items():
+            if any(is_controlled(place.key, found) for place in binding.places):
+                cause = "belongs to a control, which the actions set"
+                raise job.source.error(("randomize", name, "path"), cause)
         self.model, self.worlds = self.case.model, worlds
         require_room_for_worlds(self.model, worlds)
         self.frames = FrameStepper(make_stepper(self.model), scene.duration)

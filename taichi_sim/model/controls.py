@@ -8,10 +8,10 @@ import numpy as np
 
 from taichi_sim.errors import InputError
 from taichi_sim.model.signals import NAMES
+from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern, suggest
 from taichi_sim.scene.numbers import walk, width_of
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.writing import with_values
 
 _WHERE_ABSENT = {"motion": 0.0, "rotation": 0.0, "force": 0.0, "grip": 1.0}
 """What leaves a scene as it is."""
@@ -67,8 +67,12 @@ def keys_of(controls: dict[str, Control]) -> list[Key]:
     return [key for each in controls.values() for key in each.keys]
 
 
-def refuse_overruled(parameters: Iterable[Key], controls: dict[str, Control]) -> None:
+def is_controlled(key: Key, controls: dict[str, Control]) -> bool:
     """A control takes the place of its signal, whose numbers then have no effect."""
+    return any(key[: len(each)] == each for each in keys_of(controls))
+
+
+def refuse_overruled(parameters: Iterable[Key], controls: dict[str, Control]) -> None:
     for key in parameters:
-        if any(key[: len(each)] == each for each in keys_of(controls)):
+        if is_controlled(key, controls):
             raise InputError("belongs to a control: give its value to `step`", key=format_key(key))

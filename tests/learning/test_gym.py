@@ -63,6 +63,12 @@ def test_each_reset_draws_anew():
     assert len({row.tobytes() for seed in (1, 2) for row in seen(seed)}) == 4
 
 
+def test_what_an_action_sets_cannot_be_drawn():
+    drawn = {"start": {"path": f"{HAND}.values[0]", "bounds": [-0.01, 0.01]}}
+    with pytest.raises(ts.InputError, match=r"randomize\.start\.path: belongs to a control"):
+        ts.gym.make(reaching(randomize=drawn), [HAND])
+
+
 def test_a_force_needs_a_range():
     with pytest.raises(ts.InputError, match="lowest, highest"):
         ts.gym.make(reaching(), [PULL])
