@@ -19,6 +19,8 @@ from taichi_sim.model.model import Model
 from taichi_sim.model.thresholding import IN_PIECES
 from taichi_sim.runs import folders
 from taichi_sim.runs.designs import solids_as_stl
+from taichi_sim.runs.drafts import drafts_for, require_free
+from taichi_sim.runs.summary import read_summary
 from taichi_sim.runs.takes import RunTake, runs_in
 from taichi_sim.scene.loading import read_scene
 
@@ -55,9 +57,9 @@ def export(
     names += [file.name] * (kind not in (".ply", ".obj"))
     stale = _frames_of_earlier_exports(file, names) if WRITERS[kind] is write_sequence else []
     for each in (*map(file.with_name, names), *stale):
-        folders.require_free(each, force)
+        require_free(each, force)
     pieces = [Piece(take, body, surface or kind == ".glb") for body in take.model.bodies]
-    with folders.drafts_for(file) as drafts:
+    with drafts_for(file) as drafts:
         with progress_bar("exporting", len(take.times), progress) as advance:
             WRITERS[kind](take, pieces, drafts / file.name, advance)
         for name in names:
@@ -82,10 +84,10 @@ def _frames_of_earlier_exports(file: Path, names: list[str]) -> list[Path]:
 def _export_design(
     folder: Path, file: Path, units: str, thickness: float | None, force: bool
 ) -> dict[str, Any]:
-    for message in folders.read_summary(folder).get("warnings", ()):
+    for message in read_summary(folder).get("warnings", ()):
         if IN_PIECES in message:
             warnings.warn(message, SceneWarning, stacklevel=3)
-    folders.require_free(file, force)
+    require_free(file, force)
     scenes = [folder / name for name in (folders.THRESHOLDED, folders.BEST_SCENE, folders.SCENE)]
     model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))
     if not model.system.particles:
@@ -94,7 +96,7 @@ def _export_design(
     _check_thickness(model, thickness, folder)
     numbers = model.parameters.numbers
     pieces = [(body, body.solid_points(numbers)) for body in model.system.particles.bodies]
-    with folders.drafts_for(file) as drafts:
+    with drafts_for(file) as drafts:
         (drafts / file.name).write_bytes(solids_as_stl(pieces, numbers, METRES[units], thickness))
         (drafts / file.name).replace(file)
     return {"status": "done", "frames": 1, "files": [str(file)]}

@@ -3,19 +3,17 @@
 import numpy as np
 
 from taichi_sim.api.episodes import Episodes
-from taichi_sim.runs.takes import Frame, Take
-from taichi_sim.viz.props import Goals
-from taichi_sim.viz.stage import Stage
+from taichi_sim.runs.takes import GrowingTake
+from taichi_sim.viz.goals import Goals
+from taichi_sim.viz.stage import LIVE_ROOM, Stage
 
 SIZE, SAMPLES = (480, 360), 4
-ROOM = 1.9
-"""The view is so much wider than the start, since the motion is not known yet."""
 
 
-class Film(Take):
+class Film(GrowingTake):
     def __init__(self, episodes: Episodes, world: int) -> None:
         self._episodes, self._world, self.model = episodes, world, episodes.model
-        self._frames: list[Frame] = []
+        self._frames = []
         self._actions: list[np.ndarray] = []
         self._stage: Stage | None = None
 
@@ -29,13 +27,8 @@ class Film(Take):
         numbers, actions = moment.worlds[world].numbers, np.array(self._actions)
         self.numbers = self.model.steering.replaying(numbers, self.times, actions)
 
-    def frame(self, index: int) -> Frame:
-        return self._frames[index]
-
-    def markers(self, frames: slice) -> np.ndarray:
-        return np.array([each["markers"] for each in self._frames])[frames]
-
     def picture(self) -> np.ndarray:
         """RGB bytes, (height, width, 3)."""
-        self._stage = self._stage or Stage({"": self}, SIZE, Goals.of(self._episodes.case), ROOM)
+        if self._stage is None:
+            self._stage = Stage({"": self}, SIZE, Goals.of(self._episodes.case), LIVE_ROOM)
         return np.array(self._stage.draw(self.times[-1], SAMPLES).convert("RGB"))

@@ -20,7 +20,7 @@ from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.solver import Iteration, Solver
 from taichi_sim.runs import folders
 from taichi_sim.runs.designs import write_designs
-from taichi_sim.runs.summary import listed
+from taichi_sim.runs.summary import listed, read_summary, write_summary
 from taichi_sim.scene.writing import write_atomically, write_job, write_scene
 from taichi_sim.viz.plots import plot_losses
 from taichi_sim.viz.video import write_previews
@@ -42,7 +42,7 @@ class JobLog:
         self._rows, self._written = 0, -1
         if folder and journal.replaying:
             with suppress(InputError):
-                self._began -= folders.read_summary(folder).get("seconds", 0)
+                self._began -= read_summary(folder).get("seconds", 0)
         stepper = loss.cases[0].stepper
         self.summary: dict[str, Any] = {
             "format_version": folders.FORMAT_VERSION,
@@ -65,7 +65,7 @@ class JobLog:
     def update(self, facts: Mapping[str, Any]) -> None:
         self.summary |= {**facts, "seconds": time.perf_counter() - self._began}
         if self._folder and not self._journal.replaying:
-            folders.write_summary(self._folder, self.summary)
+            write_summary(self._folder, self.summary)
 
     def add(self, solver: Solver, **facts: Any) -> None:
         """Bring the folder up to the solver's latest iteration."""

@@ -23,10 +23,10 @@ from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.solver import Iteration, Solver
 from taichi_sim.runs import folders
 from taichi_sim.runs.recording import status_of
+from taichi_sim.scene.fingerprints import fingerprint
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.loading import Origin, read_job
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.writing import fingerprint
 from taichi_sim.viz.report import write_report
 
 Objective = Callable[[Frames, Any], None]

@@ -109,7 +109,8 @@ def _default_folder(file: Path) -> Path:
 
 @contextmanager
 def _summary_even_if_diverged(folder: Path, as_json: bool) -> Iterator[None]:
-    from taichi_sim.runs.folders import UNFINISHED, read_summary
+    from taichi_sim.runs.folders import UNFINISHED
+    from taichi_sim.runs.summary import read_summary
 
     try:
         yield

@@ -65,67 +65,17 @@ def verify(
 ) -> None:
     """Rerun a job's best design finer and perturbed, and say how much of the gain survives."""
     with o.exit_status(debug):
-        from taichi_sim.runs import folders
+        from taichi_sim.runs.summary import read_solved
 
-        job = folders.read_summary(folder)
-        if "parameters" not in job or not (folder / folders.JOB).is_file():
-            raise InputError(
-                "is not a job folder with a result", file=folder, fix="`optimize` writes one."
-            )
-        if job.get("own_objective"):
-            raise InputError(
-                "was solved with an objective in Python, which the folder does not hold",
-                file=folder,
-            )
-        loss = load_loss(
-            folder / folders.JOB, None, device, precision or o.Precision(job["precision"]), threads
-        )
+        job = read_solved(folder)
 
-        from taichi_sim.api.progress import progress_bar
-        from taichi_sim.optimize import verification
-        from taichi_sim.viz.report import write_report
+        from taichi_sim.api.verifying import verify_folder
+        from taichi_sim.runs.folders import JOB
 
-        found = []
-        with progress_bar(
-            "verifying", len(verification.VARIANTS) + loss.job.has_projection, not quiet
-        ) as advance:
-            for each in verification.verify(
-                loss, loss.model.parameters.completed(job["parameters"])
-            ):
-                found.append(each)
-                advance()
-        gain = found[0].gain or 0
-        rows = {
-            each.name: {
-                "initial_loss": each.initial_loss,
-                "best_loss": each.best_loss,
-                "survives": 0.0
-                if each.failed or gain <= 0
-                else None
-                if each.gain is None
-                else each.gain / gain,
-                "note": each.note,
-            }
-            for each in found
-        }
-        least = min(
-            (row["survives"] for row in rows.values() if isinstance(row["survives"], float)),
-            default=0.0,
-        )
-        passed = least >= verification.ENOUGH
-        summary = {
-            "format_version": folders.FORMAT_VERSION,
-            "status": "passed" if passed else "failed",
-            "gain": gain,
-            "survives": least,
-            "variants": rows,
-        }
-        with folders.claimed(folder):
-            if folders.read_summary(folder) != job:
-                raise InputError("has changed while it was verified", file=folder)
-            folders.write_summary(folder, summary, folders.VERIFICATION)
-            if job["status"] == "done":
-                write_report(folder, job)
+        precision = precision or o.Precision(job["precision"])
+        loss = load_loss(folder / JOB, None, device, precision, threads)
+        summary = verify_folder(folder, job, loss, progress=not quiet)
+        passed = summary["status"] == "passed"
         o.report(summary, _describe_verification(summary), as_json, quiet and passed)
         raise typer.Exit(0 if passed else o.FAILED)
 

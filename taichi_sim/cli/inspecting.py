@@ -29,33 +29,10 @@ def check(
 ) -> None:
     """Validate a scene or a job without compiling; print sizes, time step, memory and warnings."""
     with o.exit_status(debug):
-        from taichi_sim.model.jobs import build_job
-        from taichi_sim.model.memory import estimate_memory
-        from taichi_sim.model.model import Model
-        from taichi_sim.runs.recording import describe
-        from taichi_sim.scene.document import open_document
-        from taichi_sim.scene.loading import is_job, read_job, read_scene
+        from taichi_sim.api.checking import facts_about, model_in
 
-        overrides = o.parse_settings(settings)
-        if is_job(open_document(file)):
-            prepared = build_job(read_job(file, overrides))
-            prepared.require_influence()
-            model, prepared.model.warnings = prepared.model, prepared.warnings
-        else:
-            model = Model(read_scene(file, overrides))
-        implicit = model.scene.is_implicit  # any step is stable, and it is solved in f64
-        model.warnings += [] if implicit else model.f32_warnings()
-        summary = {
-            "status": "valid",
-            **describe(model, model.parameters.numbers),
-            "stable_dt": None if implicit else model.stable_step(model.parameters.numbers),
-            "advice": model.advice(),
-            "contact": {"smoothing": model.contact_smoothing, "stiffness": model.contact_stiffness},
-            "memory": estimate_memory(model),
-            "parameters": {
-                name: value.tolist() for name, value in model.parameters.initial.items()
-            },
-        }
+        model = model_in(file, o.parse_settings(settings))
+        summary = {"status": "valid", **facts_about(model)}
         o.warn(model.warnings)
         sizes = {name: value.size for name, value in model.parameters.initial.items()}
         o.report(summary, [f"{file} is valid", *_describe(summary, sizes)], as_json, quiet)

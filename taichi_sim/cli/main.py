@@ -1,6 +1,8 @@
 """The entry point."""
 
+import io
 import signal
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -42,4 +44,7 @@ def _options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which tidies up
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A pipe on Windows lacks most scripts.
+            stream.reconfigure(errors="backslashreplace")
     app(prog_name="taichi-sim")

@@ -60,7 +60,8 @@ def render(
 ) -> None:
     """Render a run, or a job before and after, to .mp4, .webm, .gif, .webp or .png."""
     with o.exit_status(debug):
-        from taichi_sim.runs.folders import read_summary, require_free
+        from taichi_sim.runs.drafts import require_free
+        from taichi_sim.runs.summary import read_summary
 
         read_summary(folder)
         require_free(output, force)
@@ -180,9 +181,9 @@ def view(
         viewer.run()
         o.report(
             viewer.state(),
-            [f"saved {file}" for file in viewer.files],
+            [f"saved {file}" for file in viewer.captures.files],
             as_json,
-            quiet or not viewer.files,
+            quiet or not viewer.captures.files,
         )
 
 

@@ -44,7 +44,7 @@ def sweep(
     with o.exit_status(debug):
         from taichi_sim.api.progress import progress_bar
         from taichi_sim.machine import usable_cores
-        from taichi_sim.runs.folders import claimed
+        from taichi_sim.runs.claims import claimed
         from taichi_sim.sweeps.crews import dask_crew, local_crew
         from taichi_sim.sweeps.sweeping import RESULTS, Sweep, require_own
         from taichi_sim.sweeps.tasks import plan_tasks

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
-from taichi_sim.engine.launch import FAULT_KINDS
+from taichi_sim.engine.faults import FAULT_KINDS
 from taichi_sim.engine.obstacles.layout import LOAD
 from taichi_sim.engine.stepper import Constants, Leg, Outcome, Stepper, merged
 from taichi_sim.engine.turns import COUNTERS, TURNS_PER_STEP

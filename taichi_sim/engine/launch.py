@@ -4,6 +4,7 @@ No number or size of a scene is compiled in, so none makes a kernel recompile. A
 `_bars` holds the cotangents of the array without that ending.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,6 @@ from taichi_sim.model.channels import GRAVITY
 
 NONE = -1
 """Stands for no index."""
-FAULT_KINDS = 4
-"""A step reports its fault as point * FAULT_KINDS + kind, or else 0."""
 
 
 def array_of(scalar: Any, width: int | Record = 1) -> Any:
@@ -26,24 +25,26 @@ def array_of(scalar: Any, width: int | Record = 1) -> Any:
     return ti.types.ndarray(ti.types.vector(size, scalar) if size > 1 else scalar, ndim=1)
 
 
+def rows_of(variant: Any, scalar: Any, *names: str) -> dict[str, Any]:
+    """The annotations of arrays whose rows the variant has records for."""
+    return {name: array_of(scalar, variant.records[name]) for name in names}
+
+
+def integers(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, ti.i32)
+
+
 def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> dict[str, Any]:
     """With `gauged`, a backward kernel takes cotangents of the loads."""
-    setting, records = variant.setting, variant.records
-
-    def rows(*names: str, scalar: Any = real) -> dict[str, Any]:
-        return {name: array_of(scalar, records[name]) for name in names}
-
-    def integers(*names: str) -> dict[str, Any]:
-        return dict.fromkeys(names, ti.i32)
-
+    setting, rows = variant.setting, partial(rows_of, variant, real)
     arguments = {
         # A run that will not be differentiated reuses two rows of all that is kept by row.
         **rows("states"),  # [row, point]
-        **rows("reports", scalar=ti.i32),  # [step]
+        **rows_of(variant, ti.i32, "reports"),  # [step]
         "turns": array_of(ti.i32),  # [step, turn, counter]
         "controls": array_of(real, 4),  # [step, channel]
         **rows("obstacles"),  # at the start
-        **rows("roles", scalar=ti.i32),  # [obstacle]
+        **rows_of(variant, ti.i32, "roles"),  # [obstacle]
         **integers("point_count", "obstacle_count", "channel_count", "gauge_count", "lanes"),
         **integers("step_start", "step_stop", "row_mask", "workers"),
         **dict.fromkeys(("contact_stiffness", "contact_smoothing", "contact_lead"), real),
@@ -51,9 +52,7 @@ def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> d
     }
     if backward:
         arguments |= rows("state_bars")  # [point]
-        arguments |= {
-            "control_bars": array_of(real, 4)
-        }  # [step, lane, channel]: a thread to a lane
+        arguments["control_bars"] = array_of(real, 4)  # [step, lane, channel]: a thread to a lane
         arguments |= rows("obstacle_bars")  # [lane, obstacle]
         arguments |= rows(*["load_bars"] * gauged)  # [step, gauge]
     else:
@@ -68,7 +67,7 @@ def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> d
         arguments |= rows(
             "rigids", "feelers", "pair_numbers", *["rigid_bars", "pair_bars"] * backward
         )
-        arguments |= rows("pairs", scalar=ti.i32) | {"rigid_stiffness": real}
+        arguments |= rows_of(variant, ti.i32, "pairs") | {"rigid_stiffness": real}
         arguments |= integers("rigid_count", "pair_count", "first_rigid", "first_pose")
     return arguments
 
@@ -79,6 +78,11 @@ def exceeds(value: Any, limit: float) -> Any:
     bits = ti.u64 if real == ti.f64 else ti.u32
     size, most = (ti.bit_cast(ti.cast(number, real), bits) << 1 for number in (value, limit))
     return size > most
+
+
+def cell_at(place: Any) -> Any:
+    """Of a place in cells. However far it has flown, no sum of two overflows."""
+    return ti.min(ti.max(ti.floor(place, ti.i32), -(2**24)), 2**24)
 
 
 class Launch(Traced):

@@ -1,4 +1,4 @@
-"""Real vector instructions on the CPU. With `frontend.py`, the only use of Taichi's internals.
+"""Real vector instructions on the CPU. This uses Taichi's internals.
 
 Taichi splits every vector into scalars, and LLVM cannot join them again, since any store might
 change an array's address. That pass can be turned off, but then only plain arithmetic on reals

@@ -16,8 +16,9 @@ from taichi_sim.engine.snapshots import Snapshot
 from taichi_sim.engine.steering import closings
 from taichi_sim.engine.stepper import Constants, Leg, Stepper
 from taichi_sim.errors import DivergenceError
+from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.inputs import Inputs
-from taichi_sim.model.model import LEEWAY, value_and_grad
+from taichi_sim.model.model import LEEWAY
 from taichi_sim.model.parameters import Values
 from taichi_sim.scene.numbers import Numbers
 

@@ -28,8 +28,7 @@ class MeshSolid(Solid):
 
     @property
     def is_open(self) -> bool:
-        sides = np.sort(self.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
-        return bool((np.unique(sides, axis=0, return_counts=True)[1] == 1).any())
+        return len(border_of(self.faces)) > 0
 
     def as_sheet(self) -> "MeshSolid":
         return replace(self, is_sheet=True)
@@ -116,3 +115,10 @@ def _areas(triangles: np.ndarray) -> np.ndarray:
 
 def _signed_volume(triangles: np.ndarray) -> float:
     return float(np.sum((triangles[:, 0] - triangles.mean(axis=(0, 1))) * _areas(triangles)) / 3)
+
+
+def border_of(faces: np.ndarray) -> np.ndarray:
+    """The edges that only one face has."""
+    sides = np.sort(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
+    edges, counts = np.unique(sides, axis=0, return_counts=True)
+    return edges[counts == 1]

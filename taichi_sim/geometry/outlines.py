@@ -5,7 +5,7 @@ from scipy import ndimage
 from scipy.spatial import Delaunay, KDTree
 
 from taichi_sim.geometry.sampling import lattice, lattice_counts
-from taichi_sim.geometry.solids import Solid
+from taichi_sim.geometry.solids import Solid, in_space
 
 MOST_SAMPLES = 2_000_000
 BLUR = 0.5
@@ -77,6 +77,12 @@ class Outline:
         from skimage.measure import find_contours
 
         return [self._corner + each * self._step for each in find_contours(self._depth, 0)]
+
+
+def filled_in_space(solid: Solid, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Vertices [m] in 3D, and faces, to draw a solid by."""
+    vertices, faces = Outline(solid, spacing, 1).filled()
+    return in_space(vertices), faces
 
 
 def _boundary(depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,8 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.model.model import Model, value_and_grad
+from taichi_sim.model.gradients import value_and_grad
+from taichi_sim.model.model import Model
 from taichi_sim.model.objectives.terms import Term
 from taichi_sim.model.parameters import Values
 from taichi_sim.scene.keys import Key

@@ -6,39 +6,31 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import autograd
 import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.errors import DivergenceError, InputError
-from taichi_sim.machine import lacking_memory
 from taichi_sim.model.body import Body
 from taichi_sim.model.fields import at_points
+from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.parameters import Parameters, Values, shapes_something
 from taichi_sim.model.part import Finding
 from taichi_sim.model.policies import Policies
 from taichi_sim.model.rest import layout_of
-from taichi_sim.model.schedule import Schedule
 from taichi_sim.model.signal_checks import check_signals
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.steering import Steering
 from taichi_sim.model.steps import power_of_two
 from taichi_sim.model.system import System
+from taichi_sim.model.timing import LEEWAY, choose_schedule
+from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
 from taichi_sim.scene.keys import Key, matches, parse_pattern
 from taichi_sim.scene.numbers import Numbers, quantities, read_tables
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.writing import with_values
 
-MAX_STEPS = 5_000_000
-COPIES_OF_CONTROLS = 4
-"""That a gradient holds at once."""
-LEEWAY = 1.01
-"""A step may exceed the stable one by this factor, so that a rounded or nudged value passes."""
-SHRINKING = 0.6
-"""Of the step, where a job reshapes cloth or rope: room for its springs to get shorter."""
 IMPLICIT_STEP, STEPS_PER_SPAN = 1 / 120, 20
 """What `dt: auto` is [s], unless the run or a signal's rise and fall takes fewer steps."""
 TINY_STEP = 1e-5
@@ -67,7 +59,6 @@ class Model:
             _holds_parameter, [*(parameters or {}).values(), *(uncertain or {}).values()]
         )
         self.system = System(scene, Signals(scene, tables, controlled), varied)
-        springs = self.system.springs
         self.bodies, self.points = self.system.all_bodies, self.system.all_bodies[-1].points.stop
         self.probes = self.system.probes
         given = at_points(scene, quantities(scene, tables), self.probes.bodies)
@@ -75,7 +66,7 @@ class Model:
             given, self.probes.bodies, parameters or {}, source or Source(), uncertain or {}
         )
         self._shapes = list(filter(shapes_something, self.parameters.all_keys))
-        numbers, contact = self.parameters.numbers, scene.contact
+        numbers = self.parameters.numbers
         self.steering = Steering(self.system, numbers)
         self.policies = Policies(self.system, self.steering, numbers)
         try:
@@ -83,32 +74,8 @@ class Model:
         except DivergenceError as error:
             raise scene.source.error(("bodies", error.body), error.cause.rstrip(".")) from None
         self.warnings: list[str] = []
-
-        def stiffness(
-            setting: float | str, needed: Callable[[Numbers], float], guess: bool
-        ) -> float:
-            if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
-                return _given(setting, power_of_two(self.parameters.extreme(max, needed, guess)))
-            return _given(setting, power_of_two(needed(numbers)))
-
-        # Except in MPM, the worst of many guesses would be so stiff that f32 gradients suffer.
-        self.contact_stiffness = stiffness(
-            contact.stiffness,
-            self.system.contact_stiffness,
-            guess=bool(self.system.particles) and not springs,
-        )
-        self.rigid_stiffness = self.contact_stiffness
-        if self.has_soft_and_rigid:
-            self.rigid_stiffness = stiffness(
-                contact.rigid_stiffness or "auto", self.system.impacts.stiffness, guess=False
-            )
-        self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
-        step = self.automatic_step if scene.dt == "auto" else self.stable_step
-        safe = self.parameters.extreme(min, step) if cover_ranges else step(numbers)
-        thin = springs.bodies if springs else ()
-        reshaped = (varied((*body.key, "lattice")) or body.rest.varied for body in thin)
-        shrinks = cover_ranges and any(reshaped) and not scene.is_implicit
-        self.schedule = self._schedule(safe * (SHRINKING if shrinks else 1))
+        self._choose_contact(cover_ranges)
+        self.schedule = choose_schedule(self, cover_ranges, varied)
         self.warn(findings + check_signals(self.system, self.parameters, self.schedule))
 
     @property
@@ -219,6 +186,29 @@ class Model:
             "values": values.tolist(),
         }
 
+    def _choose_contact(self, cover_ranges: bool) -> None:
+        scene, contact, numbers = self.scene, self.scene.contact, self.parameters.numbers
+
+        def stiffness(
+            setting: float | str, needed: Callable[[Numbers], float], guess: bool
+        ) -> float:
+            if cover_ranges and scene.dt == "auto":  # a given `dt` may suit only the start
+                return _given(setting, power_of_two(self.parameters.extreme(max, needed, guess)))
+            return _given(setting, power_of_two(needed(numbers)))
+
+        # Except in MPM, the worst of many guesses would be so stiff that f32 gradients suffer.
+        self.contact_stiffness = stiffness(
+            contact.stiffness,
+            self.system.contact_stiffness,
+            guess=bool(self.system.particles) and not self.system.springs,
+        )
+        self.rigid_stiffness = self.contact_stiffness
+        if self.has_soft_and_rigid:
+            self.rigid_stiffness = stiffness(
+                contact.rigid_stiffness or "auto", self.system.impacts.stiffness, guess=False
+            )
+        self.contact_smoothing = _given(contact.smoothing, self.system.contact_smoothing(numbers))
+
     def _stable_steps(self, numbers: Numbers) -> list[float]:
         """For each body."""
         if self.scene.is_implicit:
@@ -236,45 +226,6 @@ class Model:
         except InputError as error:
             raise DivergenceError(self.bodies[0].name, 0.0, f"{error.key} {error.cause}.") from None
 
-    def _schedule(self, safe: float) -> Schedule:
-        scene, stable = self.scene, self.stable_step(self.parameters.numbers)
-        longest = safe if scene.dt == "auto" else scene.dt
-        if min(longest, 1 / scene.fps) * MAX_STEPS < scene.settle + scene.duration:
-            cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"
-            fix = "Shorten it, coarsen the bodies, or look for a stiffness or signal far off."
-            key = "fps" if 1 / scene.fps < longest else "duration" if scene.dt == "auto" else "dt"
-            raise scene.source.error((key,), f"the run {cause}", " ".join([*self.advice(), fix]))
-        steps = (scene.settle + scene.duration) / min(longest, 1 / scene.fps)
-        controls = self.system.controls(self.parameters.numbers, np.array([0, 1e-9]))
-        if lack := lacking_memory(COPIES_OF_CONTROLS * controls.nbytes * steps):
-            cause = f"the signals of {steps:,.0f} steps {lack}"
-            raise scene.source.error(("duration",), cause, "Shorten it.")
-        schedule = Schedule.dividing(scene.duration, scene.fps, longest, scene.settle)
-        if schedule.dt > LEEWAY * stable:
-            cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
-            fix = " ".join(["Use that or less, or `dt: auto`.", *self.advice()])
-            raise scene.source.error(("dt",), cause, fix)
-        bounded = any(binding.spec.bounds for binding in self.parameters.bindings.values())
-        if bounded and schedule.dt > LEEWAY * safe:
-            cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
-            self.warn([(("dt",), cause)])
-        return schedule
-
-
-def value_and_grad(function: Callable[[Any], Any], arrays: dict[Any, Any]) -> tuple[float, dict]:
-    """Of a function of named arrays. The caller sees what is not finite."""
-
-    def touching_all(traced: Any) -> Any:
-        own = dict(traced.items())
-        # The zero keeps autograd from warning where nothing depends on the arrays.
-        return function(own) + sum(0 * anp.ravel(each)[0] for each in own.values())
-
-    if not arrays:
-        return float(function({})), {}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        value, gradient = autograd.value_and_grad(touching_all)(arrays)
-    return float(value), {name: np.asarray(each) for name, each in gradient.items()}
-
 
 def _holds_parameter(parameters: Sequence[Parameter], key: Key) -> bool:
     with suppress(ValueError):  # a malformed path is refused when it is bound
@@ -284,8 +235,3 @@ def _holds_parameter(parameters: Sequence[Parameter], key: Key) -> bool:
 
 def _given(setting: float | str, automatic: float) -> float:
     return automatic if isinstance(setting, str) else setting
-
-
-def _round_down(value: float) -> float:
-    unit = 10.0 ** (math.floor(math.log10(value)) - 2)
-    return math.floor(value / unit) * unit

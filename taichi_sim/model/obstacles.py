@@ -11,7 +11,7 @@ from autograd import extend
 from autograd.tracer import getval
 
 from taichi_sim.geometry.placement import half_space
-from taichi_sim.geometry.solids import Kind, Primitive, in_space
+from taichi_sim.geometry.solids import FAR, Kind, Primitive, in_space
 from taichi_sim.model.channels import channel
 from taichi_sim.model.poses import CROSS, poses, spins
 from taichi_sim.model.rest import Varied
@@ -181,3 +181,11 @@ def _walls(scene: Scene) -> Iterator[Obstacle]:
     for normal in np.eye(scene.dimensions):
         for corner, side in ((np.array(domain.min), 1), (np.array(domain.max), -1)):
             yield Obstacle(("domain", "walls"), half_space(corner, side * normal), corner, friction)
+
+
+def allowed_box(scene: Scene, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Its corners [m], of `size` numbers each. Only an open domain can be left."""
+    low, high = np.full(size, -FAR), np.full(size, FAR)
+    if scene.domain and scene.domain.walls == "open":
+        low[: scene.dimensions], high[: scene.dimensions] = scene.domain.min, scene.domain.max
+    return low, high

@@ -132,7 +132,9 @@ class System:
             return self.signals.sample(key, numbers, times[:-1])
 
         wind, drag = sampled("air", "wind"), numbers["air", "drag"] / self.mass_scaling
-        if self.scene.quasi_static and (damping := self.scene.quasi_static.rate(self.scene)):
+        if self.scene.quasi_static and (
+            damping := self.scene.quasi_static.rate(self.scene.duration)
+        ):
             wind, drag = wind * (drag / (drag + damping)), drag + damping
         channels = [
             channel(times, self.gravity(numbers), np.diff(times)[:, None]),

@@ -17,8 +17,8 @@ from taichi_sim.engine.recording import IN_FIELDS, Recording, record
 from taichi_sim.engine.rollout import refuse_open_tape
 from taichi_sim.engine.trajectory import AS_STATED, Easing, Trajectory
 from taichi_sim.errors import DivergenceError
+from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.jobs import CaseModel, JobModel
-from taichi_sim.model.model import value_and_grad
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.parameters import Values
 from taichi_sim.scene.scene import Scene
@@ -36,7 +36,7 @@ class Evaluation:
     """Empty, unless it was asked for."""
 
 
-Question = tuple[Mapping[str, Any], Easing]
+Candidate = tuple[Mapping[str, Any], Easing]
 """Values of the parameters, and how the problem is eased."""
 
 
@@ -128,10 +128,10 @@ class Loss:
         return _unless_diverged(self.evaluate_all([(values, easing)], differentiate)[0])
 
     def evaluate_all(
-        self, questions: Sequence[Question], differentiate: bool
+        self, candidates: Sequence[Candidate], differentiate: bool
     ) -> list[Evaluation | DivergenceError]:
         """In as few batches as their sizes allow."""
-        return _evaluate(self.counted, questions, self._checkpoints if differentiate else None)
+        return _evaluate(self.counted, candidates, self._checkpoints if differentiate else None)
 
     def of_scenes(self, scene_of: Callable[[CaseModel], Scene]) -> float:
         """The loss, with each case's scene replaced by a plain one."""
@@ -140,13 +140,13 @@ class Loss:
 
 
 def _evaluate(
-    cases: Sequence[CaseLoss], questions: Sequence[Question], checkpoints: Checkpoints | None
+    cases: Sequence[CaseLoss], candidates: Sequence[Candidate], checkpoints: Checkpoints | None
 ) -> list[Evaluation | DivergenceError]:
     """With `checkpoints`, it differentiates. A divergence spoils its own question alone."""
     refuse_open_tape("a problem")
     owners: dict[Trajectory, CaseLoss] = {}
     worlds: list[list[Trajectory] | DivergenceError] = []
-    for values, easing in questions:
+    for values, easing in candidates:
         try:
             own = {
                 Trajectory(each.stepper, values, easing, each.case.windows, draw): each

@@ -1,6 +1,6 @@
 """Whether a design's gain survives a finer or a slightly different simulation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,9 +15,9 @@ from taichi_sim.model.parameters import Values
 from taichi_sim.model.scaling import scaled
 from taichi_sim.model.thresholding import IN_PIECES, thresholded
 from taichi_sim.optimize.loss import Loss
+from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.writing import with_values
 
 ENOUGH = 0.5
 """The least part of the gain that must survive."""
@@ -37,11 +37,15 @@ class Outcome:
 
     @property
     def gain(self) -> float | None:
-        return (
-            None
-            if self.initial_loss is None or self.best_loss is None
-            else self.initial_loss - self.best_loss
-        )
+        if self.initial_loss is None or self.best_loss is None:
+            return None
+        return self.initial_loss - self.best_loss
+
+    def part_of(self, gain: float) -> float | None:
+        """How much of `gain` survives. None for a variant that was left out."""
+        if self.failed or gain <= 0:
+            return 0.0
+        return None if self.gain is None else self.gain / gain
 
 
 def _finer(model: Model) -> Changes:
@@ -142,3 +146,24 @@ def verify(loss: Loss, best: Values) -> Iterator[Outcome]:
             yield Outcome(name, note=cause if failed else f"left out: {cause}", failed=failed)
         except DivergenceError as error:
             yield Outcome(name, note=str(error), failed=True)
+
+
+def verdict_on(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The first is the job as it was optimised."""
+    gain = outcomes[0].gain or 0
+    parts = [each.part_of(gain) for each in outcomes]
+    least = min((part for part in parts if part is not None), default=0.0)
+    return {
+        "status": "passed" if least >= ENOUGH else "failed",
+        "gain": gain,
+        "survives": least,
+        "variants": {
+            each.name: {
+                "initial_loss": each.initial_loss,
+                "best_loss": each.best_loss,
+                "survives": part,
+                "note": each.note,
+            }
+            for each, part in zip(outcomes, parts, strict=True)
+        },
+    }

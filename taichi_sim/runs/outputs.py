@@ -7,7 +7,9 @@ from pathlib import Path
 
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.runs import folders
+from taichi_sim.runs.claims import claimed, finish_replacing
 from taichi_sim.runs.folders import JOURNAL, READY, UNFINISHED
+from taichi_sim.runs.summary import read_summary
 from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
@@ -21,7 +23,7 @@ def writing(folder: Path, specs: Iterable[FileSpec], force: bool, resume: bool) 
     """Where to write the results of `specs`. When the block has ended, they are in `folder`."""
     specs = list(specs)
     place_for(folder, specs, force, resume)  # a refusal must leave no lock file behind
-    with folders.claimed(folder):
+    with claimed(folder):
         place = place_for(folder, specs, force, resume)
         if place != folder and not (resume and (place / JOURNAL).is_file()):
             _start_anew(folder, place)
@@ -67,7 +69,7 @@ def place_for(folder: Path, specs: Iterable[FileSpec], force: bool, resume: bool
 
 def _own_summary(folder: Path) -> dict | None:
     try:
-        return folders.read_summary(folder)
+        return read_summary(folder)
     except InputError:
         return None
 
@@ -96,7 +98,7 @@ def _put_in_place(folder: Path, place: Path) -> None:
             if twin.is_file():
                 twin.unlink()
         place.rename(folder / READY)
-        folders.finish_replacing(folder)
+        finish_replacing(folder)
 
 
 def _files_of(spec: FileSpec) -> list[Path]:

@@ -13,8 +13,9 @@ import numpy as np
 from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.model import Model
-from taichi_sim.runs.folders import FACES, FORCES, FORMAT_VERSION, MARKERS, SCENE, write_summary
+from taichi_sim.runs.folders import FACES, FORCES, FORMAT_VERSION, MARKERS, SCENE
 from taichi_sim.runs.run import Run
+from taichi_sim.runs.summary import write_summary
 from taichi_sim.scene.frames import TRAJECTORY, TrajectoryWriter
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene

@@ -9,8 +9,8 @@ import numpy as np
 
 from taichi_sim.errors import InputError
 from taichi_sim.model.start import as_matrices
-from taichi_sim.runs.folders import BEST_RUN, FACES, SCENE, SUMMARY, read_summary
-from taichi_sim.runs.summary import check_summary
+from taichi_sim.runs.folders import BEST_RUN, FACES, SCENE, SUMMARY
+from taichi_sim.runs.summary import check_summary, read_summary
 from taichi_sim.scene.document import open_document
 from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, read_trajectory
 from taichi_sim.scene.keys import suggest

@@ -1,5 +1,6 @@
-"""What is in `summary.json`: a run's contents, and a job's parameters."""
+"""`summary.json`: writing, reading and checking it."""
 
+import json
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,7 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from taichi_sim.errors import InputError
+from taichi_sim.runs.claims import claimed
+from taichi_sim.runs.folders import FORMAT_VERSION, JOB, MOVING, READY, SUMMARY
 from taichi_sim.scene.keys import format_key
+from taichi_sim.scene.writing import write_atomically
 
 LISTED_SIZE = 100
 """A parameter with more numbers than this is left out of tables."""
@@ -27,6 +31,40 @@ class _Contents(BaseModel):
     markers: list[str]
     gauges: list[str] = []
     """Format 1 has none."""
+
+
+def write_summary(folder: Path, summary: dict[str, Any], name: str = SUMMARY) -> None:
+    write_atomically(folder / name, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    file = folder / SUMMARY
+    if any((folder / name).is_dir() for name in (READY, MOVING)):
+        with claimed(folder):
+            pass  # which has finished what a kill cut short
+    if not file.is_file():
+        raise InputError(f"is not an output folder: it has no {SUMMARY}", file=folder)
+    try:
+        summary = json.loads(file.read_text(encoding="utf-8-sig"))
+        newer = summary["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"is damaged, or not from taichi-sim: {error!r}", file=file) from error
+    if newer:
+        cause = f"has format {summary['format_version']}, and this version reads {FORMAT_VERSION}"
+        raise InputError(cause, file=file, fix="Upgrade taichi-sim.")
+    return summary
+
+
+def read_solved(folder: Path) -> dict[str, Any]:
+    """The summary of a job that has a result, and can be run again from its folder."""
+    summary = read_summary(folder)
+    if "parameters" not in summary or not (folder / JOB).is_file():
+        fix = "`optimize` writes one."
+        raise InputError("is not a job folder with a result", file=folder, fix=fix)
+    if summary.get("own_objective"):
+        cause = "was solved with an objective in Python, which the folder does not hold"
+        raise InputError(cause, file=folder)
+    return summary
 
 
 def check_summary(summary: dict[str, Any], frames: np.ndarray, file: Path) -> None:

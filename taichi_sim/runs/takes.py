@@ -11,6 +11,7 @@ from taichi_sim.errors import InputError
 from taichi_sim.model.model import Model
 from taichi_sim.runs import folders
 from taichi_sim.runs.run import load_run
+from taichi_sim.runs.summary import read_summary
 from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, read_trajectory
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.styles import styled
@@ -43,6 +44,19 @@ class Take(ABC):
     def some_frames(self, most: int) -> list[int]:
         """Evenly spread, with the first and the last."""
         return np.unique(np.linspace(0, len(self.times) - 1, most).round().astype(int)).tolist()
+
+
+class GrowingTake(Take):
+    """Frames in memory, to which a simulation adds as it goes."""
+
+    _frames: list[Frame]
+
+    def frame(self, index: int) -> Frame:
+        return self._frames[index]
+
+    def markers(self, frames: slice) -> np.ndarray:
+        chosen = [each["markers"] for each in self._frames[frames]]
+        return np.reshape(chosen, (len(chosen), *self._frames[0]["markers"].shape))
 
 
 class RunTake(Take):
@@ -94,7 +108,7 @@ class RunTake(Take):
 
 def runs_in(folder: Path) -> dict[str, Path]:
     """By a title: a run folder itself, or a job folder's runs before and after."""
-    if "iterations" not in folders.read_summary(folder):
+    if "iterations" not in read_summary(folder):
         return {"": folder}
     runs = {"before": folder / folders.INITIAL_RUN, "after": folder / folders.BEST_RUN}
     if not all((run / TRAJECTORY).is_file() for run in runs.values()):

@@ -3,6 +3,7 @@
 It is a run's output, and through `initial` a scene's input.
 """
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
@@ -18,6 +19,8 @@ FIRST_FIELDS = ("time", "positions", "velocities", "markers", "deformations")
 """All that format 1 has."""
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, TokenError, MemoryError)
 """What NumPy raises on a damaged file, whose header it parses as Python."""
+READ_WHOLE = 2**28
+"""Windows cannot replace a file that is mapped, so there one of up to these bytes is read."""
 
 
 def frame_dtype(fields: Mapping[str, np.ndarray], real: Any) -> np.dtype:
@@ -54,7 +57,7 @@ class TrajectoryWriter:
 
 
 def read_trajectory(file: Path) -> np.ndarray:
-    """The frames that are whole, mapped from the disk and not read into memory."""
+    """The frames that are whole, mapped from the disk."""
     try:
         with file.open("rb") as stream:
             npy.read_magic(stream)
@@ -63,6 +66,10 @@ def read_trajectory(file: Path) -> np.ndarray:
         if (dtype.names or ())[: len(FIRST_FIELDS)] != FIRST_FIELDS or dtype.hasobject:
             raise ValueError("it holds other data")
         count = min(count, (file.stat().st_size - start) // dtype.itemsize)
+        if sys.platform == "win32" and count * dtype.itemsize <= READ_WHOLE:
+            frames = np.fromfile(file, dtype, count, offset=start)
+            frames.flags.writeable = False
+            return frames
         return np.memmap(file, dtype, "r", start, (count,)) if count else np.zeros(0, dtype)
     except UNREADABLE as error:
         raise InputError(f"is not a readable trajectory: {error}", file=file) from error

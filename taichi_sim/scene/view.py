@@ -85,6 +85,7 @@ class View(Spec):
     pattern: Switch = True
     """Checks on cloth and bands on rope, which show how they stretch and slide."""
     pins: Switch = True
+    """Whether pins and tendons are drawn."""
     trails: Number = Field(0.5, ge=0)
     """How many seconds of each marker's path are drawn. At 0, markers are not."""
     labels: Switch = True

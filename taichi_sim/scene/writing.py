@@ -1,42 +1,26 @@
-"""From a spec back to data, and to a file that runs from anywhere."""
+"""From a spec to a file that runs from anywhere."""
 
-import hashlib
 import io
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
-from taichi_sim.scene.document import Document
 from taichi_sim.scene.fields import Samples
+from taichi_sim.scene.fingerprints import digest
 from taichi_sim.scene.frames import TRAJECTORY, read_frame
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.keys import Key, assign, format_key
-from taichi_sim.scene.loading import validate_scene
-from taichi_sim.scene.numbers import read_tables, walk
+from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.policies import Policy
-from taichi_sim.scene.scene import FileSpec, Initial, Scene
+from taichi_sim.scene.scene import FileSpec, Scene
+from taichi_sim.scene.settings import Initial
 
 INPUTS = "inputs"
 _LEDGER = ".copied"
 """Lists the files in INPUTS that were put there, since the user may keep others beside them."""
-
-
-def with_values(scene: Scene, values: Mapping[Key, Any]) -> Scene:
-    """A copy with some values replaced. A table whose rows change becomes keyframes."""
-    data = scene.as_data()
-    changes = {key: np.asarray(value).tolist() for key, value in values.items()}
-    for key, series in read_tables(scene).items():
-        if (*key, "values") in changes:
-            scale = changes.pop((*key, "scale"), _at(data, key)["scale"])
-            rows = (scale * np.array(changes.pop((*key, "values")))).tolist()
-            changes[key] = {"type": "keyframes", "times": series.times.tolist(), "values": rows}
-    for key, value in changes.items():
-        assign(data, key, value)
-    return validate_scene(Document(data, scene.source))
 
 
 def write_scene(scene: Scene, file: Path) -> None:
@@ -56,27 +40,6 @@ def write_job(job: Job, cases: Mapping[str, Job], file: Path) -> None:
         }
         data["cases"][name]["set"] = changes or {"objective": own["objective"]}
     _write(data, file)
-
-
-def fingerprint(jobs: Iterable[Job]) -> str:
-    """Of the problem that the jobs state, wherever their files lie and however it is solved."""
-    digest = hashlib.sha256()
-    for job in jobs:
-        data = essence(job, exclude={"optimizer": True, "scene": {"view"}})
-        data["cases"] = [each.held_out for each in job.cases.values()]
-        digest.update(json.dumps(data).encode())
-    return digest.hexdigest()
-
-
-def essence(spec: FileSpec, exclude: Any = None) -> dict[str, Any]:
-    """Without the defaults, which later versions add to, and with a digest for each file."""
-    data = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)
-    for key, _, value in walk(spec):
-        if isinstance(value, Path):
-            assign(
-                data, key, _digest((value / TRAJECTORY if value.is_dir() else value).read_bytes())
-            )
-    return data
 
 
 def write_atomically(file: Path, text: str) -> None:
@@ -101,18 +64,18 @@ def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
             content = io.BytesIO()
             np.save(content, read_frame(value.run, value.time))  # that frame alone, as a run
             stored = _store(
-                inputs, f"{_digest(content.getvalue())}/{TRAJECTORY}", content.getvalue()
+                inputs, f"{digest(content.getvalue())}/{TRAJECTORY}", content.getvalue()
             )
             assign(data, key, {"run": stored.rpartition("/")[0]})
         elif isinstance(value, Samples) and value.file is None:
             content, (positions, values) = io.BytesIO(), value.read()
             np.savez(content, positions=positions, values=values)
-            name = f"{file.stem}.{key[-1]}.{_digest(positions.tobytes() + values.tobytes())}.npz"
+            name = f"{file.stem}.{key[-1]}.{digest(positions.tobytes() + values.tobytes())}.npz"
             assign(data, key, {"file": _store(inputs, name, content.getvalue())})
         elif isinstance(value, Policy) and isinstance(value.weights, tuple):
             content, weights = io.BytesIO(), np.array(value.weights)
             np.savez(content, weights=weights)
-            name = f"{file.stem}.weights.{_digest(weights.tobytes())}.npz"
+            name = f"{file.stem}.weights.{digest(weights.tobytes())}.npz"
             assign(data, (*key, "weights"), _store(inputs, name, content.getvalue()))
         elif isinstance(value, Path) and value.is_file():
             assign(data, key, _store(inputs, value.name, value.read_bytes()))
@@ -161,14 +124,6 @@ class _Dumper(yaml.SafeDumper):
 _WORDS = ("true", "false", "null")
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(dict, _Dumper.represent_type_first)
-
-
-def _at(data: Any, key: Key) -> Any:
-    return _at(data[key[0]], key[1:]) if key else data
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:10]
 
 
 def _store(inputs: Path, name: str, content: bytes) -> str:

@@ -14,6 +14,9 @@ from typing import NamedTuple
 
 import psutil
 
+from taichi_sim.errors import InputError
+from taichi_sim.runs.summary import read_summary
+
 Files = dict[str, bytes]
 """By their paths in a folder."""
 OUTPUT = "output"
@@ -68,9 +71,14 @@ def execute(
     if not (said and code in (1, 2)):
         last_words = message.strip().rpartition("\n")[2][:300]
         return Ending("killed", f"its process ended with status {code}. {last_words}".rstrip(". "))
-    return Ending(
-        "diverged" if " diverged at t = " in message else "failed", " ".join(message.split())
-    )
+    return Ending("diverged" if _diverged(folder / OUTPUT) else "failed", " ".join(message.split()))
+
+
+def _diverged(output: Path) -> bool:
+    try:
+        return read_summary(output).get("status") == "diverged"
+    except InputError:
+        return False
 
 
 def execute_elsewhere(files: Files, options: Sequence[str]) -> tuple[Ending, Files]:

@@ -9,6 +9,8 @@ from typing import Any
 
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.runs import folders
+from taichi_sim.runs.claims import claimed, finish_replacing
+from taichi_sim.runs.summary import read_summary, write_summary
 from taichi_sim.scene.writing import write_atomically
 from taichi_sim.sweeps.crews import Crew
 from taichi_sim.sweeps.execution import OUTPUT, Ending
@@ -74,7 +76,7 @@ class Sweep:
             "computed": sum(task.name in self._rows for task in self.missing),
             "seconds": time.perf_counter() - self._began,
         }
-        folders.write_summary(self._folder, summary)
+        write_summary(self._folder, summary)
         try:
             write_atomically(self._folder / RESULTS, as_csv(rows))
         except PermissionError:  # as on Windows, while a spreadsheet shows it
@@ -85,7 +87,7 @@ class Sweep:
 
 def require_own(folder: Path) -> None:
     if not folders.is_empty(folder) and not (
-        (folder / folders.SUMMARY).is_file() and "tasks" in folders.read_summary(folder)
+        (folder / folders.SUMMARY).is_file() and "tasks" in read_summary(folder)
     ):
         fix = "Choose another with -o."
         raise InputError("this folder is not empty, and not a sweep's", file=folder, fix=fix)
@@ -93,7 +95,7 @@ def require_own(folder: Path) -> None:
 
 def _earlier_ending(folder: Path) -> Ending | None:
     try:
-        summary = folders.read_summary(folder)
+        summary = read_summary(folder)
         figures_of(folder)
     except InputError:
         return None
@@ -105,7 +107,7 @@ def _earlier_ending(folder: Path) -> Ending | None:
 def _move(draft: Path, target: Path) -> None:
     """Files that the user has put into `target` stay."""
     (draft / OUTPUT / folders.LOCK).unlink(missing_ok=True)
-    with folders.claimed(target):
+    with claimed(target):
         (draft / OUTPUT).rename(target / folders.READY)
-        folders.finish_replacing(target)
+        finish_replacing(target)
     shutil.rmtree(draft)

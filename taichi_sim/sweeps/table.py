@@ -7,9 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from taichi_sim.runs.folders import read_summary
 from taichi_sim.runs.run import load_run
-from taichi_sim.runs.summary import listed
+from taichi_sim.runs.summary import listed, read_summary
 
 _LIKE_A_DATE = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ]?\d+", re.I)
 

@@ -13,9 +13,10 @@ from typing import Any
 from taichi_sim.errors import InputError
 from taichi_sim.runs import folders
 from taichi_sim.scene.document import open_document
+from taichi_sim.scene.fingerprints import essence
 from taichi_sim.scene.loading import is_job, read_case, read_job, read_scene
 from taichi_sim.scene.scene import FileSpec
-from taichi_sim.scene.writing import essence, write_job, write_scene
+from taichi_sim.scene.writing import write_job, write_scene
 from taichi_sim.sweeps.execution import Files, pack
 
 MOST_TASKS = 100_000

@@ -13,7 +13,7 @@ from taichi_sim.errors import Error
 from taichi_sim.model.jobs import JobModel
 from taichi_sim.runs import folders
 from taichi_sim.viewer.sources import LiveScene, Source
-from taichi_sim.viz.props import Goals
+from taichi_sim.viz.goals import Goals
 from taichi_sim.viz.stage import Stage
 
 
@@ -48,8 +48,8 @@ class RunningJob(LiveScene):
         self._has_ended = True
         return 0.0
 
-    def step(self, time: float, frames: int) -> float:
-        return super().step(time, frames) if self.live else Source.step(self, time, frames)
+    def step(self, time: float, forwards: bool) -> float:
+        return super().step(time, forwards) if self.live else Source.step(self, time, forwards)
 
     def poll(self) -> bool:
         if self.live is None:

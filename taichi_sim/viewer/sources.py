@@ -11,17 +11,16 @@ import numpy as np
 from taichi_sim.engine.live import LiveRun
 from taichi_sim.errors import Error
 from taichi_sim.model.model import Model
-from taichi_sim.runs.takes import Frame, Take
+from taichi_sim.runs.takes import GrowingTake
 from taichi_sim.scene.loading import read_scene
 from taichi_sim.scene.styles import styled
-from taichi_sim.viz.props import Goals
-from taichi_sim.viz.stage import Stage
+from taichi_sim.viz.goals import Goals
+from taichi_sim.viz.stage import LIVE_ROOM, Stage
 
 KEPT_BYTES = 2**28
 """Of a live run's past, for the timeline."""
 LONGEST_FRAME, SIMULATING = 0.01, 0.2
 """[s]; and the part of the window's time that more than one such frame may take."""
-ROOM = 1.9
 SLIDERS = {"stiffness": (0.1, 10.0), "gravity": (0.0, 2.0), "friction": (0.0, 2.0)}
 
 
@@ -40,13 +39,13 @@ class Source:
         end = self.stage.times[-1]
         return 0.0 if time >= end else min(time + seconds, end)
 
-    def step(self, time: float, frames: int) -> float:
+    def step(self, time: float, forwards: bool) -> float:
+        """The time of the next frame, or of the one before."""
         times = self.stage.times
-        index = (
-            np.searchsorted(times, time + 1e-9)
-            if frames > 0
-            else np.searchsorted(times, time - 1e-9) - 1
-        )
+        if forwards:
+            index = np.searchsorted(times, time + 1e-9)
+        else:
+            index = np.searchsorted(times, time - 1e-9) - 1
         return float(times[np.clip(index, 0, len(times) - 1)])
 
     def reset(self) -> None:
@@ -60,7 +59,7 @@ class Source:
         pass
 
 
-class LiveTake(Take):
+class LiveTake(GrowingTake):
     def __init__(self, model: Model, factors: dict[str, float]) -> None:
         self.model = model
         self.restart(factors)
@@ -83,13 +82,6 @@ class LiveTake(Take):
         )
         self._actions = np.vstack([self._actions, self.run.action])[-len(self._frames) :]
         self.numbers = self.model.steering.replaying(self.numbers, self.times, self._actions)
-
-    def frame(self, index: int) -> Frame:
-        return self._frames[index]
-
-    def markers(self, frames: slice) -> np.ndarray:
-        shape = self._frames[0]["markers"].shape
-        return np.array([each["markers"] for each in self._frames[frames]]).reshape(-1, *shape)
 
 
 class LiveScene(Source):
@@ -122,18 +114,22 @@ class LiveScene(Source):
         period, began = self._take.run.period, clock.perf_counter()
         self._owed, frames = min(self._owed + seconds, seconds + period), 0
         while self._owed >= period and time < self._end:
-            time, self._owed, frames = self.step(time, 1), self._owed - period, frames + 1
+            time, self._owed, frames = (
+                self.step(time, forwards=True),
+                self._owed - period,
+                frames + 1,
+            )
             if (clock.perf_counter() - began) * (frames + 1) / frames > SIMULATING * seconds:
                 break
         return time
 
-    def step(self, time: float, frames: int) -> float:
+    def step(self, time: float, forwards: bool) -> float:
         take = self._take
-        if frames > 0 and time >= take.times[-1] - 1e-9:
+        if forwards and time >= take.times[-1] - 1e-9:
             take.advance()
             if self.stage.scale:
                 self.stage.scale.widen(take, -1)
-        return super().step(time, frames)
+        return super().step(time, forwards)
 
     def slide(self, kind: str, factor: float) -> None:
         self.factors[kind] = factor
@@ -160,7 +156,7 @@ class LiveScene(Source):
         take = LiveTake(
             Model(styled(read_scene(self._origin(), self._overrides), self._style, own)), factors
         )
-        return take, Stage({"": take}, self._size, self._goals, ROOM)
+        return take, Stage({"": take}, self._size, self._goals, LIVE_ROOM)
 
     def _origin(self) -> Any:
         return self.file

@@ -9,7 +9,7 @@ import imageio_ffmpeg
 from PIL import Image
 
 from taichi_sim.errors import Error
-from taichi_sim.runs.folders import drafts_for
+from taichi_sim.runs.drafts import drafts_for
 
 _VIDEO_COLORS = (
     "-vf scale=out_color_matrix=bt709 -pix_fmt yuv420p "

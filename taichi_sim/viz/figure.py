@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.geometry.meshes import border_of
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.geometry.tessellation import quad_faces, vertex_normals
 from taichi_sim.model.body import Body
@@ -82,9 +83,7 @@ class Figure:
                 np.zeros((0, 2), int),
             )
             if not isinstance(body, ThinBody) and self._take.model.dimensions == 2:
-                sides = np.sort(surface.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
-                edges, counts = np.unique(sides, axis=0, return_counts=True)
-                border = edges[counts == 1]
+                border = border_of(surface.faces)
             weave = (
                 _weave(body)
                 if isinstance(body, ThinBody) and self._take.model.scene.view.pattern

@@ -12,6 +12,7 @@ import numpy as np
 
 from taichi_sim.model.binding import Binding
 from taichi_sim.model.jobs import CaseModel
+from taichi_sim.model.model import Model
 from taichi_sim.model.objectives.measurements import read_measurements
 from taichi_sim.model.objectives.terms import Site
 from taichi_sim.model.poses import axial
@@ -187,13 +188,15 @@ def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
 
 
 def _recorded(run: Run, series: str, name: str) -> np.ndarray:
-    if series != "probes":
-        return (
-            run.force(name)
-            if series == "forces"
-            else axial(run.torque(name).reshape(len(run.times), -1))
-        )
-    return run.marker(name) if name in run.summary["markers"] else run.positions(name).mean(axis=1)
+    if series == "forces":
+        return run.force(name)
+    if series == "torques":
+        return axial(run.torque(name).reshape(len(run.times), -1))
+    if name in run.summary["markers"]:
+        return run.marker(name)
+    model = Model(run.scene)
+    masses = model.system.masses(model.parameters.numbers)[model.probes.bodies[name].points]
+    return np.average(run.positions(name), axis=1, weights=masses)
 
 
 def _verification(folder: Path) -> Iterator[Html]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.expressions import Index, Ref, Traced
+from taichi_sim.engine.expressions import Arguments, Index, Ref
 from taichi_sim.engine.frontend import Tuning, make_kernel
 from taichi_sim.engine.launch import NONE, array_of
 from taichi_sim.viz.raster import (
@@ -66,17 +66,12 @@ ARGUMENTS = {
 }
 
 
-class _Arguments(Traced):
-    def __init__(self, **arguments: Any) -> None:
-        self.__dict__ |= arguments
-
-
-def _bundle(**arguments: Any) -> _Arguments:
+def _bundle(**arguments: Any) -> Arguments:
     groups = {
-        group: _Arguments(**{name: arguments[f"{group}_{name}"] for name in kinds})
+        group: Arguments(**{name: arguments[f"{group}_{name}"] for name in kinds})
         for group, kinds in _GROUPS.items()
     }
-    return _Arguments(**arguments, **groups)
+    return Arguments(**arguments, **groups)
 
 
 @ti.func

@@ -17,16 +17,21 @@ from taichi_sim.runs import folders
 from taichi_sim.runs.takes import RunTake, Take, runs_in
 from taichi_sim.scene.loading import read_job
 from taichi_sim.viz.camera import Camera, up_of
+from taichi_sim.viz.colliders import Colliders
 from taichi_sim.viz.colors import BodyColors, Scale, rgb
 from taichi_sim.viz.figure import Figure
+from taichi_sim.viz.goals import Goals
+from taichi_sim.viz.ground import grid_size, setting_of
+from taichi_sim.viz.holders import Pins, Tendons
 from taichi_sim.viz.labels import Pen, format_length
-from taichi_sim.viz.props import Colliders, Goals, Pins, grid_size, setting_of
 from taichi_sim.viz.renderer import Renderer
 
 SIZE = (960, 540)
 FRAMED_FRAMES, FRAMED_POINTS = 60, 600
 FLOOR_ROW = 0.75
 """Of the picture's height. In 2D the motion reaches at least this far down."""
+LIVE_ROOM = 1.9
+"""How much wider than its start the view of a motion is that is not known yet."""
 FOLLOW_SECONDS = 0.2
 """Over which a following camera's path is smoothed."""
 
@@ -74,10 +79,9 @@ class Panel:
             for end, side in ((np.min, -1), (np.max, 1))
         )
         self.colliders = Colliders(take, self.bounds)
-        self.pins, self.colors = (
-            Pins(take.model),
-            BodyColors(take),
-        )
+        self.pins = Pins(take.model)
+        self.tendons = Tendons(take)
+        self.colors = BodyColors(take)
 
     def travel(self, time: float) -> np.ndarray:
         """Of a following camera [m]."""
@@ -94,7 +98,7 @@ class Stage:
         goals: Goals | None = None,
         room: float = 1.0,
     ) -> None:
-        """`room` widens the view, for a motion that is not known yet."""
+        """`room` widens the view."""
         self.panels, self.size, self._goals = [Panel(*each) for each in takes.items()], size, goals
         scene = self.panels[-1].take.model.scene
         self.is_flat = scene.dimensions == 2
@@ -168,6 +172,7 @@ class Stage:
             figure.add_bodies(solids, frame, time, self.scale or panel.colors, self.mpm, dot)
             figure.add_markers(ghosts, frame, time, dot)
             panel.pins.add_to(ghosts, take, time)
+            panel.tendons.add_to(ghosts, frame["positions"], dot)
             if self._goals:
                 self._goals.add_to(ghosts, dot)
             renderer.start(camera, setting_of(take, time, camera, self._lowest), solids, ghosts)

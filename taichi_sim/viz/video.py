@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from taichi_sim.runs import folders
-from taichi_sim.runs.folders import drafts_for
+from taichi_sim.runs.drafts import drafts_for
 from taichi_sim.viz.encoding import encoder
 from taichi_sim.viz.stage import Stage
 

@@ -7,12 +7,15 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import psutil
 import pytest
 
 import taichi_sim as ts
 from builders import block, job, write
 from taichi_sim.runs import folders
 from taichi_sim.runs.outputs import writing
+from taichi_sim.runs.summary import read_summary
 from taichi_sim.scene.frames import TrajectoryWriter
 
 
@@ -65,6 +68,36 @@ def test_a_disk_that_fills_up_leaves_the_earlier_result(earlier, monkeypatch):
     assert (earlier / "trajectory.npy").read_bytes() == before
 
 
+def test_a_file_that_is_open_elsewhere_delays_the_new_result(earlier, monkeypatch):
+    unlink = Path.unlink
+
+    def as_on_windows(path, **keys):
+        if path == earlier / "trajectory.npy":
+            raise PermissionError(errno.EACCES, "it is in use", str(path))
+        unlink(path, **keys)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", as_on_windows)
+        with pytest.raises(ts.InputError, match=r"trajectory\.npy: cannot be replaced.*\n  Close"):
+            ts.simulate(block(duration=0.02), earlier, force=True)
+    assert len(ts.load_run(earlier).times) == 2
+
+
+def test_on_windows_a_run_keeps_no_file_open(earlier, monkeypatch):
+    mapped = ts.load_run(earlier).positions("block").copy()
+    monkeypatch.setattr("taichi_sim.scene.frames.sys", SimpleNamespace(platform="win32"))
+    run = ts.load_run(earlier)
+    assert not any(str(earlier) in each.path for each in psutil.Process().memory_maps())
+    assert np.array_equal(run.positions("block"), mapped)
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(command, tmp_path, monkeypatch):
+    scene = block(markers={})
+    scene["bodies"] = {"ゼリー": scene["bodies"]["block"]}
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert r"body \u30bc" in command("check", write(tmp_path / "s.yaml", scene)).stdout
+
+
 def test_an_interrupted_job_that_replaces_another_is_resumed(earlier, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
@@ -77,7 +110,7 @@ def test_an_interrupted_job_that_replaces_another_is_resumed(earlier, monkeypatc
     monkeypatch.setattr("taichi_sim.api.job_folder.write_previews", lambda *_, **__: None)
     monkeypatch.setattr("taichi_sim.api.solving.write_report", lambda *_: None)
     ts.solve(task, earlier, resume=True)
-    assert folders.read_summary(earlier)["iterations"] == 1
+    assert read_summary(earlier)["iterations"] == 1
     assert not any((earlier / name).exists() for name in ("trajectory.npy", folders.UNFINISHED))
 
 

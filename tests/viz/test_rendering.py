@@ -15,6 +15,7 @@ from rigid_builders import rigid, scene_of
 from taichi_sim.api.rendering import render
 from taichi_sim.runs.takes import RunTake
 from taichi_sim.viz.quantities import QUANTITIES, Moment
+from taichi_sim.viz.report import _recorded
 from taichi_sim.viz.stage import Stage
 
 SMALL, QUICK = (160, 120), {"view.samples": 1}
@@ -38,6 +39,29 @@ def picture(folder, time=0.0, samples=1, size=(320, 240), **view):
         f"view.{key.replace('__', '.')}": value for key, value in ({"labels": False} | view).items()
     }
     return np.array(Stage.of_folder(folder, size, None, overrides).draw(time, samples), int)
+
+
+def test_a_tendon_is_drawn_along_its_via_points(tmp_path):
+    scene = block(duration=0.02)
+    low, high = (np.array(scene["bodies"]["block"]["shape"][end]) for end in ("min", "max"))
+    via = [(low + part * (high - low)).tolist() for part in ([0.1, 0.3], [0.9, 0.3])]
+    scene["bodies"]["block"]["tendons"] = {"cable": {"via": via, "tension": 0}}
+    ts.simulate(scene, tmp_path)
+    changed = np.abs(picture(tmp_path) - picture(tmp_path, pins=False)).max(axis=2) > 30
+    rows, columns = np.nonzero(changed)
+    ends = Stage.of_folder(tmp_path, (320, 240)).camera.project(np.array(via))
+    assert [columns.min(), columns.max()] == pytest.approx(ends[:, 0], abs=2)
+    assert [rows.min(), rows.max()] == pytest.approx(ends[:, 1], abs=2)
+
+
+def test_a_report_follows_a_body_by_its_centre_of_mass():
+    scene = block(duration=0.02)
+    low, high = (scene["bodies"]["block"]["shape"][end] for end in ("min", "max"))
+    left = box(low, [low[0] + 0.05, high[1]])
+    scene["bodies"]["block"]["regions"] = {"heavy": {"region": left, "material": {"density": 4e3}}}
+    center = (4 * 0.025 + 0.075) / 5
+    path = _recorded(ts.simulate(scene), "probes", "block")
+    assert path[0, 0] - low[0] == pytest.approx(center, rel=1e-6)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from taichi_sim.engine.contact.laws import remembered_slip
 from taichi_sim.engine.coupling import laws
 from taichi_sim.engine.coupling.layout import BUCKET_HEAD
 from taichi_sim.engine.expressions import Index, Ref, Traced, accumulate, assemble, element, entries
+from taichi_sim.engine.launch import cell_at
 
 
 @ti.func
@@ -162,7 +163,7 @@ def _add_group(launch: Any, cell: Any, group: Any) -> None:
 
 @ti.func
 def _cell(launch: Ref, point: Ref):
-    return ti.min(ti.max(ti.floor(point * launch.inverse_touch_cell, ti.i32), -(2**24)), 2**24)
+    return cell_at(point * launch.inverse_touch_cell)
 
 
 @ti.func

@@ -1,5 +1,6 @@
 """The arrays of the coupling's passes, and the rows in them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import taichi as ti
 
 from taichi_sim.engine.coupling.laws import NUMBERS
 from taichi_sim.engine.expressions import assemble, entries
-from taichi_sim.engine.launch import Launch, array_of
+from taichi_sim.engine.launch import Launch, array_of, integers, rows_of
 from taichi_sim.engine.records import Record, Row
 
 BUCKET_HEAD = 3
@@ -33,23 +34,21 @@ def records(dimensions: int, particles: int) -> dict[str, Record]:
 
 
 def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
-    def rows(*names: str, scalar: Any = real) -> dict[str, Any]:
-        return {name: array_of(scalar, variant.records[name]) for name in names}
-
+    rows = partial(rows_of, variant, real)
     arguments = rows("point_bars" if backward else "pull_sums")  # [lane, point]
-    arguments |= dict.fromkeys(("coupling_lanes", "soft_points"), ti.i32)
+    arguments |= integers("coupling_lanes", "soft_points")
     if variant.bonds:
         arguments |= rows("anchors", "shares", "bonds")
         arguments |= rows("anchor_bars" if backward else "anchor_sums")  # [lane, anchor]
         arguments |= rows("bond_bars") | {"share_bars": array_of(real)} if backward else {}
-        arguments |= dict.fromkeys(
-            ("anchor_count", "first_tendon", "first_tie", "bond_count"), ti.i32
-        )
+        arguments |= integers("anchor_count", "first_tendon", "first_tie", "bond_count")
     if variant.targets:
-        arguments |= rows("surfaces") | rows("targets", scalar=ti.i32)  # the touchers come first
+        arguments |= rows("surfaces") | rows_of(
+            variant, ti.i32, "targets"
+        )  # the touchers come first
         arguments |= {"cells": array_of(real), "wrap": ti.types.vector(variant.dimensions, ti.i32)}
         counts = ("toucher_count", "first_target", "target_count", "cell_count", "slots")
-        arguments |= dict.fromkeys(counts, ti.i32)
+        arguments |= integers(*counts)
         arguments |= dict.fromkeys(("inverse_touch_cell", "touch_range", "touch_reach"), real)
     return arguments
 

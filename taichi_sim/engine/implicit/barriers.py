@@ -61,6 +61,12 @@ def _friction(it: Any, step: Any, v: Vector, normal: Vector, grip: Scalar) -> Po
     return Potential(step.h * grip * speed, slopes, sliding)
 
 
+def _rubbing(vertices: int, reads: dict[str, Any], own: dict[str, Any]) -> Callable[..., Term]:
+    """As `term`, with all else that `_friction` reads."""
+    record = Record(**own, direction=VECTOR)
+    return term(vertices, *PAST, **reads, friction=ONE, carrier=CARRIER, own=record, slides=True)
+
+
 def _load(distance: Scalar, width: Scalar, mass: Scalar, step: Any) -> Scalar:
     return -gradient(barrier(distance, width, mass, step), distance)[()]
 
@@ -99,15 +105,7 @@ def _pair(are_edges: bool) -> Contact:
             step.curvature,
         )
 
-    @term(
-        4,
-        *PAST,
-        **reads,
-        friction=ONE,
-        carrier=CARRIER,
-        own=Record(**own, direction=VECTOR),
-        slides=True,
-    )
+    @_rubbing(4, reads, own)
     def rub(it: Any, step: Any) -> Potential:
         core, width, mass = sizes(it)
         w = closest_points(it.old, width, are_edges)
@@ -134,15 +132,7 @@ def _surface(distance_to: Callable[[Any, Vector, Vector], Scalar], **own: tuple)
             step.curvature,
         )
 
-    @term(
-        1,
-        *PAST,
-        **reads,
-        friction=ONE,
-        carrier=CARRIER,
-        own=Record(**own, direction=VECTOR),
-        slides=True,
-    )
+    @_rubbing(1, reads, own)
     def rub(it: Any, step: Any) -> Potential:
         distance = distance_to(it, it.old[0], it.carrier)
         slope = gradient(distance, it.old[0])

@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from taichi_sim.engine.buffers import like, on_host
+from taichi_sim.engine.faults import OUTSIDE
 from taichi_sim.engine.implicit.conjugate import ConjugateGradients
 from taichi_sim.engine.implicit.contacts import Contacts
 from taichi_sim.engine.implicit.direct import DirectSolver
@@ -19,13 +20,13 @@ from taichi_sim.engine.implicit.newton import LEAST_SHIFT, Limits, Newton
 from taichi_sim.engine.implicit.potential import Crushed, Point, StepPotential
 from taichi_sim.engine.implicit.step import Course, Span, Step
 from taichi_sim.engine.implicit.terms import SETTINGS
-from taichi_sim.engine.springs.layout import DEPTH_UNIT, OUTSIDE
+from taichi_sim.engine.springs.layout import DEPTH_UNIT
 from taichi_sim.engine.stepper import Constants, Leg, Outcome, Stepper
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
 from taichi_sim.model.springs.grippers import PIVOT
-from taichi_sim.scene.scene import Solver
+from taichi_sim.scene.settings import Solver
 
 ITERATIONS, STATIC_ITERATIONS = 100, 1000
 SPLITS, STATIC_SPLITS = 8, 3

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import taichi as ti
 
-from taichi_sim.engine.launch import Launch, array_of
+from taichi_sim.engine.launch import Launch, array_of, integers, rows_of
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.engine.simd import WIDTH
 from taichi_sim.engine.variants import Variant
@@ -15,8 +16,6 @@ from taichi_sim.model.mpm.system import constant_count
 
 BENCH_PIECES = 3
 """Vectors that a particle may be handed, or hand back, by itself."""
-TOO_FAST, INVERTED, OUTSIDE = 3, 2, 1
-"""The kinds of fault."""
 
 
 class Over(Enum):
@@ -86,12 +85,12 @@ class TiledVariant(Variant):
 
 def argument_types(variant: TiledVariant, real: Any, backward: bool) -> dict[str, Any]:
     """Each tile is a lane, so `lanes` is the number of tiles that there is room for."""
-    records, quads = variant.records, array_of(real, 4)
+    rows, quads = partial(rows_of, variant, real), array_of(real, 4)
     cells, point = (ti.types.vector(variant.dimensions, scalar) for scalar in (ti.i32, real))
     adjoint = {
-        "material_bars": array_of(real, records["material_bars"]),  # [particle]
+        **rows("material_bars"),  # [particle]
         "friction_bars": array_of(real),  # [particle, obstacle]
-        "drive_bars": array_of(real, records["drive_bars"]),  # [particle, slot]
+        **rows("drive_bars"),  # [particle, slot]
     }
     return {
         # Where pressure is shared: as `scattered` and `totals`, for the volume strain.
@@ -99,7 +98,7 @@ def argument_types(variant: TiledVariant, real: Any, backward: bool) -> dict[str
         **(adjoint if backward else {}),
         # Kept for the way back.
         "links": array_of(ti.i32),  # [row, particle]: on a GPU its tile; else a list by tile
-        "tiles": array_of(ti.i32, records["tiles"]),  # [row, tile]
+        **rows_of(variant, ti.i32, "tiles"),  # [row, tile]
         "totals": quads,  # [row, tile, node]: momentum [kg m/s], and mass [kg] in the fourth
         # Scratch.
         "scattered": quads,  # [tile, node]: what the tile's own particles gave
@@ -108,14 +107,14 @@ def argument_types(variant: TiledVariant, real: Any, backward: bool) -> dict[str
         "keys": array_of(ti.i32),  # [particle]: its place in the directory
         "directory": array_of(ti.i32),  # [group, block]: its tile, if that tile's key agrees
         # The scene.
-        "materials": array_of(real, records["materials"]),  # [particle]
+        **rows("materials"),  # [particle]
         "friction": array_of(real),  # [particle, obstacle]
-        "drives": array_of(real, records["drives"]),  # [particle, slot]
-        "pins": array_of(ti.i32, records["pins"]),
+        **rows("drives"),  # [particle, slot]
+        **rows_of(variant, ti.i32, "pins"),
         "pin_distances": array_of(real),
-        "pivots": array_of(real, records["pivots"]),  # [pin]
-        **dict.fromkeys(("particle_count", "group_blocks"), ti.i32),
-        **dict.fromkeys(("pin_count", "drive_slots", "first_muscle", "first_force"), ti.i32),
+        **rows("pivots"),  # [pin]
+        **integers("particle_count", "group_blocks"),
+        **integers("pin_count", "drive_slots", "first_muscle", "first_force"),
         **dict.fromkeys(("cell", "inverse_cell", "largest_radius"), real),
         **dict.fromkeys(("grid_corner", "grid_blocks"), cells),  # the first node; the counts
         **dict.fromkeys(("allowed_low", "allowed_high"), point),

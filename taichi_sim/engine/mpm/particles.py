@@ -6,10 +6,10 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.expressions import Index, Ref
-from taichi_sim.engine.launch import FAULT_KINDS, exceeds
+from taichi_sim.engine.faults import FAULT_KINDS, INVERTED, OUTSIDE, TOO_FAST
+from taichi_sim.engine.launch import exceeds
 from taichi_sim.engine.mpm import contact, forces, materials
 from taichi_sim.engine.mpm.laws import advect, deposit, velocity_gradient
-from taichi_sim.engine.mpm.layout import INVERTED, OUTSIDE, TOO_FAST
 from taichi_sim.engine.mpm.packs import Particles
 from taichi_sim.engine.mpm.stencil import Stencil, locate
 from taichi_sim.engine.mpm.tiles import note_key

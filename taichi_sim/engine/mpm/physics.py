@@ -7,15 +7,9 @@ import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.faults import INVERTED, TOO_FAST
 from taichi_sim.engine.mpm import step
-from taichi_sim.engine.mpm.layout import (
-    BENCH_PIECES,
-    INVERTED,
-    TOO_FAST,
-    TiledLaunch,
-    TiledVariant,
-    argument_types,
-)
+from taichi_sim.engine.mpm.layout import BENCH_PIECES, TiledLaunch, TiledVariant, argument_types
 from taichi_sim.engine.simd import WIDTH
 from taichi_sim.engine.turns import Stages
 from taichi_sim.model.inputs import Inputs

@@ -6,13 +6,14 @@ import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape
 from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.faults import OUTSIDE, SUNK
 from taichi_sim.engine.kernels import Bare
 from taichi_sim.engine.launch import NONE
-from taichi_sim.engine.rigid.bodies import OUTSIDE, SUNK
 from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.solids import FAR, in_space
 from taichi_sim.model.channels import MOVER_CHANNELS, RIGID_CHANNELS
 from taichi_sim.model.inputs import Inputs
+from taichi_sim.model.obstacles import allowed_box
 from taichi_sim.model.rigid.bodies import depth_of
 
 if TYPE_CHECKING:
@@ -164,10 +165,8 @@ class Surroundings(Contributor):
         }
 
     def _rigid_constants(self, inputs: Inputs) -> Buffers:
-        system, domain = self._system, self._system.scene.domain
-        low, high = np.full(self._size, -FAR), np.full(self._size, FAR)
-        if domain and domain.walls == "open":
-            low[: len(domain.min)], high[: len(domain.max)] = domain.min, domain.max
+        system = self._system
+        low, high = allowed_box(system.scene, self._size)
         depths = [depth_of(each.solid) if each.is_free else FAR for each in system.obstacles]
         return self.buffer_of(
             "rigids",

@@ -6,14 +6,12 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.engine.expressions import Index, Ref, named
-from taichi_sim.engine.launch import FAULT_KINDS, exceeds
+from taichi_sim.engine.faults import FAULT_KINDS, OUTSIDE, TOO_FAST
+from taichi_sim.engine.launch import exceeds
 from taichi_sim.engine.obstacles.layout import POSE, PRESSING
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.engine.rigid.laws import free_velocity, tumble
 from taichi_sim.model.channels import AIR, FORCE, GRAVITY, RIGID_CHANNELS, TORQUE
-
-TOO_FAST, SUNK, OUTSIDE = 3, 2, 1
-"""The kinds of fault."""
 
 
 def pose_rows(state: Record) -> int:

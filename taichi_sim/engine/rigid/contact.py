@@ -5,10 +5,10 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.engine.expressions import Index, Ref, accumulate, element, entries, together
-from taichi_sim.engine.launch import FAULT_KINDS, NONE
+from taichi_sim.engine.faults import FAULT_KINDS, SUNK
+from taichi_sim.engine.launch import NONE
 from taichi_sim.engine.obstacles.layout import LOAD
 from taichi_sim.engine.obstacles.surfaces import distance_to, surface, surface_adjoint
-from taichi_sim.engine.rigid.bodies import SUNK
 from taichi_sim.engine.rigid.laws import feel, impact
 
 

@@ -1,18 +1,17 @@
 """The arrays of the cloth and rope kernels, and the rows in them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.expressions import assemble, element, entries, named
-from taichi_sim.engine.launch import Launch, array_of
+from taichi_sim.engine.launch import Launch, array_of, integers, rows_of
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.engine.variants import Common
 from taichi_sim.model.springs.grippers import PIN_CHANNELS
 
-TOO_FAST, TORN, OUTSIDE = 3, 2, 1
-"""The kinds of fault."""
 DEPTH_UNIT = 1e-9
 """[m], of the penetration that a step reports."""
 _VECTOR = Record(value=(3,))
@@ -43,48 +42,42 @@ def records(common: Common) -> dict[str, Record]:
 
 
 def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
-    def rows(scalar: Any, *names: str) -> dict[str, Any]:
-        return {name: array_of(scalar, variant.records[name]) for name in names}
-
+    rows = partial(rows_of, variant, real)
     adjoint = {
-        **rows(real, "force_bars"),  # [vertex]
-        **rows(real, "state_bar_sums", "vertex_bars"),  # [lane, vertex]
-        **rows(real, "element_bars"),
+        **rows("force_bars"),  # [vertex]
+        **rows("state_bar_sums", "vertex_bars"),  # [lane, vertex]
+        **rows("element_bars"),
         "pair_friction_bars": array_of(real),  # [lane, vertex, group]
     }
     search = {
-        **rows(real, "force_sums"),  # [lane, vertex]
-        **rows(real, "searched_at"),  # [vertex]
-        **rows(real, "boxes"),  # [primitive]
-        **rows(real, "candidates"),  # [lane, pair]: those that may touch before the next search
+        **rows("force_sums"),  # [lane, vertex]
+        **rows("searched_at"),  # [vertex]
+        **rows("boxes"),  # [primitive]
+        **rows("candidates"),  # [lane, pair]: those that may touch before the next search
         "candidate_counts": array_of(real),  # [lane]
         "bucket_counts": array_of(real),  # [bucket]
         "buckets": array_of(ti.i32),  # [bucket, slot]: faces in even buckets, edges in odd ones
-        **dict.fromkeys(("bucket_count", "bucket_size", "bucket_stride", "candidate_room"), ti.i32),
+        **integers("bucket_count", "bucket_size", "bucket_stride", "candidate_room"),
         **dict.fromkeys(("inverse_hash_cell", "margin", "top_speed"), real),
         **dict.fromkeys(("thin_low", "thin_high"), ti.types.vector(3, real)),
     }
     return {
         **(adjoint if backward else search),
         # Kept for the way back.
-        **rows(real, "forces"),  # [row, vertex]
-        **rows(real, "touching"),  # [row, lane, pair]
+        **rows("forces"),  # [row, vertex]
+        **rows("touching"),  # [row, lane, pair]
         "touching_counts": array_of(real),  # [row, lane]
         # The scene. The obstacles' features follow the model's points.
-        **rows(real, "vertices", "elements"),
-        **rows(ti.i32, "members"),  # [element]
-        **rows(ti.i32, "primitives"),  # faces, edges, the colliders' edges, vertices
+        **rows("vertices", "elements"),
+        **rows_of(variant, ti.i32, "members"),  # [element]
+        **rows_of(variant, ti.i32, "primitives"),  # faces, edges, the colliders' edges, vertices
         "kind_starts": array_of(ti.i32),  # where each kind of element starts
         "held": array_of(ti.i32),  # [vertex]: a bit for each pin that has taken it
-        "pair_friction": array_of(
-            real
-        ),  # [body, group]: the groups are the bodies, then the obstacles
-        **dict.fromkeys(("first_free", "free_stop", "body_count", "touching_room"), ti.i32),
-        **dict.fromkeys(
-            ("gripper_count", "gripper_channel", "gripper_gauge", "spring_lanes"), ti.i32
-        ),
-        **dict.fromkeys(("face_stop", "edge_stop", "fixed_edge_stop", "primitive_count"), ti.i32),
-        **dict.fromkeys(("first_query", "first_feature", "feature_count"), ti.i32),
+        "pair_friction": array_of(real),  # [body, group]: the bodies, then the obstacles
+        **integers("first_free", "free_stop", "body_count", "touching_room"),
+        **integers("gripper_count", "gripper_channel", "gripper_gauge", "spring_lanes"),
+        **integers("face_stop", "edge_stop", "fixed_edge_stop", "primitive_count"),
+        **integers("first_query", "first_feature", "feature_count"),
         **dict.fromkeys(("contact_hertz", "contact_static"), real),
     }
 

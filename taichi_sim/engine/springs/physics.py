@@ -10,16 +10,17 @@ import numpy as np
 
 from taichi_sim.engine.buffers import Buffer, Buffers, Shape, on_host
 from taichi_sim.engine.contributors import Contributor
+from taichi_sim.engine.faults import OUTSIDE, TORN
 from taichi_sim.engine.records import Record
 from taichi_sim.engine.springs import layout, step
-from taichi_sim.engine.springs.layout import OUTSIDE, TORN, SpringLaunch
-from taichi_sim.engine.springs.search import WIDEST
+from taichi_sim.engine.springs.layout import SpringLaunch
+from taichi_sim.engine.springs.search_plan import plan_search
 from taichi_sim.engine.turns import Stages
 from taichi_sim.engine.variants import Variant
 from taichi_sim.errors import DivergenceError
-from taichi_sim.geometry.nets import lengths
-from taichi_sim.geometry.solids import FAR, in_space
+from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.inputs import Inputs
+from taichi_sim.model.obstacles import allowed_box
 from taichi_sim.model.springs.elements import Kind
 from taichi_sim.model.springs.system import Springs
 from taichi_sim.scene.numbers import Numbers
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from taichi_sim.engine.physics import Physics
 
 VERTICES_PER_LANE, MOST_LANES = 250, 8
-MARGIN = 0.25
-"""Of the pair search, in edge lengths. A wider one would list a flat cloth's own neighbours."""
 FIRST_ROOM = 16
 
 
@@ -238,42 +237,13 @@ class SpringPhysics(Contributor):
         }
 
     def _search(self) -> dict[str, Any]:
-        system, free = self.system, self.model.points
-        edges = np.vstack([system.edges, system.features.edges + free])
-        # Where only colliders can touch, only they look for pairs. Without faces, no vertex does.
-        seekers = np.r_[
-            self.points.start : self.points.stop * system.has_pairs, free : self.first_pose
-        ]
-        seekers = seekers[: None if len(system.faces) else 0]
-        primitives = np.vstack(
-            [system.faces, edges[:, [0, 1, 1]], np.repeat(seekers[:, None], 3, axis=1)]
-        )
-        searches = system.has_pairs or len(system.features.radii) > 0
-        sizes, spacing = (
-            lengths(self._laid_out, system.edges),
-            min(body.spacing for body in system.bodies),
-        )
-        reach = 2 * max(float(body.radius(self.model.parameters.numbers)) for body in system.bodies)
-        margin = max(MARGIN * spacing, reach / 4)
-        face_stop, edge_stop = len(system.faces), len(system.faces) + len(system.edges)
-        stride = max(int((edge_stop / 16) ** 0.5), WIDEST) | 1
-        return self.buffer_of("primitives", len(primitives), np.int32, vertices=primitives) | {
-            "face_stop": face_stop,
-            "edge_stop": edge_stop,
-            "first_query": face_stop if system.has_pairs else edge_stop,
-            "fixed_edge_stop": face_stop + len(edges),
-            "primitive_count": len(primitives) * searches,
-            "margin": margin,
-            "inverse_hash_cell": 1 / (max(np.median(sizes), sizes.max() / 2) + reach + margin),
-            "bucket_stride": stride,
-            "bucket_count": 2 << (WIDEST * stride**2).bit_length(),
-        }
+        primitives, numbers = plan_search(self.model, self.system, self._laid_out, self.first_pose)
+        rows = self.buffer_of("primitives", len(primitives), np.int32, vertices=primitives)
+        return rows | numbers
 
     def _limits(self) -> dict[str, Any]:
         scene, spacing = self.model.scene, max(body.spacing for body in self.system.bodies)
-        low, high = np.full(3, -FAR), np.full(3, FAR)
-        if scene.domain and scene.domain.walls == "open":
-            low[: scene.dimensions], high[: scene.dimensions] = scene.domain.min, scene.domain.max
+        low, high = allowed_box(scene, 3)
         return {
             "thin_low": (low - self.origin).tolist(),
             "thin_high": (high - self.origin).tolist(),

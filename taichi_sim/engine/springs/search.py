@@ -10,9 +10,9 @@ For an implicit step, each vertex may also move by up to its `sweep` either way,
 import taichi as ti
 
 from taichi_sim.engine.expressions import Index, Ref
-from taichi_sim.engine.launch import FAULT_KINDS
+from taichi_sim.engine.faults import FAULT_KINDS, TORN
+from taichi_sim.engine.launch import cell_at
 from taichi_sim.engine.springs.contact import closest, pair_reach, pair_vertices
-from taichi_sim.engine.springs.layout import TORN
 from taichi_sim.geometry.solids import FAR
 
 WIDEST = 8
@@ -166,7 +166,7 @@ def _list(
 
 @ti.func
 def _cell(launch: Ref, point: Ref):
-    return ti.min(ti.max(ti.floor(point * launch.inverse_hash_cell, ti.i32), -(2**24)), 2**24)
+    return cell_at(point * launch.inverse_hash_cell)
 
 
 @ti.func

@@ -8,13 +8,13 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.engine.expressions import Index, Ref, assemble, assign, entries, named, together
+from taichi_sim.engine.faults import FAULT_KINDS, OUTSIDE, TOO_FAST
 from taichi_sim.engine.frontend import config
-from taichi_sim.engine.launch import FAULT_KINDS, NONE, exceeds
+from taichi_sim.engine.launch import NONE, exceeds
 from taichi_sim.engine.obstacles.gauges import bear, bear_adjoint
 from taichi_sim.engine.obstacles.laws import holding_force
 from taichi_sim.engine.rigid.laws import free_velocity
 from taichi_sim.engine.springs.laws import held_velocity
-from taichi_sim.engine.springs.layout import OUTSIDE, TOO_FAST
 from taichi_sim.model.channels import AIR, GRAVITY
 from taichi_sim.model.springs.grippers import PIN_CHANNELS, PIVOT, SPIN, VELOCITY
 

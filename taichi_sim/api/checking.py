@@ -1,0 +1,38 @@
+"""What can be said of a scene or a job without Taichi."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from taichi_sim.model.jobs import build_job
+from taichi_sim.model.memory import estimate_memory
+from taichi_sim.model.model import Model
+from taichi_sim.runs.recording import describe
+from taichi_sim.scene.document import open_document
+from taichi_sim.scene.loading import is_job, read_job, read_scene
+
+
+def model_in(file: Path, overrides: Mapping[str, Any] | None) -> Model:
+    """With every warning that a run in f32 would give."""
+    if is_job(open_document(file)):
+        prepared = build_job(read_job(file, overrides))
+        prepared.require_influence()
+        model = prepared.model
+        model.warnings = prepared.warnings
+    else:
+        model = Model(read_scene(file, overrides))
+    if not model.scene.is_implicit:  # which is always solved in f64
+        model.warnings += model.f32_warnings()
+    return model
+
+
+def facts_about(model: Model) -> dict[str, Any]:
+    numbers = model.parameters.numbers
+    return {
+        **describe(model, numbers),
+        "stable_dt": None if model.scene.is_implicit else model.stable_step(numbers),
+        "advice": model.advice(),
+        "contact": {"smoothing": model.contact_smoothing, "stiffness": model.contact_stiffness},
+        "memory": estimate_memory(model),
+        "parameters": {name: value.tolist() for name, value in model.parameters.initial.items()},
+    }

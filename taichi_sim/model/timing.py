@@ -1,0 +1,63 @@
+"""The time step that a model takes, and whether the one that its scene gives will do."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from taichi_sim.machine import lacking_memory
+from taichi_sim.model.schedule import Schedule
+from taichi_sim.scene.keys import Key
+
+if TYPE_CHECKING:
+    from taichi_sim.model.model import Model
+
+MAX_STEPS = 5_000_000
+COPIES_OF_CONTROLS = 4
+"""That a gradient holds at once."""
+LEEWAY = 1.01
+"""A step may exceed the stable one by this factor, so that a rounded or nudged value passes."""
+SHRINKING = 0.6
+"""Of the step, where a job reshapes cloth or rope: room for its springs to get shorter."""
+
+
+def choose_schedule(model: "Model", cover_ranges: bool, varied: Callable[[Key], bool]) -> Schedule:
+    """With `cover_ranges`, `dt: auto` is safe wherever the parameters may go."""
+    step = model.automatic_step if model.scene.dt == "auto" else model.stable_step
+    if not cover_ranges:
+        return _schedule(model, step(model.parameters.numbers))
+    thin = model.system.springs.bodies if model.system.springs else ()
+    reshaped = any(varied((*body.key, "lattice")) or body.rest.varied for body in thin)
+    room = SHRINKING if reshaped and not model.scene.is_implicit else 1
+    return _schedule(model, room * model.parameters.extreme(min, step))
+
+
+def _schedule(model: "Model", safe: float) -> Schedule:
+    scene, stable = model.scene, model.stable_step(model.parameters.numbers)
+    longest = safe if scene.dt == "auto" else scene.dt
+    if min(longest, 1 / scene.fps) * MAX_STEPS < scene.settle + scene.duration:
+        cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"
+        fix = "Shorten it, coarsen the bodies, or look for a stiffness or signal far off."
+        key = "fps" if 1 / scene.fps < longest else "duration" if scene.dt == "auto" else "dt"
+        raise scene.source.error((key,), f"the run {cause}", " ".join([*model.advice(), fix]))
+    steps = (scene.settle + scene.duration) / min(longest, 1 / scene.fps)
+    controls = model.system.controls(model.parameters.numbers, np.array([0, 1e-9]))
+    if lack := lacking_memory(COPIES_OF_CONTROLS * controls.nbytes * steps):
+        cause = f"the signals of {steps:,.0f} steps {lack}"
+        raise scene.source.error(("duration",), cause, "Shorten it.")
+    schedule = Schedule.dividing(scene.duration, scene.fps, longest, scene.settle)
+    if schedule.dt > LEEWAY * stable:
+        cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
+        fix = " ".join(["Use that or less, or `dt: auto`.", *model.advice()])
+        raise scene.source.error(("dt",), cause, fix)
+    bounded = any(binding.spec.bounds for binding in model.parameters.bindings.values())
+    if bounded and schedule.dt > LEEWAY * safe:
+        cause = f"keeps the optimiser from part of the bounds; {safe:.3g} s would cover them"
+        model.warn([(("dt",), cause)])
+    return schedule
+
+
+def _round_down(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return math.floor(value / unit) * unit

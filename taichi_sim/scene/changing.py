@@ -1,0 +1,30 @@
+"""A scene with other values in it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.scene.document import Document
+from taichi_sim.scene.keys import Key, assign
+from taichi_sim.scene.loading import validate_scene
+from taichi_sim.scene.numbers import read_tables
+from taichi_sim.scene.scene import Scene
+
+
+def with_values(scene: Scene, values: Mapping[Key, Any]) -> Scene:
+    """A copy with some values replaced. A table whose rows change becomes keyframes."""
+    data = scene.as_data()
+    changes = {key: np.asarray(value).tolist() for key, value in values.items()}
+    for key, series in read_tables(scene).items():
+        if (*key, "values") in changes:
+            scale = changes.pop((*key, "scale"), _at(data, key)["scale"])
+            rows = (scale * np.array(changes.pop((*key, "values")))).tolist()
+            changes[key] = {"type": "keyframes", "times": series.times.tolist(), "values": rows}
+    for key, value in changes.items():
+        assign(data, key, value)
+    return validate_scene(Document(data, scene.source))
+
+
+def _at(data: Any, key: Key) -> Any:
+    return _at(data[key[0]], key[1:]) if key else data

@@ -1,0 +1,38 @@
+"""Whether two files state the same thing, wherever they lie."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from taichi_sim.scene.frames import TRAJECTORY
+from taichi_sim.scene.job import Job
+from taichi_sim.scene.keys import assign
+from taichi_sim.scene.numbers import walk
+from taichi_sim.scene.scene import FileSpec
+
+
+def fingerprint(jobs: Iterable[Job]) -> str:
+    """Of the problem that the jobs state, wherever their files lie and however it is solved."""
+    total = hashlib.sha256()
+    for job in jobs:
+        data = essence(job, exclude={"optimizer": True, "scene": {"view"}})
+        data["cases"] = [each.held_out for each in job.cases.values()]
+        total.update(json.dumps(data).encode())
+    return total.hexdigest()
+
+
+def essence(spec: FileSpec, exclude: Any = None) -> dict[str, Any]:
+    """Without the defaults, which later versions add to, and with a digest for each file."""
+    data = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)
+    for key, _, value in walk(spec):
+        if isinstance(value, Path):
+            assign(
+                data, key, digest((value / TRAJECTORY if value.is_dir() else value).read_bytes())
+            )
+    return data
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:10]

@@ -1,0 +1,103 @@
+"""What a mouse button takes hold of, and what moving it then does. Places are in pixels."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from taichi_sim.viewer import widgets
+from taichi_sim.viewer.sources import LiveScene, LiveTake, Source
+from taichi_sim.viz.camera import Camera
+from taichi_sim.viz.stage import Stage
+
+DEGREES_PER_PIXEL = 0.35
+PICKING_PIXELS = 14
+
+
+@dataclass
+class Playback:
+    time: float = 0.0
+    """[s]"""
+    is_playing: bool = True
+
+
+class Drag(ABC):
+    button = "LMB"
+
+    @abstractmethod
+    def move(self, to: np.ndarray) -> None: ...
+
+
+class CameraDrag(Drag):
+    """The left button orbits, unless the scene is flat, and the others pan."""
+
+    def __init__(self, stage: Stage, button: str, at: np.ndarray) -> None:
+        self._stage, self.button, self._at = stage, button, at
+
+    def move(self, to: np.ndarray) -> None:
+        pixels, camera = to - self._at, self._stage.camera
+        if not pixels.any():
+            return
+        self._at = to
+        if self.button != "LMB" or self._stage.is_flat:
+            self._stage.camera = camera.panned(pixels)
+        else:
+            across, down = DEGREES_PER_PIXEL * pixels
+            azimuth = float(camera.azimuth - across)
+            elevation = float(np.clip(camera.elevation + down, -89, 89))
+            self._stage.camera = replace(camera, azimuth=azimuth, elevation=elevation)
+
+
+@dataclass
+class SliderDrag(Drag):
+    source: Source
+    playback: Playback
+    name: str
+    track: widgets.Track
+    unit: float
+    """Pixels in one unit of the widgets."""
+
+    def move(self, to: np.ndarray) -> None:
+        times, part = self.source.stage.times, self.track.part(to[0] / self.unit)
+        if self.name == widgets.TIMELINE:
+            self.playback.time = float(times[round(part * (len(times) - 1))])
+            self.playback.is_playing = False
+        elif isinstance(self.source, LiveScene):
+            factor = widgets.factor_at(self.name, part)
+            if factor != self.source.factors[self.name]:
+                self.source.slide(self.name, factor)
+                self.playback.time = float(times[-1])
+
+
+class BodyDrag(Drag):
+    def __init__(self, live: LiveTake, point: int, camera: Camera, at: np.ndarray) -> None:
+        live.run.take_hold(point)
+        self._hand, self._camera = live.run.hand, camera
+        seen = camera.project(live.frame(-1)["positions"][[point]])[0]
+        self._offset = seen - np.append(at, 0)
+
+    def move(self, to: np.ndarray) -> None:
+        assert self._hand is not None
+        goal = self._camera.unproject(*(np.append(to, 0) + self._offset))
+        self._hand.goal = goal[: len(self._hand.goal)]
+
+
+def grab(source: Source, playback: Playback, at: np.ndarray, unit: float) -> Drag:
+    """For the left button: a slider, else a point of a live body, else the camera."""
+    stage, live = source.stage, source.live
+    for name, track in widgets.tracks_of(source, np.divide(stage.size, unit)).items():
+        if track.is_at(*at / unit):
+            return SliderDrag(source, playback, name, track, unit)
+    camera = stage.camera_at(playback.time)
+    if live and source.factors and (point := _point_at(live, camera, at)) is not None:
+        playback.time, playback.is_playing = float(live.times[-1]), True
+        return BodyDrag(live, point, camera, at)
+    return CameraDrag(stage, "LMB", at)
+
+
+def _point_at(live: LiveTake, camera: Camera, at: np.ndarray) -> int | None:
+    seen = camera.project(live.frame(-1)["positions"])
+    spacing = max(body.spacing for body in live.model.bodies)
+    gaps = np.linalg.norm(seen[:, :2] - at, axis=1)
+    near = np.flatnonzero(gaps < max(PICKING_PIXELS, 0.75 * spacing / camera.pixel))
+    return int(near[np.argmax(seen[near, 2] / camera.pixel - gaps[near])]) if near.size else None

@@ -1,0 +1,107 @@
+"""What holds and pulls the bodies, as it is drawn: pins and tendons."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.geometry.building import build_solid
+from taichi_sim.geometry.outlines import filled_in_space
+from taichi_sim.geometry.solids import Bounds, Solid, in_space
+from taichi_sim.geometry.tessellation import Triangles
+from taichi_sim.model.model import Model
+from taichi_sim.model.poses import poses
+from taichi_sim.model.springs.bodies import ThinBody
+from taichi_sim.runs.takes import Take
+from taichi_sim.viz.colors import rgb
+from taichi_sim.viz.renderer import Shapes
+
+PIN = "#46566b"
+TENDON = "#1b2430"
+TENDON_BEADS = 600
+
+
+@dataclass(frozen=True)
+class _Near(Solid):
+    """A region, slightly grown, within a box."""
+
+    region: Solid
+    box: Bounds
+    growth: float
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        return np.maximum(
+            self.region.distance(points) - self.growth,
+            np.maximum(low - points, points - high).max(axis=1),
+        )
+
+    @property
+    def bounds(self) -> Bounds:
+        low, high = self.region.bounds
+        return np.maximum(low - self.growth, self.box[0]), np.minimum(
+            high + self.growth, self.box[1]
+        )
+
+
+class Pins:
+    """Each is the part of its region that is near its body, and is drawn while it holds."""
+
+    def __init__(self, model: Model) -> None:
+        self._pins: list[tuple[Any, Any, Triangles]] = []
+        for body in model.system.bodies if model.scene.view.pins else ():
+            start = model.system.positions(body)
+            size = np.ptp(start, axis=0).max()
+            margin = np.clip(body.spacing, size / 100, size / 25)
+            for index, (name, spec) in enumerate(model.scene.bodies[body.name].pins.items()):
+                region = build_solid(spec.region, model.dimensions)
+                touched = start[region.distance(start) <= body.spacing / 2 + 1e-9]
+                touched = touched if len(touched) and not getattr(spec, "grab", None) else start
+                small = np.ptp(region.bounds, axis=0).max() < 2 * margin
+                near = _Near(
+                    region,
+                    (touched.min(axis=0) - margin, touched.max(axis=0) + margin),
+                    0.6 * margin * small,
+                )
+                if np.all((extent := np.diff(near.bounds, axis=0)) > 0):
+                    gripper = body.pins[index] if isinstance(body, ThinBody) else None
+                    spacing = max(extent.max() / 60, extent.min() / 10)
+                    mesh = filled_in_space(near, spacing)
+                    self._pins.append(((*body.key, "pins", name), gripper, mesh))
+
+    def add_to(self, ghosts: Shapes, take: Take, time: float) -> None:
+        signals, numbers = take.model.system.signals, take.numbers
+        for key, gripper, (vertices, faces) in self._pins:
+            if gripper is None:
+                moved = vertices + in_space(
+                    np.diff(signals.sample((*key, "motion"), numbers, np.array([0, time])), axis=0)
+                    * np.ones(take.model.dimensions)
+                )
+            elif gripper.grip(signals, numbers, time + np.array([0, 1e-6])).any():
+                (rotation,), (shift,) = poses(signals, key, numbers, np.array([time]))
+                moved = (
+                    np.einsum("ij,pj->pi", rotation, vertices - gripper.pivot)
+                    + gripper.pivot
+                    + shift
+                )
+            else:
+                continue
+            ghosts.add_mesh(moved, faces, rgb(PIN), 0.4)
+
+
+class Tendons:
+    """Each is a row of beads, which shows through its body."""
+
+    def __init__(self, take: Take) -> None:
+        coupling = take.model.system.coupling
+        self._anchors = []
+        if coupling and take.model.scene.view.pins:
+            tendons = coupling.tendons
+            self._anchors = [tendons.anchors(key, take.numbers) for key in tendons]
+
+    def add_to(self, ghosts: Shapes, positions: np.ndarray, dot: float) -> None:
+        for anchors in self._anchors:
+            via = anchors.locate(positions)
+            along = np.linspace(0, len(via) - 1, TENDON_BEADS)
+            beads = np.column_stack([np.interp(along, range(len(via)), each) for each in via.T])
+            ghosts.add_spheres(beads, dot, rgb(TENDON), 0.8)
