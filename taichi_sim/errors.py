@@ -21,7 +21,11 @@ class InputError(Error):
         key: str | None = None,
         fix: str | None = None,
     ) -> None:
-        self.cause, self.file, self.line, self.key, self.fix = cause, file, line, key, fix
+        self.cause = cause
+        self.file = file
+        self.line = line
+        self.key = key
+        self.fix = fix
         place = f"{file}:{line}" if file and line else str(file or "")
         message = ": ".join(part for part in (place, key, cause) if part)
         super().__init__(f"{message}\n  {fix}" if fix else message)

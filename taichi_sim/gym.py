@@ -113,7 +113,9 @@ class _Env(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         own = self._worlds
-        reward, ended, diverged = own.step(action)[0], own.episodes.ended, own.episodes.diverged
+        reward = own.step(action)[0]
+        ended = own.episodes.ended
+        diverged = own.episodes.diverged
         return (
             own.observe()[0],
             float(reward),
@@ -132,7 +134,8 @@ class _VectorEnv(VectorEnv):
     ) -> None:
         self._worlds = own = _Worlds(Episodes(job, controls, worlds, case), render_mode)
         self.num_envs, self.render_mode = worlds, render_mode
-        self.single_action_space, self.single_observation_space = own.actions, own.observations
+        self.single_action_space = own.actions
+        self.single_observation_space = own.observations
         self.action_space = batch_space(own.actions, worlds)
         self.observation_space = batch_space(own.observations, worlds)
         self.metadata = own.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}

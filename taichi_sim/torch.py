@@ -30,7 +30,8 @@ class Simulator(simulator.Simulator):
 
     def _start(self, frames: FrameStepper, parameters: Mapping[str, Any]) -> "_State":
         moment = frames.start(self._worlds_of(frames, parameters))
-        packing, shapes = Packing(moment.worlds[0]), frames.model.parameters.initial
+        packing = Packing(moment.worlds[0])
+        shapes = frames.model.parameters.initial
         values = [
             self._as_action(parameters[path]).expand(self.worlds, *each.shape)
             for path, each in shapes.items()
@@ -79,7 +80,8 @@ class _Start(torch.autograd.Function):
     def forward(
         ctx: Any, frames: FrameStepper, packing: Packing, moment: Moment, *values: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        ctx.adjoint, ctx.worlds = FrameAdjoint(frames, packing), moment.worlds
+        ctx.adjoint = FrameAdjoint(frames, packing)
+        ctx.worlds = moment.worlds
         on_cuda = frames.stepper.runtime.device == "cuda" and torch.cuda.is_available()
         packed = np.stack([packing.pack(each) for each in moment.worlds])
         rows = torch.from_numpy(moment.rows).to("cuda" if on_cuda else "cpu")
@@ -101,7 +103,8 @@ class _Step(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         """It leaves what is not a tensor in `found`."""
         frames, (rows, before, given, _) = state._frames, inputs
-        ctx.frames, ctx.adjoint = frames, FrameAdjoint(frames, state._packing)
+        ctx.frames = frames
+        ctx.adjoint = FrameAdjoint(frames, state._packing)
         own = {"rows": _for_engine(frames, rows), "actions": on_host(before), "loads": np.zeros(0)}
         ctx.start = replace(state._moment, **own)
         after, ctx.passages = frames.step(ctx.start, on_host(given))

@@ -220,10 +220,8 @@ def beam(dimensions=2, **keys):
 
 def write_take(file, run, markers=None, noise=0.0):
     """A run's markers, as `track` reads them."""
-    random, rows = (
-        np.random.default_rng(1),
-        ["time,marker," + ",".join("xyz"[: run.scene.dimensions])],
-    )
+    random = np.random.default_rng(1)
+    rows = ["time,marker," + ",".join("xyz"[: run.scene.dimensions])]
     for name in markers or run.summary["markers"]:
         for time, point in zip(run.times, random.normal(run.marker(name), noise), strict=True):
             rows.append(",".join(map(str, [time, name, *point])))

@@ -8,7 +8,8 @@ import pytest
 from builders import block, box, floor, job, keyframes, sphere
 from thin_builders import line, pin, rope, scene
 
-HAND, EA = "bodies.cord.pins.hand.motion", "bodies.cord.material.stretch_stiffness"
+HAND = "bodies.cord.pins.hand.motion"
+EA = "bodies.cord.material.stretch_stiffness"
 MUSCLES, PULL = "bodies.block.muscles.*.signal", "bodies.cord.loads.end.force"
 
 

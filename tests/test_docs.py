@@ -67,10 +67,8 @@ def test_the_snippets_of_a_page_run(name, tmp_path, monkeypatch, register):
     if name == "docs/learning.md":
         optional("torch", "torch")
     if name == "docs/sweeps.md":  # with no SLURM to submit to
-        jobqueue, local = (
-            optional("dask_jobqueue", "dev"),
-            {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
-        )
+        jobqueue = optional("dask_jobqueue", "dev")
+        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         monkeypatch.setattr(jobqueue.SLURMCluster, "scale", lambda self, jobs: self.job_script())
         monkeypatch.setattr(
             jobqueue, "SLURMCluster", partial(jobqueue.SLURMCluster, scheduler_options=local)

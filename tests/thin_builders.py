@@ -39,10 +39,8 @@ def pin(region, **keys):
 
 def irregular_strip(file, length, width, spacing):
     """From x = -spacing to `length`. Vertices are jittered, but not at x ≤ 0 or at the end."""
-    along, across = (
-        np.arange(-1, round(length / spacing) + 1),
-        np.arange(round(width / spacing) + 1),
-    )
+    along = np.arange(-1, round(length / spacing) + 1)
+    across = np.arange(round(width / spacing) + 1)
     points = (
         spacing * np.array(np.meshgrid(along, across, indexing="ij"), dtype=float).reshape(2, -1).T
     )

@@ -59,7 +59,8 @@ class Episodes:
         )
         names = {each.series for each in self.case.terms.values() if each.series}
         blank = Recording(self.frames.stepper, names).blank
-        self._series, self.losses = [blank() for _ in range(worlds)], np.zeros(worlds)
+        self._series = [blank() for _ in range(worlds)]
+        self.losses = np.zeros(worlds)
         self._nominal = self.frames.world({})
         self.moment: Moment = self.frames.start([self._nominal] * worlds)
 
@@ -86,15 +87,19 @@ class Episodes:
 
     def step(self, actions: Any) -> np.ndarray:
         """The rewards. An action runs from -1 to 1; for a pose it is a speed."""
-        actions, count = as_numbers("action", actions), len(self.low)
+        actions = as_numbers("action", actions)
+        count = len(self.low)
         if actions.size != self.worlds * count:
             cause = f"has shape {actions.shape}, but each world takes {count} numbers"
             raise InputError(cause, key="action")
-        parts, span = np.clip(actions.reshape(-1, count), -1, 1), self.high - self.low
-        given, active = self.moment.actions.copy(), ~(self.ended | self.diverged)
+        parts = np.clip(actions.reshape(-1, count), -1, 1)
+        span = self.high - self.low
+        given = self.moment.actions.copy()
+        active = ~(self.ended | self.diverged)
         moved = np.clip(given[:, :count] + parts * span / (2 * SWING_FRAMES), self.low, self.high)
         given[:, :count] = np.where(self._is_pose, moved, self.low + span * (1 + parts) / 2)
-        before, self.moment = self.losses.copy(), self.frames.step(self.moment, given)[0]
+        before = self.losses.copy()
+        self.moment = self.frames.step(self.moment, given)[0]
         self._judge(active & ~self.diverged)
         return before - self.losses
 
@@ -104,7 +109,8 @@ class Episodes:
         for at, world in enumerate(self.moment.worlds):
             seen = self.frames.snapshot(self.moment, at)
             time = self.frames.time_at(self.moment.frames[at]) / self.model.scene.duration
-            goal, action = world.numbers.get((GOAL,), ()), self.moment.actions[at, : len(self.low)]
+            goal = world.numbers.get((GOAL,), ())
+            action = self.moment.actions[at, : len(self.low)]
             rows.append(
                 np.r_[seen.probes.ravel(), seen.probe_velocities.ravel(), action, goal, time]
             )
@@ -113,7 +119,8 @@ class Episodes:
     def _judge(self, chosen: np.ndarray) -> None:
         moment, case = self.moment, self.case
         for at in np.flatnonzero(chosen).tolist():
-            seen, series = self.frames.snapshot(moment, at), self._series[at]
+            seen = self.frames.snapshot(moment, at)
+            series = self._series[at]
             own = {
                 "forces": moment.loads[at, :, : self.model.dimensions],
                 "torques": moment.loads[at, :, 3:],

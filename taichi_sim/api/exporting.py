@@ -75,7 +75,8 @@ def export(
 
 def _frames_of_earlier_exports(file: Path, names: list[str]) -> list[Path]:
     """Those that go on from where this one ends, and would be played with it."""
-    count, found = len(names) - (file.name in names), list[Path]()
+    count = len(names) - (file.name in names)
+    found = list[Path]()
     while (later := file.with_name(frame_names(file, count + len(found) + 1)[-1])).exists():
         found.append(later)
     return found

@@ -19,12 +19,15 @@ class Film(GrowingTake):
 
     def catch_up(self) -> None:
         """After each reset and each step."""
-        frames, moment, world = self._episodes.frames, self._episodes.moment, self._world
+        frames = self._episodes.frames
+        moment = self._episodes.moment
+        world = self._world
         index = max(moment.frames[world], 0)
         self._frames[index:] = [frames.snapshot(moment, world).fields()]
         self._actions[index:] = [moment.actions[world]]
         self.times = frames.time_at(np.arange(index + 1))
-        numbers, actions = moment.worlds[world].numbers, np.array(self._actions)
+        numbers = moment.worlds[world].numbers
+        actions = np.array(self._actions)
         self.numbers = self.model.steering.replaying(numbers, self.times, actions)
 
     def picture(self) -> np.ndarray:

@@ -33,12 +33,10 @@ class JobLog:
     """
 
     def __init__(self, loss: Loss, folder: Path | None, journal: Journal) -> None:
-        self._loss, self._folder, self._journal, self._began = (
-            loss,
-            folder,
-            journal,
-            time.perf_counter(),
-        )
+        self._loss = loss
+        self._folder = folder
+        self._journal = journal
+        self._began = time.perf_counter()
         self._rows, self._written = 0, -1
         if folder and journal.replaying:
             with suppress(InputError):
@@ -94,7 +92,8 @@ class JobLog:
         )
 
     def _write(self, folder: Path, solver: Solver) -> None:
-        text, rows = io.StringIO(), [_cells(each) for each in solver.history[self._rows :]]
+        text = io.StringIO()
+        rows = [_cells(each) for each in solver.history[self._rows :]]
         table = csv.writer(text, lineterminator="\n")
         if not self._rows:
             folders.remove_final_results(folder)
@@ -118,7 +117,10 @@ class JobLog:
 
 def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str, Any]:
     """Returns what the summary says of them."""
-    folder, model, best, base = to.folder, loss.model, solver.best, loss.cases[0]
+    folder = to.folder
+    model = loss.model
+    best = solver.best
+    base = loss.cases[0]
     assert folder is not None
     plot_losses([each.point.loss for each in solver.history], best.number).savefig(
         folder / folders.LOSS_PLOT

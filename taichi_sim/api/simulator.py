@@ -63,7 +63,8 @@ class Simulator:
         """One frame on. A pose is ramped to its value and all else held; one left out stays."""
         if not isinstance(state, State) or state._frames not in self._steppers.values():
             raise InputError("must come from this simulator's `reset` or `step`", key="state")
-        actions, columns = state._moment.actions + 0, state._model.steering.columns
+        actions = state._moment.actions + 0
+        columns = state._model.steering.columns
         for path, value in _as_mapping("controls", controls).items():
             require_name("control", path, self._controls)
             keys, shape = self._controls[path].keys, self.control_shapes[path]

@@ -102,19 +102,15 @@ def solve_loss(loss: Loss, output: Path | str | None, **how: bool) -> Result:
 
 
 def _solve(loss: Loss, to: Destination) -> Result:
-    jobs, precision = (
-        [case.job for case in loss.prepared.cases],
-        loss.cases[0].stepper.runtime.precision,
-    )
+    jobs = [case.job for case in loss.prepared.cases]
+    precision = loss.cases[0].stepper.runtime.precision
     journal = (
         Journal(to.folder / folders.JOURNAL, f"{fingerprint(jobs)} {precision}")
         if to.folder
         else Journal()
     )
-    log, total = (
-        JobLog(loss, to.folder, journal),
-        sum(each.iterations * each.starts for each in loss.job.stages),
-    )
+    log = JobLog(loss, to.folder, journal)
+    total = sum(each.iterations * each.starts for each in loss.job.stages)
     findings: list[str] = []
     try:
         with progress_bar("optimising", total + 1, to.progress) as advance:
@@ -141,7 +137,8 @@ def _solve(loss: Loss, to: Destination) -> Result:
     log.update({"status": "done"})
     for message in findings:
         warnings.warn(message, SceneWarning, stacklevel=3)
-    best, losses = solver.best, np.array([each.point.loss for each in solver.history])
+    best = solver.best
+    losses = np.array([each.point.loss for each in solver.history])
     scene = solver.best_scene()
     return Result(
         best.values, log.summary["initial_loss"], best.point.loss, losses, scene, log.summary

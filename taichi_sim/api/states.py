@@ -103,7 +103,9 @@ class State:
 
     def _turned(self, arms: Any, points: list[int]) -> Any:
         """As `Probes.locate` turns them."""
-        system, rows, size = self._model.system, self._moment.rows, self._model.dimensions
+        system = self._model.system
+        rows = self._moment.rows
+        size = self._model.dimensions
         if points[0] < system.particle_count:
             matrices = _matrices(self._physics.state, "F", rows[:, points])
         elif points[0] >= system.soft_points:

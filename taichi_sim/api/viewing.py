@@ -61,10 +61,8 @@ def open_viewer(request: Request) -> Viewer:
 def _running_job(request: Request, size: tuple[int, int]) -> Source:
     looks = {path: value for path, value in request.overrides.items() if path.startswith("view.")}
     changes = {path: value for path, value in request.overrides.items() if path not in looks}
-    job, folder = (
-        build_job(read_job(request.path, changes)),
-        request.output or Path("output") / request.path.stem,
-    )
+    job = build_job(read_job(request.path, changes))
+    folder = request.output or Path("output") / request.path.stem
     job.require_influence()
     device, precision, threads = request.computing
     # The window keeps one thread, since threads that share a core wait for each other.

@@ -83,7 +83,8 @@ class _Inertia(Watch):
         )
         kinetic = np.sum(self._mass[:, None] * frame.velocities**2) / 2
         self._kinetic, self._strain = max(self._kinetic, kinetic), max(self._strain, stored.sum())
-        ratio, self.warning = float(self._kinetic / (self._strain + 1e-30)), ""
+        ratio = float(self._kinetic / (self._strain + 1e-30))
+        self.warning = ""
         if ratio > QUASI_STATIC:
             self.warning = (
                 f"the kinetic energy reached {ratio:.0%} of the strain energy, so the run is not "

@@ -51,10 +51,8 @@ def sweep(
 
         if workers and scheduler:
             raise InputError("give --workers or --scheduler, not both")
-        varied, folder = (
-            _parse_varied(file, vary or [], seeds),
-            output or Path("output") / f"{file.stem}_sweep",
-        )
+        varied = _parse_varied(file, vary or [], seeds)
+        folder = output or Path("output") / f"{file.stem}_sweep"
         tasks = plan_tasks(file, o.parse_settings(settings), varied, precision.value)
         workers = workers or min(max(usable_cores() // (threads or 1), 1), len(tasks))
         threads = threads or (1 if scheduler else max(usable_cores() // workers, 1))

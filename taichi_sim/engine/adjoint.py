@@ -94,7 +94,8 @@ class Adjoint:
         bars, self._steered, trajectory = self._steered, None, self._of
         if bars is None:
             return {}
-        times, steering = trajectory.times_after(frame), self._model.steering
+        times = trajectory.times_after(frame)
+        steering = self._model.steering
         before, after = trajectory.actions[frame : frame + 2, None]
         before_bar, after_bar = steering.pull_back(before, after, times[None], bars[None])
         self._actions[frame] += before_bar[0] * (not is_cut)

@@ -43,7 +43,9 @@ class Batch:
     def __init__(
         self, worlds: Sequence[Trajectory], checkpoints: Checkpoints | None = None
     ) -> None:
-        self.worlds, self._stepper, self._checkpoints = worlds, worlds[0].stepper, checkpoints
+        self.worlds = worlds
+        self._stepper = worlds[0].stepper
+        self._checkpoints = checkpoints
         breaks = {step for each in worlds for step in each.breaks}
         self._plan = Plan(self._stepper, checkpoints or Checkpoints(), breaks, len(worlds))
         steps = self._stepper.model.schedule.frame_steps
@@ -72,11 +74,9 @@ class Batch:
     def gradients(self, adjoints: dict[int, Adjoint]) -> dict[int, Values]:
         """Of the worlds that have an adjoint."""
         stepper, count = self._stepper, len(self.worlds)
-        bars, sums, alive = (
-            stepper.zero_states(count),
-            stepper.empty_sums(count),
-            np.isin(range(count), [*adjoints]),
-        )
+        bars = stepper.zero_states(count)
+        sums = stepper.empty_sums(count)
+        alive = np.isin(range(count), [*adjoints])
         for leg, saved in self._backwards(self._saved, self._starts):
             if leg.stop in self._frame_at:
                 states = stepper.last_states(saved)

@@ -29,13 +29,16 @@ class Buffer:
     def __init__(
         self, runtime: Runtime, count: int, dtype: Any, width: int = 1, worlds: int = 1
     ) -> None:
-        self.dtype, self.width, self.on_host = np.dtype(dtype), width, runtime.device == "cpu"
+        self.dtype = np.dtype(dtype)
+        self.width = width
+        self.on_host = runtime.device == "cpu"
         self.count, self.worlds = max(count, 1), worlds  # Taichi has no empty arrays
         row_bytes = width * self.dtype.itemsize
         self._rows = self.count + (worlds > 1) * math.ceil(_APART / row_bytes)
         self.stride = self._rows * (worlds > 1)
         """From a row of one world to that of the next. All worlds share a buffer of one."""
-        count, size = worlds * self._rows, worlds * self._rows * row_bytes
+        count = worlds * self._rows
+        size = worlds * self._rows * row_bytes
         if count >= MOST_ROWS or count * width >= 2**31:
             cause = f"{worlds:,} of this scene are more than one batch can index"
             raise InputError(cause, key="worlds", fix="Use fewer.")

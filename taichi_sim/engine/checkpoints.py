@@ -42,7 +42,8 @@ class Plan:
         self, stepper: Stepper, checkpoints: Checkpoints, breaks: Iterable[int], worlds: int
     ) -> None:
         self._breaks = breaks
-        self._stepper, self._every = stepper, int(checkpoints.every or 0)
+        self._stepper = stepper
+        self._every = int(checkpoints.every or 0)
         self._budget = checkpoints.bytes // worlds
         """For each world."""
         self._share, self._leg_bytes = self._budget // SHARES, LEG_BYTES // worlds

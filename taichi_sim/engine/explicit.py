@@ -195,6 +195,7 @@ class ExplicitStepper(Stepper[History]):
             lacking |= {name: max(need, lacking.get(name, 0)) for name, need in needs.items()}
             if not needs:
                 point, kind = divmod(int(own["fault"][step]), FAULT_KINDS)
-                body, cause = self.model.body_of(point).name, self.physics.cause(point, kind)
+                body = self.model.body_of(point).name
+                cause = self.physics.cause(point, kind)
                 failures[world] = DivergenceError(body, float(times[world, step + 1]), cause)
         return lacking, failures

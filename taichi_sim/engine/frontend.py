@@ -125,7 +125,9 @@ class _Launcher:
 
     def __init__(self, kernel: Any, types: Mapping[str, Any], tuning: Tuning, real: Any) -> None:
         self._kernel, self._tuning, self._real = kernel._primal, tuning, real
-        self._names, self._setters, self._program = list(types), list[tuple](), None
+        self._names = list(types)
+        self._setters = list[tuple]()
+        self._program = None
         for index, (name, kind) in enumerate(types.items()):
             members = enumerate(kind.members.items()) if name == _PACKED else ()
             places: list[tuple] = [(key, (index, at), own) for at, (key, own) in members]
@@ -191,7 +193,8 @@ def _compiling(tuning: Tuning, real: Any) -> Iterator[None]:
         "advanced_optimization": tuning is Tuning.THOROUGH,
         "real_matrix_scalarize": tuning is not Tuning.VECTORS,
     }
-    before, default = {name: getattr(settings, name) for name in own}, running.default_fp
+    before = {name: getattr(settings, name) for name in own}
+    default = running.default_fp
     for name, value in own.items():
         setattr(settings, name, value)
     running.set_default_fp(real or default)

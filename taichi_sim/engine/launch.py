@@ -36,7 +36,8 @@ def integers(*names: str) -> dict[str, Any]:
 
 def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> dict[str, Any]:
     """With `gauged`, a backward kernel takes cotangents of the loads."""
-    setting, rows = variant.setting, partial(rows_of, variant, real)
+    setting = variant.setting
+    rows = partial(rows_of, variant, real)
     arguments = {
         # A run that will not be differentiated reuses two rows of all that is kept by row.
         **rows("states"),  # [row, point]
@@ -89,7 +90,9 @@ class Launch(Traced):
     """The arguments of a kernel while it is traced, and the way to the rows in them."""
 
     def __init__(self, variant: Any, arguments: dict[str, Any]) -> None:
-        self.variant, self.dimensions, self._arguments = variant, variant.dimensions, arguments
+        self.variant = variant
+        self.dimensions = variant.dimensions
+        self._arguments = arguments
         self.setting = variant.setting
 
     def __getattr__(self, name: str) -> Any:
@@ -199,5 +202,6 @@ class Launch(Traced):
     def join(self, vector: Any, fourth: Any) -> Any:
         numbers = np.full(4, 0.0, dtype=object)
         parts = entries(vector)
-        numbers[: len(parts)], numbers[3] = parts, entries(fourth).item()
+        numbers[: len(parts)] = parts
+        numbers[3] = entries(fourth).item()
         return assemble(numbers)

@@ -32,21 +32,27 @@ class Hand:
 class LiveRun:
     def __init__(self, model: Model, factors: dict[str, float], period: float) -> None:
         """`factors` scale the kinds of `model.scaling`. A frame lasts `period` seconds."""
-        self.period, self.model, self._stepper = period, model, make_stepper(model)
-        self._physics, self.hand = self._stepper.physics, cast(Hand | None, None)
+        self.period = period
+        self.model = model
+        self._stepper = make_stepper(model)
+        self._physics = self._stepper.physics
+        self.hand = cast(Hand | None, None)
         self._chosen: Constants = {}
         """What the pins have taken."""
         self.scale(factors)
-        self.time, self._origin = -model.scene.settle, self._physics.origin[: model.dimensions]
+        self.time = -model.scene.settle
+        self._origin = self._physics.origin[: model.dimensions]
         self.action = model.steering.first_action(self.numbers)
         self._plan(model.scene.settle or period, 1)
-        self._state, self._is_first = self._physics.initial_state(self._inputs), True
+        self._state = self._physics.initial_state(self._inputs)
+        self._is_first = True
         if model.scene.settle:
             self.advance()
             self.time = 0.0
 
     def scale(self, factors: dict[str, float]) -> None:
-        self.numbers, self._legs = dict(self.model.parameters.numbers), list[range]()
+        self.numbers = dict(self.model.parameters.numbers)
+        self._legs = list[range]()
         for kind, factor in factors.items():
             self.numbers |= scaled(self.model, kind, factor) if factor != 1 else {}
 
@@ -55,11 +61,10 @@ class LiveRun:
         return Snapshot(self._physics, self._inputs, self._state).fields()
 
     def take_hold(self, point: int) -> None:
-        x, body = self._physics.field(self._state, "x"), self.model.body_of(point)
-        reach, shares = (
-            max(2 * body.spacing, np.ptp(body.rest.bounds, axis=0).max() / 8),
-            np.zeros(len(x)),
-        )
+        x = self._physics.field(self._state, "x")
+        body = self.model.body_of(point)
+        reach = max(2 * body.spacing, np.ptp(body.rest.bounds, axis=0).max() / 8)
+        shares = np.zeros(len(x))
         gaps = np.linalg.norm(body.positions - body.positions[point - body.points.start], axis=1)
         shares[body.points] = np.maximum(1 - (gaps / (1.5 * reach)) ** 2, 0) ** 2
         self.hand = Hand(point, shares, x[point] + self._origin)
@@ -70,7 +75,8 @@ class LiveRun:
             self._plan(self.period, FRAMES_AHEAD)
         frame, before = self._legs.pop(0), self.action
         times = self._times[frame.start : frame.stop + 1]
-        controls, dt = self._controls(frame, times), times[1] - times[0]
+        controls = self._controls(frame, times)
+        dt = times[1] - times[0]
         breaks = closings(self._physics, self.numbers, before, self.action, times, self._is_first)
         tugs = range(0, len(frame), math.ceil(TUG_SECONDS / dt)) if self.hand else ()
         for start, stop in pairwise(sorted({0, *tugs, *breaks, len(frame)})):
@@ -83,7 +89,9 @@ class LiveRun:
             outcome = self._stepper.advance(Leg(self._state[None], *given, np.ones(1, bool)), False)
             if outcome.failures:
                 raise outcome.failures[0]
-            self._state, self.time, self._is_first = outcome.states[0], float(times[stop]), False
+            self._state = outcome.states[0]
+            self.time = float(times[stop])
+            self._is_first = False
 
     def _controls(self, frame: range, times: np.ndarray) -> np.ndarray:
         """Of a frame's steps. The policies act."""
@@ -98,10 +106,8 @@ class LiveRun:
 
     def _tug(self, hand: Hand, dt: float) -> None:
         x, v = (self._physics.field(self._state, name) for name in "xv")
-        body, wanted = (
-            self.model.body_of(hand.point),
-            (hand.goal - self._origin - x[hand.point]) / FOLLOW_SECONDS,
-        )
+        body = self.model.body_of(hand.point)
+        wanted = (hand.goal - self._origin - x[hand.point]) / FOLLOW_SECONDS
         fastest = min(0.1 * body.spacing / dt, 12 * np.ptp(body.rest.bounds, axis=0).max())
         wanted *= fastest / max(float(np.linalg.norm(wanted)), fastest)
         v += hand.shares[:, None] * (wanted - v)

@@ -154,10 +154,8 @@ class Pack(Single):
             written |= set(offsets if name in write else ())
         for piece in sorted({at // WIDTH for at in values}):
             span = range(piece * WIDTH, (piece + 1) * WIDTH)
-            new, is_written = (
-                self._transposed([values.get(at, 0.0) for at in span]),
-                np.isin(span, [*written]),
-            )
+            new = self._transposed([values.get(at, 0.0) for at in span])
+            is_written = np.isin(span, [*written])
             if not is_written.all():  # all are read before any is written, for the copies' sake
                 sums = (
                     entries(row.piece(piece) + part) for row, part in zip(own, new, strict=True)
@@ -214,7 +212,8 @@ def _formula(value: Any) -> Node:
 
 
 def _shaped(parts: list[Any], shapes: Any) -> list[np.ndarray]:
-    arrays, waiting = [np.empty(shape, dtype=object) for shape in shapes], iter(parts)
+    arrays = [np.empty(shape, dtype=object) for shape in shapes]
+    waiting = iter(parts)
     for array in arrays:
         for index in np.ndindex(array.shape):
             array[index] = next(waiting)

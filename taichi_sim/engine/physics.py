@@ -26,7 +26,9 @@ class Physics:
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime, system = model, runtime, model.system
-        self.origin, particles, springs = system.origin, system.particles, system.springs
+        self.origin = system.origin
+        particles = system.particles
+        springs = system.springs
         self.setting = Setting(
             len(self.origin),
             moving=system.obstacles.are_moving,
@@ -50,10 +52,8 @@ class Physics:
         self.springs = SpringPhysics(self, springs) if springs else None
         stepping += [self.springs] if self.springs else []
         stepping += [MpmPhysics(self, particles)] if particles else []
-        self.kinds, self._variants = (
-            [*stepping, self.surroundings],
-            [each.variant for each in stepping],
-        )
+        self.kinds = [*stepping, self.surroundings]
+        self._variants = [each.variant for each in stepping]
         self.capacities = {
             name: size for each in self.kinds for name, size in each.capacities.items()
         }

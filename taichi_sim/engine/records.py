@@ -65,15 +65,14 @@ class Row(Traced):
     def __init__(
         self, record: Record, array: Any, index: Any, atomic: bool = False, width: int = 0
     ) -> None:
-        self._width, pieces = width or record.width, record.size // record.width
+        self._width = width or record.width
+        pieces = record.size // record.width
         if pieces > 1:
             array, index = array.starting_at(index * pieces), 0
-        self.record, self._array, self._index, self._atomic = (
-            record,
-            array,
-            index if pieces > 1 else named(index),
-            atomic,
-        )
+        self.record = record
+        self._array = array
+        self._index = index if pieces > 1 else named(index)
+        self._atomic = atomic
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.record.shapes:

@@ -19,7 +19,8 @@ from taichi_sim.model.parameters import Values
 
 class TapedRollout:
     def __init__(self, model: Model, checkpoints: Checkpoints) -> None:
-        self._stepper, self._checkpoints = make_stepper(model), checkpoints
+        self._stepper = make_stepper(model)
+        self._checkpoints = checkpoints
         self.recording = Recording(self._stepper, IN_FIELDS)
         self.gradient: Values | None = None
         """Set when a Tape has gone back through the rollout."""

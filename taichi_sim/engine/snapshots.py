@@ -20,7 +20,8 @@ class Bars(NamedTuple):
 class Snapshot:
     def __init__(self, physics: Physics, inputs: Any, state: np.ndarray) -> None:
         self._physics, self._inputs, self.state = physics, inputs, state
-        self._model, self._origin = physics.model, physics.origin[: physics.model.dimensions]
+        self._model = physics.model
+        self._origin = physics.origin[: physics.model.dimensions]
 
     @property
     def positions(self) -> np.ndarray:
@@ -40,7 +41,8 @@ class Snapshot:
     @property
     def probe_velocities(self) -> np.ndarray:
         """[m/s], (probes, dimensions)"""
-        probes, spins = self._model.probes, self._physics.pose(self.state, "spin")
+        probes = self._model.probes
+        spins = self._physics.pose(self.state, "spin")
         swirl = probes.swirl(self._material(self.state, self._inputs), spins)
         return probes.locate(Material(self.velocities, self._inputs.mass)) + swirl
 
@@ -62,10 +64,8 @@ class Snapshot:
         """Add to `adjoint`, from the cotangents of some of its properties."""
         physics, probes = self._physics, self._model.probes
         x_bar, v_bar = (physics.field(adjoint.state, name) for name in "xv")
-        material, bars = (
-            self._material(self.state, self._inputs),
-            self._material(adjoint.state, adjoint),
-        )
+        material = self._material(self.state, self._inputs)
+        bars = self._material(adjoint.state, adjoint)
         for name, bar in (("positions", x_bar), ("velocities", v_bar)):
             if name in seeds:
                 bar += seeds[name]
@@ -80,9 +80,7 @@ class Snapshot:
     def _material(self, state: np.ndarray, constants: Any) -> Material:
         """Of a state and the inputs, or of their cotangents."""
         physics = self._physics
-        x, F, R = (
-            physics.field(state, "x"),
-            physics.of_particles(state, "F"),
-            physics.pose(state, "R"),
-        )
+        x = physics.field(state, "x")
+        F = physics.of_particles(state, "F")
+        R = physics.pose(state, "R")
         return Material(x, constants.mass, constants.arms, F, R)

@@ -142,7 +142,8 @@ class FrameStepper:
 
     def step(self, moment: Moment, actions: np.ndarray) -> tuple[Moment, list[Passage]]:
         """A world that has failed or has come to the end stays as it is."""
-        starts, stops = self.time_at(moment.frames), self.time_at(moment.frames + 1)
+        starts = self.time_at(moment.frames)
+        stops = self.time_at(moment.frames + 1)
         groups: dict[tuple[int, float, bool], list[int]] = {}
         for at, frame in enumerate(moment.frames.tolist()):
             if at not in moment.failures and stops[at] > starts[at]:
@@ -175,7 +176,8 @@ class FrameStepper:
         return np.linspace(start, stop, steps * refinement + 1)
 
     def _passage(self, moment: Moment, members: np.ndarray) -> Passage:
-        refinement, frames = moment.worlds[members[0]].refinement, moment.frames[members].tolist()
+        refinement = moment.worlds[members[0]].refinement
+        frames = moment.frames[members].tolist()
         times = np.stack([self._times(frame, refinement) for frame in frames])
         steps = times.shape[1] - 1
         counted = min(steps, len(self._times(0, refinement)) - 1)
@@ -183,7 +185,8 @@ class FrameStepper:
         return Passage(members, times, (np.arange(steps) >= steps - counted) / counted, is_steered)
 
     def _sample_controls(self, frame: int, refinement: int, world: World | None) -> np.ndarray:
-        system, numbers = self.model.system, (world or self.model.parameters).numbers
+        system = self.model.system
+        numbers = (world or self.model.parameters).numbers
         return system.controls(numbers, system.control_times(self._times(frame, refinement)))
 
     def _controls(self, passage: Passage, before: np.ndarray, moment: Moment) -> np.ndarray:
@@ -208,9 +211,13 @@ class FrameStepper:
 
     def _go(self, passage: Passage, before: np.ndarray, moment: Moment) -> Moment:
         """`moment` has the new actions. Its loads and its failures are changed in place."""
-        stepper, count, steps = self.stepper, len(before), len(passage.shares)
-        controls, times = self._controls(passage, before, moment), np.zeros((count, steps + 1))
-        times[passage.members], first = passage.times, SETTLING if self.model.scene.settle else 0
+        stepper = self.stepper
+        count = len(before)
+        steps = len(passage.shares)
+        controls = self._controls(passage, before, moment)
+        times = np.zeros((count, steps + 1))
+        times[passage.members] = passage.times
+        first = SETTLING if self.model.scene.settle else 0
         breaks: dict[int, list] = {}
         for at in passage.members.tolist():
             change = before[at], moment.actions[at], times[at], moment.frames[at] == first

@@ -64,7 +64,9 @@ class FrameAdjoint:
         """Of one world, from the cotangents of what it starts with."""
         if world.failure:
             return {name: np.zeros_like(value) for name, value in world.values.items()}
-        stepper, model, packed = self._stepper, self._model, packed.copy()
+        stepper = self._stepper
+        model = self._model
+        packed = packed.copy()
         (nothing,) = stepper.read_sums(stepper.empty_sums(1))
         self._packing.add(packed, stepper.input_bars(world.inputs, on_host(rows), nothing))
         parts = {name: self._packing.part(packed, name) for name in self._packing.places}

@@ -63,20 +63,16 @@ class Trajectory:
     ) -> None:
         """`drawn` are this world's uncertain values."""
         stepper.runtime.require_alive()
-        self.stepper, self.model, self.easing, self.windows = (
-            stepper,
-            stepper.model,
-            easing,
-            windows,
-        )
+        self.stepper = stepper
+        self.model = stepper.model
+        self.easing = easing
+        self.windows = windows
         model, schedule = self.model, self.model.schedule
         self.values = values = model.parameters.completed(values) | (drawn or {})
         self.field = stepper.physics.field
         self.inputs = model.inputs(values, easing.sharpening)
-        self.numbers, self.times = (
-            model.parameters.apply(values, easing.sharpening),
-            schedule.step_times,
-        )
+        self.numbers = model.parameters.apply(values, easing.sharpening)
+        self.times = schedule.step_times
         self.smoothing = easing.smoothing * model.contact_smoothing
         self.breaks = stepper.physics.breaks(self.numbers, self.times)
         self.loads = np.zeros((schedule.steps, len(model.system.gauges.keys), 6))
@@ -101,7 +97,9 @@ class Trajectory:
 
     def show(self, index: int, state: np.ndarray) -> Frame:
         """The run has come to a frame, and its windows and policies see that."""
-        frame, before, schedule = Frame(index, self, state), self._latest, self.model.schedule
+        frame = Frame(index, self, state)
+        before = self._latest
+        schedule = self.model.schedule
         if self.windows and before and index in self.windows.starts:
             jump = self._jumps[int(schedule.frame_steps[index])] = np.zeros_like(state)
             for name, change in self.windows.jump(index, before.probes, frame.probes).items():
@@ -152,7 +150,9 @@ class Trajectory:
         return self.times[start : stop + 1]
 
     def _act(self, frame: Frame) -> None:
-        index, times, steering = frame.index, self.times_after(frame.index), self.model.steering
+        index = frame.index
+        times = self.times_after(frame.index)
+        steering = self.model.steering
         before = self.actions[index]
         after = self.actions[index + 1] = self.model.policies.act(
             frame, times[0], self.numbers, before

@@ -80,7 +80,8 @@ def _take_turn(launch: Ref, step: Index, number: Index, end: Index, turn: Ref):
 
     A thread keeps to one `end` of the pieces, and so finds much of them in its own cache.
     """
-    at, count = COUNTERS * (step * TURNS_PER_STEP + number), turn.count(turn.launch, step)
+    at = COUNTERS * (step * TURNS_PER_STEP + number)
+    count = turn.count(turn.launch, step)
     claimed = ti.atomic_add(launch.turns[at + CLAIMED], 1)
     while claimed < count:
         taken = ti.atomic_add(launch.turns[at + FROM_END + end], 1)

@@ -29,7 +29,8 @@ class _Data:
 
     def add(self, values: np.ndarray, use: int | None = None) -> int:
         """Returns its accessor."""
-        is_index, index = values.dtype.kind in "iu", len(self.chunks)
+        is_index = values.dtype.kind in "iu"
+        index = len(self.chunks)
         values = values.astype("<u4" if is_index else "<f4").reshape(len(values), -1)
         view = {"buffer": 0, "byteOffset": self.size, "byteLength": values.nbytes}
         self.tables["bufferViews"].append(view | ({"target": use} if use else {}))
@@ -49,10 +50,13 @@ class _Data:
 
 
 def write_gltf(take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]) -> None:
-    data, frames, pieces = _Data(), len(take.times), [each for each in pieces if len(each.faces)]
+    data = _Data()
+    frames = len(take.times)
+    pieces = [each for each in pieces if len(each.faces)]
     if sum(24 * frames * len(each.positions(0)) for each in pieces) + 4 * frames**2 > LARGEST:
         raise InputError("the run is too large for glTF", fix="Use .usdc, or a lower `fps`.")
-    rest, targets = [_shape(piece, 0) for piece in pieces], [list[dict]() for _ in pieces]
+    rest = [_shape(piece, 0) for piece in pieces]
+    targets = [list[dict]() for _ in pieces]
     for index in range(frames):
         for piece, start, own in zip(pieces, rest, targets, strict=True):
             own.append(
@@ -79,7 +83,8 @@ def write_gltf(take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[
         for number, (piece, start, own) in enumerate(zip(pieces, rest, targets, strict=True))
     ]
     sampler = {"input": data.add(take.times), "output": data.add(np.eye(frames).ravel())}
-    numbers, upright = list(range(len(pieces))), Rotation.align_vectors([0, 1, 0], up_of(take))[0]
+    numbers = list(range(len(pieces)))
+    upright = Rotation.align_vectors([0, 1, 0], up_of(take))[0]
     tree: dict[str, Any] = {
         "asset": {"version": "2.0", "generator": "taichi-sim"},
         "scene": 0,

@@ -39,17 +39,16 @@ class Joined:
 
 
 def frame_names(file: Path, count: int) -> list[str]:
-    digits, kind = (
-        max(len(str(count - 1)), 4),
-        ".vtu" if file.suffix.lower() == ".pvd" else file.suffix,
-    )
+    digits = max(len(str(count - 1)), 4)
+    kind = ".vtu" if file.suffix.lower() == ".pvd" else file.suffix
     return [f"{file.stem}_{index:0{digits}}{kind}" for index in range(count)]
 
 
 def write_sequence(
     take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]
 ) -> None:
-    kind, names = file.suffix.lower(), frame_names(file, len(take.times))
+    kind = file.suffix.lower()
+    names = frame_names(file, len(take.times))
     for index, name in enumerate(names):
         with file.with_name(name).open("wb") as stream:
             stream.writelines(
@@ -66,7 +65,8 @@ def write_sequence(
 
 
 def _ply(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
-    sample, header = mesh.sample, ["ply", "format binary_little_endian 1.0", "comment in metres"]
+    sample = mesh.sample
+    header = ["ply", "format binary_little_endian 1.0", "comment in metres"]
     header += [
         f"element vertex {len(mesh.owners)}",
         *(f"property float {name}" for name in ("x", "y", "z", "vx", "vy", "vz", "stress", "body")),
@@ -107,10 +107,8 @@ def _obj(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
 
 def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
     def array(name: str, values: np.ndarray) -> str:
-        kind, data = (
-            {"f": "Float32", "i": "Int32", "u": "UInt8"}[values.dtype.kind],
-            values.tobytes(),
-        )
+        kind = {"f": "Float32", "i": "Int32", "u": "UInt8"}[values.dtype.kind]
+        data = values.tobytes()
         text = base64.b64encode(len(data).to_bytes(8, "little") + data).decode()
         shape = f'type="{kind}" Name="{name}" NumberOfComponents="{values[0].size}"'
         return f'<DataArray {shape} format="binary">{text}</DataArray>'

@@ -15,15 +15,19 @@ from taichi_sim.viz.camera import up_of
 def write_usd(take: Take, pieces: list[Piece], file: Path, on_frame: Callable[[], None]) -> None:
     with needing_extra("usd", "OpenUSD"):
         from pxr import Gf, Sdf, Tf, Usd, UsdGeom
-    stage, fps, up = Usd.Stage.CreateInMemory(), take.model.scene.fps, up_of(take)
-    codes, axis = np.round(take.times * fps, 6), "Z" if abs(up[2]) > abs(up[1]) else "Y"
+    stage = Usd.Stage.CreateInMemory()
+    fps = take.model.scene.fps
+    up = up_of(take)
+    codes = np.round(take.times * fps, 6)
+    axis = "Z" if abs(up[2]) > abs(up[1]) else "Y"
     UsdGeom.SetStageUpAxis(stage, axis)
     UsdGeom.SetStageMetersPerUnit(stage, 1.0)
     stage.SetTimeCodesPerSecond(fps)
     stage.SetFramesPerSecond(fps)
     stage.SetStartTimeCode(0)
     stage.SetEndTimeCode(codes[-1])
-    root, upright = UsdGeom.Xform.Define(stage, "/run"), np.eye(3)["XYZ".index(axis)]
+    root = UsdGeom.Xform.Define(stage, "/run")
+    upright = np.eye(3)["XYZ".index(axis)]
     stage.SetDefaultPrim(root.GetPrim())
     if not np.allclose(up, upright):
         root.AddTransformOp().Set(

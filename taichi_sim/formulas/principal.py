@@ -49,7 +49,8 @@ class Principal:
         turning = 0 * identity_like(axes)
         for i, j in combinations(range(len(axes)), 2):
             rise, run = values[i] - values[j], self._values[i] - self._values[j]
-            slopes, apart = gradient(rise, self._values), absolute(run) > CLOSE * size + 1e-10
+            slopes = gradient(rise, self._values)
+            apart = absolute(run) > CLOSE * size + 1e-10
             ratio = select(apart, rise / select(apart, run, 1.0), 0.5 * (slopes[i] - slopes[j]))
             pair = np.outer(axes[i], axes[j])
             turning = turning + (held(ratio) * (axes[i] @ self._excess @ axes[j])) * (pair + pair.T)

@@ -79,7 +79,9 @@ class Node:
     __slots__ = ("birth", "operands", "operation")
 
     def __init__(self, operation: str, *operands: Scalar) -> None:
-        self.operation, self.operands, self.birth = operation, operands, next(_births)
+        self.operation = operation
+        self.operands = operands
+        self.birth = next(_births)
 
     __add__, __radd__ = _method(_add), _method(_add, reflected=True)
     __sub__, __rsub__ = _method(_subtract), _method(_subtract, reflected=True)

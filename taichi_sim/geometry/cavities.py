@@ -16,7 +16,8 @@ class Cavities:
     def __init__(self, solid: Solid, step: float) -> None:
         (low, high), self._solid, self._step = solid.bounds, solid, step
         # Off the planes in which a box's faces would lie.
-        self._corner, self._counts = low - 1.47 * step, np.ceil((high - low) / step).astype(int) + 4
+        self._corner = low - 1.47 * step
+        self._counts = np.ceil((high - low) / step).astype(int) + 4
         self._points = self._corner + lattice(self._counts) * step
 
     def of_region(self, region: Solid) -> Wall:

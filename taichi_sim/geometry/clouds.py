@@ -30,10 +30,8 @@ def _read_ply(file: Path, dimensions: int) -> np.ndarray:
     stream = io.BytesIO(read_bytes(file))
     try:
         loaded = load_ply(stream, fix_texture=False, skip_materials=True)
-        points, declared = (
-            np.array(loaded["vertices"], float),
-            loaded["metadata"]["_ply_raw"]["vertex"]["length"],
-        )
+        points = np.array(loaded["vertices"], float)
+        declared = loaded["metadata"]["_ply_raw"]["vertex"]["length"]
     except Exception as error:  # trimesh's parser fails in many ways
         raise InputError("is not a PLY file of points with x, y and z", file=file) from error
     if len(points) != declared:

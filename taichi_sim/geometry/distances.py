@@ -65,7 +65,9 @@ class Sampled(Primitive):
 def sample_distances(solid: Solid, reach: float, thickness: float | None, least: float) -> Sampled:
     """Exact out to `reach` [m]. No wall is thinner than `thickness`, by default about `least`."""
     low, high = solid.bounds
-    longest, dimensions, wanted = float(np.max(high - low)), len(low), thickness or least
+    longest = float(np.max(high - low))
+    dimensions = len(low)
+    wanted = thickness or least
     if longest > FAR:
         raise InputError("has no end, so its distances cannot be sampled", fix="Cut from a box.")
     margin = min(reach, longest / 2) + max(wanted, ACROSS * longest / ALONG[dimensions])
@@ -74,7 +76,8 @@ def sample_distances(solid: Solid, reach: float, thickness: float | None, least:
         cause = f"is too large for a `thickness` under {ACROSS * finest * 1.01:.3g} m"
         raise InputError(cause, fix="Raise that, or divide the shape into several colliders.")
     step = max(min(longest / ALONG[dimensions], wanted / ACROSS or np.inf), finest)
-    counts, center = np.ceil((high - low + 2 * margin) / step).astype(int) + 3, (low + high) / 2
+    counts = np.ceil((high - low + 2 * margin) / step).astype(int) + 3
+    center = (low + high) / 2
     points = center + (lattice(counts) - (counts - 1) / 2) * step
     values = _cached(_hollowed(solid), points, counts, step, max(wanted, ACROSS * step))
     half, axes = (counts - 3) / 2 * step, np.eye(dimensions)

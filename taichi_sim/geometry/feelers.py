@@ -47,8 +47,10 @@ def _along(length: float, spacing: float) -> np.ndarray:
 def _on_box(half: np.ndarray) -> np.ndarray:
     places: list[tuple] = []
     for axis in range(len(half)):
-        edges, faces = [[-1.0, 1.0]] * len(half), [[-INSIDE_FACES, INSIDE_FACES]] * len(half)
-        edges[axis], faces[axis] = list(_along(2 * half[axis], np.sort(half)[-2])), [-1.0, 1.0]
+        edges = [[-1.0, 1.0]] * len(half)
+        faces = [[-INSIDE_FACES, INSIDE_FACES]] * len(half)
+        edges[axis] = list(_along(2 * half[axis], np.sort(half)[-2]))
+        faces[axis] = [-1.0, 1.0]
         places += [*product(*edges), *product(*faces)]
     return np.unique(places, axis=0)
 

@@ -72,7 +72,8 @@ class Form:
     def moments(self, shape: Any) -> Moments:
         if self._is_primitive:
             return _of_primitive(self.pieces(shape)[0])
-        (volume, center, spread), (rotation, shift) = self._measured, self._pose(shape)
+        volume, center, spread = self._measured
+        rotation, shift = self._pose(shape)
         return Moments(
             volume, rotation @ center + shift, rotation @ spread @ anp.transpose(rotation)
         )
@@ -108,9 +109,12 @@ def _united(solid: Solid) -> list[Solid]:
 
 
 def _of_primitive(solid: Primitive) -> Moments:
-    half, radius, along = solid.half, solid.rounding, np.eye(len(solid.half))[0]
+    half = solid.half
+    radius = solid.rounding
+    along = np.eye(len(solid.half))[0]
     if solid.kind == Kind.CYLINDER:
-        volume, squares = 2 * math.pi * anp.prod(half), half**2 / (4 - along)
+        volume = 2 * math.pi * anp.prod(half)
+        squares = half**2 / (4 - along)
     elif not getval(radius):
         volume, squares = anp.prod(2 * half), half**2 / 3
     else:  # a shaft, and the two halves of a ball at its ends

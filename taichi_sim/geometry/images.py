@@ -26,10 +26,8 @@ class MaskSolid(Solid):
     def _distances(self) -> np.ndarray:
         """In pixels, at the centres of the pixels and of a border of empty ones."""
         mask = np.pad(self.mask, 1)
-        outside, inside = (
-            ndimage.distance_transform_edt(~mask),
-            ndimage.distance_transform_edt(mask),
-        )
+        outside = ndimage.distance_transform_edt(~mask)
+        inside = ndimage.distance_transform_edt(mask)
         return np.where(mask, 0.5 - inside, outside - 0.5)
 
     def distance(self, points: np.ndarray) -> np.ndarray:
@@ -62,7 +60,8 @@ def read_mask(file: Path, solid: str) -> np.ndarray:
         raise InputError(f"is not a readable picture: {error}", file=file) from error
     dark = grey < (grey.min() + grey.max()) / 2 if np.ptp(grey) else grey < 128
     if solid == "auto":
-        clear, dark_border = _border(~opaque), _border(dark & opaque)
+        clear = _border(~opaque)
+        dark_border = _border(dark & opaque)
         if clear < 0.1 and 0.5 < dark_border < 0.9:
             fix = "Say which with `solid: dark` or `solid: light`."
             raise InputError(

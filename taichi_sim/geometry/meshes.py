@@ -53,7 +53,8 @@ class MeshSolid(Solid):
 
     def volume(self, seed: int) -> float:
         """The divergence theorem is exact, unless holes or overlapping parts mislead it."""
-        exact, estimate = _signed_volume(self.vertices[self.faces]), super().volume(seed)
+        exact = _signed_volume(self.vertices[self.faces])
+        estimate = super().volume(seed)
         return exact if abs(exact - estimate) < 0.005 * estimate else estimate
 
 

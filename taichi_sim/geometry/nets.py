@@ -117,7 +117,8 @@ def _rope(shape: Line | Polyline, dimensions: int) -> Net:
     repairs = (
         [] if distinct.all() else [f"has {np.sum(~distinct)} segments without length, left out"]
     )
-    points, along = points[distinct], np.append(0, np.cumsum(steps))[distinct]
+    points = points[distinct]
+    along = np.append(0, np.cumsum(steps))[distinct]
     if shape.segments:
         even = np.linspace(0, along[-1], shape.segments + 1)
         points = np.column_stack([np.interp(even, along, column) for column in points.T])

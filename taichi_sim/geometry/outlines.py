@@ -19,7 +19,8 @@ class Outline:
     def __init__(
         self, solid: Solid, spacing: float, most_per_cell: int, part: Part | None = None
     ) -> None:
-        (low, high), cells = solid.bounds, lattice_counts(solid, spacing)
+        low, high = solid.bounds
+        cells = lattice_counts(solid, spacing)
         size = (high - low) / cells
         per_cell = int(np.clip((MOST_SAMPLES / cells.prod()) ** (1 / len(cells)), 1, most_per_cell))
         # No sample lies on a face of the bounding box, and a ring of them lies outside it.
@@ -28,7 +29,8 @@ class Outline:
         points = self._corner + lattice(counts) * self._step
         depth = _without_seams(-solid.distance(points).reshape(counts)).ravel()
         if part:
-            (particles, chosen), centers = part, low + (lattice(cells) + 0.5) * size
+            particles, chosen = part
+            centers = low + (lattice(cells) + 0.5) * size
             gaps, nearest = KDTree(particles / size).query(centers / size, p=np.inf)
             filled = chosen[nearest] & ((gaps < 0.5) | ~solid.contains(centers))
             smooth = ndimage.gaussian_filter(

@@ -57,7 +57,8 @@ def fill(solid: Solid, spacing: float, seed: int) -> Samples:
         positions[cells] += partial @ offsets / np.maximum(partial.sum(axis=1, keepdims=True), 1)
 
     kept = filled >= LEAST_FILL
-    positions, volumes = positions[kept], filled[kept] * np.prod(size)
+    positions = positions[kept]
+    volumes = filled[kept] * np.prod(size)
     volume = solid.volume(seed) if kept.any() else 0.0
     if not volume:
         return Samples(positions[:0], volumes[:0], volumes[:0], 0.0)

@@ -23,12 +23,14 @@ def tessellate(solid: Primitive, reach: float) -> Triangles:
         return in_space(solid.center + (vertices - solid.source.middle) @ solid.axes), faces
     half, center = np.minimum(solid.half, reach), solid.center
     if solid.kind == Kind.HALF_SPACE:
-        half, center = np.full_like(half, reach), center - reach * solid.axes[0]
+        half = np.full_like(half, reach)
+        center = center - reach * solid.axes[0]
     if len(half) == 2:
         count = AROUND if solid.rounding else 4
         turns = (np.arange(count) + 0.5) * 2 * np.pi / count
         circle = np.column_stack([np.cos(turns), np.sin(turns)])
-        local, corners = np.sign(circle) * half + solid.rounding * circle, np.arange(1, count - 1)
+        local = np.sign(circle) * half + solid.rounding * circle
+        corners = np.arange(1, count - 1)
         faces = np.column_stack([0 * corners, corners, corners + 1])
     elif solid.kind == Kind.CYLINDER:
         local, faces = _revolved(

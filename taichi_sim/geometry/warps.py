@@ -22,7 +22,8 @@ class Reshaping:
 
     def __init__(self, layout: Any, points: np.ndarray, spacing: float) -> None:
         self._points, dimensions = points, points.shape[1]
-        self._frames, self._weights = list(_frames(layout, dimensions)), np.ones((1, 1))
+        self._frames = list(_frames(layout, dimensions))
+        self._weights = np.ones((1, 1))
         if len(self._frames) > 1:
             parts = _leaves(build_solid(layout, dimensions))
             gaps = np.array([part.distance(points) for part in parts])

@@ -66,8 +66,10 @@ def yeoh(
 ) -> Matrix:
     """From the energy Σ cᵢ (Ī - 3)ⁱ + ½ κ ln²(J), where Ī = tr(F Fᵀ) / J^⅔ (Yeoh 1993)."""
     B, eye, log_J = gram(F), identity_like(F), log(det(F))
-    shrink, trace = exp(log_J * (-2 / 3)), np.trace(B) + (3 - len(F))
-    excess, (mu, lam) = shrink * trace - 3, yeoh_moduli(c1, poisson_ratio)
+    shrink = exp(log_J * (-2 / 3))
+    trace = np.trace(B) + (3 - len(F))
+    excess = shrink * trace - 3
+    mu, lam = yeoh_moduli(c1, poisson_ratio)
     slope = c1 + excess * (2 * c2 + 3 * c3 * excess)
     return (2 * slope * shrink) * (B - trace * (1 / 3) * eye) + (lam + 2 / 3 * mu) * log_J * eye
 

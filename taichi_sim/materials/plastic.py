@@ -34,7 +34,8 @@ def plasticine(
     F: Matrix, youngs_modulus: Scalar, yield_stress: Scalar, poisson_ratio: Scalar = 0.3
 ) -> tuple[Matrix, Matrix]:
     """Von Mises: √(3 J₂) ≤ `yield_stress`."""
-    axes, (mu, lam) = Principal(F), lame(youngs_modulus, poisson_ratio)
+    axes = Principal(F)
+    mu, lam = lame(youngs_modulus, poisson_ratio)
     mean = axes.strains.sum() * (1 / len(F))
     shear = _within(axes.strains - mean, yield_stress / (6**0.5 * mu))
     return _hencky(axes, mu, lam), axes.strained(shear + mean)
@@ -53,9 +54,12 @@ def sand(
     It flows without dilating. `memory` is the volume strain by which the grains have parted, and
     must close again before they bear anything (Tampubolon et al. 2017).
     """
-    axes, (mu, lam) = Principal(F), lame(youngs_modulus, poisson_ratio)
-    angle, swelling = friction_angle * (math.pi / 180), axes.strains.sum()
-    slope, unloaded = sin(angle) * (lam + mu * (2 / len(F))), cohesion * cos(angle)
+    axes = Principal(F)
+    mu, lam = lame(youngs_modulus, poisson_ratio)
+    angle = friction_angle * (math.pi / 180)
+    swelling = axes.strains.sum()
+    slope = sin(angle) * (lam + mu * (2 / len(F)))
+    unloaded = cohesion * cos(angle)
     apex = unloaded / slope
     kept = minimum(swelling + memory, apex)
     shear = _within(axes.strains - swelling * (1 / len(F)), slope * (apex - kept) / (2**0.5 * mu))
@@ -73,7 +77,9 @@ def snow(
     hardening: Scalar = 10.0,
 ) -> tuple[Matrix, Matrix, Scalar]:
     """Stomakhin et al. 2013, with their defaults. `memory` is the plastic volume strain."""
-    axes, low, high = Principal(F), log(1 - critical_compression), log(1 + critical_stretch)
+    axes = Principal(F)
+    low = log(1 - critical_compression)
+    high = log(1 + critical_stretch)
     kept = np.array([minimum(maximum(strain, low), high) for strain in axes.strains])
     harder = exp(minimum(hardening * (1 - exp(minimum(memory, 3.0))), math.log(HARDEST)))
     stress = _hencky(axes, *lame(harder * youngs_modulus, poisson_ratio))

@@ -116,10 +116,8 @@ def _bind_field(
         body = bodies[str(key[1])]
         if not (used := np.flatnonzero(body.users(key))).size:
             raise InputError(f"no particle uses {format_key(key)}", key="path")
-        design, start = (
-            FieldDesign(spec, body, used),
-            quantities[key].value * np.ones(len(body.sizes)),
-        )
+        design = FieldDesign(spec, body, used)
+        start = quantities[key].value * np.ones(len(body.sizes))
         places.append(Place(key, used, slice(count, count + len(used)), design))
         starts.append(design.start(start[used]))
         count += len(used)
@@ -130,7 +128,9 @@ def _bind_field(
 def _mirrored(spec: Parameter, place: Place, quantities: Mapping[Key, Quantity]) -> Callable:
     if place.key[-2:] != ("lattice", "displacements"):
         raise InputError("is for a field or a lattice's `displacements`", key="mirror")
-    shape, own, images = quantities[place.key].value.shape, place.indices.ravel(), []
+    shape = quantities[place.key].value.shape
+    own = place.indices.ravel()
+    images = []
     for axis in mirror_axes(spec, shape[-1]):
         partners = np.flip(np.arange(np.prod(shape)).reshape(shape), axis).ravel()[own]
         if not np.isin(partners, own).all():

@@ -34,18 +34,18 @@ def at_points(
     filled = dict(quantities)
     for key, quantity in quantities.items():
         if quantity.samples:
-            body, (positions, values) = bodies[str(key[1])], quantity.samples.read()
+            body = bodies[str(key[1])]
+            positions, values = quantity.samples.read()
             if not quantity.allows(values):
                 cause = (
                     f"must be {quantity.rule}, but runs from {values.min():g} to {values.max():g}"
                 )
                 raise scene.source.error(key, cause)
-            (low, high), (own_low, own_high) = (
-                (positions.min(axis=0), positions.max(axis=0)),
-                body.rest.bounds,
-            )
+            low, high = (positions.min(axis=0), positions.max(axis=0))
+            own_low, own_high = body.rest.bounds
             size = np.max(own_high - own_low)
-            gap, span = max(np.max(low - own_high), np.max(own_low - high)), np.max(high - low)
+            gap = max(np.max(low - own_high), np.max(own_low - high))
+            span = np.max(high - low)
             if max(gap, span / 8) > size or 0 < span < size / 300:
                 cause = f"lies at {describe_bounds(low, high)}"
                 fix = f"The body is at {describe_bounds(own_low, own_high)}, in metres."
@@ -65,7 +65,8 @@ class FieldDesign:
 
     def __init__(self, spec: Parameter, body: Body, used: np.ndarray) -> None:
         self.spec, points = spec, body.positions[used]
-        self._shares, tree = body.sizes[used] / body.sizes[used].sum(), KDTree(points)
+        self._shares = body.sizes[used] / body.sizes[used].sum()
+        tree = KDTree(points)
         self._partners = [
             _partners(tree, axis, body) for axis in mirror_axes(spec, points.shape[1])
         ]
@@ -104,7 +105,8 @@ class FieldDesign:
             field = (field + field[partners]) / 2
         if not self.spec.projected:
             return self._unscaled(self._smoothed(field))
-        (low, high), (first, last) = self._scaled(self.ends), self.spec.sharpness or SHARPNESS
+        low, high = self._scaled(self.ends)
+        first, last = self.spec.sharpness or SHARPNESS
         share = self._smoothed(self._kept((field - low) / (high - low)))
         share = self._sharpened(share, first * (last / first) ** max(sharpening, 0))
         return self._from_share(TRACE + (1 - TRACE) * share)

@@ -18,11 +18,9 @@ _AT_THE_START = ("positions", "velocity", "mass", "spin", "arms")
 
 def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
     """Those that change a term directly, or what the engine is given up to `last_frame`."""
-    random, parameters, steps = (
-        np.random.default_rng(0),
-        model.parameters,
-        model.schedule.frame_steps[last_frame],
-    )
+    random = np.random.default_rng(0)
+    parameters = model.parameters
+    steps = model.schedule.frame_steps[last_frame]
     # Slightly off the start, where one parameter at zero may hide another.
     values = {}
     for name, each in parameters.bindings.items():

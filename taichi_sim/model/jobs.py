@@ -82,9 +82,12 @@ class CaseModel:
         """A Latin hypercube: each number takes each of `count` equal parts of its range once."""
         drawn = {}
         for name, binding in self.model.parameters.uncertain.items():
-            low, high, shape = binding.low, binding.high, (count, *binding.low.shape)
+            low = binding.low
+            high = binding.high
+            shape = (count, *binding.low.shape)
             ranks = random.random(shape).argsort(axis=0)
-            parts, is_log = (ranks + random.random(shape)) / count, binding.spec.scale == "log"
+            parts = (ranks + random.random(shape)) / count
+            is_log = binding.spec.scale == "log"
             drawn[name] = low * (high / low) ** parts if is_log else low + parts * (high - low)
         return [{name: each[world] for name, each in drawn.items()} for world in range(count)]
 

@@ -54,12 +54,15 @@ class Model:
         uncertain: Mapping[str, Parameter] | None = None,
         controlled: Sequence[Key] = (),
     ) -> None:
-        self.scene, self.dimensions, tables = scene, scene.dimensions, read_tables(scene)
+        self.scene = scene
+        self.dimensions = scene.dimensions
+        tables = read_tables(scene)
         varied = partial(
             _holds_parameter, [*(parameters or {}).values(), *(uncertain or {}).values()]
         )
         self.system = System(scene, Signals(scene, tables, controlled), varied)
-        self.bodies, self.points = self.system.all_bodies, self.system.all_bodies[-1].points.stop
+        self.bodies = self.system.all_bodies
+        self.points = self.system.all_bodies[-1].points.stop
         self.probes = self.system.probes
         given = at_points(scene, quantities(scene, tables), self.probes.bodies)
         self.parameters = Parameters(
@@ -187,7 +190,9 @@ class Model:
         }
 
     def _choose_contact(self, cover_ranges: bool) -> None:
-        scene, contact, numbers = self.scene, self.scene.contact, self.parameters.numbers
+        scene = self.scene
+        contact = self.scene.contact
+        numbers = self.parameters.numbers
 
         def stiffness(
             setting: float | str, needed: Callable[[Numbers], float], guess: bool

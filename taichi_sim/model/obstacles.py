@@ -100,7 +100,9 @@ class Obstacles(list[Obstacle]):
 
     def collider(self, name: str, numbers: Numbers) -> tuple[list[Obstacle], Any]:
         """Its pieces and its centre [m], at the start."""
-        key, spec, form = ("colliders", name), self._scene.colliders[name], self._forms[name]
+        key = ("colliders", name)
+        spec = self._scene.colliders[name]
+        form = self._forms[name]
         shape = with_numbers(spec.shape, (*key, "shape"), numbers)
         center = form.center(shape)
         pivot = center if spec.pivot is None else numbers.get((*key, "pivot"), np.array(spec.pivot))
@@ -187,5 +189,6 @@ def allowed_box(scene: Scene, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Its corners [m], of `size` numbers each. Only an open domain can be left."""
     low, high = np.full(size, -FAR), np.full(size, FAR)
     if scene.domain and scene.domain.walls == "open":
-        low[: scene.dimensions], high[: scene.dimensions] = scene.domain.min, scene.domain.max
+        low[: scene.dimensions] = scene.domain.min
+        high[: scene.dimensions] = scene.domain.max
     return low, high

@@ -51,7 +51,8 @@ class Parameters:
                 owned[slice(None) if spec.per else indices] = name
         self._all = self.bindings | self.uncertain
         designed = {place.key for binding in self.bindings.values() for place in binding.places}
-        self.all_keys, self.keys = list(owners), [key for key in owners if key in designed]
+        self.all_keys = list(owners)
+        self.keys = [key for key in owners if key in designed]
         self.numbers = self.apply({})
         """At the start."""
 

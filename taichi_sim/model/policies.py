@@ -44,12 +44,14 @@ class Network:
         self, sensed: np.ndarray, time: float, weights: np.ndarray, bar: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The cotangents of what it sensed and of the weights."""
-        activations, weight_bars = self._activations(sensed, time, weights), np.zeros_like(weights)
+        activations = self._activations(sensed, time, weights)
+        weight_bars = np.zeros_like(weights)
         bar = bar * np.ptp(self._range, axis=0) / 2
         layers = zip(self._split(weights), self._split(weight_bars), strict=True)
         for index, ((matrix, _), (matrix_bar, bias_bar)) in reversed(list(enumerate(layers))):
             bias_bar[...] = bar * (1 - activations[index + 1] ** 2)
-            matrix_bar[...], bar = np.outer(activations[index], bias_bar), matrix @ bias_bar
+            matrix_bar[...] = np.outer(activations[index], bias_bar)
+            bar = matrix @ bias_bar
         return bar * self._inputs.waves(time) @ self._inputs.sensing, weight_bars
 
     def _activations(
@@ -68,12 +70,16 @@ class Network:
     def _rows(self, seen: Motion | Clock | Goal, key: Key) -> _Inputs:
         count, dimensions = self._at_rest.shape
         if isinstance(seen, Clock):
-            sensing, offset = np.zeros((2, 2 * count + 1, dimensions)), -np.ones(2)
+            sensing = np.zeros((2, 2 * count + 1, dimensions))
+            offset = -np.ones(2)
             if seen.times_goal is not None:
-                sensing[:, self._goal((*key, "times_goal"))], offset = seen.times_goal, 0 * offset
-            rates, phases = np.full(2, 2 * np.pi * seen.frequency), np.array([-np.pi / 2, 0])
+                sensing[:, self._goal((*key, "times_goal"))] = seen.times_goal
+                offset = 0 * offset
+            rates = np.full(2, 2 * np.pi * seen.frequency)
+            phases = np.array([-np.pi / 2, 0])
             return _Inputs(sensing.reshape(2, -1) / seen.scale, offset / seen.scale, rates, phases)
-        shares, offset = np.zeros(2 * count + 1), np.zeros(dimensions)
+        shares = np.zeros(2 * count + 1)
+        offset = np.zeros(dimensions)
         if isinstance(seen, Goal):
             shares[self._goal(key)] = 1
         else:
@@ -104,11 +110,9 @@ class Policies:
     """Those that no control of the user's replaces. They act for one world."""
 
     def __init__(self, system: System, steering: Steering, numbers: Numbers) -> None:
-        self._columns, self._dimensions, signals = (
-            steering.columns,
-            system.scene.dimensions,
-            system.signals,
-        )
+        self._columns = steering.columns
+        self._dimensions = system.scene.dimensions
+        signals = system.signals
         keys = [key for key in signals.policies if key not in signals.controlled]
         self.keys: list[Key] = [(*key, "weights") for key in keys]
         """Of the numbers that they read."""
@@ -127,7 +131,8 @@ class Policies:
 
     def act(self, snapshot: Any, time: float, numbers: Numbers, action: np.ndarray) -> np.ndarray:
         """`action` with their values in place. A `snapshot` has `probes` and `probe_velocities`."""
-        action, sensed = action.copy(), self._sensed(snapshot, numbers)
+        action = action.copy()
+        sensed = self._sensed(snapshot, numbers)
         for each in self._networks:
             action[self._columns[each.key]] = each.act(
                 sensed, time, numbers[(*each.key, "weights")]
@@ -141,7 +146,8 @@ class Policies:
         sensed, found = self._sensed(snapshot, numbers), {}
         sensed_bar = np.zeros_like(sensed)
         for each in self._networks:
-            key, bar = (*each.key, "weights"), action_bar[self._columns[each.key]]
+            key = (*each.key, "weights")
+            bar = action_bar[self._columns[each.key]]
             own_bar, found[key] = each.pull_back(sensed, time, numbers[key], bar)
             sensed_bar += own_bar
         bars = sensed_bar.reshape(-1, self._dimensions)

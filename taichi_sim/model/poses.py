@@ -38,5 +38,6 @@ def axial(values: Any) -> Any:
 def _rotations(vectors: Any) -> Any:
     """Rodrigues' formula, in a form that has a derivative at zero."""
     half = anp.sqrt(anp.sum(vectors**2, axis=1) + 1e-20)[:, None, None] / 2
-    cross, ratio = anp.einsum("tk,kij->tij", vectors, CROSS), anp.sin(half) / half
+    cross = anp.einsum("tk,kij->tij", vectors, CROSS)
+    ratio = anp.sin(half) / half
     return np.eye(3) + ratio * anp.cos(half) * cross + ratio**2 / 2 * anp.matmul(cross, cross)

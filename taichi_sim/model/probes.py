@@ -31,7 +31,8 @@ class Probes:
     def __init__(
         self, scene: Scene, bodies: Sequence[Body], particles: int, soft_points: int
     ) -> None:
-        self.bodies, self.markers = {body.name: body for body in bodies}, list(scene.markers)
+        self.bodies = {body.name: body for body in bodies}
+        self.markers = list(scene.markers)
         self.names = [*self.markers, *self.bodies]
         ties = [self._attach(scene, name) for name in self.markers]
         owners = np.repeat(np.arange(len(ties)), [len(near) for near, _ in ties])
@@ -43,7 +44,8 @@ class Probes:
             owners
         ]
         near = np.vstack([body.positions for body in bodies])[self._points]
-        self._arms, self._is_soft = at - near, self._points < soft_points
+        self._arms = at - near
+        self._is_soft = self._points < soft_points
         self._deforms = self._points < particles
         self._rigid = self._points[~self._is_soft] - soft_points
         self._followers = [
@@ -79,7 +81,9 @@ class Probes:
 
     def pull_back(self, cotangents: np.ndarray, material: Material, bars: Material) -> None:
         """Add the adjoint of `locate` to `bars`."""
-        (x, mass, arms), soft, size = material[:3], self._is_soft, self._arms.shape[1]
+        x, mass, arms = material[:3]
+        soft = self._is_soft
+        size = self._arms.shape[1]
         shares = self._mix.T @ cotangents[: len(self.markers)]
         np.add.at(bars.x, self._points, shares)
         if arms is not None and bars.arms is not None and bars.turns is not None:
@@ -98,7 +102,8 @@ class Probes:
 
     def swirl(self, material: Material, spins: np.ndarray) -> np.ndarray:
         """What the spin of the rigid bodies adds to the probes' velocities [m/s]."""
-        velocities, size = np.zeros_like(self._arms), self._arms.shape[1]
+        velocities = np.zeros_like(self._arms)
+        size = self._arms.shape[1]
         velocities[~self._is_soft] = np.cross(spins[self._rigid], self._levers(material))[:, :size]
         return np.vstack([self._mix @ velocities, np.zeros((len(self.bodies), size))])
 
@@ -133,8 +138,10 @@ class Probes:
         return matrices
 
     def _attach(self, scene: Scene, name: str) -> tuple[np.ndarray, np.ndarray]:
-        body, at = self.bodies[scene.markers[name].body], np.array(scene.markers[name].at)
-        (near, weights), (low, high) = body.nearest(at), body.rest.bounds
+        body = self.bodies[scene.markers[name].body]
+        at = np.array(scene.markers[name].at)
+        near, weights = body.nearest(at)
+        low, high = body.rest.bounds
         distance = np.linalg.norm(at - weights @ body.positions[near])
         if distance > max(
             4 * body.spacing, np.max(high - low) * (2 if len(body.sizes) == 1 else 0.5)

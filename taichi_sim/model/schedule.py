@@ -35,13 +35,15 @@ class Schedule:
 
     def steps_before(self, frame: int) -> slice:
         """Since the frame before. For the first frame, as many of those that settle the scene."""
-        stop, span = int(self.frame_steps[frame]), int(self.frame_steps[1] - self.frame_steps[0])
+        stop = int(self.frame_steps[frame])
+        span = int(self.frame_steps[1] - self.frame_steps[0])
         return slice(int(self.frame_steps[frame - 1]) if frame else max(stop - span, 0), stop)
 
     @property
     def step_times(self) -> np.ndarray:
         """[s], (steps + 1,)"""
-        steps, times = np.append(0, self.frame_steps), np.append(-self.settle, self.frame_times)
+        steps = np.append(0, self.frame_steps)
+        times = np.append(-self.settle, self.frame_times)
         return np.interp(np.arange(self.steps + 1), steps, times) + 0.0
 
 

@@ -9,7 +9,9 @@ from taichi_sim.model.system import System
 
 
 def check_signals(system: System, parameters: Parameters, schedule: Schedule) -> list[Finding]:
-    signals, numbers, duration = system.signals, parameters.numbers, system.scene.duration
+    signals = system.signals
+    numbers = parameters.numbers
+    duration = system.scene.duration
     findings: list[Finding] = []
     finest = min(body.spacing for body in system.all_bodies)
     for key in (key for key in signals.keys if key[-1] in ("motion", "rotation")):

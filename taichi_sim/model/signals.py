@@ -81,7 +81,8 @@ class Signals:
 
     def range_of(self, key: Key) -> np.ndarray:
         """Of a policy: its lowest and its highest values, (2, components)."""
-        ends, width = self.policies[key].range, width_of(self._scene, key)
+        ends = self.policies[key].range
+        width = width_of(self._scene, key)
         if ends is None and key[-1] != "signal":
             raise self._scene.source.error((*key, "range"), "is required, except for a muscle")
         if any(np.size(end) not in (1, width) for end in ends or ()):
@@ -148,7 +149,8 @@ def _swings(series: Series) -> list[float]:
     """How long [s] each peak or dip lasts. One under a quarter of the range may be noise."""
     from scipy.signal import find_peaks  # slow to import
 
-    columns, rows = series.values.reshape(len(series.times), -1).T, np.arange(len(series.times))
+    columns = series.values.reshape(len(series.times), -1).T
+    rows = np.arange(len(series.times))
     spans = []
     for values in (*columns, *-columns):
         peaks = find_peaks(values, prominence=np.ptp(columns, axis=1).max() / 4, width=0)[1]
@@ -165,7 +167,8 @@ def interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool) 
     before = np.clip(np.searchsorted(knots, times, side="right") - 1, 0, len(knots) - 2)
     width = np.diff(knots)[before, None]
     t = np.clip((times - knots[before])[:, None] / width, 0, 1)
-    start, change = values[before], values[before + 1] - values[before]
+    start = values[before]
+    change = values[before + 1] - values[before]
     if not cubic:
         return start + t * change
     slopes = _spline_slopes(np.diff(knots)[:, None], values)
@@ -175,7 +178,8 @@ def interpolate(knots: np.ndarray, values: Any, times: np.ndarray, cubic: bool) 
 
 def _spline_slopes(widths: np.ndarray, values: Any) -> Any:
     """At the knots, for a continuous second derivative and ends at rest."""
-    rest, inverse = np.zeros((1, anp.shape(values)[1])), 1 / widths[:, 0]
+    rest = np.zeros((1, anp.shape(values)[1]))
+    inverse = 1 / widths[:, 0]
     if len(widths) == 1:
         return np.concatenate([rest, rest])
     pulls = 3 * (values[1:] - values[:-1]) / widths**2

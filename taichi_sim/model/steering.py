@@ -96,7 +96,8 @@ class Steering:
 
     def _controls(self, before: Any, after: Any, times: np.ndarray) -> Any:
         """All worlds at once, as if each one's frame came after that of the one before."""
-        count, times = times.shape[1] - 1, self._system.control_times(times)
+        count = times.shape[1] - 1
+        times = self._system.control_times(times)
         # Two steps lead from one world to the next, far ahead and back. They are dropped.
         times = np.c_[times, np.full(len(times), times.max() + np.e)]
         parts = np.where(self._is_pose, np.arange(times.shape[1])[:, None] / count, 1.0)
@@ -110,7 +111,8 @@ class Steering:
         """If `rows` is affine: what it is of each number of both actions, and of neither."""
         if any(key[-1] in _NONLINEAR for key in self.keys):
             return None
-        steps, span = times.shape[1] - 1, float(times[0, -1] - times[0, 0])
+        steps = times.shape[1] - 1
+        span = float(times[0, -1] - times[0, 0])
         if abs(span * self._system.scene.fps - 1) < 1e-9:  # whatever its rounding
             span = 1 / self._system.scene.fps
         if (steps, span) not in self._maps:

@@ -55,7 +55,8 @@ class Sheet(Surface):
 
 class Tube(Surface):
     def __init__(self, points: int, radius: float) -> None:
-        self._radius, self._rounds = radius, 2 if points < MOST_FACES / 100 else 0
+        self._radius = radius
+        self._rounds = 2 if points < MOST_FACES / 100 else 0
         rings = len(self._refined(np.zeros(points)))
         self.faces, self._owners = tube_faces(rings), tube_owners(rings)
 
@@ -86,7 +87,8 @@ class Skin(Surface):
         weights = (1 - (gaps / (1.001 * gaps[:, -1:] + 1e-30)) ** 2) ** 2 * body.sizes[
             bearers[near]
         ]
-        weights, near = weights / weights.sum(axis=1, keepdims=True), bearers[near]
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        near = bearers[near]
         at_rest = laid_out + body.rest.follower(laid_out)(numbers) if len(laid_out) else laid_out
         arms = at_rest[:, None] - body.formed(numbers).positions[near]
 
@@ -110,7 +112,8 @@ class Grains(Surface):
     """An octahedron, or in 2D a square, for each particle of a material that no skin can follow."""
 
     def __init__(self, body: ParticleBody, numbers: Numbers) -> None:
-        size, self._chosen = body.positions.shape[1], np.flatnonzero(body.solid_points(numbers))
+        size = body.positions.shape[1]
+        self._chosen = np.flatnonzero(body.solid_points(numbers))
         self._corners = in_space(0.85 * body.spacing * np.vstack([np.eye(size), -np.eye(size)]))
         faces = np.array([[0, 1, 2], [2, 3, 0]] if size == 2 else OCTAHEDRON)
         self.faces = np.add.outer(2 * size * np.arange(len(self._chosen)), faces).reshape(-1, 3)

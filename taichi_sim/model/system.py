@@ -64,7 +64,8 @@ class System:
         at_rest = np.vstack([body.positions for body in self.all_bodies])
         self.start = find_start(scene, at_rest, self.particle_count, len(self.rigids))
         self.obstacles = Obstacles(scene, signals, self.rigids, varied)
-        self.pairs, self.impacts = Pairs(self.obstacles, scene), Impacts(self)
+        self.pairs = Pairs(self.obstacles, scene)
+        self.impacts = Impacts(self)
         self.probes = Probes(scene, self.all_bodies, self.particle_count, self.soft_points)
         self.gauges = Gauges(scene, [key for body in self.bodies for key in self.pin_keys(body)])
         self.particles = Particles(self, solids, varied) if solids else None
@@ -131,11 +132,13 @@ class System:
         def sampled(*key: str | int) -> Any:
             return self.signals.sample(key, numbers, times[:-1])
 
-        wind, drag = sampled("air", "wind"), numbers["air", "drag"] / self.mass_scaling
+        wind = sampled("air", "wind")
+        drag = numbers["air", "drag"] / self.mass_scaling
         if self.scene.quasi_static and (
             damping := self.scene.quasi_static.rate(self.scene.duration)
         ):
-            wind, drag = wind * (drag / (drag + damping)), drag + damping
+            wind = wind * (drag / (drag + damping))
+            drag = drag + damping
         channels = [
             channel(times, self.gravity(numbers), np.diff(times)[:, None]),
             channel(times, wind, drag),

@@ -24,7 +24,8 @@ def thresholded(model: Model, values: Values) -> tuple[Numbers, list[str]]:
     for binding in model.parameters.bindings.values():
         for key, used, _, design in binding.places:
             if isinstance(design, FieldDesign) and binding.spec.projected:
-                high, body = design.is_high(numbers[key][used]), model.probes.bodies[str(key[1])]
+                high = design.is_high(numbers[key][used])
+                body = model.probes.bodies[str(key[1])]
                 if key[-1] == "occupancy" and high.any():
                     pieces = _pieces(body, high)
                     volumes = np.bincount(pieces, body.sizes[high])

@@ -34,7 +34,8 @@ def choose_schedule(model: "Model", cover_ranges: bool, varied: Callable[[Key], 
 
 
 def _schedule(model: "Model", safe: float) -> Schedule:
-    scene, stable = model.scene, model.stable_step(model.parameters.numbers)
+    scene = model.scene
+    stable = model.stable_step(model.parameters.numbers)
     longest = safe if scene.dt == "auto" else scene.dt
     if min(longest, 1 / scene.fps) * MAX_STEPS < scene.settle + scene.duration:
         cause = f"takes over {MAX_STEPS:,} steps of {min(longest, 1 / scene.fps):.3g} s"

@@ -16,12 +16,15 @@ SCHEDULES = {
 
 def adam(search: Search, point: Point) -> str:
     """Returns why it ended."""
-    settings, mean, square = search.settings, np.zeros_like(point.x), np.zeros_like(point.x)
+    settings = search.settings
+    mean = np.zeros_like(point.x)
+    square = np.zeros_like(point.x)
     lengths: list[float] = []
     for iteration, progress in enumerate(
         np.linspace(*search.progress, settings.iterations, False), 1
     ):
-        gradient, length = point.gradient, float(np.sqrt(np.sum(point.gradient**2)))
+        gradient = point.gradient
+        length = float(np.sqrt(np.sum(point.gradient**2)))
         usual = np.median(lengths[-REMEMBERED_LENGTHS:] or [length])
         if settings.clip and length > settings.clip * usual > 0:
             gradient = gradient * (settings.clip * usual / length)

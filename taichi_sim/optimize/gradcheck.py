@@ -74,10 +74,8 @@ class GradientCheck:
         self._loss, self._start = loss, loss.model.parameters.initial
         self._found = loss.evaluate(self._start, FIRST, differentiate=True)
         wildest = max(loss.counted, key=lambda each: _growth(each.adjoint_norms))
-        self.times, self.adjoint_norms = (
-            wildest.case.model.schedule.frame_times,
-            wildest.adjoint_norms,
-        )
+        self.times = wildest.case.model.schedule.frame_times
+        self.adjoint_norms = wildest.adjoint_norms
         rough = any(_has_kinks(each.case.model.system) for each in loss.counted)
         self.tolerance = KINKED_TOLERANCE if rough else TOLERANCE
 
@@ -92,7 +90,8 @@ class GradientCheck:
             )
 
     def _compare(self, name: str, binding: Binding, direction: np.ndarray) -> Comparison:
-        center, parts = self._start[name], self._found.gradient[name] * direction
+        center = self._start[name]
+        parts = self._found.gradient[name] * direction
 
         @cache
         def at(step: float) -> float:
@@ -104,7 +103,8 @@ class GradientCheck:
                 return np.nan
 
         span = np.max(binding.high - binding.low) if binding.spec.bounds else binding.size
-        size, allows = float(np.abs(center).max() or span), binding.quantity.allows
+        size = float(np.abs(center).max() or span)
+        allows = binding.quantity.allows
         result = Comparison(
             name, float(parts.sum()), {}, self.tolerance, float(np.sum(parts**2) ** 0.5)
         )
@@ -157,7 +157,9 @@ def _directions(
     binding: Binding, gradient: np.ndarray, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """The first has the gradient's signs, so that nothing cancels. All point away from limits."""
-    value, low, high = binding.quantity.value, binding.quantity.low, binding.quantity.high
+    value = binding.quantity.value
+    low = binding.quantity.low
+    high = binding.quantity.high
     for index in range(FIELD_DIRECTIONS if binding.spec.per else 1):
         signs = random.choice([-1, 1], value.shape) if index else np.where(gradient < 0, -1, 1)
         room = 2 * STEPS[0] * (np.abs(value).max() or 1)

@@ -25,7 +25,9 @@ _ANEW = "Put the change back, or start anew from its best.yaml in another folder
 class Journal:
     def __init__(self, file: Path | None = None, fingerprint: str = "") -> None:
         """`fingerprint` stands for the problem. An earlier journal in `file` must have the same."""
-        self._file, self._earlier, self._whole_bytes = file, deque[dict](), 0
+        self._file = file
+        self._earlier = deque[dict]()
+        self._whole_bytes = 0
         for line in file.read_bytes().splitlines(keepends=True) if file and file.exists() else ():
             try:
                 entry = json.loads(line)

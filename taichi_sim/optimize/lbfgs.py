@@ -95,10 +95,8 @@ class _LbfgsRun:
             if small_steps == 2:
                 raise _Settled
 
-        low, high = (
-            np.maximum(search.low - start.x, -reach),
-            np.minimum(search.high - start.x, reach),
-        )
+        low = np.maximum(search.low - start.x, -reach)
+        high = np.minimum(search.high - start.x, reach)
         remaining = search.settings.iterations - self.iterations
         scipy.optimize.minimize(
             scaled,

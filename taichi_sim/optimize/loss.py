@@ -42,7 +42,9 @@ Candidate = tuple[Mapping[str, Any], Easing]
 
 class CaseLoss:
     def __init__(self, case: CaseModel, checkpoints: Checkpoints, own: OwnObjective | None) -> None:
-        self.case, self.stepper, self._own = case, make_stepper(case.model), own
+        self.case = case
+        self.stepper = make_stepper(case.model)
+        self._own = own
         self._checkpoints = checkpoints
         self._read = {term.series for term in case.terms.values() if term.series}
         self.recording = Recording(
@@ -117,7 +119,10 @@ class Loss:
     def __init__(
         self, prepared: JobModel, checkpoints: Checkpoints, own: OwnObjective | None = None
     ) -> None:
-        self.prepared, self.job, self.model, self.own = prepared, prepared.job, prepared.model, own
+        self.prepared = prepared
+        self.job = prepared.job
+        self.model = prepared.model
+        self.own = own
         self.cases = [CaseLoss(case, checkpoints, own) for case in prepared.cases]
         self.counted = [each for each in self.cases if not each.case.held_out]
         self._checkpoints = checkpoints
@@ -177,16 +182,20 @@ def _run(batch: Batch, owners: list[CaseLoss], differentiate: bool) -> dict[Traj
             found[trajectory], seeds = owners[world].judge(trajectory, series, differentiate)
             adjoints |= {world: Adjoint(trajectory, seeds)} if differentiate else {}
     for world, gradient in batch.gradients(adjoints).items() if adjoints else ():
-        owner, direct = owners[world], found[batch.worlds[world]].gradient
+        owner = owners[world]
+        direct = found[batch.worlds[world]].gradient
         owner.adjoint_norms = owner.scale * adjoints[world].norms
         direct |= {name: direct[name] + owner.scale * each for name, each in gradient.items()}
     return found
 
 
 def _total(parts: list[tuple[CaseModel, Evaluation]]) -> Evaluation:
-    loss, terms, gradient = 0.0, defaultdict[str, float](float), defaultdict[str, Any](float)
+    loss = 0.0
+    terms = defaultdict[str, float](float)
+    gradient = defaultdict[str, Any](float)
     for case, part in parts:
-        share, prefix = 1 / len(case.draws), "" if case is parts[0][0] else f"{case.name}."
+        share = 1 / len(case.draws)
+        prefix = "" if case is parts[0][0] else f"{case.name}."
         loss += share * part.loss
         for name, value in part.terms.items():
             terms[prefix + name] += share * value

@@ -19,7 +19,8 @@ class Phase:
 
 
 def phases_of(job: Job, index: int) -> Iterator[Phase]:
-    stage, counts = job.stages[index], [each.iterations for each in job.stages]
+    stage = job.stages[index]
+    counts = [each.iterations for each in job.stages]
     sharpens = any(
         each.projected and len({*(each.sharpness or (0, 1))}) > 1
         for each in job.parameters.values()

@@ -115,7 +115,8 @@ class Solver:
     def _run(
         self, stage: Optimizer, phase: Phase, x: np.ndarray, random: np.random.Generator
     ) -> str:
-        easing, count = replace(phase.easing, truncate=stage.truncate), len(phase.iterations)
+        easing = replace(phase.easing, truncate=stage.truncate)
+        count = len(phase.iterations)
         evaluate: Callable = partial(self._evaluate, easing, stage.method != "cma")
         if stage.noise:
             evaluate = partial(self._blurred, easing, stage, random)
@@ -168,11 +169,9 @@ class Solver:
         self, easing: Easing, stage: Optimizer, random: np.random.Generator, x: np.ndarray
     ) -> Point:
         """The true loss, with the mean of the gradients at opposite pairs of points around it."""
-        point, gradients, count = (
-            self._evaluate(easing, False, x),
-            [],
-            stage.samples or NOISE_SAMPLES,
-        )
+        point = self._evaluate(easing, False, x)
+        gradients = []
+        count = stage.samples or NOISE_SAMPLES
         changes = random.normal(0, stage.noise or 0, ((count + 1) // 2, len(x)))
         around = np.clip(
             x + np.vstack([changes, -changes])[:count], self.space.low, self.space.high

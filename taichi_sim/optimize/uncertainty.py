@@ -35,7 +35,8 @@ def is_small_fit(loss: Loss) -> bool:
 
 def standard_errors(loss: Loss, space: Space, x: np.ndarray) -> tuple[Values, list[str]]:
     """In physical units, and infinite where the data say nothing; and warnings."""
-    values, free = space.values(x), np.flatnonzero(space.low < space.high)
+    values = space.values(x)
+    free = np.flatnonzero(space.low < space.high)
     names = [
         format_key((name, *index))
         for name, value in values.items()

@@ -115,7 +115,8 @@ def _svg(pieces: Pieces, numbers: Numbers) -> bytes:
         everything += curves
     points = np.vstack(everything)
     points = points if len(points) else np.zeros((1, 2))
-    (left, top), (width, height) = points.min(axis=0) - 1, np.ptp(points, axis=0) + 2
+    left, top = points.min(axis=0) - 1
+    width, height = np.ptp(points, axis=0) + 2
     size = f'width="{width:.3f}mm" height="{height:.3f}mm"'
     size += f' viewBox="{left:.3f} {top:.3f} {width:.3f} {height:.3f}"'
     return "\n".join(

@@ -38,7 +38,8 @@ class Take(ABC):
         place = float(np.interp(time, self.times, np.arange(len(self.times))))
         if abs(place - round(place)) < 1e-3:
             return self.frame(round(place))
-        before, after = self.frame(int(place)), self.frame(int(place) + 1)
+        before = self.frame(int(place))
+        after = self.frame(int(place) + 1)
         return {name: each + (place % 1) * (after[name] - each) for name, each in before.items()}
 
     def some_frames(self, most: int) -> list[int]:
@@ -66,11 +67,10 @@ class RunTake(Take):
         self, folder: Path, style: str | None = None, overrides: Mapping[str, Any] | None = None
     ) -> None:
         self.model = Model(styled(load_run(folder).scene, style, overrides or {}))
-        self.numbers, self._frames = (
-            self.model.parameters.numbers,
-            read_trajectory(folder / TRAJECTORY),
-        )
-        self.times, self._sensitivities = np.array(self._frames["time"]), None
+        self.numbers = self.model.parameters.numbers
+        self._frames = read_trajectory(folder / TRAJECTORY)
+        self.times = np.array(self._frames["time"])
+        self._sensitivities = None
         if not len(self.times):
             raise InputError("has no frames: its run was stopped before the first", file=folder)
         if self._frames["positions"].shape[1] != self.model.points:
@@ -91,10 +91,8 @@ class RunTake(Take):
                 raise InputError(f"is not readable: {error}", file=file) from error
 
     def frame(self, index: int) -> Frame:
-        stored, empty = (
-            self._frames.dtype.names or (),
-            {"memories": np.zeros(0), "orientations": np.zeros((0, 4))},
-        )
+        stored = self._frames.dtype.names or ()
+        empty = {"memories": np.zeros(0), "orientations": np.zeros((0, 4))}
         frame = empty | {name: np.array(self._frames[name][index]) for name in stored[1:]}
         return (
             frame

@@ -149,7 +149,8 @@ class MpmBody(Spec):
     @model_validator(mode="after")
     def _regions_suit_their_models(self) -> "MpmBody":
         for name, region in self.regions.items():
-            own, model = region.material.numbers, region.material.model or self.material.model
+            own = region.material.numbers
+            model = region.material.model or self.material.model
             for key, cause, fix in misfits(model, own, own + self.material.numbers):
                 raise refusal(cause, "regions", name, "material", *key, fix=fix)
         return self

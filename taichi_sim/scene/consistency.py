@@ -33,7 +33,8 @@ def _keys_suit_the_integrator(scene: "Scene") -> None:
         if scene.solver:
             raise refusal("has no effect on `integrator: explicit`", "solver")
         return
-    chosen, fix = f"`integrator: {scene.integrator}`", "Use `integrator: explicit`."
+    chosen = f"`integrator: {scene.integrator}`"
+    fix = "Use `integrator: explicit`."
     for name, body in scene.bodies.items():
         if body.type not in ("cloth", "rope"):
             cause = f"'{scene.integrator}' is for cloth and rope, but '{name}' is {body.type}"

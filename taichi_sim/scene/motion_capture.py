@@ -20,7 +20,8 @@ def read_c3d(file: Path) -> list[list[str]]:
             frames = [points for _, points, _ in reader.read_frames()]
         names = [label.strip() for label in reader.point_labels[: reader.point_used]]
         units, rate = reader.get("POINT:UNITS"), float(reader.point_rate)
-        unit, declared = units.string_value.strip() if units else "", reader.frame_count
+        unit = units.string_value.strip() if units else ""
+        declared = reader.frame_count
     except Exception as error:  # its parser fails in many ways
         raise InputError(f"is not a readable C3D file: {error!r}", file=file) from error
     if len(frames) != declared:

@@ -53,7 +53,8 @@ class Quantity:
 def walk(spec: Spec, key: Key = ()) -> Iterator[tuple[Key, FieldInfo, object]]:
     """Every value under `spec` in file order, the nested specs included, with its field."""
     for name, field in type(spec).model_fields.items():
-        value, child = getattr(spec, name), (*key, field.alias or name)
+        value = getattr(spec, name)
+        child = (*key, field.alias or name)
         members: dict[Key, object] = {child: value}
         if isinstance(value, dict):
             members = {(*child, member): item for member, item in value.items()}

@@ -109,7 +109,8 @@ class Policy(Spec):
 
     def read_weights(self, dimensions: int, width: int, seed: int) -> np.ndarray:
         """Raises InputError without a key."""
-        layers, random = self.layers(dimensions, width), np.random.default_rng(seed)
+        layers = self.layers(dimensions, width)
+        random = np.random.default_rng(seed)
         if self.weights is None:
             # With no biases the network would be odd, and slow to let one input switch another.
             parts = [

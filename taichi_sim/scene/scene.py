@@ -148,7 +148,8 @@ class Scene(FileSpec):
         if not (isinstance(markers, dict) and isinstance(markers.get("file"), str)):
             return markers
         source = MarkerFile.model_validate(markers, context=info.context)
-        table, axes = CsvTable(source.file), "xyz"[: context(info).dimensions]
+        table = CsvTable(source.file)
+        axes = "xyz"[: context(info).dimensions]
         rows = {name: table.series(axes, name).values for name in table.markers}
         whole = {name: values[~np.isnan(values).any(axis=1)] for name, values in rows.items()}
         return {

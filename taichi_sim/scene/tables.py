@@ -47,10 +47,8 @@ class CsvTable:
         else:
             rows = self._from_header(read_text(file), key)
         (self.header_line, cells), *self.rows = rows
-        self._literal, self._columns = (
-            [cell.lower() for cell in cells],
-            parse_header(cells),
-        )
+        self._literal = [cell.lower() for cell in cells]
+        self._columns = parse_header(cells)
         if self.rows and all(plain_unit(cell) in ("", *UNITS) for cell in self.rows[0][1]):
             units = chain(self.rows.pop(0)[1], repeat(""))  # a row of their own
             self._columns = [each._replace(unit=next(units) or each.unit) for each in self._columns]

@@ -54,7 +54,8 @@ def dask_crew(address: str, options: Sequence[str]) -> Crew:
                 try:
                     ending, files = future.result()
                 except distributed.KilledWorker:
-                    ending, files = Ending("killed", "every worker that took it died"), {}
+                    ending = Ending("killed", "every worker that took it died")
+                    files = {}
                 except Exception as error:
                     if client.status != "running":
                         raise Error(f"the scheduler at {address} is gone") from None

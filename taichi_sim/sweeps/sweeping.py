@@ -25,7 +25,9 @@ FINAL = ("done", "diverged")
 class Sweep:
     def __init__(self, tasks: Sequence[Task], folder: Path, force: bool) -> None:
         """Without `force`, the tasks that the folder already holds are not done again."""
-        self._tasks, self._folder, self._began = tasks, folder, time.perf_counter()
+        self._tasks = tasks
+        self._folder = folder
+        self._began = time.perf_counter()
         require_own(folder)
         self._rows: dict[str, Row] = {}
         for task in tasks:

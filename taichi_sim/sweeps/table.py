@@ -31,7 +31,8 @@ def figures_of(folder: Path) -> Row:
 
 
 def as_csv(rows: list[Row]) -> str:
-    columns, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
     lines = [columns, *([row.get(name, "") for name in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_cell, line) for line in lines)
     return text.getvalue()

@@ -38,7 +38,9 @@ def plan_tasks(
     """One for each combination. Raises the first one's error if none can be read."""
     if (count := math.prod(map(len, varied.values()))) > MOST_TASKS:
         raise InputError(f"makes {count:,} tasks, and the most are {MOST_TASKS:,}", key="--vary")
-    tasks, shared, of_job = list[Task](), dict[bytes, bytes](), is_job(open_document(file))
+    tasks = list[Task]()
+    shared = dict[bytes, bytes]()
+    of_job = is_job(open_document(file))
     for combination in product(*varied.values()):
         values = dict(zip(varied, combination, strict=True))
         try:

@@ -58,7 +58,8 @@ class SliderDrag(Drag):
     """Pixels in one unit of the widgets."""
 
     def move(self, to: np.ndarray) -> None:
-        times, part = self.source.stage.times, self.track.part(to[0] / self.unit)
+        times = self.source.stage.times
+        part = self.track.part(to[0] / self.unit)
         if self.name == widgets.TIMELINE:
             self.playback.time = float(times[round(part * (len(times) - 1))])
             self.playback.is_playing = False
@@ -90,7 +91,8 @@ def grab(source: Source, playback: Playback, at: np.ndarray, unit: float) -> Dra
             return SliderDrag(source, playback, name, track, unit)
     camera = stage.camera_at(playback.time)
     if live and source.factors and (point := _point_at(live, camera, at)) is not None:
-        playback.time, playback.is_playing = float(live.times[-1]), True
+        playback.time = float(live.times[-1])
+        playback.is_playing = True
         return BodyDrag(live, point, camera, at)
     return CameraDrag(stage, "LMB", at)
 

@@ -32,8 +32,11 @@ class RunningJob(LiveScene):
 
         `overrides` are of the view.
         """
-        self._folder, self._first, self._has_ended = folder, job.model.resolved({}), False
-        self._history_size, self._end = -1, job.job.scene.duration - 1e-9
+        self._folder = folder
+        self._first = job.model.resolved({})
+        self._has_ended = False
+        self._history_size = -1
+        self._end = job.job.scene.duration - 1e-9
         super().__init__(place / folders.BEST_SCENE, overrides, style, size, Goals.of(job.cases[0]))
         self.factors, self.message = {}, "starting the job"
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the job)
@@ -58,7 +61,8 @@ class RunningJob(LiveScene):
         if self._process.poll() == 0:
             self.stage = Stage.of_folder(self._folder, self._size, self._style, self._overrides)
             self.is_lasting = False
-            self.live, self.message = None, f"the results are in {self._folder}"
+            self.live = None
+            self.message = f"the results are in {self._folder}"
             return True
         if self._process.returncode:
             self._log.seek(0)
@@ -66,7 +70,8 @@ class RunningJob(LiveScene):
         # Each design is shown to its end before the next takes its place.
         has_ended, self._has_ended = self._has_ended, False
         is_new = has_ended and super().poll()
-        self.message, self.is_lasting = "starting the job" * (len(self.losses) < 2), True
+        self.message = "starting the job" * (len(self.losses) < 2)
+        self.is_lasting = True
         return is_new
 
     def close(self) -> None:

@@ -97,13 +97,11 @@ class LiveScene(Source):
         size: tuple[int, int],
         goals: Goals | None = None,
     ) -> None:
-        self.file, self._overrides, self._style, self._size, self._goals = (
-            file,
-            overrides,
-            style,
-            size,
-            goals,
-        )
+        self.file = file
+        self._overrides = overrides
+        self._style = style
+        self._size = size
+        self._goals = goals
         self._saved, self._owed = self._stamp(), 0.0
         take, stage = self._load({})
         super().__init__(stage)
@@ -112,13 +110,12 @@ class LiveScene(Source):
 
     def play(self, time: float, seconds: float) -> float:
         period, began = self._take.run.period, clock.perf_counter()
-        self._owed, frames = min(self._owed + seconds, seconds + period), 0
+        self._owed = min(self._owed + seconds, seconds + period)
+        frames = 0
         while self._owed >= period and time < self._end:
-            time, self._owed, frames = (
-                self.step(time, forwards=True),
-                self._owed - period,
-                frames + 1,
-            )
+            time = self.step(time, forwards=True)
+            self._owed = self._owed - period
+            frames = frames + 1
             if (clock.perf_counter() - began) * (frames + 1) / frames > SIMULATING * seconds:
                 break
         return time
@@ -147,7 +144,8 @@ class LiveScene(Source):
         except (Error, OSError) as error:  # a file that it reads may be gone by now
             self.message, self.is_lasting = str(error), True
             return False
-        self.live, self.message = self._take, f"loaded {self.file.name}"
+        self.live = self._take
+        self.message = f"loaded {self.file.name}"
         self.is_lasting = False
         return True
 

@@ -58,7 +58,8 @@ def tracks_of(source: Source, size: np.ndarray) -> dict[str, Track]:
 
 def factor_at(kind: str, part: float) -> float:
     """The scene's own value is in the middle, and the knob snaps to it."""
-    (low, high), part = SLIDERS[kind], 0.5 if abs(part - 0.5) < 0.02 else part
+    low, high = SLIDERS[kind]
+    part = 0.5 if abs(part - 0.5) < 0.02 else part
     return round(low * (high / low) ** part if low else high * part, 3)
 
 

@@ -41,10 +41,8 @@ class Camera:
         camera = cls(points.mean(axis=0), level_axes(gravity), *angles, 4 * reach / min(size), size)
         for _ in range(12):  # in perspective, each change of the scale moves the points
             seen = camera.project(points)[:, :2]
-            middle, extent = (
-                (seen.min(axis=0) + seen.max(axis=0)) / 2,
-                np.max(np.ptp(seen, axis=0) / size),
-            )
+            middle = (seen.min(axis=0) + seen.max(axis=0)) / 2
+            extent = np.max(np.ptp(seen, axis=0) / size)
             camera = camera.panned(np.divide(size, 2) - middle).zoomed(
                 np.clip(FILL / (extent + 1e-9), 0.5, 2) ** 0.7
             )

@@ -23,10 +23,8 @@ class Colliders:
 
     def __init__(self, take: Take, bounds: Bounds) -> None:
         self._take, self._middle = take, np.mean(bounds, axis=0)
-        self._size, obstacles = (
-            float(np.linalg.norm(np.ptp(bounds, axis=0))),
-            take.model.system.obstacles,
-        )
+        self._size = float(np.linalg.norm(np.ptp(bounds, axis=0)))
+        obstacles = take.model.system.obstacles
         self._fixed = (Shapes(), Shapes())
         self._moving: list[tuple[Obstacle, Triangles]] = []
         for each in obstacles:
@@ -39,7 +37,8 @@ class Colliders:
 
     def at(self, time: float) -> tuple[Shapes, Shapes]:
         """Opaque and translucent."""
-        shapes, model = (self._fixed[0].copy(), self._fixed[1].copy()), self._take.model
+        shapes = (self._fixed[0].copy(), self._fixed[1].copy())
+        model = self._take.model
         for each, (vertices, faces) in self._moving:
             (turn,), (shift,) = poses(
                 model.system.signals, each.key, self._take.numbers, np.array([time])
@@ -74,7 +73,8 @@ class Colliders:
         faces: np.ndarray,
         weave: Any = 0.0,
     ) -> None:
-        name, view = str(obstacle.key[1]), self._take.model.scene.view
+        name = str(obstacle.key[1])
+        view = self._take.model.scene.view
         is_ground = obstacle.solid.kind == Kind.HALF_SPACE and view.ground != View().ground
         color = rgb(view.colors.get(name, view.ground if is_ground else COLLIDER))
         behind = [0, 0, -0.1 * self._size * (len(self._middle) == 2)]

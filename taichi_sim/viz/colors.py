@@ -35,10 +35,12 @@ class BodyColors:
             made_of = body.parts[0].model.name if isinstance(body, ParticleBody) else ""
             usual = NATURAL.get(made_of, PALETTE[index % len(PALETTE)])
             name = model.scene.view.colors.get(body.name, usual)
-            own, muscular = np.tile(rgb(name), (len(body.sizes), 1)), np.zeros(len(body.sizes))
+            own = np.tile(rgb(name), (len(body.sizes), 1))
+            muscular = np.zeros(len(body.sizes))
             for key, selected in body.selections.items():
                 if key[-2] == "regions":
-                    own[selected], used = rgb(PALETTE[used % len(PALETTE)]), used + 1
+                    own[selected] = rgb(PALETTE[used % len(PALETTE)])
+                    used = used + 1
                 elif key[-2] == "muscles":
                     strength = take.numbers[(*key, "strength")] * selected
                     muscular = np.maximum(muscular, strength / (strength.max() or 1))

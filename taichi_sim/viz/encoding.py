@@ -50,10 +50,8 @@ def encoder(
         with _ffmpeg(file, log, *source, *CODECS[kind].split(), first) as write:
             yield lambda image: write(image.tobytes())
         if kind == ".gif":
-            palette, use = (
-                folder / "palette.png",
-                "paletteuse=dither=bayer:bayer_scale=5:diff_mode=rectangle",
-            )
+            palette = folder / "palette.png"
+            use = "paletteuse=dither=bayer:bayer_scale=5:diff_mode=rectangle"
             for arguments in (
                 ("-vf", "palettegen", palette),
                 ("-i", palette, "-lavfi", use, draft),

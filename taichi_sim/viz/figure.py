@@ -49,10 +49,8 @@ class Figure:
                 solids.add_spheres(x[shown], radius * occupancy[shown], colors[shown])
                 continue
             surface, border, weave = self._surface(body)
-            vertices, colors = (
-                surface.vertices(x, moment.own("deformations")),
-                surface.spread(colors),
-            )
+            vertices = surface.vertices(x, moment.own("deformations"))
+            colors = surface.spread(colors)
             solids.add_mesh(
                 vertices, surface.faces, colors, weave=weave * isinstance(paint, BodyColors)
             )
@@ -78,10 +76,8 @@ class Figure:
     def _surface(self, body: Body) -> tuple[Surface, np.ndarray, Any]:
         """And in 2D the edges of its border, and its vertices' places in the pattern."""
         if body.name not in self._surfaces:
-            surface, border = (
-                surface_of(body, self._take.numbers, 1.5 * self._pixel),
-                np.zeros((0, 2), int),
-            )
+            surface = surface_of(body, self._take.numbers, 1.5 * self._pixel)
+            border = np.zeros((0, 2), int)
             if not isinstance(body, ThinBody) and self._take.model.dimensions == 2:
                 border = border_of(surface.faces)
             weave = (
@@ -111,7 +107,8 @@ def _weave(body: ThinBody) -> np.ndarray | None:
     if not body.is_cloth:
         along = (np.cumsum(body.sizes) - body.sizes / 2) / body.sizes.sum()
         return np.outer(along, [4 * CHECKS, 0])
-    arms, (a, b, c) = body.positions - body.positions[0], body.positions[body.faces[0]]
+    arms = body.positions - body.positions[0]
+    a, b, c = body.positions[body.faces[0]]
     shape = body.spec.shape
     if shape.type == "grid":
         a, b, c = body.positions[[0, 1, shape.resolution[1] + 1]]
@@ -129,7 +126,9 @@ def _add_outline(solids: Shapes, ends: np.ndarray, colors: np.ndarray, dot: floa
     """A narrow rectangle just in front of each edge."""
     along = ends[:, 1, :2] - ends[:, 0, :2]
     along = 0.8 * dot * in_space(along / (np.linalg.norm(along, axis=1, keepdims=True) + 1e-30))
-    across, start, end = np.cross([0, 0, 1], along), ends[:, 0] - along / 2, ends[:, 1] + along / 2
+    across = np.cross([0, 0, 1], along)
+    start = ends[:, 0] - along / 2
+    end = ends[:, 1] + along / 2
     corners = np.stack([start - across, end - across, end + across, start + across], axis=1)
     corners[..., 2] += dot
     solids.add_mesh(corners.reshape(-1, 3), quad_faces(len(ends)), np.repeat(colors, 4, axis=0))

@@ -20,7 +20,9 @@ def grid_size(camera: Camera) -> float:
 
 def setting_of(take: Take, time: float, camera: Camera, lowest: float) -> Setting:
     """Without a floor, a ground lies under `lowest`, the least height [m] of the motion."""
-    model, up, obstacles = take.model, camera.level[1], take.model.system.obstacles
+    model = take.model
+    up = camera.level[1]
+    obstacles = take.model.system.obstacles
     view = model.scene.view
     if model.dimensions == 2:
         behind = np.array([0, 0, -50 * camera.pixel * max(camera.size)])

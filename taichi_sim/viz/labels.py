@@ -14,7 +14,8 @@ class Pen:
     """Sizes are those in a picture 540 pixels high. Negative places count from the far side."""
 
     def __init__(self, image: Image.Image, background: np.ndarray) -> None:
-        self.image, self.unit = image, max(min(image.height, image.width) / 540, 0.7)
+        self.image = image
+        self.unit = max(min(image.height, image.width) / 540, 0.7)
         self.ink = (226, 231, 238) if background.mean() < 0.5 else (48, 58, 72)
         self.paper = tuple(int(255 * each) for each in background)
 
@@ -23,7 +24,8 @@ class Pen:
 
     def text(self, x: float, y: float, text: str, size: float = 14, align: float = 0.0) -> None:
         """`align` is 0 for text that starts at x, and 1 for text that ends there."""
-        mask, (left, top) = _lettering(text, round(size * self.unit)), self.place(x, y)
+        mask = _lettering(text, round(size * self.unit))
+        left, top = self.place(x, y)
         self.image.paste(self.ink, (left - round(align * mask.width), top), mask)
 
     def box(

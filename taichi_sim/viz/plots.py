@@ -53,7 +53,8 @@ def plot_fit(curves: dict[str, tuple[Series, Series, Series]], unit: str) -> Fig
 
 def plot_shape_fit(data: np.ndarray, before: np.ndarray, after: np.ndarray) -> Figure:
     """One static shape, in the plane of its two longest axes."""
-    figure, (a, b) = _figure(6, 4.5), np.sort(np.argsort(np.ptp(after, axis=0))[-2:])
+    figure = _figure(6, 4.5)
+    a, b = np.sort(np.argsort(np.ptp(after, axis=0))[-2:])
     axes = figure.subplots()
     for points, style, color, label in (
         (data, ".", "k", "data"),
@@ -71,7 +72,8 @@ def plot_field(
 ) -> Figure:
     """In 3D, as three slices across its shortest axis."""
     *plane, across = np.argsort(-np.ptp(positions, axis=0), kind="stable")[[0, 1, -1]]
-    (a, b), slices = sorted(plane), {"": np.ones(len(values), dtype=bool)}
+    a, b = sorted(plane)
+    slices = {"": np.ones(len(values), dtype=bool)}
     if positions.shape[1] == 3 and np.ptp(positions[:, across]) > 2 * spacing:
         levels = np.quantile(positions[:, across], [0.1, 0.5, 0.9], method="nearest")
         slices = {
@@ -84,7 +86,8 @@ def plot_field(
         if logarithmic
         else {"vmin": values.min(), "vmax": values.max()}
     )
-    row, dots = figure.subplots(1, len(slices), squeeze=False)[0], []
+    row = figure.subplots(1, len(slices), squeeze=False)[0]
+    dots = []
     for axes, (title, inside) in zip(row, slices.items(), strict=True):
         dots.append(
             axes.scatter(

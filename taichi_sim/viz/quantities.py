@@ -70,7 +70,8 @@ def stress(moment: Moment) -> np.ndarray:
     if not isinstance(body, ParticleBody):
         return strain(moment) * stiffness(moment)
     own = np.moveaxis(moment.own("deformations"), 0, -1)
-    F, kirchhoff = np.tile(np.eye(3)[..., None], len(body.sizes)), np.zeros((3, 3, len(body.sizes)))
+    F = np.tile(np.eye(3)[..., None], len(body.sizes))
+    kirchhoff = np.zeros((3, 3, len(body.sizes)))
     F[: len(own), : len(own)] = own  # 2D is plane strain
     for index, part in enumerate(body.parts):
         at, model = body.part_of == index, part.model
@@ -86,7 +87,8 @@ def stress(moment: Moment) -> np.ndarray:
             kirchhoff[:2, :2, at] = plane = model.stress(own[..., at], *rest)
             kirchhoff[2, 2, at] = np.trace(plane) / 2
     for key, strength, signal in moment.muscles():
-        direction, at = np.append(numbers[(*key, "direction")], 0)[:3, None], body.selections[key]
+        direction = np.append(numbers[(*key, "direction")], 0)[:3, None]
+        at = body.selections[key]
         kirchhoff[..., at] += of_arrays(
             muscle, F[..., at], direction / np.linalg.norm(direction), signal * strength[at]
         )

@@ -17,7 +17,9 @@ NEAREST = 0.02
 
 Lens = ti.types.matrix(4, 4, ti.f32)
 """See `Camera.lens`."""
-Vertices, Corners, Projected = array_of(ti.f32, VERTEX), array_of(ti.i32, 3), array_of(ti.f32, 4)
+Vertices = array_of(ti.f32, VERTEX)
+Corners = array_of(ti.i32, 3)
+Projected = array_of(ti.f32, 4)
 
 
 @ti.func
@@ -80,11 +82,9 @@ def rasterize(
         else:
             own = corners[index - spheres]
             a, b, c = projected[own[0]], projected[own[1]], projected[own[2]]
-            top, bottom, scale = (
-                ti.min(a.y, b.y, c.y),
-                ti.max(a.y, b.y, c.y),
-                ti.min(a[3], b[3], c[3]),
-            )
+            top = ti.min(a.y, b.y, c.y)
+            bottom = ti.max(a.y, b.y, c.y)
+            scale = ti.min(a[3], b[3], c[3])
         spans[index] = _covered(top, bottom, size[1]) * (scale > 0)
     # Taichi gives a CPU thread at least `stride` rounds of a loop.
     for index in range(workers * stride):
@@ -141,7 +141,8 @@ def _fill_sphere(
     owners: Ref,
 ):
     reach, rise = radius * at[3], at[3] * lens[3, 0] ** 2
-    columns, front = _covered(at.x - reach, at.x + reach, width), at.z + reach * rise
+    columns = _covered(at.x - reach, at.x + reach, width)
+    front = at.z + reach * rise
     for row in range(first, last):
         chord = reach * reach - (row + 0.5 - at.y) ** 2
         for pixel in range(row * width + columns[0], row * width + columns[1]):
@@ -164,7 +165,8 @@ def _fill_triangle(
 ):
     a, b, c = projected[own[0]], projected[own[1]], projected[own[2]]
     xs, nearness = ti.Vector([a.x, b.x, c.x]), ti.Vector([a.z, b.z, c.z])
-    area, columns = (b.xy - a.xy).cross(c.xy - a.xy), _covered(xs.min(), xs.max(), width)
+    area = (b.xy - a.xy).cross(c.xy - a.xy)
+    columns = _covered(xs.min(), xs.max(), width)
     if abs(area) > 1e-9:
         for row in range(first, last):
             ys = ti.Vector([a.y, b.y, c.y]) - (row + 0.5)
@@ -183,4 +185,5 @@ def _fill_triangle(
 @ti.func
 def _draw(depths: Ref, owners: Ref, pixel: Index, nearness, owner: Index):
     if nearness > depths[pixel]:
-        depths[pixel], owners[pixel] = ti.cast(nearness, ti.f32), owner
+        depths[pixel] = ti.cast(nearness, ti.f32)
+        owners[pixel] = owner

@@ -159,7 +159,8 @@ class Renderer:
 
     def _lights(self, number: int) -> dict[str, Camera]:
         style, (middle, radius) = self._setting.light, self._solids.bounding_sphere
-        part, turn = (number * EVEN[0]) % 1, 2 * np.pi * number * GOLDEN
+        part = (number * EVEN[0]) % 1
+        turn = 2 * np.pi * number * GOLDEN
         spread = style.softness * part**0.5
 
         def light(azimuth: float, elevation: float, pixels: int) -> Camera:
@@ -223,18 +224,14 @@ class _Layer:
         radius = np.linalg.norm(high - low) / 2 + vertices[raster.RADIUS].max(initial=1e-9)
         self.bounding_sphere = camera.target + (low + high) / 2 @ camera.axes, float(radius)
         normals = vertices[raster.NORMAL : raster.COLOR]
-        vertices[: raster.NORMAL], normals[...] = (
-            places,
-            np.einsum("ai,ip->ap", camera.axes, normals),
-        )
+        vertices[: raster.NORMAL] = places
+        normals[...] = np.einsum("ai,ip->ap", camera.axes, normals)
         padded = np.zeros((vertices.shape[1] + 1, raster.VERTEX), np.float32)
         padded[:-1] = vertices.T
         self.vertices = Buffer.holding(device, padded, np.float32, raster.VERTEX)
         self.corners = Buffer.holding(device, faces, np.int32, 3)
-        self.projected, self.spans = (
-            Buffer(device, len(padded), np.float32, 4),
-            Buffer(device, self.count, np.int32, 2),
-        )
+        self.projected = Buffer(device, len(padded), np.float32, 4)
+        self.spans = Buffer(device, self.count, np.int32, 2)
 
 
 def _columns(

@@ -91,9 +91,11 @@ def _motion(folder: Path) -> Iterator[Html]:
 
 
 def _parameters(case: CaseModel, summary: dict[str, Any]) -> Iterator[Html]:
-    rows, numbers = [], case.model.parameters.apply(summary["parameters"])
+    rows = []
+    numbers = case.model.parameters.apply(summary["parameters"])
     for name, binding in case.model.parameters.bindings.items():
-        start, best = binding.quantity.value, np.array(summary["parameters"][name])
+        start = binding.quantity.value
+        best = np.array(summary["parameters"][name])
         if binding.spec.per:  # as it was simulated, and not as the optimiser held it
             best = np.concatenate([numbers[key][used] for key, used, *_ in binding.places])
         errors = np.array(
@@ -114,7 +116,8 @@ def _bar(binding: Binding, index: tuple, best: np.ndarray) -> Html:
     low, high = np.min(binding.low[index]), np.max(binding.high[index])
     if not binding.spec.bounds or low == high:
         return Html("")
-    marks, scale = "", np.log if binding.spec.scale == "log" else np.asarray
+    marks = ""
+    scale = np.log if binding.spec.scale == "log" else np.asarray
     for kind, values in (("start", binding.quantity.value[index]), ("best", best[index])):
         first, last = (
             98 * (scale([np.min(values), np.max(values)]) - scale(low)) / (scale(high) - scale(low))
@@ -147,7 +150,8 @@ def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
     for index, spec in enumerate(case.job.objective):
         if not isinstance(spec, Track):
             continue
-        site, curves = Site(case.model, case.job.source, ("objective", index)), {}
+        site = Site(case.model, case.job.source, ("objective", index))
+        curves = {}
         measured = read_measurements(site, spec)
         for thing, data in measured.rows.items():
             name = measured.names[thing]

@@ -91,28 +91,25 @@ def _add_pass(given: Ref):
 @ti.func
 def _paint_row(given: Ref, row: Index):
     """In 2D there is no light, and the one plane is the paper."""
-    lens, width, paper, nothing = (
-        given.projection,
-        given.width,
-        given.planes[0],
-        ti.Vector([0.0, 0.0, 0.0]),
-    )
+    lens = given.projection
+    width = given.width
+    paper = given.planes[0]
+    nothing = ti.Vector([0.0, 0.0, 0.0])
     start = ti.Vector([0.5 - lens[2], lens[3] - row - 0.5, 0.0]) * lens[0] - part(paper, 9)
     cells = ti.Vector([part(paper, 3).dot(start), part(paper, 6).dot(start)])
-    slopes, pixels = (
-        ti.Vector([paper[3], paper[6]]) * lens[0],
-        1 / (part(paper, 3).norm() * lens[0]),
-    )
-    ground, lines, has_ghosts = part(paper, 12), given.lines, given.has_ghosts
+    slopes = ti.Vector([paper[3], paper[6]]) * lens[0]
+    pixels = 1 / (part(paper, 3).norm() * lens[0])
+    ground = part(paper, 12)
+    lines = given.lines
+    has_ghosts = given.has_ghosts
     blank, is_sketch = _packed(ground), given.passes == 0
     for column in range(width):
-        pixel, at, here = (
-            row * width + column,
-            ti.Vector([column + 0.5, row + 0.5]),
-            cells + column * slopes,
-        )
+        pixel = row * width + column
+        at = ti.Vector([column + 0.5, row + 0.5])
+        here = cells + column * slopes
         line = 1 - abs(here - ti.floor(here + 0.5)).min() * pixels
-        is_solid, is_ghost = given.solid.depths[pixel] > FARTHEST, False
+        is_solid = given.solid.depths[pixel] > FARTHEST
+        is_ghost = False
         if has_ghosts:
             is_ghost = given.ghost.depths[pixel] > FARTHEST
         if is_sketch and line <= 0 and not (is_solid or is_ghost):
@@ -131,14 +128,13 @@ def _paint_row(given: Ref, row: Index):
 
 @ti.func
 def _light_row(given: Ref, row: Index):
-    lens, width, plane_count, has_ghosts = (
-        given.projection,
-        given.width,
-        given.plane_count,
-        given.has_ghosts,
-    )
+    lens = given.projection
+    width = given.width
+    plane_count = given.plane_count
+    has_ghosts = given.has_ghosts
     for column in range(width):
-        pixel, at = row * width + column, ti.Vector([column + 0.5, row + 0.5])
+        pixel = row * width + column
+        at = ti.Vector([column + 0.5, row + 0.5])
         # The ray passes `base`, and comes a metre nearer along the eye's axis with each `toward`.
         base = ti.Vector([at.x - lens[2], lens[3] - at.y, 0.0]) * lens[0]
         toward = ti.Vector([-base.x * lens[1], -base.y * lens[1], 1.0])
@@ -149,11 +145,9 @@ def _light_row(given: Ref, row: Index):
                 hit = part(own, 0).dot(part(own, 9) - base) / part(own, 0).dot(toward)
                 if hit > depth and hit * lens[1] < 1:
                     depth, plane = hit, index
-        direct, ambient, sky = (
-            given.background * 1.0,
-            ti.Vector([0.0, 0.0, 0.0]),
-            ti.Vector([0.0, 0.0]),
-        )
+        direct = given.background * 1.0
+        ambient = ti.Vector([0.0, 0.0, 0.0])
+        sky = ti.Vector([0.0, 0.0])
         if plane != NONE:
             direct, ambient, sky = _light_ground(
                 given, plane, base + depth * toward, toward, lens[0] * (1 - depth * lens[1])
@@ -173,7 +167,8 @@ def _light_row(given: Ref, row: Index):
                 cover = (opacity + 0.45 * (1 - opacity) * rim) * (
                     1.0 if own_depth >= depth - 4 * lens[0] else 0.3
                 )
-                direct, ambient = direct + cover * (color - direct), ambient * (1 - cover)
+                direct = direct + cover * (color - direct)
+                ambient = ambient * (1 - cover)
         _keep(given, pixel, direct, ambient, sky)
 
 
@@ -215,12 +210,16 @@ def _surface(layer: Ref, pixel: Index, at, point, toward):
     """The normal on the side that is seen, the colour and the opacity."""
     owner = layer.owners[pixel]
     vertex = layer.vertices[ti.min(owner, layer.spheres)] * 1.0
-    normal, color = point - part(vertex, POSITION), part(vertex, COLOR)
+    normal = point - part(vertex, POSITION)
+    color = part(vertex, COLOR)
     if owner >= layer.spheres:
         own = layer.corners[owner - layer.spheres]
-        a, b, c = layer.projected[own[0]], layer.projected[own[1]], layer.projected[own[2]]
+        a = layer.projected[own[0]]
+        b = layer.projected[own[1]]
+        c = layer.projected[own[2]]
         weights = (ti.Vector([a.x, b.x, c.x]) - at.x).cross(ti.Vector([a.y, b.y, c.y]) - at.y)
-        is_back, weights = weights.sum() > 0, weights * ti.Vector([a[3], b[3], c[3]])
+        is_back = weights.sum() > 0
+        weights = weights * ti.Vector([a[3], b[3], c[3]])
         weights = weights / weights.sum()
         vertex = (
             weights[0] * layer.vertices[own[0]]
@@ -259,10 +258,8 @@ def _light_ground(given: Ref, index: Index, point, toward, pixel):
         axis = part(plane, start)
         cells = axis.dot(point - part(plane, 9))
         # How many cells a pixel spans there. A line is a pixel wide, and fades where they crowd.
-        span, gap = (
-            abs(axis.xy - slant * axis.dot(toward)).sum() * pixel,
-            abs(cells - ti.floor(cells + 0.5)),
-        )
+        span = abs(axis.xy - slant * axis.dot(toward)).sum() * pixel
+        gap = abs(cells - ti.floor(cells + 0.5))
         if gap < span:
             line = ti.max(line, (1 - gap / span) * ti.max(1 - 5 * span, 0.0))
     color = (part(plane, 12) + line * given.lines) * (0.8 + 0.2 * normal.dot(given.up))

@@ -38,7 +38,8 @@ FOLLOW_SECONDS = 0.2
 
 def _cloud(take: Take, index: int) -> np.ndarray:
     """The points of a frame, and around each rigid body a few more."""
-    x, size = take.frame(index)["positions"], take.model.dimensions
+    x = take.frame(index)["positions"]
+    size = take.model.dimensions
     sides = np.vstack([np.eye(size), -np.eye(size)])
     around = (x[body.points] + body.reach * sides for body in take.model.system.rigids)
     return in_space(np.vstack([x, *around]))
@@ -46,12 +47,12 @@ def _cloud(take: Take, index: int) -> np.ndarray:
 
 class Panel:
     def __init__(self, title: str, take: Take) -> None:
-        self.title, self.take, frames = title, take, take.some_frames(FRAMED_FRAMES)
+        self.title = title
+        self.take = take
+        frames = take.some_frames(FRAMED_FRAMES)
         clouds = [_cloud(take, index) for index in frames]
-        self._times, middles = (
-            take.times[frames],
-            np.array([cloud.mean(axis=0) for cloud in clouds]),
-        )
+        self._times = take.times[frames]
+        middles = np.array([cloud.mean(axis=0) for cloud in clouds])
         self._path = np.zeros_like(middles)
         if take.model.scene.view.camera.follow and len(frames) > 1:
             up = up_of(take)
@@ -99,11 +100,16 @@ class Stage:
         room: float = 1.0,
     ) -> None:
         """`room` widens the view."""
-        self.panels, self.size, self._goals = [Panel(*each) for each in takes.items()], size, goals
+        self.panels = [Panel(*each) for each in takes.items()]
+        self.size = size
+        self._goals = goals
         scene = self.panels[-1].take.model.scene
         self.is_flat = scene.dimensions == 2
-        self.view, self.mpm, self.time = scene.view, str(scene.view.mpm), 0.0
-        own_size, points = (size[0] // len(takes), size[1]), self._framed_points()
+        self.view = scene.view
+        self.mpm = str(scene.view.mpm)
+        self.time = 0.0
+        own_size = (size[0] // len(takes), size[1])
+        points = self._framed_points()
         self.camera = self.home = Camera.framing(
             points[:, : scene.dimensions], np.array(scene.gravity), scene.view.camera, own_size
         ).zoomed(1 / room)
@@ -164,11 +170,10 @@ class Stage:
         for panel, figure, renderer in zip(
             self.panels, self._figures, self._renderers, strict=True
         ):
-            take, (solids, ghosts) = panel.take, panel.colliders.at(time)
-            frame, camera = (
-                take.at(time),
-                replace(self.camera, target=self.camera.target + panel.travel(time)),
-            )
+            take = panel.take
+            solids, ghosts = panel.colliders.at(time)
+            frame = take.at(time)
+            camera = replace(self.camera, target=self.camera.target + panel.travel(time))
             figure.add_bodies(solids, frame, time, self.scale or panel.colors, self.mpm, dot)
             figure.add_markers(ghosts, frame, time, dot)
             panel.pins.add_to(ghosts, take, time)
@@ -187,10 +192,8 @@ class Stage:
 
     def image(self, bottom: float = 10) -> Image.Image:
         """`bottom` is the room left under the labels."""
-        parts, background = (
-            [renderer.image() for renderer in self._renderers],
-            rgb(self.view.background),
-        )
+        parts = [renderer.image() for renderer in self._renderers]
+        background = rgb(self.view.background)
         image = parts[0] if len(parts) == 1 else Image.new("RGB", self.size, self.view.background)
         pen = Pen(image, background)
         for index, (panel, part) in enumerate(
@@ -234,7 +237,9 @@ class Stage:
 def _framed_of(panel: Panel, obstacle: Obstacle, corners: np.ndarray) -> Iterator[np.ndarray]:
     """The nearest point of a floor, or the corners of a collider wherever it goes."""
     take, (low, high), solid = panel.take, panel.bounds, obstacle.solid
-    obstacles, size, middle = take.model.system.obstacles, np.max(high - low), (low + high) / 2
+    obstacles = take.model.system.obstacles
+    size = np.max(high - low)
+    middle = (low + high) / 2
     if solid.kind == Kind.HALF_SPACE:
         gap = solid.distance(middle[None])[0]
         if gap < 2 * size and solid.axes[0] @ take.model.scene.gravity < 0:

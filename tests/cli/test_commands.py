@@ -83,10 +83,8 @@ def test_a_divergence_ends_with_1_and_keeps_its_frames(command, tmp_path):
 )
 @pytest.mark.slow
 def test_a_stopped_run_can_be_read(how, status, code, tmp_path):
-    scene, folder = (
-        write(tmp_path / "s.yaml", block(duration=1000, fps=1, gravity=[0, 0])),
-        tmp_path / "out",
-    )
+    scene = write(tmp_path / "s.yaml", block(duration=1000, fps=1, gravity=[0, 0]))
+    folder = tmp_path / "out"
     markers = folder / "markers.csv"
     arguments = [sys.executable, "-m", "taichi_sim", "run", scene, "-o", folder, "--quiet"]
     # A shell's background job ignores SIGINT, and its children would inherit that.

@@ -58,10 +58,8 @@ def test_paraview(run, tmp_path):
 def test_ply_and_obj(run, tmp_path):
     exported(tmp_path, "f.ply"), exported(tmp_path, "f.obj")
     assert len(list((tmp_path / "out").iterdir())) == 2 * len(run.times)
-    ply, obj = (
-        trimesh.load(tmp_path / "out/f_0003.ply", process=False),
-        meshio.read(tmp_path / "out/f_0003.obj"),
-    )
+    ply = trimesh.load(tmp_path / "out/f_0003.ply", process=False)
+    obj = meshio.read(tmp_path / "out/f_0003.obj")
     assert ply.vertices == joined(run, "positions", 3)
     assert obj.points == joined(run, "positions", 3)
     if "under" in run.summary["bodies"]:
@@ -93,15 +91,14 @@ def test_gltf(run, tmp_path):
 
     def read(index):
         accessor = gltf.accessors[index]
-        start, width = (
-            gltf.bufferViews[accessor.bufferView].byteOffset,
-            3 if accessor.type == "VEC3" else 1,
-        )
+        start = gltf.bufferViews[accessor.bufferView].byteOffset
+        width = 3 if accessor.type == "VEC3" else 1
         return np.frombuffer(gltf.binary_blob(), "<f4", accessor.count * width, start).reshape(
             -1, width
         )
 
-    sampler, primitive = gltf.animations[0].samplers[0], gltf.meshes[0].primitives[0]
+    sampler = gltf.animations[0].samplers[0]
+    primitive = gltf.meshes[0].primitives[0]
     assert read(sampler.input)[:, 0] == pytest.approx(run.times)
     weights = read(sampler.output).reshape(len(run.times), -1)[-1]
     moves = (

@@ -39,7 +39,8 @@ def test_a_picture_shows_the_motion():
 
 def test_worlds_end_and_start_again_each_by_itself():
     controls = {PULL: (-1e9, 1e9)}
-    envs, alone = ts.gym.make_vec(reaching(), controls, worlds=2), ts.gym.make(reaching(), controls)
+    envs = ts.gym.make_vec(reaching(), controls, worlds=2)
+    alone = ts.gym.make(reaching(), controls)
     first = envs.reset(seed=0)[0]
     expected = [alone.reset()[0], *(alone.step([0, 0, 0])[0] for _ in range(3))]
     _, _, terminated, truncated, infos = envs.step([[0, 0, 0], [0, 1, 0]])

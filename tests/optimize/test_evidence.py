@@ -183,10 +183,8 @@ def test_a_relative_track_counts_the_noise_of_its_first_row(tmp_path):
         "data": write_take(tmp_path / "take.csv", run, noise=1e-3),
         "relative": True,
     }
-    found, slopes = (
-        ts.solve(job(block(fps=2000), {"g": "gravity[1]"}, [term], optimizer=LBFGS)),
-        run.times**2 / 2,
-    )
+    found = ts.solve(job(block(fps=2000), {"g": "gravity[1]"}, [term], optimizer=LBFGS))
+    slopes = run.times**2 / 2
     expected = 1e-3 * np.hypot(np.linalg.norm(slopes), slopes.sum()) / np.sum(slopes**2)
     assert 0.7 < found.summary["standard_errors"]["g"] / expected < 1.6
 

@@ -106,10 +106,8 @@ def test_the_distance_to_a_plane_is_along_its_normal():
 
 
 def test_effort_and_smoothness():
-    scene, ramp = (
-        block(),
-        {"positions": [[x, 0] for x in np.arange(8) / 80], "values": 5e4 + 100 * np.arange(8)},
-    )
+    scene = block()
+    ramp = {"positions": [[x, 0] for x in np.arange(8) / 80], "values": 5e4 + 100 * np.arange(8)}
     ramp["positions"] = np.add(ramp["positions"], 0.00625)
     wave = {"type": "waves", "frequency": 10, "amplitudes": [0.4]}
     scene["bodies"]["block"]["muscles"] = {

@@ -40,10 +40,8 @@ def test_the_size_of_the_loss_does_not_matter_and_bounds_hold(method, weight):
     ],
 )
 def test_the_learning_rate_is_a_fraction_of_the_span(parameter, start, after):
-    scene, slower = (
-        block(air={"drag": start}),
-        [{"type": "travel", "of": "block", "direction": [0, 1]}],
-    )
+    scene = block(air={"drag": start})
+    slower = [{"type": "travel", "of": "block", "direction": [0, 1]}]
     task = job(
         scene,
         {"drag": {"path": "air.drag"} | parameter},

@@ -119,10 +119,8 @@ def test_a_bad_folder_is_refused(folder, name, content, words):
 
 def test_force_removes_only_the_inputs_that_a_run_copied(tmp_path):
     (tmp_path / "wind.csv").write_text("time,x,y\n0,1,0\n")
-    folder, windy = (
-        tmp_path / "run",
-        {"drag": 1, "wind": {"type": "table", "file": tmp_path / "wind.csv"}},
-    )
+    folder = tmp_path / "run"
+    windy = {"drag": 1, "wind": {"type": "table", "file": tmp_path / "wind.csv"}}
     (folder / "inputs").mkdir(parents=True)
     (folder / "inputs" / "mine.txt").write_text("mine")
     first = ts.load_run(ts.simulate(block(air=windy), folder, force=True) and folder)

@@ -79,10 +79,8 @@ def test_fields_shapes_and_colliders_in_mpm(dimensions, tmp_path, measured):
 def test_fields_shapes_and_colliders_in_cloth_and_rope(measured):
     task = thin_builders.everything_job()
     bodies = task["scene"]["bodies"]
-    bodies["over"]["lattice"], bodies["cross"]["lattice"] = (
-        wavy(3, 1, 2, size=1e-4),
-        wavy(3, 1, 1, size=1e-4),
-    )
+    bodies["over"]["lattice"] = wavy(3, 1, 2, size=1e-4)
+    bodies["cross"]["lattice"] = wavy(3, 1, 1, size=1e-4)
     fields = [
         "over.material.stretch_stiffness",
         "under.muscles.m.strength",

@@ -62,15 +62,14 @@ def jobs(folder):
     }
     rest["air"]["wind"] = {"type": "waves", "frequency": 2, "amplitudes": [[1, 2]], "phases": [9]}
     rest["air"]["wind"]["offset"] = [0.1, 0.2]
-    plain, robot, thin = (
-        everything_job(2, folder),
-        robot_job(2, False),
-        thin_builders.everything_job(),
-    )
+    plain = everything_job(2, folder)
+    robot = robot_job(2, False)
+    thin = thin_builders.everything_job()
     plain["scene"]["bodies"]["block"]["muscles"]["b"]["signal"] = 0.4
     finger = robot["scene"]["bodies"]["finger"]
     finger["chambers"]["air"]["pressure"] = 500
-    finger["tendons"]["flexor"]["tension"], finger["tendons"]["extensor"]["pull"] = 20, 0.002
+    finger["tendons"]["flexor"]["tension"] = 20
+    finger["tendons"]["extensor"]["pull"] = 0.002
     thin["scene"]["bodies"]["under"]["muscles"]["m"]["signal"] = 0.4
     for each in thin["scene"]["bodies"].values():
         for pin in (pin for pin in each.get("pins", {}).values() if "grip" in pin):

@@ -18,10 +18,8 @@ def momentum_and_energy(scene):
     """For each frame. The energy is kinetic, that of the affine motion, and neo-Hookean."""
     model = Model(ts.load_scene(scene))
     trajectory = Trajectory(make_stepper(model), {})
-    inputs, volume = (
-        trajectory.inputs,
-        model.system.particles.per_point(lambda body: body.samples.volumes),
-    )
+    inputs = trajectory.inputs
+    volume = model.system.particles.per_point(lambda body: body.samples.volumes)
     for frame in frames_of(trajectory):
         v, C, F = (trajectory.field(frame.state, name) for name in ("v", "C", "F"))
         log_J = np.log(np.linalg.det(F))

@@ -252,7 +252,8 @@ def test_warnings(changes, words):
 
 
 def test_ropes_that_start_through_each_other_between_their_nodes_are_refused():
-    a, b = rope(line([-1, 0, 0], [1, 0, 0], 1)), rope(line([0, 0, -1], [0, 0, 1], 1))
+    a = rope(line([-1, 0, 0], [1, 0, 0], 1))
+    b = rope(line([0, 0, -1], [0, 0, 1], 1))
     with pytest.raises(ts.InputError, match="starts inside"):
         ts.load_scene(scene(0.1, {"a": a, "b": b}))
 

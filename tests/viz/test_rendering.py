@@ -168,10 +168,8 @@ def test_stress_and_strain_are_those_of_a_hanging_bar(tmp_path):
     scene["bodies"]["block"]["material"]["poisson_ratio"] = 0
     ts.simulate(scene, tmp_path)
     take = RunTake(tmp_path)
-    moment, x = (
-        Moment(take, take.model.bodies[0], take.frame(-1), 0.4),
-        take.frame(0)["positions"][:, 0],
-    )
+    moment = Moment(take, take.model.bodies[0], take.frame(-1), 0.4)
+    x = take.frame(0)["positions"][:, 0]
     middle, pull = np.abs(x - 0.05) < 0.02, 1000 * 5 * (0.1 - x)
     assert QUANTITIES["stress"].of(moment)[middle] == pytest.approx(pull[middle], rel=0.08)
     assert QUANTITIES["strain"].of(moment)[middle] == pytest.approx(pull[middle] / 5e4, rel=0.08)

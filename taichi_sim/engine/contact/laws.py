@@ -26,7 +26,8 @@ def ramp(depth: Scalar, width: Scalar) -> Scalar:
 
 
 def ramp_integral(depth: Scalar, width: Scalar) -> Scalar:
-    t, beyond = minimum(maximum(depth / width, 0.0), 1.0), depth - 0.5 * width
+    t = minimum(maximum(depth / width, 0.0), 1.0)
+    beyond = depth - 0.5 * width
     easing = width * width * t * t * t * t * (0.25 - 0.1 * t)
     return select(depth > width, 0.5 * beyond * beyond + 0.025 * width * width, easing)
 
@@ -37,7 +38,8 @@ def _length(v: Vector) -> Scalar:
 
 def _within(stretch: Vector, limit: Scalar) -> Vector:
     """`stretch`, or where it nears `limit` in length, eased down to that."""
-    demand, width = _length(stretch) / (limit + 1e-15), 2 * (1 - STICKING)
+    demand = _length(stretch) / (limit + 1e-15)
+    width = 2 * (1 - STICKING)
     capped = minimum(demand, STICKING + width)
     kept = (capped - ramp(capped - STICKING, width)) / maximum(demand, STICKING)
     return stretch * select(demand > STICKING, kept, 1.0)
@@ -66,7 +68,8 @@ def touch(
     """
     depth = radius - distance
     t = minimum(maximum(depth / smoothing, 0.0), 1.0)
-    pressure, slope = stiffness * ramp(depth, smoothing), stiffness * t * t * (3 - 2 * t)
+    pressure = stiffness * ramp(depth, smoothing)
+    slope = stiffness * t * t * (3 - 2 * t)
     # pressure / slope, in a form that is finite where both vanish
     quotient = smoothing * t * (1 - 0.5 * t) / (3 - 2 * t) + maximum(depth - smoothing, 0.0)
 

@@ -49,12 +49,16 @@ def vertex_face(Y: Matrix) -> Vector:
             weights = np.array(
                 [select(closer, *each) for each in zip(weights, nearest, strict=True)]
             )
-        nearest, least = weights, gap @ gap if least is None else minimum(gap @ gap, least)
-    u, v, arm = corners[1] - corners[0], corners[2] - corners[0], point - corners[0]
+        nearest = weights
+        least = gap @ gap if least is None else minimum(gap @ gap, least)
+    u = corners[1] - corners[0]
+    v = corners[2] - corners[0]
+    arm = point - corners[0]
     uu, uv, vv = u @ u, u @ v, v @ v
     # A face that has collapsed to a line has only its sides.
     inverse = 1 / maximum(uu * vv - uv * uv, 1e-6 * uu * vv + TINY**1.5)
-    s, t = (vv * (arm @ u) - uv * (arm @ v)) * inverse, (uu * (arm @ v) - uv * (arm @ u)) * inverse
+    s = (vv * (arm @ u) - uv * (arm @ v)) * inverse
+    t = (uu * (arm @ v) - uv * (arm @ u)) * inverse
     inside = minimum(minimum(s, t), 1 - s - t) > 0
     assert nearest is not None
     parts = [select(inside, *each) for each in zip((1 - s - t, s, t), nearest, strict=True)]
@@ -68,7 +72,10 @@ def edge_edge(Y: Matrix, reach: Scalar, *, fading: Scalar) -> tuple[Vector, Scal
     With `fading` 1 that share falls to 0 at the ends, where a vertex and a face take over. Else all
     the edges that meet at a vertex would count its contact again.
     """
-    u, v, arm, pull = Y[1] - Y[0], Y[3] - Y[2], Y[0] - Y[2], PARALLEL * reach * reach
+    u = Y[1] - Y[0]
+    v = Y[3] - Y[2]
+    arm = Y[0] - Y[2]
+    pull = PARALLEL * reach * reach
     uu, uv, vv = u @ u + pull, u @ v, v @ v + pull
     along_u, along_v = 0.5 * pull - arm @ u, 0.5 * pull + arm @ v
     s = _clamped((along_u * vv + along_v * uv) / maximum(uu * vv - uv * uv, pull * maximum(uu, vv)))

@@ -14,8 +14,12 @@ from taichi_sim.engine.obstacles.laws import follow, stay
 @ti.func
 def locate(launch: Ref, step: Index, lane: Index, index: Index):
     """Into the first lane. On the way back it also fetches the cotangent of the anchor's force."""
-    anchor, zero = launch.row("anchors", index), ti.Vector.zero(float, launch.dimensions)
-    x, v, pull_bar, obstacle = zero, zero, zero, launch.index(anchor.obstacle)
+    anchor = launch.row("anchors", index)
+    zero = ti.Vector.zero(float, launch.dimensions)
+    x = zero
+    v = zero
+    pull_bar = zero
+    obstacle = launch.index(anchor.obstacle)
     for at in range(launch.index(anchor.start), launch.index(anchor.stop)):
         share = launch.row("shares", at)
         state = launch.state(step, launch.index(share.point))
@@ -55,7 +59,8 @@ def pull_bar_of(launch: Ref, index: Index):
 
 @ti.func
 def spread(launch: Ref, step: Index, lane: Index, index: Index):
-    anchor, pull = launch.row("anchors", index), _collect(launch, index, "pull")
+    anchor = launch.row("anchors", index)
+    pull = _collect(launch, index, "pull")
     for at in range(launch.index(anchor.start), launch.index(anchor.stop)):
         share = launch.row("shares", at)
         launch.point_sums(lane, launch.index(share.point)).add(pull=share.weight * pull)
@@ -67,12 +72,14 @@ def spread(launch: Ref, step: Index, lane: Index, index: Index):
 @ti.func
 def adjoint(launch: Ref, step: Index, lane: Index, index: Index):
     """Of `locate`, and of `spread` by the weights. The bonds have added up the force again."""
-    anchor, pull = launch.row("anchors", index), _collect(launch, index, "pull")
+    anchor = launch.row("anchors", index)
+    pull = _collect(launch, index, "pull")
     x_bar, v_bar = _collect(launch, index, "x"), _collect(launch, index, "v")
     for at in range(launch.index(anchor.start), launch.index(anchor.stop)):
         share = launch.row("shares", at)
         point = launch.index(share.point)
-        state, pull_bar = launch.state(step, point), launch.row("state_bars", point).pull
+        state = launch.state(step, point)
+        pull_bar = launch.row("state_bars", point).pull
         launch.point_sums(lane, point).add(x=share.weight * x_bar, v=share.weight * v_bar)
         weight_bar = state.x.dot(x_bar) + state.v.dot(v_bar) + pull.dot(pull_bar)
         launch.share_bars[at] = launch.share_bars[at] + weight_bar

@@ -33,7 +33,9 @@ def press(launch: Ref, step: Index, lane: Index, index: Index):
 
 @ti.func
 def pull_tendon(launch: Ref, step: Index, lane: Index, index: Index):
-    bond, length, tension_bar = launch.row("bonds", index), 0.0, 0.0
+    bond = launch.row("bonds", index)
+    length = 0.0
+    tension_bar = 0.0
     first, stop = ti.static(_members(launch, index, 2))
     for at in range(first, stop - 1):
         own, direction = laws.span(*_ends(launch, at), 1.0)

@@ -26,18 +26,17 @@ def empty_cell(launch: Ref, step: Index, lane: Index, cell: Index):
 def enter_target(launch: Ref, step: Index, lane: Index, index: Index):
     target = launch.row("targets", index)
     points = target.points
-    a, b, c = (
-        launch.ahead(step, points[0]),
-        launch.ahead(step, points[1]),
-        launch.ahead(step, points[2]),
-    )
+    a = launch.ahead(step, points[0])
+    b = launch.ahead(step, points[1])
+    c = launch.ahead(step, points[2])
     surface = launch.row("surfaces", points[0])
     room = (
         launch.touch_range
         if target.size == 1
         else launch.touch_reach + surface.numbers[laws.RADIUS]
     )
-    first, last = _cell(launch, ti.min(a, b, c) - room), _cell(launch, ti.max(a, b, c) + room)
+    first = _cell(launch, ti.min(a, b, c) - room)
+    last = _cell(launch, ti.max(a, b, c) + room)
     extent, fullest = ti.min(last - first + 1, launch.wrap), 0
     for shift in ti.grouped(
         ti.ndrange(*[extent[axis] for axis in ti.static(range(launch.dimensions))])
@@ -71,11 +70,10 @@ def touch_targets_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
 @ti.func
 def _visit(launch: Ref, step: Index, lane: Index, p: Index, bars: Ref):
     """The sums for the particle's friction spring. With the `bars` of those, it pulls back."""
-    weighted, grip = ti.Vector.zero(float, launch.dimensions), 0.0
-    cell, group = (
-        _bucket(launch, _cell(launch, launch.ahead(step, p))),
-        launch.row("surfaces", p).group,
-    )
+    weighted = ti.Vector.zero(float, launch.dimensions)
+    grip = 0.0
+    cell = _bucket(launch, _cell(launch, launch.ahead(step, p)))
+    group = launch.row("surfaces", p).group
     for slot in range(_strangers(launch, cell, group)):
         at = BUCKET_HEAD * launch.cell_count + cell * launch.slots + slot
         target = launch.row("targets", launch.index(launch.cells[at]))
@@ -103,7 +101,8 @@ class _Pair(Traced):
     """A particle, and then the points of a target."""
 
     def __init__(self, launch: Any, step: Any, p: Any, target: Any, size: int) -> None:
-        self._launch, self._points = launch, [p, *entries(target.points)[:size]]
+        self._launch = launch
+        self._points = [p, *entries(target.points)[:size]]
         states = [launch.state(step, each) for each in self._points]
         surfaces = [launch.row("surfaces", each) for each in self._points]
 
@@ -145,11 +144,9 @@ class _Pair(Traced):
 @ti.func
 def _strangers(launch: Ref, cell: Index, group: Ref):
     """The entries of a cell to look at: none, if all are of this group."""
-    count, first, second = (
-        launch.cells[cell],
-        launch.cells[launch.cell_count + cell],
-        launch.cells[2 * launch.cell_count + cell],
-    )
+    count = launch.cells[cell]
+    first = launch.cells[launch.cell_count + cell]
+    second = launch.cells[2 * launch.cell_count + cell]
     is_mixed = second - 2 * group * first + group * group * count > 0.5
     return ti.min(launch.index(count), launch.slots) if is_mixed else 0
 

@@ -112,7 +112,8 @@ class CouplingPhysics(Contributor):
         return found
 
     def _of_bonds(self, inputs: Inputs) -> Buffers:
-        size, stops = self.variant.dimensions, np.cumsum(self._widths)
+        size = self.variant.dimensions
+        stops = np.cumsum(self._widths)
         anchors = {"start": stops - self._widths, "stop": stops, "obstacle": self._obstacles}
         bonds = {"channel": self._bonds[:, 1], "members": self._bonds[:, 2:]}
         return {
@@ -144,7 +145,8 @@ class CouplingPhysics(Contributor):
         )
 
     def _search(self, targets: dict[int, np.ndarray]) -> dict[str, Any]:
-        touching, touchers = self._touching, np.flatnonzero(self._touching.skin[0])[:, None]
+        touching = self._touching
+        touchers = np.flatnonzero(self._touching.skin[0])[:, None]
         lists = {1: touchers} | targets
         points = np.vstack(
             [each[:, np.minimum([0, 1, 2], size - 1)] for size, each in lists.items()]

@@ -40,7 +40,9 @@ def _collect_bars(launch: Ref, step: Index, lane: Index, point: Index):
 
 
 def stages(launch: Any) -> Stages:
-    kinds, touches, forward = launch.variant.bonds, bool(launch.variant.targets), launch.is_forward
+    kinds = launch.variant.bonds
+    touches = bool(launch.variant.targets)
+    forward = launch.is_forward
     touching = Pass(_TOUCHERS, contact.touch_targets if forward else contact.touch_targets_adjoint)
     phases = (
         [Pass(_ANCHORS, anchors.locate)] * bool(kinds),

@@ -109,7 +109,8 @@ def _pair(are_edges: bool) -> Contact:
     def rub(it: Any, step: Any) -> Potential:
         core, width, mass = sizes(it)
         w = closest_points(it.old, width, are_edges)
-        gap, distance = w[1:] @ (it.old[1:] - it.old[0]), pair_distance(it.old, w, width, are_edges)
+        gap = w[1:] @ (it.old[1:] - it.old[0])
+        distance = pair_distance(it.old, w, width, are_edges)
         # A feature moves as its obstacle does where the two meet, so that a roller grips.
         carried = velocity_at.formula(-(w * (1 - first)) @ it.old, it.carrier)
         v = (w * (1 - first * it.carried)) @ velocities(it, step) + carried * it.carried

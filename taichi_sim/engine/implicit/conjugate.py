@@ -35,8 +35,10 @@ class ConjugateGradients(LinearSolver):
         if (scaling := _inverse_roots(matrix, hessian.free, definite)) is None:
             return None
         # Scaled from both sides, the matrix has a unit diagonal, which also suits f32.
-        matrix, wanted = (scaling @ matrix @ scaling).tocsr(), scaling @ wanted
-        found, arrays = np.zeros(len(wanted)), self._on_device(matrix)
+        matrix = (scaling @ matrix @ scaling).tocsr()
+        wanted = scaling @ wanted
+        found = np.zeros(len(wanted))
+        arrays = self._on_device(matrix)
         for _ in range(RESTARTS):
             residual = wanted - matrix @ found
             if (size := np.linalg.norm(residual)) <= ACCURACY * np.linalg.norm(wanted):

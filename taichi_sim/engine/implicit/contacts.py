@@ -29,7 +29,9 @@ class Contacts:
         self, springs: SpringPhysics, ledger: Ledger, buffers: Buffers, numbers: Any, first: Any
     ) -> None:
         """`numbers` are the ledger's constants by name, and `first` its first moment."""
-        system, self._ledger, bodies = springs.model.system, ledger, springs.system.bodies
+        system = springs.model.system
+        self._ledger = ledger
+        bodies = springs.system.bodies
         self._radii = numbers.radius[: ledger.points]
         searches = springs.structure["primitive_count"] > 0
         self._search = PairSearch(springs, buffers, numbers.radius) if searches else None
@@ -43,7 +45,8 @@ class Contacts:
         """Of each vertex: its body, or after those its obstacle."""
         keys = system.gauges.keys
         gauges = [keys.index(each.key) if each.key in keys else NONE for each in system.obstacles]
-        self._gauges, self._bodies = np.array([NONE] * len(bodies) + gauges), len(bodies)
+        self._gauges = np.array([NONE] * len(bodies) + gauges)
+        self._bodies = len(bodies)
         moments = ledger.at.moments
         carriers = np.hstack(
             [moments.before.obstacles[:, : STILL.size], moments.during.obstacles[:, STILL.size :]]
@@ -60,11 +63,9 @@ class Contacts:
 
     def reach(self, pose: np.ndarray, change: np.ndarray, keep: float) -> float:
         """How much of `change` leaves everything at least `keep` of its clearance."""
-        (x, rows), (move, changes), points = (
-            self._split(pose),
-            self._split(change),
-            self._ledger.points,
-        )
+        x, rows = self._split(pose)
+        move, changes = self._split(change)
+        points = self._ledger.points
         most = 1.0
         for surface, row, by in zip(self._surfaces, rows, changes, strict=True):
             most *= surface.reach(x[:points], row, most * move[:points], most * by, keep)
@@ -93,10 +94,8 @@ class Contacts:
             left = surface.clearances(points, row)
             if len(near := np.flatnonzero(~(left >= 1))):
                 kind = barriers.SAMPLED_SURFACE if surface.is_sampled else barriers.EXACT_SURFACE
-                groups, own = (
-                    np.full(len(near), self._bodies + index),
-                    surface.samples(points[near], row),
-                )
+                groups = np.full(len(near), self._bodies + index)
+                own = surface.samples(points[near], row)
                 yield kind, near[:, None], groups, left[near], self._radii[near], own
         if self._search:
             pairs, left, _ = self._search.clearances(x)

@@ -78,7 +78,8 @@ class Elements:
         return self._latest[1]
 
     def _holding(self, held: np.ndarray, pins: np.ndarray, firm: np.ndarray) -> Holding:
-        at, slipping = self._ledger.at, np.flatnonzero((pins != NONE) & ~firm)
+        at = self._ledger.at
+        slipping = np.flatnonzero((pins != NONE) & ~firm)
         grips = self._ledger.batch(
             potentials.slipping_grip,
             slipping[:, None],
@@ -130,7 +131,8 @@ class Elements:
         return self._table["kind"] == kind
 
     def _batch(self, term: Any, chosen: np.ndarray, gauges: Any = NONE) -> Batch:
-        at, own = self._ledger.at, {name: each[chosen] for name, each in self._table.items()}
+        at = self._ledger.at
+        own = {name: each[chosen] for name, each in self._table.items()}
         now = at.moments.now.controls[own["channel"]]
         return self._ledger.batch(
             term,
@@ -145,17 +147,19 @@ class Elements:
 
     def _attachments(self) -> list[Batch]:
         system, at = self._model.system, self._ledger.at
-        sets, batches = iter(system.coupling.layout(self._model.parameters.numbers)[0]), []
+        sets = iter(system.coupling.layout(self._model.parameters.numbers)[0])
+        batches = []
         bond = anchor = 0
         for first, second in zip(sets, sets, strict=True):
             count = len(first.points)
-            bonds, anchors = bond + np.arange(count), anchor + count + np.arange(count)
-            bond, anchor, stiffness = bond + count, anchor + 2 * count, at.bond_stiffness[bonds]
+            bonds = bond + np.arange(count)
+            anchors = anchor + count + np.arange(count)
+            bond = bond + count
+            anchor = anchor + 2 * count
+            stiffness = at.bond_stiffness[bonds]
             if second.places is None:
-                vertices, own = (
-                    np.hstack([first.points, second.points]),
-                    {"weights": second.weights},
-                )
+                vertices = np.hstack([first.points, second.points])
+                own = {"weights": second.weights}
                 places = {"stiffness": stiffness, "offset": at.bond_rest[bonds]}
                 batches.append(self._ledger.batch(potentials.tie, vertices, own, **places))
             else:

@@ -36,7 +36,8 @@ class Ledger:
     def __init__(self, physics: Physics, inputs: Inputs) -> None:
         self._physics, self.dtype = physics, physics.runtime.dtype
         self.points, self.vertices = physics.model.points, physics.first_pose
-        obstacles, features = len(inputs.obstacles), self.vertices - self.points
+        obstacles = len(inputs.obstacles)
+        features = self.vertices - self.points
         self.moment = Record(
             controls=inputs.controls.shape[1:],
             obstacles=(obstacles, MOVING.size),
@@ -124,7 +125,8 @@ class Ledger:
         system = self._physics.model.system
         origin = STILL.pack(1, float, center=system.origin, pivot=system.origin)[0]
         start = (inputs["obstacles"][index] - origin)[:, None] * np.ones(len(controls))
-        movers, key = system.obstacles.movers, system.obstacles[index].key
+        movers = system.obstacles.movers
+        key = system.obstacles[index].key
         if key not in movers:
             return anp.concatenate([start, np.zeros((MOVING.size - STILL.size, len(controls)))])
         first = controls.shape[1] - MOVER_CHANNELS * (len(movers) - movers.index(key))

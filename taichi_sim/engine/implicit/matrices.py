@@ -22,7 +22,8 @@ class Hessian(NamedTuple):
 
     def as_sparse(self) -> sparse.csr_array:
         """Over the free coordinates."""
-        ranks, count = np.where(self.free, np.cumsum(self.free) - 1, NONE), int(self.free.sum())
+        ranks = np.where(self.free, np.cumsum(self.free) - 1, NONE)
+        count = int(self.free.sum())
         total = sparse.diags_array(self.diagonal[self.free]).tocsr()
         for batch, blocks in zip(self.batches, self.blocks, strict=True):
             own = ranks[batch.freedoms]

@@ -37,10 +37,12 @@ class Newton:
         self._step = step = potential.step
         self._prescribed = np.ones(len(step.guess), bool)
         self._prescribed[: len(step.free)] = ~step.free
-        self.iterations, self.correction = 0, step.guess - step.first_pose
+        self.iterations = 0
+        self.correction = step.guess - step.first_pose
         self.is_blocked = False
         """Whether a pin or a collider has yet to reach its place."""
-        self._shift, self._wait = 0.0 if step.is_dynamic else FIRST_SHIFT, 0
+        self._shift = 0.0 if step.is_dynamic else FIRST_SHIFT
+        self._wait = 0
         solver.forget()
 
     @property
@@ -114,7 +116,8 @@ class Newton:
         return self._potential.at(moved)
 
     def _search_line(self, point: Point) -> Point | None:
-        part, ceiling = self._safe_part(point.pose, self.correction, KEEP), None
+        part = self._safe_part(point.pose, self.correction, KEEP)
+        ceiling = None
         for _ in range(HALVINGS):
             trial = self._potential.at(point.pose + part * self.correction)
             if trial and not trial.energy <= point.energy and ceiling is None:

@@ -50,7 +50,8 @@ class PairSearch:
 
     def __init__(self, springs: SpringPhysics, constants: Buffers, radii: np.ndarray) -> None:
         self._springs, self._constants, self._radii = springs, constants, radii
-        self._runtime, self._margin = springs.runtime, springs.structure["margin"]
+        self._runtime = springs.runtime
+        self._margin = springs.structure["margin"]
         self._primitives = springs.structure["primitives"].read_all()
         self._middle: np.ndarray | None = None
         self._scratch: Buffers = {}
@@ -89,12 +90,11 @@ class PairSearch:
 
     def _search(self, x: np.ndarray, move: np.ndarray) -> None:
         springs, runtime = self._springs, self._runtime
-        self._middle, self._sweeps = x + move / 2, (move - move.mean(axis=0)) / 2
+        self._middle = x + move / 2
+        self._sweeps = (move - move.mean(axis=0)) / 2
         sizes = lengths(self._middle, springs.system.edges)
-        sweeps, room = (
-            2 * norms(self._sweeps[springs.points]),
-            2 * self._radii[springs.points].max(),
-        )
+        sweeps = 2 * norms(self._sweeps[springs.points])
+        room = 2 * self._radii[springs.points].max()
         longest = (sizes.max() + sweeps.max() + room + self._margin) / (WIDEST - 2)
         cell = max(1 / springs.structure["inverse_hash_cell"] + np.median(sweeps), longest)
         given = {
@@ -109,11 +109,9 @@ class PairSearch:
 
     def _launch(self, given: dict[str, Any]) -> dict[str, int]:
         """What it had no room for."""
-        springs, runtime, capacities = (
-            self._springs,
-            self._runtime,
-            self._springs.physics.capacities,
-        )
+        springs = self._springs
+        runtime = self._runtime
+        capacities = self._springs.physics.capacities
         if not self._scratch:
             self._capacities = dict(capacities)
             self._scratch = {
@@ -137,7 +135,8 @@ class PairSearch:
         rows = self._scratch["candidates"].read_all().reshape(springs.lanes, -1, 3)
         counts = self._scratch["candidate_counts"].read_all()
         rows = rows[(np.arange(rows.shape[1]) < counts[:, None]) & (rows[..., 2] > THINNEST)]
-        (queries, targets), caps = rows[:, :2].T.astype(int), rows[:, 2]
+        queries, targets = rows[:, :2].T.astype(int)
+        caps = rows[:, 2]
         first, second = self._primitives[queries], self._primitives[targets]
         are_edges = targets >= springs.structure["face_stop"]
         vertices = np.where(
@@ -201,10 +200,13 @@ def _to_edge(X: Matrix, width: Scalar) -> Scalar:
 def _find_clearances(given: Ref):
     """By conservative advancement: a gap cannot close faster than its vertices move."""
     for pair in range(given.count):
-        members, core, width = given.members[pair], given.sizes[pair][0], given.sizes[pair][1]
+        members = given.members[pair]
+        core = given.sizes[pair][0]
+        width = given.sizes[pair][1]
         X = ti.Matrix.rows([given.x[members[i]] for i in ti.static(range(4))])
         moves = ti.Matrix.rows([given.move[members[i]] for i in ti.static(range(4))])
-        speed, span = most_closing(moves, members[4]), (1 - CLOSEST) * width
+        speed = most_closing(moves, members[4])
+        span = (1 - CLOSEST) * width
         first, least, reached = 0.0, 0.0, 0.0
         for advance in range(MOST_ADVANCES):
             gap = -core - CLOSEST * width

@@ -43,7 +43,9 @@ class Point:
 
 class StepPotential:
     def __init__(self, step: Step, lasting: list[Batch], contacts: Contacts) -> None:
-        self.step, self._contacts, self.has_contact = step, contacts, contacts.are_possible
+        self.step = step
+        self._contacts = contacts
+        self.has_contact = contacts.are_possible
         self._numbers = step.numbers.astype(step.ledger.dtype, copy=False)
         self._batches = [*lasting, *step.holding.batches]
         if self.has_contact:
@@ -68,7 +70,8 @@ class StepPotential:
 
     def like(self, batches: list[Batch], pose: np.ndarray, depth: float = 0.0) -> Point:
         self._numbers[self.step.ledger.pose] = pose
-        values, count = [each.evaluate(self._numbers) for each in batches], len(self.step.free)
+        values = [each.evaluate(self._numbers) for each in batches]
+        count = len(self.step.free)
         gradient = sum(
             np.bincount(batch.freedoms.ravel(), own.gradient.ravel(), count)
             for batch, own in zip(batches, values, strict=True)
@@ -96,10 +99,8 @@ class StepPotential:
         from there, a `part` of which has `reached` another."""
         for index, batch in enumerate(self._batches):
             if batch.term.slides:
-                direction, v = (
-                    batch.term.own.field(batch.own, "direction"),
-                    point.values[index].sliding,
-                )
+                direction = batch.term.own.field(batch.own, "direction")
+                v = point.values[index].sliding
                 speed = np.sqrt(np.einsum("ci,ci->c", v, v) + CREEP**2)[:, None]
                 change = (reached.values[index].sliding - v) / part if reached else 0 * v
                 aim = (

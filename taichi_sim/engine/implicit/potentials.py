@@ -103,7 +103,8 @@ def curl(it: Any, step: Any) -> Potential:
 @term(2, *PAST, **_MATERIAL, direction=VECTOR, grip=ONE)
 def clamp(it: Any, step: Any) -> Potential:
     tangent, length = unit(it.old[1] - it.old[0])
-    spin, it.stiffness = turning_rate(tangent, length, velocities(it, step)), it.stiffness * it.grip
+    spin = turning_rate(tangent, length, velocities(it, step))
+    it.stiffness = it.stiffness * it.grip
     axis = cross(it.direction, tangent)
     return _turning(it, step, lambda X: unit(X[1] - X[0])[0] - it.direction, axis, spin)
 

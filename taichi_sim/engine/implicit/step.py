@@ -58,18 +58,21 @@ class Step:
         self, course: Course, span: Span, holding: Holding, start: np.ndarray, state: np.ndarray
     ) -> None:
         """The schedule's step began in the state `start`, and this part of it begins in `state`."""
-        self.course, self.span, self.holding, self.ledger = course, span, holding, course.ledger
+        self.course = course
+        self.span = span
+        self.holding = holding
+        self.ledger = course.ledger
         self.start, self.state, self.masses = start, state, course.masses
-        self.is_dynamic, points = course.integrator != "static", course.ledger.points
+        self.is_dynamic = course.integrator != "static"
+        points = course.ledger.points
         self._whole = float(course.times[span.index + 1] - course.times[span.index])
-        self.dt, self._then = self._whole * (span.stop - span.start), course.fields(state)
+        self.dt = self._whole * (span.stop - span.start)
+        self._then = course.fields(state)
         last_dt = float(self._then.last_dt[0])
         is_second_order = course.integrator == "implicit" and self.dt < STEEPEST_GROWTH * last_dt
         growth = self.dt / last_dt if is_second_order else 0.0
-        self._carry, self._h = (
-            growth**2 / (1 + 2 * growth),
-            self.dt * (1 + growth) / (1 + 2 * growth),
-        )
+        self._carry = growth**2 / (1 + 2 * growth)
+        self._h = self.dt * (1 + growth) / (1 + 2 * growth)
 
         self.numbers = course.blank.copy()
         self.own = own = self.ledger.views(self.numbers)
@@ -97,21 +100,22 @@ class Step:
 
     def next_state(self, pose: np.ndarray) -> np.ndarray:
         state, then = self.state.astype(float), self._then
-        own, dx = self.course.fields(state), pose[: then.x.size].reshape(-1, 3) - then.x
-        own.x[...], own.last_dx[...], own.last_dt[...] = (
-            pose[: then.x.size].reshape(-1, 3),
-            dx,
-            self.dt,
-        )
+        own = self.course.fields(state)
+        dx = pose[: then.x.size].reshape(-1, 3) - then.x
+        own.x[...] = pose[: then.x.size].reshape(-1, 3)
+        own.last_dx[...] = dx
+        own.last_dt[...] = self.dt
         own.v[...] = (dx - self._carry * then.last_dx) * (self.is_dynamic / self._h)
         own.last_dv[...] = own.v - then.v
         return state
 
     def next_state_adjoint(self, state_bar: np.ndarray) -> np.ndarray:
         """The ledger's cotangent. `state_bar` becomes that of the state before, so far."""
-        bar, points = self.course.fields(state_bar), self.ledger.points
+        bar = self.course.fields(state_bar)
+        points = self.ledger.points
         v_bar = (bar.v + bar.last_dv) * (self.is_dynamic / self._h)
-        dx_bar, bars = bar.last_dx + v_bar, np.zeros(len(self.numbers))
+        dx_bar = bar.last_dx + v_bar
+        bars = np.zeros(len(self.numbers))
         bars[self.ledger.at.X[:points]] = bar.x + dx_bar
         bar.x[...], bar.v[...] = -dx_bar, -bar.last_dv
         bar.last_dx[...], bar.last_dv[...] = -self._carry * v_bar, 0

@@ -63,7 +63,8 @@ class ImplicitStepper(Stepper[list[Stretch]]):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         assert self.physics.springs is not None
-        self._springs, self._is_static = self.physics.springs, model.scene.integrator == "static"
+        self._springs = self.physics.springs
+        self._is_static = model.scene.integrator == "static"
         inputs = model.inputs_at(model.parameters.numbers, model.schedule.step_times[:2])
         self._ledger = Ledger(self.physics, inputs)
         self._elements = Elements(model, self._springs.system, self._ledger)
@@ -79,8 +80,10 @@ class ImplicitStepper(Stepper[list[Stretch]]):
         return 2 * self.state_bytes
 
     def constants(self, inputs: Inputs, smoothing: float) -> Constants:
-        constants, ledger = super().constants(inputs, smoothing), self._ledger
-        blank, stiffness = np.zeros(ledger.record.size), self.model.contact_stiffness
+        constants = super().constants(inputs, smoothing)
+        ledger = self._ledger
+        blank = np.zeros(ledger.record.size)
+        stiffness = self.model.contact_stiffness
         blank[ledger.constant] = ledger.constants(vars(inputs))
         blank[: SETTINGS.size] = SETTINGS.pack(1, float, stiffness=stiffness, smoothing=smoothing)
         first = ledger.moment.unpack(ledger.moments(vars(inputs), inputs.controls[:1])[0])
@@ -160,7 +163,9 @@ class ImplicitStepper(Stepper[list[Stretch]]):
         return found | self._ledger.constants_adjoint(inputs, sums["constants"])
 
     def _stretch(self, leg: Leg, world: int, state: np.ndarray) -> Stretch:
-        scene, constants, controls = self.model.scene, leg.constants[world], leg.controls[world]
+        scene = self.model.scene
+        constants = leg.constants[world]
+        controls = leg.controls[world]
         course = Course(
             self._ledger,
             self.physics.state,
@@ -188,11 +193,13 @@ class ImplicitStepper(Stepper[list[Stretch]]):
 
     def _take_step(self, stretch: Stretch, index: int, keep: bool) -> None:
         """Whole, or where Newton's method fails, in halves."""
-        waiting, finest = [Span(index)], 0.5 ** (STATIC_SPLITS if self._is_static else SPLITS)
+        waiting = [Span(index)]
+        finest = 0.5 ** (STATIC_SPLITS if self._is_static else SPLITS)
         start, efforts = stretch.state, stretch.efforts[index]
         while waiting:
             potential = self._potential(stretch, span := waiting.pop(), start, stretch.state)
-            newton, step = Newton(potential, self._solver, self._limits), potential.step
+            newton = Newton(potential, self._solver, self._limits)
+            step = potential.step
             point = newton.minimise()
             efforts[0] += newton.iterations
             if point:
@@ -210,7 +217,8 @@ class ImplicitStepper(Stepper[list[Stretch]]):
                 raise self._failure(step, newton)
 
     def _require_inside(self, step: Step, point: Point) -> None:
-        limits, x = self._springs.structure, point.pose[: 3 * self.model.points].reshape(-1, 3)
+        limits = self._springs.structure
+        x = point.pose[: 3 * self.model.points].reshape(-1, 3)
         for vertex in np.nonzero((x < limits["thin_low"]) | (x > limits["thin_high"]))[0][:1]:
             raise self._divergence(step, step.span.stop, vertex, self._springs.cause(OUTSIDE))
 
@@ -219,7 +227,9 @@ class ImplicitStepper(Stepper[list[Stretch]]):
     ) -> Any:
         """The gradient g is zero at the solution, so a change dg there moves it by -H⁻¹ dg."""
         potential = self._potential(stretch, *solved[:3])
-        step, span, point = potential.step, solved.span, potential.at(solved.pose)
+        step = potential.step
+        span = solved.span
+        point = potential.at(solved.pose)
         assert point is not None
         bars = step.next_state_adjoint(state_bar)
         if (own := (span.stop - span.start) * load_bars[span.index]).any():
@@ -255,7 +265,8 @@ class ImplicitStepper(Stepper[list[Stretch]]):
         )
 
     def _find_limits(self) -> Limits:
-        model, given = self.model, self.model.scene.solver or Solver()
+        model = self.model
+        given = self.model.scene.solver or Solver()
         extent = np.ptp(model.system.start.positions, axis=0).max()
         tolerance = given.tolerance or min(DRIFT * model.schedule.dt, LOOSEST)
         return Limits(

@@ -48,12 +48,10 @@ class Surface:
         speeds = (norms(felt[1]) + 2 * norms(felt[2])) * (STEEPEST if self.is_sampled else 1)
         speeds /= (1 - CLOSEST) * self._radii
         left = self._left(path[0], self._radii)
-        least, reached, near, most = (
-            keep * np.minimum(left, 1),
-            np.zeros(len(x)),
-            np.arange(len(x)),
-            1.0,
-        )
+        least = keep * np.minimum(left, 1)
+        reached = np.zeros(len(x))
+        near = np.arange(len(x))
+        most = 1.0
         for _ in range(MOST_ADVANCES):
             doubtful = left - least[near] < (most - reached[near]) * speeds[near]
             stopped = doubtful & (left <= 1.2 * least[near])

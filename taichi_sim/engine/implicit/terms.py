@@ -177,7 +177,10 @@ class _Tracer(Traced):
     """Emits a term's code, while its kernel is traced."""
 
     def __init__(self, term: Term, count: Any, columns: Any, **arrays: Any) -> None:
-        self._term, self._arrays, self.count, self.columns = term, arrays, count, columns
+        self._term = term
+        self._arrays = arrays
+        self.count = count
+        self.columns = columns
         self._known: dict[Node, Any] = {}
 
     def write_values(self, index: Any) -> None:

@@ -38,7 +38,9 @@ def find_near_obstacles(launch: Ref, step: Index, tile: Index):
 
 def may_touch(some: Particles, state: Any, material: Any) -> Any:
     """Whether any of them may. Most packs near an obstacle are clear of it, and skip the rest."""
-    launch, pack, entry = some.launch, some.pack, some.launch.tile(some.step, some.tile)
+    launch = some.launch
+    pack = some.pack
+    entry = some.launch.tile(some.step, some.tile)
     if launch.variant.gpu or launch.spatial is not launch:
         return named(launch.is_near_obstacles(some.step, some.tile))
     clearance = named(1.0)
@@ -59,7 +61,8 @@ def may_touch(some: Particles, state: Any, material: Any) -> Any:
 
 def push(some: Particles, is_needed: Any) -> tuple:
     """[m/s²], and on the way back the two other sums of `touch`. Forwards it keeps the slip."""
-    launch, spatial_zero = some.launch, np.zeros(some.launch.setting.dimensions)
+    launch = some.launch
+    spatial_zero = np.zeros(some.launch.setting.dimensions)
     if launch.is_forward:
         _clear_slip(some, launch.is_near_obstacles(some.step, some.tile))
     nothing = (some.zero,) if launch.is_forward else (some.zero, spatial_zero, 0.0)
@@ -98,8 +101,13 @@ def _push_adjoint(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> tup
 @ti.func
 def _touch_all(launch: Ref, step: Index, tile: Index, p: Index):
     """The sums of `touch` over the obstacles."""
-    entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
-    push, weighted, grip, material = zero, zero, 0.0, launch.row("materials", p)
+    entry = launch.tile(step, tile)
+    state = launch.state(step, p)
+    zero = _zero(launch)
+    push = zero
+    weighted = zero
+    grip = 0.0
+    material = launch.row("materials", p)
     for index in range(entry.near_start, entry.near_stop):
         ahead, v = look_ahead(launch, index, state.x, state.v)
         if distance_to(launch, index, ahead) < material.radius:
@@ -119,20 +127,27 @@ def _touch_all_adjoint(
     launch: Ref, step: Index, tile: Index, p: Index, sums: Ref, push_bar: Ref, next_slip_bar: Ref
 ):
     """The cotangents of x, v and slip. `sums` are `weighted` and `grip` from `_touch_all`."""
-    entry, state, zero = launch.tile(step, tile), launch.state(step, p), _zero(launch)
-    x_bar, v_bar, slip_bar, material = zero, zero, zero, launch.row("materials", p)
+    entry = launch.tile(step, tile)
+    state = launch.state(step, p)
+    zero = _zero(launch)
+    x_bar = zero
+    v_bar = zero
+    slip_bar = zero
+    material = launch.row("materials", p)
     for index in range(entry.near_start, entry.near_stop):
         ahead, v = look_ahead(launch, index, state.x, state.v)
         if distance_to(launch, index, ahead) < material.radius:
             distance, normal = surface(launch, index, ahead)
-            pair, own_push_bar = p * launch.obstacle_count + index, push_bar
+            pair = p * launch.obstacle_count + index
+            own_push_bar = push_bar
             arguments = ti.static((distance, normal, v, state.slip, launch.friction[pair]))
             if ti.static(launch.has_load_bars):
                 push = touch(*arguments, **_constants(launch, step, p))[0]
                 at_bar, force_bar = push_back_adjoint(
                     launch, step, tile, index, state.x, material.mass * push
                 )
-                x_bar, own_push_bar = x_bar + at_bar, push_bar + material.mass * force_bar
+                x_bar = x_bar + at_bar
+                own_push_bar = push_bar + material.mass * force_bar
                 launch.row("material_bars", p).add(mass=force_bar.dot(push))
             weighted_bar, grip_bar = remembered_slip.pullback(sums, next_slip_bar)
             distance_bar, normal_bar, relative_bar, own_slip_bar, friction_bar = touch.pullback(
@@ -142,7 +157,9 @@ def _touch_all_adjoint(
             own_x_bar, own_v_bar = look_ahead_adjoint(
                 launch, tile, index, state.x, ahead_bar, relative_bar
             )
-            x_bar, v_bar, slip_bar = x_bar + own_x_bar, v_bar + own_v_bar, slip_bar + own_slip_bar
+            x_bar = x_bar + own_x_bar
+            v_bar = v_bar + own_v_bar
+            slip_bar = slip_bar + own_slip_bar
             launch.friction_bars[pair] = launch.friction_bars[pair] + friction_bar
     return x_bar, v_bar, slip_bar
 

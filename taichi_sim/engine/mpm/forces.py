@@ -35,7 +35,9 @@ def _may_act(launch: Any) -> Any:
 
 @ti.func
 def _applied(launch: Ref, step: Index, tile: Index, p: Index):
-    material, x, F = launch.row("materials", p), launch.state(step, p).x, launch.state(step, p).F
+    material = launch.row("materials", p)
+    x = launch.state(step, p).x
+    F = launch.state(step, p).F
     stress = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
     force = ti.Vector.zero(float, launch.dimensions)
     if ti.static(launch.variant.common.shares_pressure):
@@ -71,7 +73,9 @@ def _applied(launch: Ref, step: Index, tile: Index, p: Index):
 def _applied_adjoint(
     launch: Ref, step: Index, tile: Index, p: Index, stress_bar: Ref, force_bar: Ref
 ):
-    material, x, F = launch.row("materials", p), launch.state(step, p).x, launch.state(step, p).F
+    material = launch.row("materials", p)
+    x = launch.state(step, p).x
+    F = launch.state(step, p).F
     x_bar = ti.Vector.zero(float, launch.dimensions)
     F_bar = ti.Matrix.zero(float, launch.dimensions, launch.dimensions)
     if ti.static(launch.variant.common.shares_pressure):
@@ -80,10 +84,8 @@ def _applied_adjoint(
         launch.row("state_bars", p).write(pull=force_bar)
     for slot in range(launch.drive_slots):
         drive = launch.row("drives", p * launch.drive_slots + slot)
-        channel, drive_bar = (
-            ti.cast(drive.channel, ti.i32),
-            launch.row("drive_bars", p * launch.drive_slots + slot),
-        )
+        channel = ti.cast(drive.channel, ti.i32)
+        drive_bar = launch.row("drive_bars", p * launch.drive_slots + slot)
         if channel != UNUSED:
             if channel < launch.first_muscle:
                 arguments = ti.static(

@@ -47,7 +47,8 @@ def _span(launch: Any, over: Over) -> tuple[int, Any]:
 
 @ti.func
 def _run(launch: Ref, each: Ref, index: Index):
-    step, nodes = launch.step_start, ti.static(launch.variant.nodes)
+    step = launch.step_start
+    nodes = ti.static(launch.variant.nodes)
     if ti.static(each.over == Over.TILES):
         each.run(launch, step, index)
     elif ti.static(each.over == Over.NODES):

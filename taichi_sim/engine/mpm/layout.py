@@ -85,7 +85,8 @@ class TiledVariant(Variant):
 
 def argument_types(variant: TiledVariant, real: Any, backward: bool) -> dict[str, Any]:
     """Each tile is a lane, so `lanes` is the number of tiles that there is room for."""
-    rows, quads = partial(rows_of, variant, real), array_of(real, 4)
+    rows = partial(rows_of, variant, real)
+    quads = array_of(real, 4)
     cells, point = (ti.types.vector(variant.dimensions, scalar) for scalar in (ti.i32, real))
     adjoint = {
         **rows("material_bars"),  # [particle]

@@ -47,7 +47,8 @@ def _arguments(F: Matrix, memory: Scalar, material: Any) -> tuple:
 
 def material_stress(some: Particles, state: Any, material: Any) -> Matrix:
     """[Pa]"""
-    stress, arguments = np.outer(some.zero, some.zero), _arguments(state.F, state.memory, material)
+    stress = np.outer(some.zero, some.zero)
+    arguments = _arguments(state.F, state.memory, material)
     for chosen, own in _laws(some, material, _stress):
         (stress,) = some.pack.where(chosen, partial(together, own(*arguments)), stress)
     return stress

@@ -40,13 +40,12 @@ def update_node(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def update_node_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
     """It is linear, so each tile pulls back its own share, and the shares are merged afterwards."""
-    index, totals_bar = tile * launch.variant.nodes + node, ti.Vector.zero(float, 4)
+    index = tile * launch.variant.nodes + node
+    totals_bar = ti.Vector.zero(float, 4)
     _, mass = _totals(launch, step, tile, node)
     if mass > EMPTY:
-        u_bar, pin = (
-            launch.split(launch.scattered[index])[0],
-            _nearest_pin(launch, step, tile, node),
-        )
+        u_bar = launch.split(launch.scattered[index])[0]
+        pin = _nearest_pin(launch, step, tile, node)
         totals_bar = _pull_back(launch, step, tile, node, pin, u_bar, 0 * u_bar, 1.0)
     launch.scattered[index] = totals_bar
 
@@ -60,21 +59,18 @@ def gauge_node_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
         if pin != NONE:
             gravity, dt = launch.control(step, GRAVITY)
             wind, drag = launch.control(step, AIR)
-            u, channel = (
-                node_velocity(momentum, mass, gravity, wind, drag, dt=dt),
-                FIRST_PIN + 2 * pin,
-            )
+            u = node_velocity(momentum, mass, gravity, wind, drag, dt=dt)
+            channel = FIRST_PIN + 2 * pin
             fraction, corners = _surroundings(launch, pin, _place(launch, step, tile, node, pin))
             held = held_velocity(u, launch.control(step, channel + 1)[0], fraction, corners=corners)
-            force, arm = (
-                holding_force(u, held, mass, drag, dt=dt),
-                _arm(launch, step, tile, node, pin),
-            )
+            force = holding_force(u, held, mass, drag, dt=dt)
+            arm = _arm(launch, step, tile, node, pin)
             arm_bar, force_bar = bear_adjoint(launch, step, pin, arm, force)
             u_bar, held_bar, mass_bar, drag_bar = holding_force.pullback(
                 (u, held, mass, drag), force_bar, dt=dt
             )
-            share, zero = 1.0 / copies(launch, step, tile, _within(launch, node)), 0 * u
+            share = 1.0 / copies(launch, step, tile, _within(launch, node))
+            zero = 0 * u
             launch.add_control_bar(step, tile, channel, -share * arm_bar, 0.0)
             launch.add_control_bar(step, tile, AIR, zero, share * drag_bar)
             totals_bar = _pull_back(launch, step, tile, node, pin, held_bar, u_bar, share)
@@ -100,7 +96,8 @@ def _pull_back(
     u_bar = held_bar
     if pin != NONE:
         fraction, corners = _surroundings(launch, pin, _place(launch, step, tile, node, pin))
-        u, channel = node_velocity(momentum, mass, gravity, wind, drag, dt=dt), FIRST_PIN + 2 * pin
+        u = node_velocity(momentum, mass, gravity, wind, drag, dt=dt)
+        channel = FIRST_PIN + 2 * pin
         u_bar, imposed_bar, fraction_bar = held_velocity.pullback(
             (u, launch.control(step, channel + 1)[0], fraction), held_bar, corners=corners
         )
@@ -162,7 +159,8 @@ def _place(launch: Ref, step: Index, tile: Index, node: Index, pin: Index):
 def _surroundings(launch: Ref, pin: Index, at: Ref):
     """Where `at` is in its box of the distance field, and the distances at that box's corners."""
     entry = launch.row("pins", pin)
-    shape, corners = entry.shape, ti.Vector.zero(float, 2**launch.dimensions)
+    shape = entry.shape
+    corners = ti.Vector.zero(float, 2**launch.dimensions)
     base = ti.min(ti.max(ti.cast(at, ti.i32), 0), shape - 2)
     for number, corner in ti.static(enumerate(ti.ndrange(*[2] * launch.dimensions))):
         index = 0

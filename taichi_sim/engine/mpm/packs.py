@@ -17,7 +17,8 @@ from taichi_sim.engine.simd import WIDTH
 class Particles:
     def __init__(self, launch: TiledLaunch, step: Any, tile: Any, pack: Single) -> None:
         self.launch, self.step, self.tile, self.pack = launch, step, tile, pack
-        self.now, self.next = partial(launch.state, step), partial(launch.state, step + 1)
+        self.now = partial(launch.state, step)
+        self.next = partial(launch.state, step + 1)
         self.bars, self.material_bars = (
             partial(launch.row, name) for name in ("state_bars", "material_bars")
         )

@@ -17,18 +17,18 @@ from taichi_sim.formulas.symbolic import det
 
 
 def to_grid(some: Particles) -> None:
-    state, material = some.state("x", "v", "C", "F"), some.material()
+    state = some.state("x", "v", "C", "F")
+    material = some.material()
     push = contact.push(some, contact.may_touch(some, state, material))[0]
     place, arguments = _to_deposit(some, state, material, push)
     some.each(_scatter, *place, *deposit(*arguments, **_deposit_constants(some, material)))
 
 
 def to_grid_adjoint(some: Particles) -> None:
-    state, material = some.state("x", "v", "C", "F"), some.material()
-    may_touch, constants = (
-        contact.may_touch(some, state, material),
-        _deposit_constants(some, material),
-    )
+    state = some.state("x", "v", "C", "F")
+    material = some.material()
+    may_touch = contact.may_touch(some, state, material)
+    constants = _deposit_constants(some, material)
     push, *sums = contact.push(some, may_touch)
     place, arguments = _to_deposit(some, state, material, push)
 
@@ -67,12 +67,16 @@ def from_grid(some: Particles) -> None:
 
 
 def from_grid_adjoint(some: Particles) -> None:
-    state, after = some.state("x", "F"), some.pack.read(some.next, "v", "C")
+    state = some.state("x", "F")
+    after = some.pack.read(some.next, "v", "C")
     bar = some.pack.read(some.bars, "x", "v", "C", "F", *_memory(some, 0.0))
-    (offset, node), F_bar, memory_bar = locate(some, state.x), bar.F, 0.0
+    offset, node = locate(some, state.x)
+    F_bar = bar.F
+    memory_bar = 0.0
     moving = (state.x, state.F, after.v, after.C)
     if some.launch.variant.yielding:
-        F, next_memory_bar = advect(*moving, dt=some.dt)[1], getattr(bar, "memory", 0.0)
+        F = advect(*moving, dt=some.dt)[1]
+        next_memory_bar = getattr(bar, "memory", 0.0)
         F_bar, memory_bar, material_bars = materials.flow_adjoint(
             some, F, state.memory, some.material(), F_bar, next_memory_bar
         )
@@ -91,7 +95,8 @@ def _to_deposit(
     some: Particles, state: Any, material: Any, push: np.ndarray
 ) -> tuple[tuple, tuple]:
     """The particles' place in the tile, and the arguments of `deposit`."""
-    (offset, node), (stress, force) = locate(some, state.x), forces.applied(some)
+    offset, node = locate(some, state.x)
+    stress, force = forces.applied(some)
     stress = stress + materials.material_stress(some, state, material)
     arguments = (offset, state.v, state.C, stress, push, force, material.mass, material.viscosity)
     return (offset, node), arguments
@@ -110,12 +115,14 @@ def _memory(some: Particles, value: Any) -> dict[str, Any]:
 
 
 def _scatter(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> None:
-    (*place, q, M), mass = given, launch.row("materials", p).mass
+    *place, q, M = given
+    mass = launch.row("materials", p).mass
     Stencil(launch, tile, *place).scatter(launch.scattered, q, mass, M)
 
 
 def _scatter_adjoint(launch: Any, step: Any, tile: Any, p: Any, *given: Any) -> tuple:
-    (*place, q, M), mass = given, launch.row("materials", p).mass
+    *place, q, M = given
+    mass = launch.row("materials", p).mass
     stencil = Stencil(launch, tile, *place)
     return *stencil.gather(launch.sampled), stencil.slope(launch.sampled, q, mass, M)
 

@@ -39,7 +39,9 @@ class MpmPhysics(Contributor):
 
     def __init__(self, physics: "Physics", particles: Particles) -> None:
         super().__init__(physics, MpmVariant(physics.common, particles.models, particles.yielding))
-        self.system, self.domain, self.points = particles, particles.domain, particles.points
+        self.system = particles
+        self.domain = particles.domain
+        self.points = particles.points
         self._count, self._start = self.points.stop, self.model.system.start
         self._groups = np.repeat(particles.groups, [len(body.sizes) for body in particles.bodies])
         self._varied = [name for name in self.records["material_bars"].shapes if name != "padding"]
@@ -106,7 +108,8 @@ class MpmPhysics(Contributor):
         }
 
     def input_bars(self, inputs: Inputs, bars: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        record, slots = self.records["material_bars"], inputs.weights.shape
+        record = self.records["material_bars"]
+        slots = inputs.weights.shape
         drives = bars["drive_bars"][: inputs.weights.size]
         weights, anchors = (
             self.records["drive_bars"].field(drives, name) for name in ("weight", "anchor")

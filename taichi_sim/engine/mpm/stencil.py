@@ -20,8 +20,10 @@ from taichi_sim.formulas.symbolic import Scalar, Vector, select
 
 def locate(some: Particles, x: Vector) -> tuple[Vector, Scalar]:
     """In cells from the nearest node, and the stencil's first node in the tile."""
-    variant, corner = some.launch.variant, 1.0 * some.launch.tile(some.step, some.tile).corner
-    position, nearest = x * some.inverse_cell - as_formula(corner), np.ones(len(x))
+    variant = some.launch.variant
+    corner = 1.0 * some.launch.tile(some.step, some.tile).corner
+    position = x * some.inverse_cell - as_formula(corner)
+    nearest = np.ones(len(x))
     # Counted and not rounded, so that every index is inside the tile, whatever became of x.
     for middle in np.arange(1, variant.block) + 0.5:
         nearest = nearest + np.array([select(along < middle, 0.0, 1.0) for along in position])
@@ -32,7 +34,9 @@ class Stencil(Traced):
     """A node's four numbers are a vector and a scalar. `M` has a row for each axis."""
 
     def __init__(self, launch: TiledLaunch, tile: Any, offset: Any, node: Any) -> None:
-        self._launch, self._strides, self.offset = launch, launch.variant.strides, offset
+        self._launch = launch
+        self._strides = launch.variant.strides
+        self.offset = offset
         self._first = named(tile * launch.variant.nodes + ti.cast(node, ti.i32))
         t = launch.join(offset, 0.0)
         below, above = named(t - 0.5), named(t + 0.5)
@@ -50,7 +54,8 @@ class Stencil(Traced):
 
     def scatter(self, nodes: Any, vector: Any, scalar: Any, matrix: Any) -> None:
         """nodes[o] += w(o) (q + o M), where q is `vector` with `scalar`."""
-        (q, M), nodes = self._padded(vector, scalar, matrix), nodes.starting_at(self._first)
+        q, M = self._padded(vector, scalar, matrix)
+        nodes = nodes.starting_at(self._first)
 
         def share(axis: int, shift: int, value: Any, *changes: Any) -> None:
             if not changes:
@@ -81,7 +86,8 @@ class Stencil(Traced):
 
     def slope(self, nodes: Any, vector: Any, scalar: Any, matrix: Any) -> Any:
         """The derivative of Σ w(o) nodes[o]·(q + o M) by `offset`."""
-        (q, M), nodes = self._padded(vector, scalar, matrix), nodes.starting_at(self._first)
+        q, M = self._padded(vector, scalar, matrix)
+        nodes = nodes.starting_at(self._first)
 
         def collect(axis: int, shift: int, value: Any) -> list[Any]:
             if axis == len(M):

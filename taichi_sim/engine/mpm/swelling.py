@@ -76,7 +76,8 @@ def clear(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
     """The weighted strain goes first in a node's four numbers, and the weight last."""
-    weight, stencil = _weight(launch, p), Stencil.at(launch, step, tile, launch.state(step, p).x)
+    weight = _weight(launch, p)
+    stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
     stencil.scatter(
         launch.swelled, weight * own_strain(launch, step, p) * _axis(launch), weight, _flat(launch)
     )
@@ -84,7 +85,8 @@ def to_grid(launch: Ref, step: Index, tile: Index, p: Index):
 
 @ti.func
 def to_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    weight, strain = _weight(launch, p), own_strain(launch, step, p)
+    weight = _weight(launch, p)
+    strain = own_strain(launch, step, p)
     stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
     weighted_bar, weight_bar, _ = stencil.gather(launch.sampled)
     offset_bar = stencil.slope(
@@ -120,7 +122,8 @@ def average(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def average_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
     totals = launch.swell_totals[launch.tile_index(step, tile) * launch.variant.nodes + node]
-    index, weight = tile * launch.variant.nodes + node, totals[3] + EMPTY
+    index = tile * launch.variant.nodes + node
+    weight = totals[3] + EMPTY
     bar = launch.sampled[index][0] / weight
     launch.sampled[index] = launch.join(bar * _axis(launch), -bar * (totals[0] / weight))
 
@@ -134,10 +137,8 @@ def from_grid(launch: Ref, step: Index, tile: Index, p: Index):
 
 @ti.func
 def from_grid_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    bar, stencil = (
-        launch.row("state_bars", p),
-        Stencil.at(launch, step, tile, launch.state(step, p).x),
-    )
+    bar = launch.row("state_bars", p)
+    stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
     mean_bar = bar.swelling * _axis(launch)
     bar.add(x=stencil.slope(launch.sampled, mean_bar, 0.0, _flat(launch)) * launch.inverse_cell)
     stencil.scatter(launch.swelled, mean_bar, 0.0, _flat(launch))

@@ -28,9 +28,11 @@ def key_of(launch: Ref, block: Ref):
 
 @ti.func
 def block_at(launch: Ref, key: Index):
-    block, rest = ti.Vector.zero(ti.i32, launch.dimensions), key % launch.group_blocks
+    block = ti.Vector.zero(ti.i32, launch.dimensions)
+    rest = key % launch.group_blocks
     for axis in ti.static(range(launch.dimensions)[::-1]):
-        block[axis], rest = rest % launch.grid_blocks[axis], rest // launch.grid_blocks[axis]
+        block[axis] = rest % launch.grid_blocks[axis]
+        rest = rest // launch.grid_blocks[axis]
     return block
 
 
@@ -78,7 +80,9 @@ def clear_scattered(launch: Ref, step: Index, tile: Index, node: Index):
 @ti.func
 def copies(launch: Ref, step: Index, tile: Index, within: Ref):
     """How many tiles have the node at `within` of this one."""
-    key, count, found = launch.tile(step, tile).key, launch.tile_count(step), 0
+    key = launch.tile(step, tile).key
+    count = launch.tile_count(step)
+    found = 0
     for shift in ti.grouped(ti.ndrange(*[(-1, 2)] * launch.dimensions)):
         there = within - shift * launch.variant.block
         if (there >= 0).all() and (there < launch.variant.side).all():
@@ -94,12 +98,14 @@ def merge(launch: Ref, step: Index, tile: Index, shares: Ref, sums: Ref, start: 
     strides = ti.Vector(launch.variant.strides)
     for node in range(nodes):
         sums[start + node] = ti.Vector.zero(float, 4)
-    key, count = launch.tile(step, tile).key, launch.tile_count(step)
+    key = launch.tile(step, tile).key
+    count = launch.tile_count(step)
     for shift in ti.grouped(ti.ndrange(*[(-1, 2)] * launch.dimensions)):
         neighbour = look_up(launch, step, key + key_of(launch, shift), count)
         if neighbour != NONE:
             source = neighbour * nodes - block * shift.dot(strides)
-            low, high = ti.max(shift * block, 0), ti.min(shift * block + side, side)
+            low = ti.max(shift * block, 0)
+            high = ti.min(shift * block + side, side)
             for i in range(low[0], high[0]):
                 for j in range(low[1], high[1]):
                     at = i * strides[0] + j * strides[1]

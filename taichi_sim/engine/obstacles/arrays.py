@@ -27,10 +27,8 @@ class Surroundings(Contributor):
     def __init__(self, physics: "Physics") -> None:
         super().__init__(physics, Bare(physics.common))
         self._system = system = self.model.system
-        self._size, self.points = (
-            physics.setting.dimensions,
-            slice(system.soft_points, self.model.points),
-        )
+        self._size = physics.setting.dimensions
+        self.points = slice(system.soft_points, self.model.points)
         self._gauges = [*system.gauges.keys, *(body.key for body in system.rigids)]
         self.gauge_count = len(self._gauges)
         self.structure = self._roles() | (self._pairs() if system.rigids else {})
@@ -64,7 +62,8 @@ class Surroundings(Contributor):
         return self.shapes_of(loads=steps * self.gauge_count)
 
     def adjoints(self) -> dict[str, Shape]:
-        system, each = self._system, self._lanes * len(self._system.obstacles)
+        system = self._system
+        each = self._lanes * len(self._system.obstacles)
         return self.shapes_of(
             obstacle_bars=each,
             placed_bars=each * self.physics.setting.moving,
@@ -73,11 +72,10 @@ class Surroundings(Contributor):
         )
 
     def input_bars(self, inputs: Inputs, bars: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        record, obstacles = self.records["rigid_bars"], inputs.obstacles
-        rigids, mass = (
-            bars["rigid_bars"][: len(inputs.spin)],
-            inputs.mass[self._system.soft_points :],
-        )
+        record = self.records["rigid_bars"]
+        obstacles = inputs.obstacles
+        rigids = bars["rigid_bars"][: len(inputs.spin)]
+        mass = inputs.mass[self._system.soft_points :]
         if obstacles.size:
             obstacles = bars["obstacle_bars"].reshape(-1, *obstacles.shape).sum(axis=0)
         return {
@@ -103,11 +101,9 @@ class Surroundings(Contributor):
 
     def _roles(self) -> dict[str, Any]:
         system = self._system
-        obstacles, movers, rigids = (
-            system.obstacles,
-            system.obstacles.movers,
-            [each.key for each in system.rigids],
-        )
+        obstacles = system.obstacles
+        movers = system.obstacles.movers
+        rigids = [each.key for each in system.rigids]
         solids = [each.solid.extruded() if self._size == 3 else each.solid for each in obstacles]
         fields = [
             each.values if isinstance(each, Sampled) else np.zeros([0] * self._size)

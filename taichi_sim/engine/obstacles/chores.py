@@ -44,10 +44,8 @@ def after(launch: Any, follower_adjoints: Chores = ()) -> Chores:
             *follower_adjoints,
             Chore(launch, "obstacle_count", placing.place_obstacle_adjoint),
         ) * moving
-    colliding, moved = (
-        Chore(launch, "pair_count", contact.collide),
-        Chore(launch, "rigid_count", bodies.move),
-    )
+    colliding = Chore(launch, "pair_count", contact.collide)
+    moved = Chore(launch, "rigid_count", bodies.move)
     return (*[colliding] * rigid, Chore(launch, "gauge_count", gauges.read_gauge), *[moved] * rigid)
 
 

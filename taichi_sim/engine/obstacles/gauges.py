@@ -35,11 +35,10 @@ def push_back(launch: Ref, lane: Index, index: Index, x: Ref, force: Ref):
 @ti.func
 def push_back_adjoint(launch: Ref, step: Index, lane: Index, index: Index, x: Ref, force: Ref):
     """The cotangents of x and the force."""
-    gauge, obstacle = launch.row("roles", index).gauge, launch.obstacle(index)
-    x_bar, force_bar = (
-        ti.Vector.zero(float, launch.dimensions),
-        ti.Vector.zero(float, launch.dimensions),
-    )
+    gauge = launch.row("roles", index).gauge
+    obstacle = launch.obstacle(index)
+    x_bar = ti.Vector.zero(float, launch.dimensions)
+    force_bar = ti.Vector.zero(float, launch.dimensions)
     if gauge != NONE:
         arm_bar, force_bar = bear_adjoint(launch, step, gauge, arm_to(x, obstacle), -force)
         x_bar, obstacle_bar = arm_to.pullback((x, obstacle), arm_bar)

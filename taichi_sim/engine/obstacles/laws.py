@@ -56,7 +56,8 @@ def exact_surface(x: Vector, obstacle: Vector) -> tuple[Scalar, Vector]:
 def _in_grid(x: Vector, row: Vector, shape: Vector) -> tuple[Vector, Vector]:
     """The nearest place among the samples, and the way from there to `x` [m]."""
     obstacle = obstacle_record(len(x)).unpack(row)
-    local, half = obstacle.axes @ (x - obstacle.center), obstacle.half
+    local = obstacle.axes @ (x - obstacle.center)
+    half = obstacle.half
     within = np.array([minimum(maximum(a, -b), b) for a, b in zip(local, half, strict=True)])
     return (within + half) * (shape - 3) / (2 * half) + 1, local - within
 
@@ -71,7 +72,8 @@ def sampled_distance(
     x: Vector, obstacle: Vector, *, shape: Vector, nearest: Vector, samples: Vector
 ) -> Scalar:
     """As `Sampled.distance`: a quadratic B-spline, so that the normal is continuous."""
-    (place, beyond), value = _in_grid(x, obstacle, shape), samples.reshape([3] * len(x))
+    place, beyond = _in_grid(x, obstacle, shape)
+    value = samples.reshape([3] * len(x))
     for t in place - nearest:
         below, above = t - 0.5, t + 0.5
         value = (
@@ -129,7 +131,8 @@ def place(
 ) -> Vector:
     """The obstacle in a pose. `position` is a free body's centre, or a collider's displacement."""
     size = len(position)
-    own, turn = obstacle_record(size).unpack(start), R[:size, :size]
+    own = obstacle_record(size).unpack(start)
+    turn = R[:size, :size]
     pivot = position + (1 - is_free) * own.pivot
     fields = (
         *(own.kind, pivot + turn @ (own.center - own.pivot), own.axes @ turn.T, own.half),

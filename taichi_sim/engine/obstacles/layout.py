@@ -44,7 +44,8 @@ class Setting:
 
     @cached_property
     def records(self) -> dict[str, Record]:
-        vector, inertial = (self.dimensions,), {"inverse_mass": (), "inverse_inertia": (3, 3)}
+        vector = (self.dimensions,)
+        inertial = {"inverse_mass": (), "inverse_inertia": (3, 3)}
         return {
             **dict.fromkeys(("obstacles", "obstacle_bars"), obstacle_record(self.dimensions)),
             **dict.fromkeys(

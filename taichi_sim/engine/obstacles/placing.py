@@ -58,30 +58,29 @@ def _is_free(launch: Ref, index: Index):
 @ti.func
 def _pose(launch: Ref, step: Index, index: Index):
     """The arguments of `place`, after the first."""
-    role, still = launch.row("roles", index), ti.Vector.zero(float, launch.dimensions)
-    x, R, v, spin = still, ti.Matrix.identity(float, 3), still, ti.Vector.zero(float, 3)
-    inverse_mass, inverse_inertia, pressing = (
-        0.0,
-        ti.Matrix.zero(float, 3, 3),
-        ti.Vector.zero(float, PRESSING.size),
-    )
+    role = launch.row("roles", index)
+    still = ti.Vector.zero(float, launch.dimensions)
+    x = still
+    R = ti.Matrix.identity(float, 3)
+    v = still
+    spin = ti.Vector.zero(float, 3)
+    inverse_mass = 0.0
+    inverse_inertia = ti.Matrix.zero(float, 3, 3)
+    pressing = ti.Vector.zero(float, PRESSING.size)
     if role.channel != 0:
         channel = launch.channel_count + role.channel
-        x, v = launch.control(step, channel + SHIFT)[0], launch.control(step, channel + VELOCITY)[0]
+        x = launch.control(step, channel + SHIFT)[0]
+        v = launch.control(step, channel + VELOCITY)[0]
         spin = launch.spatial_control(step, channel + SPIN)
         for row in ti.static(range(3)):
             R[row, :] = launch.spatial_control(step, channel + TURN + row)
     if ti.static(launch.setting.rigid):
         if role.body != NONE:
-            state, own = (
-                launch.state(step, launch.first_rigid + role.body),
-                launch.row("rigids", role.body),
-            )
+            state = launch.state(step, launch.first_rigid + role.body)
+            own = launch.row("rigids", role.body)
             pose = pose_of(launch, "states", launch.point_index(step, 0), role.body)
             x, R, v, spin = state.x, pose.R, state.v, pose.spin
-            inverse_mass, inverse_inertia, pressing = (
-                own.inverse_mass,
-                own.inverse_inertia,
-                pose.pressing,
-            )
+            inverse_mass = own.inverse_mass
+            inverse_inertia = own.inverse_inertia
+            pressing = pose.pressing
     return x, R, v, spin, inverse_mass, inverse_inertia, pressing

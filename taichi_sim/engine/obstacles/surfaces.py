@@ -69,7 +69,8 @@ def look_ahead_adjoint(
     launch: Ref, lane: Index, index: Index, x: Ref, ahead_bar: Ref, relative_bar: Ref
 ):
     """The cotangents of x and v."""
-    x_bar, v_bar = ahead_bar, relative_bar + launch.contact_lead * ahead_bar
+    x_bar = ahead_bar
+    v_bar = relative_bar + launch.contact_lead * ahead_bar
     if ti.static(launch.setting.moving):
         x_bar = x_bar + velocity_adjoint(launch, lane, index, x, -v_bar)
     return x_bar, v_bar
@@ -93,7 +94,8 @@ def _field(launch: Any, index: Any, obstacle: Any, x: Any) -> dict[str, Any]:
     shape, start = role.shape, role.samples
     place = laws.sample_place(x, obstacle, shape=_as_reals(shape))
     nearest = named(ti.min(ti.max(ti.cast(place + 0.5, ti.i32), 1), shape - 2))
-    samples, axes = [], list(zip(entries(shape), entries(nearest), strict=True))
+    samples = []
+    axes = list(zip(entries(shape), entries(nearest), strict=True))
     for shifts in product((-1, 0, 1), repeat=len(axes)):
         at = 0
         for (count, middle), shift in zip(axes, shifts, strict=True):

@@ -34,7 +34,9 @@ def pose_of(launch: Any, array: str, base: Any, body: Any) -> Row:
 
 @ti.func
 def move(launch: Ref, step: Index, body: Index):
-    point, own, dt = launch.first_rigid + body, launch.row("rigids", body), launch.dt(step)
+    point = launch.first_rigid + body
+    own = launch.row("rigids", body)
+    dt = launch.dt(step)
     v = free_velocity(*_moving(launch, step, body), dt=dt)
     x = launch.state(step, point).x + dt * v
     q, L, R, spin = tumble(*_turning(launch, step, body), dt=dt)
@@ -49,8 +51,10 @@ def move(launch: Ref, step: Index, body: Index):
 
 @ti.func
 def move_adjoint(launch: Ref, step: Index, body: Index):
-    bar, dt = launch.row("state_bars", launch.first_rigid + body), launch.dt(step)
-    pose_bar, channel = pose_of(launch, "state_bars", 0, body), _channel(launch, body)
+    bar = launch.row("state_bars", launch.first_rigid + body)
+    dt = launch.dt(step)
+    pose_bar = pose_of(launch, "state_bars", 0, body)
+    channel = _channel(launch, body)
     v_bar, force_bar, inverse_mass_bar, gravity_bar, wind_bar, drag_bar = free_velocity.pullback(
         _moving(launch, step, body), bar.v + dt * bar.x, dt=dt
     )
@@ -93,5 +97,6 @@ def _moving(launch: Any, step: Any, body: Any) -> tuple:
 def _turning(launch: Any, step: Any, body: Any) -> tuple:
     pose = pose_of(launch, "states", launch.point_index(step, 0), body)
     applied = launch.spatial_control(step, _channel(launch, body) + TORQUE)
-    torque, own = _load(launch, "loads", step, body).torque + applied, launch.row("rigids", body)
+    torque = _load(launch, "loads", step, body).torque + applied
+    own = launch.row("rigids", body)
     return pose.q, pose.L, torque, own.inverse_inertia, launch.control(step, AIR)[1]

@@ -41,7 +41,8 @@ def collide_adjoint(launch: Ref, step: Index, index: Index):
     pair = launch.row("pairs", index)
     if _may_touch(launch, pair.first, pair.second):
         for feeler in range(pair.start, pair.stop):
-            obstacle, own = launch.obstacle(pair.first), launch.row("feelers", feeler)
+            obstacle = launch.obstacle(pair.first)
+            own = launch.row("feelers", feeler)
             x, radius = feel(obstacle, feeler=own)
             if distance_to(launch, pair.second, x) < radius:
                 distance, normal = surface(launch, pair.second, x)

@@ -99,11 +99,14 @@ def impact(
     The spring pushes harder on the way in than out; see `model/rigid/restitution.py`. A sharp
     switch between the two would put the steps' own ripple into a bounce's gradient.
     """
-    (friction, loss), at = coefficients, x - normal * (0.5 * (radius + distance))
+    friction, loss = coefficients
+    at = x - normal * (0.5 * (radius + distance))
     a, b = (obstacle_record(len(x), True, True).unpack(row) for row in (first, second))
     v = spatial(velocity_at.formula(at, first) - velocity_at.formula(at, second))
-    n, arms = spatial(normal), [spatial(at - each.pivot) for each in (a, b)]
-    depth, (last_a, last_b) = radius - distance, (PRESSING.unpack(each.pressing) for each in (a, b))
+    n = spatial(normal)
+    arms = [spatial(at - each.pivot) for each in (a, b)]
+    depth = radius - distance
+    last_a, last_b = (PRESSING.unpack(each.pressing) for each in (a, b))
     elastic = stiffness * ramp(depth, smoothing) / (a.inverse_mass + b.inverse_mass)
     mobilities = [_mobilities(each, arm, n) for each, arm in zip((a, b), arms, strict=True)]
     own = (mobilities[0] + mobilities[1]) * np.array([elastic, friction * elastic])
@@ -128,7 +131,8 @@ def impact(
 
 def _stroke(depth: Scalar, width: Scalar) -> Scalar:
     """The integral of `ramp`, over `ramp` [m]."""
-    t, beyond = minimum(depth / width, 1.0), maximum(depth, width) - 0.5 * width
+    t = minimum(depth / width, 1.0)
+    beyond = maximum(depth, width) - 0.5 * width
     easing = width * t * (0.25 - 0.1 * t) / (1 - 0.5 * t)
     return select(depth > width, 0.5 * beyond + 0.025 * width * width / beyond, easing)
 

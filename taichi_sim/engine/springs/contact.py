@@ -22,7 +22,8 @@ from taichi_sim.model.springs.system import CLOTH_CROWD, CROWD
 @ti.func
 def pair_vertices(launch: Ref, query: Index, target: Index):
     """A vertex and a face's corners, or the ends of two edges. The last is never a collider's."""
-    a, b = launch.row("primitives", query).vertices, launch.row("primitives", target).vertices
+    a = launch.row("primitives", query).vertices
+    b = launch.row("primitives", target).vertices
     vertices = ti.Vector([a[0], a[1], b[0], b[1]])
     if target < launch.face_stop:
         vertices = ti.Vector([a[0], b[0], b[1], b[2]])
@@ -51,7 +52,8 @@ def touch_pair(launch: Ref, step: Index, lane: Index, index: Index):
     query, target = ti.cast(pair.query, ti.i32), ti.cast(pair.target, ti.i32)
     vertices = pair_vertices(launch, query, target)
     X, V = launch.motion(step, vertices)
-    Y, reach = X + launch.contact_lead * V, ti.min(pair_reach(launch, vertices), pair.cap)
+    Y = X + launch.contact_lead * V
+    reach = ti.min(pair_reach(launch, vertices), pair.cap)
     w, share, distance = closest(launch, target, vertices, Y, reach)
     if distance < reach and share > 0:
         V = features.velocities(launch, target, vertices, Y, V, w)
@@ -82,18 +84,15 @@ def touch_pair_adjoint(launch: Ref, step: Index, lane: Index, index: Index):
     target = ti.cast(pair.target, ti.i32)
     vertices = pair_vertices(launch, ti.cast(pair.query, ti.i32), target)
     X, V = launch.motion(step, vertices)
-    Y, reach = X + launch.contact_lead * V, ti.min(pair_reach(launch, vertices), pair.cap)
+    Y = X + launch.contact_lead * V
+    reach = ti.min(pair_reach(launch, vertices), pair.cap)
     w, share, _ = closest(launch, target, vertices, Y, reach)
     friction = launch.pair_friction[_pair_friction_index(launch, vertices)]
-    V, masses = (
-        features.velocities(launch, target, vertices, Y, V, w),
-        launch.stacked("vertices", "inverse_mass", 0, vertices),
-    )
+    V = features.velocities(launch, target, vertices, Y, V, w)
+    masses = launch.stacked("vertices", "inverse_mass", 0, vertices)
     arguments = ti.static((Y, V, w, share, masses, reach, friction))
-    force_bars, at_bar = (
-        launch.stacked("force_bars", "value", 0, vertices),
-        ti.Vector.zero(float, 3),
-    )
+    force_bars = launch.stacked("force_bars", "value", 0, vertices)
+    at_bar = ti.Vector.zero(float, 3)
     if ti.static(launch.has_load_bars):
         forces = repel(*arguments, settings=_pair_settings(launch, step, vertices))
         borne_bars, at_bar = features.react_adjoint(
@@ -145,7 +144,8 @@ def touch_obstacles(launch: Ref, step: Index, lane: Index, vertex: Index):
 
 @ti.func
 def touch_obstacles_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
-    state, sums = launch.state(step, vertex), launch.own("state_bar_sums", lane, vertex)
+    state = launch.state(step, vertex)
+    sums = launch.own("state_bar_sums", lane, vertex)
     for index in range(launch.obstacle_count):
         ahead, v = look_ahead(launch, index, state.x, state.v)
         if launch.row("vertices", vertex).radius - distance_to(launch, index, ahead) > 0:

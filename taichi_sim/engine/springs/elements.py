@@ -53,10 +53,8 @@ def add_forces(launch: Ref, step: Index, lane: Index, index: Index, each: Ref):
         )
         launch.spread("force_sums", lane, each.vertices(launch, index), value=forces)
         if ti.static(each.kind == Kind.CLAMP):  # the pin bears the opposite couple
-            X, pin = (
-                each.arguments(launch, step, index)[0],
-                launch.gauge_of(launch.row("members", index).channel),
-            )
+            X = each.arguments(launch, step, index)[0]
+            pin = launch.gauge_of(launch.row("members", index).channel)
             for end in ti.static(range(2)):
                 bear(launch, lane, pin, X[end, :] - X[0, :], -forces[end, :])
 
@@ -68,7 +66,8 @@ def add_forces_adjoint(launch: Ref, step: Index, lane: Index, index: Index, each
         arguments = ti.static(each.arguments(launch, step, index))
         force_bars = launch.stacked("force_bars", "value", 0, vertices)
         if ti.static(each.kind == Kind.CLAMP and launch.has_load_bars):
-            X, pin = arguments[0], launch.gauge_of(launch.row("members", index).channel)
+            X = arguments[0]
+            pin = launch.gauge_of(launch.row("members", index).channel)
             forces = each.forces(*arguments, element=element)
             for end in ti.static(range(2)):
                 arm_bar, borne_bar = bear_adjoint(

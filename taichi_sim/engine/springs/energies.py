@@ -37,10 +37,15 @@ class Fold(NamedTuple):
 
 def fold(X: Matrix, floor: Scalar) -> Fold:
     e, p, q = X[1:] - X[0]
-    first, second, squared = cross(e, p), cross(q, e), e @ e + TINY
-    length, sizes = sqrt(squared), [n @ n + floor for n in (first, second)]
+    first = cross(e, p)
+    second = cross(q, e)
+    squared = e @ e + TINY
+    length = sqrt(squared)
+    sizes = [n @ n + floor for n in (first, second)]
     angle = fold_angle(first @ second, length * (first @ q), sqrt(sizes[0] * sizes[1]), sqrt)
-    by_p, by_q, inverse = first * (length / sizes[0]), second * (length / sizes[1]), 1 / squared
+    by_p = first * (length / sizes[0])
+    by_q = second * (length / sizes[1])
+    inverse = 1 / squared
     by_e = -(by_p * ((p @ e) * inverse) + by_q * ((q @ e) * inverse))
     return Fold(angle, [by_e, by_p, by_q])
 

@@ -19,7 +19,8 @@ def place_feature(launch: Ref, step: Index, index: Index):
 
 @ti.func
 def place_feature_adjoint(launch: Ref, step: Index, index: Index):
-    vertex, zero = launch.first_feature + index, ti.Vector.zero(float, 3)
+    vertex = launch.first_feature + index
+    zero = ti.Vector.zero(float, 3)
     x_bar, v_bar, owner = zero, zero, _owner(launch, vertex)
     for lane in range(launch.own_lanes):
         total = launch.own("state_bar_sums", lane, vertex)
@@ -54,7 +55,8 @@ def velocities_adjoint(
     V_bar, at_bar = bar, ti.Vector.zero(float, 3)
     if ti.static(launch.setting.moving):
         if vertices[0] >= launch.first_feature:
-            soft, owner = _soft(launch, target), _owner(launch, vertices[0])
+            soft = _soft(launch, target)
+            owner = _owner(launch, vertices[0])
             at_bar = velocity_adjoint(launch, lane, owner, -(w * soft) @ Y, (1 - soft) @ bar)
             V_bar = soft.outer_product(ti.Vector.one(float, 3)) * bar
     return V_bar, at_bar
@@ -73,11 +75,9 @@ def react_adjoint(
     launch: Ref, step: Index, lane: Index, target: Index, vertices: Ref, Y: Ref, w: Ref, forces: Ref
 ):
     """The cotangents of the forces and of the point where the two meet."""
-    soft, at_bar, force_bar = (
-        _soft(launch, target),
-        ti.Vector.zero(float, 3),
-        ti.Vector.zero(float, 3),
-    )
+    soft = _soft(launch, target)
+    at_bar = ti.Vector.zero(float, 3)
+    force_bar = ti.Vector.zero(float, 3)
     if vertices[0] >= launch.first_feature:
         owner = _owner(launch, vertices[0])
         at_bar, force_bar = push_back_adjoint(

@@ -40,7 +40,8 @@ def hinge(
 
 def _moment(first: Vector, second: Vector, spin: Vector, damping: Scalar, rest: Scalar) -> Vector:
     """Per unit stiffness, between two tangents that turn against each other at `spin` [rad/s]."""
-    chord, axis = (second - first) @ (second - first), cross(first, second)
+    chord = (second - first) @ (second - first)
+    axis = cross(first, second)
     stored = energies.turn_energy(chord) + energies.curl_energy(chord, rest)
     viscous = gradient(damping * energies.turn_dissipation(axis, spin), spin)
     return gradient(2 * stored, chord)[()] * axis + viscous
@@ -55,7 +56,8 @@ def bend(
     spin = turning_rate(second, after, V[1:]) - turning_rate(first, before, V[:2])
     turn = element.signed * rest
     moment = stiffness * (_moment(first, second, spin, damping, rest - turn) - turn * np.eye(3)[2])
-    start, end = cross(first, moment) * (1 / before), cross(second, moment) * (1 / after)
+    start = cross(first, moment) * (1 / before)
+    end = cross(second, moment) * (1 / after)
     return np.array([start, -start - end, end])
 
 

@@ -20,7 +20,8 @@ class _Elements:
     def __init__(self, launch: Any, step: Any, index: Any, each: ElementLaw) -> None:
         first = named(launch.kind_start(each.kind) + index * WIDTH)
         count = named(ti.min(launch.kind_start(each.kind + 1) - first, WIDTH))
-        self._launch, self.pack = launch, Pack(launch, lambda place: first + place, count)
+        self._launch = launch
+        self.pack = Pack(launch, lambda place: first + place, count)
         members = [launch.row("members", at).places("vertices") for at in self.pack.indices]
         self._corners = [[named(own[at]) for own in members] for at in range(each.size)]
         names = ("stiffness", "damping", "rest", "floor", "signed")

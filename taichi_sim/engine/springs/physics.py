@@ -66,8 +66,12 @@ class SpringPhysics(Contributor):
             features[...] = inputs.features - self.origin
 
     def constants(self, inputs: Inputs) -> Buffers:
-        bodies, features, groups = self.system.bodies, self.system.features, self.system.groups
-        own, points, count = self.points, self.model.points, self.points.stop - self.points.start
+        bodies = self.system.bodies
+        features = self.system.features
+        groups = self.system.groups
+        own = self.points
+        points = self.model.points
+        count = self.points.stop - self.points.start
 
         def by_row(free: Any, fixed: Any = 0) -> np.ndarray:
             rows = np.zeros((self.rows, *np.shape(free)[1:]))
@@ -151,10 +155,8 @@ class SpringPhysics(Contributor):
         return kept | {"touching_counts": Shape(lists, self.runtime.dtype)}
 
     def adjoints(self) -> dict[str, Shape]:
-        own, groups = (
-            self.lanes * self.rows,
-            len(self.system.bodies) + len(self.model.system.obstacles),
-        )
+        own = self.lanes * self.rows
+        groups = len(self.system.bodies) + len(self.model.system.obstacles)
         elements = sum(len(group.vertices) for _, group in self.system.groups)
         shapes = self.shapes_of(
             force_bars=self.rows, state_bar_sums=own, vertex_bars=own, element_bars=elements
@@ -165,15 +167,18 @@ class SpringPhysics(Contributor):
         def by_vertex(name: str) -> np.ndarray:
             return bars[name].reshape(self.lanes, self.rows, -1).sum(axis=0)
 
-        own, features = self.points, slice(self.model.points, self.first_pose)
+        own = self.points
+        features = slice(self.model.points, self.first_pose)
         vertices, friction = by_vertex("vertex_bars"), by_vertex("pair_friction_bars")
         # The sums of fixed features are never collected, and so hold those of all steps.
         moved = (
             vertices[:, 2:] if self.variant.setting.moving else by_vertex("state_bar_sums")[:, :3]
         )
-        record, mass = self.records["element_bars"], np.zeros_like(inputs.mass)
+        record = self.records["element_bars"]
+        mass = np.zeros_like(inputs.mass)
         mass[own] = -vertices[own, 0] / inputs.mass[own] ** 2
-        names, elements = ("stiffness", "damping", "rest"), np.empty_like(bars["element_bars"])
+        names = ("stiffness", "damping", "rest")
+        elements = np.empty_like(bars["element_bars"])
         elements[self._order] = bars["element_bars"]
         return {name: record.field(elements, name) for name in names} | {
             "features": moved[features],
@@ -204,10 +209,8 @@ class SpringPhysics(Contributor):
 
     def _elements(self) -> dict[str, Any]:
         groups = self.system.groups
-        counts, kinds = (
-            [len(group.vertices) for _, group in groups],
-            [group.kind for _, group in groups],
-        )
+        counts = [len(group.vertices) for _, group in groups]
+        kinds = [group.kind for _, group in groups]
         vertices = [
             np.pad(group.vertices + body.points.start, ((0, 0), (0, 4 - group.vertices.shape[1])))
             for body, group in groups
@@ -242,7 +245,8 @@ class SpringPhysics(Contributor):
         return rows | numbers
 
     def _limits(self) -> dict[str, Any]:
-        scene, spacing = self.model.scene, max(body.spacing for body in self.system.bodies)
+        scene = self.model.scene
+        spacing = max(body.spacing for body in self.system.bodies)
         low, high = allowed_box(scene, 3)
         return {
             "thin_low": (low - self.origin).tolist(),

@@ -48,13 +48,12 @@ def enter_primitive(launch: Ref, step: Index, lane: Index, index: Index):
     vertices = launch.row("primitives", index).vertices
     Y = launch.stacked("searched_at", "value", 0, vertices)
     room = launch.row("vertices", vertices[0]).radius + launch.margin / 2
-    low, high = ti.min(Y[0, :], Y[1, :], Y[2, :]) - room, ti.max(Y[0, :], Y[1, :], Y[2, :]) + room
+    low = ti.min(Y[0, :], Y[1, :], Y[2, :]) - room
+    high = ti.max(Y[0, :], Y[1, :], Y[2, :]) + room
     if ti.static(launch.variant.common.implicit):
         S = abs(launch.stacked("sweeps", "value", 0, vertices))
-        low, high = (
-            low - ti.max(S[0, :], S[1, :], S[2, :]),
-            high + ti.max(S[0, :], S[1, :], S[2, :]),
-        )
+        low = low - ti.max(S[0, :], S[1, :], S[2, :])
+        high = high + ti.max(S[0, :], S[1, :], S[2, :])
     launch.row("boxes", index).write(low=low, high=high)
     if index < launch.edge_stop:
         first, last = _cell(launch, low), _cell(launch, high)
@@ -77,8 +76,11 @@ def enter_primitive(launch: Ref, step: Index, lane: Index, index: Index):
 @ti.func
 def find_candidates(launch: Ref, step: Index, lane: Index, query: Index):
     """The faces near a vertex, or the earlier edges near an edge."""
-    box, is_edge = launch.row("boxes", query), query < launch.fixed_edge_stop
-    low, high, listed = box.low, box.high, launch.count("candidate_counts", lane)
+    box = launch.row("boxes", query)
+    is_edge = query < launch.fixed_edge_stop
+    low = box.low
+    high = box.high
+    listed = launch.count("candidate_counts", lane)
     first, last = _cell(launch, low), _cell(launch, high)
     stop = ti.min(query, launch.edge_stop) if is_edge else launch.face_stop
     # A collider's edge or ball can cover more cells than there are things to test.
@@ -121,8 +123,10 @@ def most_closing(moves: Ref, are_edges: Index):
 @ti.func
 def _consider(launch: Ref, step: Index, lane: Index, query: Index, target: Index, listed: Index):
     vertices = pair_vertices(launch, query, target)
-    a, b = launch.row("primitives", query).vertices, launch.row("primitives", target).vertices
-    first, last = launch.row("vertices", vertices[0]), launch.row("vertices", vertices[3])
+    a = launch.row("primitives", query).vertices
+    b = launch.row("primitives", target).vertices
+    first = launch.row("vertices", vertices[0])
+    last = launch.row("vertices", vertices[3])
     same_body = first.group == last.group
     apart = not same_body or (first.collides > 0 and (b != a[0]).all() and (b != a[1]).all())
     # A sphere's centre meets cloth as a vertex, and must not meet it again as an edge.
@@ -150,7 +154,8 @@ def _consider(launch: Ref, step: Index, lane: Index, query: Index, target: Index
 def _list(
     launch: Ref, step: Index, lane: Index, query: Index, target: Index, cap: Ref, listed: Index
 ):
-    slot, base = launch.take_slot("candidate_counts", lane), lane * launch.candidate_room
+    slot = launch.take_slot("candidate_counts", lane)
+    base = lane * launch.candidate_room
     if slot < launch.candidate_room:
         if ti.static(not launch.variant.gpu):
             while slot > listed:

@@ -26,13 +26,12 @@ def plan_search(
         [system.faces, edges[:, [0, 1, 1]], np.repeat(seekers[:, None], 3, axis=1)]
     )
     searches = system.has_pairs or len(system.features.radii) > 0
-    sizes, spacing = (
-        lengths(laid_out, system.edges),
-        min(body.spacing for body in system.bodies),
-    )
+    sizes = lengths(laid_out, system.edges)
+    spacing = min(body.spacing for body in system.bodies)
     reach = 2 * max(float(body.radius(model.parameters.numbers)) for body in system.bodies)
     margin = max(MARGIN * spacing, reach / 4)
-    face_stop, edge_stop = len(system.faces), len(system.faces) + len(system.edges)
+    face_stop = len(system.faces)
+    edge_stop = len(system.faces) + len(system.edges)
     stride = max(int((edge_stop / 16) ** 0.5), WIDEST) | 1
     return primitives, {
         "face_stop": face_stop,

@@ -21,7 +21,8 @@ from taichi_sim.model.springs.grippers import PIN_CHANNELS, PIVOT, SPIN, VELOCIT
 
 @ti.func
 def move(launch: Ref, step: Index, lane: Index, vertex: Index):
-    force, v = _collect(launch, "force_sums", vertex)[:3], ti.Vector.zero(float, 3)
+    force = _collect(launch, "force_sums", vertex)[:3]
+    v = ti.Vector.zero(float, 3)
     if ti.static(launch.variant.common.coupled):
         if vertex < launch.free_stop:
             force = force + launch.state(step, vertex).pull
@@ -53,9 +54,12 @@ def move(launch: Ref, step: Index, lane: Index, vertex: Index):
 def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
     bar, dt = launch.row("state_bars", vertex), launch.dt(step)
     arguments = ti.static(_free_arguments(launch, step, vertex))
-    next_v_bar, channel = bar.v + dt * bar.x, _pin_channel(launch, step, vertex)
+    next_v_bar = bar.v + dt * bar.x
+    channel = _pin_channel(launch, step, vertex)
     if channel != NONE:
-        free, free_bar, arm_bar = free_velocity(*arguments, dt=dt), 0 * next_v_bar, 0 * next_v_bar
+        free = free_velocity(*arguments, dt=dt)
+        free_bar = 0 * next_v_bar
+        arm_bar = 0 * next_v_bar
         holding = ti.static(_held_arguments(launch, step, vertex, free, channel))
         if ti.static(launch.has_load_bars):
             pulling = ti.static(
@@ -97,7 +101,8 @@ def move_adjoint(launch: Ref, step: Index, lane: Index, vertex: Index):
 
 @ti.func
 def collect_state_bars(launch: Ref, step: Index, lane: Index, vertex: Index):
-    total, bar = _collect(launch, "state_bar_sums", vertex), launch.row("state_bars", vertex)
+    total = _collect(launch, "state_bar_sums", vertex)
+    bar = launch.row("state_bars", vertex)
     if ti.static(launch.variant.gpu):
         bar.add(x=total[:3], v=total[3:6])
     else:

@@ -40,7 +40,8 @@ class Anchors(NamedTuple):
 
 def anchor_in(body: ParticleBody, at: Any, size: tuple = WIDE) -> Anchors:
     """By moving least squares, which is smooth in `at`. It must be within a spacing of the body."""
-    dimensions, reach = body.positions.shape[1], size[0] * body.spacing
+    dimensions = body.positions.shape[1]
+    reach = size[0] * body.spacing
     count = min(size[1][dimensions], len(body.sizes))
     near = KDTree(body.positions).query(getval(at), range(1, count + 1))[1]
     arms = (body.positions[near] - at[:, None]) / reach
@@ -57,7 +58,8 @@ def anchor_in(body: ParticleBody, at: Any, size: tuple = WIDE) -> Anchors:
 
 def least_fill(body: Body, anchors: Anchors, numbers: Numbers) -> float:
     """The least share of material that `occupancy` leaves around any of the anchors."""
-    fill, sizes = fill_of(body.occupancy(numbers)), np.abs(anchors.weights)
+    fill = fill_of(body.occupancy(numbers))
+    sizes = np.abs(anchors.weights)
     return float(
         np.min(np.sum(sizes * fill[anchors.points - body.points.start], axis=1) / sizes.sum(axis=1))
     )

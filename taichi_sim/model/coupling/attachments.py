@@ -27,7 +27,9 @@ FURTHEST = 3
 
 class Attachment:
     def __init__(self, system: "System", name: str) -> None:
-        self._system, self.key, spec = system, ("attachments", name), system.scene.attachments[name]
+        self._system = system
+        self.key = ("attachments", name)
+        spec = system.scene.attachments[name]
         self.ends = [
             ("bodies" if end in system.scene.bodies else "colliders", end)
             for end in (spec.body, spec.to)
@@ -62,7 +64,8 @@ class Attachment:
 
     def masses(self, numbers: Numbers, mass: Any, sides: list[Anchors]) -> Any:
         """[kg] for each spring: times a squared frequency, a stiffness that keeps it below that."""
-        mobility, rigids = np.zeros(len(self)), {body.key: body for body in self._system.rigids}
+        mobility = np.zeros(len(self))
+        rigids = {body.key: body for body in self._system.rigids}
         for key, side in zip(self.ends, sides, strict=True):
             if side.places is None:
                 sizes = np.abs(side.weights)

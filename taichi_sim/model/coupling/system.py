@@ -43,7 +43,8 @@ class Coupling:
         self._system, self._first_channel, scene = system, first_channel, system.scene
         solids = system.particles.bodies if system.particles else []
         self.chambers = [each for body in solids for each in build_chambers(scene, body)]
-        self.tendons, self.touching = Tendons(solids), Touching(system, varied)
+        self.tendons = Tendons(solids)
+        self.touching = Touching(system, varied)
         self.attachments = [Attachment(system, name) for name in scene.attachments]
         self._ties: Counter[Key] = Counter(chain(*(each.ends for each in self.attachments)))
         own = (self.chambers, self.tendons, self.attachments)
@@ -95,7 +96,8 @@ class Coupling:
 
     def layout(self, numbers: Numbers) -> tuple[list[Anchors], np.ndarray]:
         """All anchors, and for each bond its kind, its channel and three members."""
-        sets, rows = self._anchors(numbers, self._system.start.positions)[0], list[Any]()
+        sets = self._anchors(numbers, self._system.start.positions)[0]
+        rows = list[Any]()
         starts = iter(np.cumsum([0, *(len(each.points) for each in sets)]))
         channels = iter(range(self._first_channel, self._first_channel + len(self._signals)))
         for chamber in self.chambers:
@@ -121,15 +123,11 @@ class Coupling:
             return found
         at_rest = anp.concatenate([body.positions for body in formed])
         positions = anp.concatenate([self._system.positions(body) for body in formed])
-        (sets, offsets), faces = (
-            self._anchors(numbers, positions),
-            sum(len(each.faces) for each in self.chambers),
-        )
-        stiffness, rests, later = (
-            [np.zeros(faces)],
-            [np.zeros((faces, 3))],
-            iter(sets[len(self.chambers) :]),
-        )
+        sets, offsets = self._anchors(numbers, positions)
+        faces = sum(len(each.faces) for each in self.chambers)
+        stiffness = [np.zeros(faces)]
+        rests = [np.zeros((faces, 3))]
+        later = iter(sets[len(self.chambers) :])
         for key in self.tendons:
             rate, length = self.tendons.spring(key, numbers, next(later).locate(at_rest))
             stiffness.append(rate * np.ones(1))

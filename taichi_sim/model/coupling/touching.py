@@ -98,10 +98,8 @@ class Touching:
         for thin in self.thin:
             light = np.median(thin.mass(numbers) / self._crowds(thin))
             for body in self.solids:
-                density, height = (
-                    np.max(body.material("density", numbers)),
-                    np.ptp(body.positions, axis=0).max(),
-                )
+                density = np.max(body.material("density", numbers))
+                height = np.ptp(body.positions, axis=0).max()
                 mu, lam = body.moduli(numbers)
                 # A corner bears the blow alone. What is loose gives way instead.
                 wave = np.max(lam + 2 * mu) ** 0.5 / density**0.5 * (not body.is_loose)
@@ -151,7 +149,8 @@ class Touching:
             return np.ones(len(x), bool), body.samples.radii, normals
         depths = -body.solid.distance(x)
         touches = depths < SKIN * body.spacing
-        at, nudges = x[touches], 0.7 * body.spacing * np.eye(x.shape[1])
+        at = x[touches]
+        nudges = 0.7 * body.spacing * np.eye(x.shape[1])
         slopes = np.column_stack(
             [body.solid.distance(at + each) - body.solid.distance(at - each) for each in nudges]
         )

@@ -74,7 +74,8 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
     if body.samples.coverage < 0.9:
         lost = f"{1 - body.samples.coverage:.0%} of its volume"
         yield key, f"{lost} is too thin for `domain.cell`; that mass goes to the rest"
-    (low, high), counts = body.solid.bounds, lattice_counts(body.solid, body.spacing)
+    low, high = body.solid.bounds
+    counts = lattice_counts(body.solid, body.spacing)
     centers = low + (lattice(counts) + 0.5) * (high - low) / counts
     occupied = body.solid.contains(centers).reshape(counts)
     facing = 0
@@ -89,7 +90,8 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
 
 
 def _overlapping(first: ParticleBody, second: ParticleBody, is_welded: bool) -> Iterator[Finding]:
-    key, fix = (*second.key, "shape"), "If that is meant, give both one `group`"
+    key = (*second.key, "shape")
+    fix = "If that is meant, give both one `group`"
     is_named = first.spec.group is not None and first.spec.group == second.spec.group
     is_reshaped = first.rest.differs or second.rest.differs
     share = 0.0 if is_reshaped or is_named else overlap(first, second)

@@ -72,10 +72,12 @@ class Controls:
 
     def weights(self, formed: list[ParticleBody], numbers: Numbers) -> Any:
         """For each of the drives: a muscle's strength [Pa], or a load's share."""
-        slots, weights = self.drives.channel, np.zeros(self.drives.channel.size)
+        slots = self.drives.channel
+        weights = np.zeros(self.drives.channel.size)
         for index, key in enumerate([*self.muscles, *self.forces], self.first_muscle):
             number = next(i for i, body in enumerate(formed) if key in body.selections)
-            body, places = formed[number], np.flatnonzero(slots == index)
+            body = formed[number]
+            places = np.flatnonzero(slots == index)
             if index < self.first_force:
                 own = numbers[(*key, "strength")] * body.sizes / self._bodies[number].sizes
             else:
@@ -98,7 +100,8 @@ class Controls:
         slots = np.bincount(
             np.concatenate([filled[:0], *(at for at, _ in entries)]), minlength=1
         ).max()
-        shape, dimensions = (len(filled), slots), bodies[0].positions.shape[1]
+        shape = (len(filled), slots)
+        dimensions = bodies[0].positions.shape[1]
         drives = Drives(np.full(shape, UNUSED), np.zeros((*shape, dimensions)))
         for particles, entry in entries:
             for table, values in zip(drives, entry, strict=True):

@@ -46,7 +46,9 @@ def build_pins(scene: Scene, bodies: list[ParticleBody], start: Start) -> list[P
 
 
 def _build_pin(scene: Scene, body: ParticleBody, name: str, positions: np.ndarray) -> Pin:
-    key, cell, floor = (*body.key, "pins", name), scene.grid.cell, np.array(scene.grid.min)
+    key = (*body.key, "pins", name)
+    cell = scene.grid.cell
+    floor = np.array(scene.grid.min)
     region = build_solid(body.spec.pins[name].region, scene.dimensions)
 
     gaps = region.distance(positions)
@@ -54,7 +56,8 @@ def _build_pin(scene: Scene, body: ParticleBody, name: str, positions: np.ndarra
     if not len(anchored):
         cause = f"does not touch '{body.name}' ({describe_bounds(*body.solid.bounds)})"
         raise scene.source.error((*key, "region"), cause, "Move it, or enlarge it.")
-    at, nudges = positions[anchored], 1e-3 * cell * np.eye(scene.dimensions)
+    at = positions[anchored]
+    nudges = 1e-3 * cell * np.eye(scene.dimensions)
     slopes = np.column_stack(
         [region.distance(at + each) - region.distance(at - each) for each in nudges]
     )

@@ -36,7 +36,9 @@ class Particles(Part):
 
     def __init__(self, system: "System", bodies: list[ParticleBody], varied: Varied) -> None:
         super().__init__(system, bodies)
-        scene, self.domain, positions = self.scene, self.scene.grid, system.start.positions
+        scene = self.scene
+        self.domain = self.scene.grid
+        positions = system.start.positions
         middle = positions[self.points].mean(axis=0) - self.domain.min
         self.origin_node = np.round(middle / self.domain.cell).astype(int)
         self.origin = self.domain.min + self.origin_node * self.domain.cell
@@ -56,7 +58,8 @@ class Particles(Part):
         self.shares_pressure = any(_may_lock(body, varied) for body in bodies)
 
     def findings(self, numbers: Numbers) -> list[Finding]:
-        bodies, obstacles = self.started(numbers), self.system.obstacles_at_start(numbers)
+        bodies = self.started(numbers)
+        obstacles = self.system.obstacles_at_start(numbers)
         return find_warnings(self.scene, bodies, self.groups, obstacles, numbers)
 
     def touching_mass(self, body: RigidBody, numbers: Numbers) -> float:
@@ -67,11 +70,14 @@ class Particles(Part):
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """A clamped beam at a strain of 1e-4 is 1% off in f32, and at 1e-5 it is 15% off."""
-        findings, gravity = list[Finding](), float(np.linalg.norm(self.system.gravity(numbers)))
+        findings = list[Finding]()
+        gravity = float(np.linalg.norm(self.system.gravity(numbers)))
         for body in self.bodies:
             shear, lam, densities, _ = self.material_of(body, numbers)
-            mu, density = np.where(shear > 0, shear, lam / 2).min(), densities.min()
-            length, volume = float(np.ptp(body.solid.bounds, axis=0).max()), body.sizes.sum()
+            mu = np.where(shear > 0, shear, lam / 2).min()
+            density = densities.min()
+            length = float(np.ptp(body.solid.bounds, axis=0).max())
+            volume = body.sizes.sum()
             forces = (key for key in self.controls.forces if key in body.selections)
             muscles = (key for key in self.controls.muscles if key in body.selections)
             stress = (

@@ -27,7 +27,8 @@ def read_measurements(site: Site, spec: Track) -> Measurements:
     model, table = site.model, CsvTable(spec.data)
     series, axes = _choose_columns(site, spec, table)
     names = model.probes.names if series == "probes" else model.system.gauges.names
-    columns, found = [_PREFIXES[series] + axis for axis in axes], {}
+    columns = [_PREFIXES[series] + axis for axis in axes]
+    found = {}
     for name in _choose_names(site, spec, table, series, names):
         given = table.series(columns, name if table.is_labelled else None)
         values = np.full((len(given.times), 3 if series == "torques" else model.dimensions), np.nan)
@@ -41,7 +42,8 @@ def read_measurements(site: Site, spec: Track) -> Measurements:
 
 
 def _choose_columns(site: Site, spec: Track, table: CsvTable) -> tuple[str, list[str]]:
-    dimensions, prefixes = site.model.dimensions, {axis[:-1] for axis in spec.axes or ()}
+    dimensions = site.model.dimensions
+    prefixes = {axis[:-1] for axis in spec.axes or ()}
     if len(prefixes) > 1:
         raise site.error("axes", "mixes kinds that have other units", "Give each kind a term.")
     present = [
@@ -90,16 +92,15 @@ def _choose_names(
 
 
 def _within_run(site: Site, spec: Track, name: str, given: Series, axes: int) -> Series:
-    times, duration = given.times + spec.time_offset, site.model.scene.duration
+    times = given.times + spec.time_offset
+    duration = site.model.scene.duration
     if spec.time is not None:
         if len(times) > 1 or spec.relative or spec.time_offset:
             cause = "needs one row for each marker, and neither `relative` nor `time_offset`"
             raise site.error("time", cause)
         times = site.moments(spec)[0]
-    (start, end), known = (
-        site.span(spec) or (0.0, duration),
-        np.sum(~np.isnan(given.values), axis=1),
-    )
+    start, end = site.span(spec) or (0.0, duration)
+    known = np.sum(~np.isnan(given.values), axis=1)
     used = (start - 1e-9 * duration <= times) & (times <= end + 1e-9 * duration) & (known > 0)
     if not np.any(used & (known == axes)) or used.sum() == 1 < len(used):
         held = f"it has {times[0]:g} to {times[-1]:g} s"

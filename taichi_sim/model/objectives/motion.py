@@ -26,14 +26,16 @@ def position_or_velocity(site: Site, spec: Position | Velocity) -> Term:
 
 
 def travel(site: Site, spec: Travel) -> Term:
-    times, probe = site.moments(spec)[0], _probe(site, "of", spec.of)
+    times = site.moments(spec)[0]
+    probe = _probe(site, "of", spec.of)
     ends = site.sampler(np.array([times[0] if spec.interval else 0.0, times[-1]]))
     aim = _aim(site, "direction", spec.direction)
     if not aim(site.model.parameters.numbers).any():
         raise site.error("direction", "is the scene's `goal`, which is zero")
 
     def value(series: Any, numbers: Numbers) -> Any:
-        (start, end), direction = product(ends, series[:, probe]), aim(numbers)
+        start, end = product(ends, series[:, probe])
+        direction = aim(numbers)
         return anp.sum((start - end) * (direction / anp.linalg.norm(direction)))
 
     return Term("probes", value, ends.indices.max())

@@ -49,7 +49,8 @@ def _of_signal(site: Site, spec: Regulariser, key: Key) -> Callable[[Numbers], A
     scene = site.model.scene
     start, end = site.span(spec) or (0.0, scene.duration)
     if start == end:
-        start, end = start - site.model.schedule.dt / 2, end + site.model.schedule.dt / 2
+        start = start - site.model.schedule.dt / 2
+        end = end + site.model.schedule.dt / 2
     count = max(int(SAMPLES_PER_FRAME * scene.fps * (end - start)), 200)
     edges = np.linspace(start, end, count + 1)
 

@@ -47,7 +47,8 @@ def shape(site: Site, spec: ShapeMatch) -> Term:
     sampler = site.sampler(times)
 
     def value(series: Any, numbers: Numbers) -> Any:
-        own, weights = series[:, body.points.start + compared], body.formed(numbers).sizes[compared]
+        own = series[:, body.points.start + compared]
+        weights = body.formed(numbers).sizes[compared]
         moments = product(sampler, anp.reshape(own, (len(own), -1)))
         return sum(
             share * measure(anp.reshape(x, own.shape[1:]), weights / anp.sum(weights))
@@ -94,20 +95,21 @@ def _transport(points: np.ndarray, sizes: np.ndarray) -> Measure:
 
     Along each direction, the cheapest way to move the body onto the target keeps its order.
     """
-    middle, directions = points.mean(axis=0), _directions(points.shape[1])
+    middle = points.mean(axis=0)
+    directions = _directions(points.shape[1])
     # The target's quantiles, joined by straight lines, and their integral from 0.
-    knots, places = np.linspace(0, 1, QUANTILES + 1), np.zeros((len(directions), QUANTILES + 1))
+    knots = np.linspace(0, 1, QUANTILES + 1)
+    places = np.zeros((len(directions), QUANTILES + 1))
     for row, along in zip(places, np.einsum("ki,pi->kp", directions, points - middle), strict=True):
         order = np.argsort(along)
         row[:] = np.interp(
             knots, (np.cumsum(sizes[order]) - sizes[order] / 2) / sizes.sum(), along[order]
         )
-    rises, means = np.diff(places), (places[:, 1:] + places[:, :-1]) / 2
+    rises = np.diff(places)
+    means = (places[:, 1:] + places[:, :-1]) / 2
     moments = (np.cumsum(means, axis=1) - means) / QUANTILES
-    rows, constant = (
-        np.arange(len(directions))[:, None],
-        np.sum(means**2 + rises**2 / 12) / QUANTILES,
-    )
+    rows = np.arange(len(directions))[:, None]
+    constant = np.sum(means**2 + rises**2 / 12) / QUANTILES
 
     def measure(x: Any, shares: Any) -> Any:
         own = anp.einsum("ki,pi->kp", directions, x - middle)
@@ -130,7 +132,8 @@ def _directions(dimensions: int) -> np.ndarray:
     steps = (np.arange(DIRECTIONS[dimensions]) + 0.37) / DIRECTIONS[dimensions]
     if dimensions == 2:
         return np.column_stack([np.cos(np.pi * steps), np.sin(np.pi * steps)])
-    turns, rings = np.pi * (3 - 5**0.5) * (np.arange(len(steps)) + 0.37), np.sqrt(1 - steps**2)
+    turns = np.pi * (3 - 5**0.5) * (np.arange(len(steps)) + 0.37)
+    rings = np.sqrt(1 - steps**2)
     spiral = np.column_stack([rings * np.cos(turns), rings * np.sin(turns), steps])
     left, _, right = np.linalg.svd(spiral, full_matrices=False)
     return left @ right * (len(steps) / 3) ** 0.5  # so that no way of shifting counts for more

@@ -16,7 +16,10 @@ from taichi_sim.scene.tables import Series
 
 def track(site: Site, spec: Track, measured: Measurements, windows: Windows | None) -> Term:
     """The errors are a sparse matrix times all probes at all frames, less the targets."""
-    probes, data, blocks, targets = len(measured.names), measured.rows, [], []
+    probes = len(measured.names)
+    data = measured.rows
+    blocks = []
+    targets = []
     if "accelerations" in (spec.holds, spec.compare) and len(site.model.schedule.frame_times) < 4:
         raise site.error(None, "accelerations need at least four frames", "Raise `fps`.")
     for probe, series in data.items():

@@ -24,10 +24,8 @@ LONGEST_GAP = 2.5
 class Windows:
     def __init__(self, site: Site, seconds: float, data: dict[int, Series]) -> None:
         model, self._probes = site.model, list(data)
-        self._times, self._shape = (
-            model.schedule.frame_times,
-            (2, len(model.probes.names), model.dimensions),
-        )
+        self._times = model.schedule.frame_times
+        self._shape = (2, len(model.probes.names), model.dimensions)
         length = round(seconds * model.scene.fps)
         if length < ORDER:
             raise site.error("window", f"must span at least {ORDER} frames", "Raise `fps`.")
@@ -92,10 +90,8 @@ def _at_frames(series: Series, frames: np.ndarray) -> np.ndarray:
 
 def _spread(scene: Scene, body: Body, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each marker's weight on each point of the body, and that weight's slope [1/m]."""
-    points, own = (
-        body.positions,
-        [i for i, name in enumerate(names) if scene.markers[name].body == body.name],
-    )
+    points = body.positions
+    own = [i for i, name in enumerate(names) if scene.markers[name].body == body.name]
     weights = np.zeros((1 + points.shape[1], len(points), len(names)))
     pinned = np.zeros(len(points), dtype=bool)
     for pin in scene.bodies[body.name].pins.values():
@@ -106,7 +102,8 @@ def _spread(scene: Scene, body: Body, names: list[str]) -> tuple[np.ndarray, np.
     if own:
         anchors = points[pinned][:: max(pinned.sum() // MOST_ANCHORS, 1)]
         nodes = np.vstack([[scene.markers[names[i]].at for i in own], anchors])
-        middle, size = nodes.mean(axis=0), np.ptp(points, axis=0).max()
+        middle = nodes.mean(axis=0)
+        size = np.ptp(points, axis=0).max()
 
         def basis(at: np.ndarray) -> np.ndarray:
             return np.column_stack(

@@ -50,7 +50,8 @@ class RigidBody(Body):
 
     def inertia(self, numbers: Numbers) -> Any:
         """[kg m²], (3, 3). In 2D all three moments are the one about z."""
-        given, is_flat = numbers.get((*self.key, "inertia")), self.positions.shape[1] == 2
+        given = numbers.get((*self.key, "inertia"))
+        is_flat = self.positions.shape[1] == 2
         if given is not None:
             turn = np.eye(3) if is_flat else turn_of(self.shape(numbers), 3)
             return (turn * given) @ anp.transpose(turn)
@@ -79,7 +80,8 @@ def build_rigid_bodies(scene: Scene, first_point: int, varied: Varied) -> list[R
             volume, center, _ = form.moments(layout)
         except InputError as error:
             raise scene.source.placed(error, (*key, "shape")) from None
-        corners, depth = np.vstack([each.bounds for each in pieces]), min(map(depth_of, pieces))
+        corners = np.vstack([each.bounds for each in pieces])
+        depth = min(map(depth_of, pieces))
         bounds = (corners.min(axis=0), corners.max(axis=0))
         rest = RestShape(key, spec, bounds, depth, varied((*key, "shape")))
         points = slice(first_point + index, first_point + index + 1)

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def find_warnings(system: "System", numbers: Numbers) -> Iterator[tuple[Key, str]]:
     """Raises InputError for a body that would be shot out of another."""
-    scene, deepest = system.scene, dict[tuple[Key, Key], tuple[float, float]]()
+    scene = system.scene
+    deepest = dict[tuple[Key, Key], tuple[float, float]]()
     for *pair, depth in system.pairs.overlaps(system.obstacles_at_start(numbers)):
         other, free = sorted(pair, key=lambda each: (each.is_free, each.key))
         found = (depth, min(depth_of(each.solid) for each in pair if each.is_free))

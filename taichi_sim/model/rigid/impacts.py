@@ -69,7 +69,8 @@ class Impacts:
         for body in self._bodies:
             own = [index for index, each in enumerate(system.obstacles) if each.key == body.key]
             feelers = max(system.pairs.weight(i) * len(system.pairs.feelers[i].inset) for i in own)
-            mass, leverage = float(body.mass(numbers)), self._leverage(body, numbers)
+            mass = float(body.mass(numbers))
+            leverage = self._leverage(body, numbers)
             hard = stiffness * (6 + leverage * feelers) * bool(system.pairs)
             soft = soft_stiffness * leverage * system.touching_mass(body, numbers) / mass
             soft += soft_stiffness * system.coupling.crowd(body)

@@ -26,7 +26,8 @@ class Pairs(list[Pair]):
         self._joined = [
             {("bodies", each.body), ("bodies", each.to)} for each in scene.attachments.values()
         ]
-        self._obstacles, any_free = obstacles, any(each.is_free for each in obstacles)
+        self._obstacles = obstacles
+        any_free = any(each.is_free for each in obstacles)
         self.feelers: list[Feelers] = [find_feelers(each.solid) for each in obstacles if any_free]
         super().__init__(self._find() if any_free else ())
 

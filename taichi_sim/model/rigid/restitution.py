@@ -25,7 +25,8 @@ def _curve() -> Any:
     """The loss, by -ln e. With u = 1 - s² and h for the tanh, d ln E = h du / (1 - h u)."""
     from scipy.interpolate import CubicSpline  # slow to load
 
-    losses, s = np.sinh(np.linspace(0, 4.2, 60)), (np.arange(4000) + 0.5) / 2000 - 1
+    losses = np.sinh(np.linspace(0, 4.2, 60))
+    s = (np.arange(4000) + 0.5) / 2000 - 1
     lost = np.tanh(np.outer(losses, s))
     return CubicSpline(2 * np.mean(lost * s / (1 - lost * (1 - s**2)), axis=1), losses)
 

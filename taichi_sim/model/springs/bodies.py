@@ -126,10 +126,12 @@ class Builder:
         self.channel_stop = self._first_signal + len(self.signals)
 
     def _build(self, name: str, spec: Cloth | Rope) -> ThinBody:
-        key, net = ("bodies", name), self._net(("bodies", name, "shape"), spec)
+        key = ("bodies", name)
+        net = self._net(("bodies", name, "shape"), spec)
         sizes = make.vertex_sizes(net, net.vertices, spec.shape)
         points = slice(self._points, self._points + len(sizes))
-        self._points, spacing = points.stop, float(np.median(lengths(net.vertices, net.edges)))
+        self._points = points.stop
+        spacing = float(np.median(lengths(net.vertices, net.edges)))
         bounds = (net.vertices.min(axis=0), net.vertices.max(axis=0))
         rest = RestShape(key, spec, bounds, spacing, self._varied((*key, "shape")))
         body = ThinBody(name, points, net.vertices, sizes, spacing, {}, rest, spec, net, [], [], [])
@@ -196,7 +198,8 @@ class Builder:
         return moved if moved.shape == body.positions.shape else body.positions
 
     def _add_muscle(self, body: ThinBody, name: str) -> None:
-        key, spec = (*body.key, "muscles", name), body.spec.muscles[name]
+        key = (*body.key, "muscles", name)
+        spec = body.spec.muscles[name]
         pairs = body.elements[0].vertices
         middles = body.positions[pairs].mean(axis=1)
         chosen = np.flatnonzero(self._select(body, key, self._solid(spec), middles))

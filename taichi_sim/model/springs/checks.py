@@ -45,7 +45,8 @@ def find_warnings(
 def _check(
     scene: Scene, body: ThinBody, obstacles: list[Obstacle], numbers: Numbers
 ) -> Iterator[Finding]:
-    key, radius = (*body.key, "shape"), float(body.radius(numbers))
+    key = (*body.key, "shape")
+    radius = float(body.radius(numbers))
     yield from ((key, repair) for repair in body.net.repairs)
     if np.any(body.elements[0].stiffness(body.material(numbers)) < 0):
         cause = "is more than diagonal springs can give without stiffening the stretch"
@@ -110,7 +111,8 @@ def _along_edges(body: ThinBody, numbers: Numbers) -> np.ndarray:
     """Points about a radius apart, since bodies may meet between their vertices."""
     longest = lengths(body.positions, body.net.edges).max()
     count = min(longest / body.radius(numbers), 1e6 / len(body.net.edges))
-    parts, (start, end) = np.linspace(0, 1, int(count) + 2), body.positions[body.net.edges.T]
+    parts = np.linspace(0, 1, int(count) + 2)
+    start, end = body.positions[body.net.edges.T]
     return (start + parts[:, None, None] * (end - start)).reshape(-1, start.shape[1])
 
 

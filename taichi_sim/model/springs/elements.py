@@ -178,16 +178,16 @@ def twists(net: Net, x: Any, shape: Grid) -> Elements:
 
 def _hinges(net: Net, x: Any, quads: np.ndarray, curved: bool, factors: Callable) -> Elements:
     e, p, q = (x[corners] - x[quads[:, 0]] for corners in quads.T[1:])
-    first, second, length = anp.cross(e, p), anp.cross(q, e), norms(e)
+    first = anp.cross(e, p)
+    second = anp.cross(q, e)
+    length = norms(e)
     doubled = anp.stack([norms(first), norms(second)])
     laid_out = np.minimum(*(areas(net.vertices, quads[:, [0, 1, tip]]) for tip in (2, 3)))
     floor = FLATTEST * (2 * laid_out) ** 2
     scale = anp.sqrt((doubled[0] ** 2 + floor) * (doubled[1] ** 2 + floor))
     rest = fold_angle(anp.sum(first * second, 1), length * anp.sum(first * q, 1), scale, anp.sqrt)
-    tips, along = (
-        getval(length / doubled),
-        getval(anp.sum(anp.stack([p, q]) * e, axis=2) / length**2),
-    )
+    tips = getval(length / doubled)
+    along = getval(anp.sum(anp.stack([p, q]) * e, axis=2) / length**2)
     levers = np.abs([np.sum(tips * (1 - along), axis=0), np.sum(tips * along, axis=0), *tips]).T
     measures = {"levers": levers, "rest": rest * curved, "floor": floor}
     return _scaled(Kind.HINGE, quads, factors(e, p, doubled), "bending_stiffness", **measures)
@@ -210,7 +210,8 @@ def bends(
     segments = anp.stack([x[triples[:, i + 1]] - x[triples[:, i]] for i in (0, 1)])
     length, middles = norms(segments), triples[:, 1]
     before, after = segments / length[:, :, None]
-    chord, signed = anp.sum((after - before) ** 2, axis=1), x.shape[1] == 2
+    chord = anp.sum((after - before) ** 2, axis=1)
+    signed = x.shape[1] == 2
     if signed:
         rest = (before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]) * turn_slope(chord)
     else:

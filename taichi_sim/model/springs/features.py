@@ -33,7 +33,9 @@ class Features:
 
 def find_features(solids: list[Primitive]) -> Features:
     """Differentiable by the solids' numbers, which change no count."""
-    vertices, radii, edges = [np.zeros((0, 3))], [np.zeros(0)], [np.zeros((0, 2), dtype=int)]
+    vertices = [np.zeros((0, 3))]
+    radii = [np.zeros(0)]
+    edges = [np.zeros((0, 2), dtype=int)]
     places, owners = [np.zeros((0, 3))], list[int]()
     for owner, solid in enumerate(solids):
         for local, radius, pairs in _pieces(solid):
@@ -62,7 +64,8 @@ def _pieces(solid: Primitive) -> list[tuple[Any, Any, list[tuple[int, int]]]]:
     angles = np.arange(RIM_CORNERS) * 2 * np.pi / RIM_CORNERS
     ring = [(corner, (corner + 1) % RIM_CORNERS) for corner in range(RIM_CORNERS)]
     rim = np.column_stack([np.ones(RIM_CORNERS), np.cos(angles), np.sin(angles)])
-    reach, radius = solid.half[0], anp.minimum(solid.half[0], solid.half[1])
+    reach = solid.half[0]
+    radius = anp.minimum(solid.half[0], solid.half[1])
     axis = np.array([[-1, 0, 0], [1, 0, 0]]) * (reach - radius)
     rims = [(rim * [side, 1, 1] * solid.half, 0.0, ring) for side in (-1, 1)]
     return [*rims, (axis, radius, [(0, 1)])]

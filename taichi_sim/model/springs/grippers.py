@@ -66,7 +66,8 @@ class Pin:
     def channels(
         self, signals: Signals, numbers: Numbers, times: np.ndarray, origin: np.ndarray
     ) -> list[Any]:
-        (rotation, shift), dt = poses(signals, self.key, numbers, times), np.diff(times)[:, None]
+        rotation, shift = poses(signals, self.key, numbers, times)
+        dt = np.diff(times)[:, None]
         grip = self.grip(signals, numbers, times)
         pull = grip * dt * HALF_GRIP_RATE
         direction = np.append(self.spec.direction or (1, 0), 0)[:3]

@@ -34,7 +34,9 @@ class Springs(Part):
 
     def __init__(self, system: "System", builder: Builder) -> None:
         super().__init__(system, builder.bodies)
-        self.pins, self._driven, self.first_pin = builder.pins, builder.signals, builder.first_pin
+        self.pins = builder.pins
+        self._driven = builder.signals
+        self.first_pin = builder.first_pin
         self.features = find_features([obstacle.solid for obstacle in system.obstacles])
         self.groups = _groups(self.bodies)
         """All elements with their bodies, in the order of `Inputs.stiffness`."""
@@ -87,7 +89,8 @@ class Springs(Part):
         # A light body must also bear and stop the heaviest that may meet it.
         load = max(self._load(body, numbers) for body in self.bodies)
         energy = max(mass.max() * speed**2 for mass, speed in zip(masses, speeds, strict=True))
-        gravity, needed = float(np.linalg.norm(numbers["gravity",])), 1.0
+        gravity = float(np.linalg.norm(numbers["gravity",]))
+        needed = 1.0
         for rigid in self.system.rigids:
             pushed = self.signals.largest((*rigid.key, "force"), numbers)
             load = max(load, float(rigid.mass(numbers)) * gravity + pushed)
@@ -112,7 +115,9 @@ class Springs(Part):
             contact_damping = (
                 2 * self.scene.contact.damping * contact / max(contact_stiffness, 1e-30) ** 0.5
             )
-            material, mass, rows = body.material(numbers), body.mass(numbers), 0 * body.sizes
+            material = body.material(numbers)
+            mass = body.mass(numbers)
+            rows = 0 * body.sizes
             for group in body.elements:
                 levers = np.broadcast_to(group.levers, group.vertices.shape)
                 shares = (
@@ -131,7 +136,8 @@ class Springs(Part):
         materials = {body.name: body.material(numbers) for body in self.bodies}
         groups = []
         for body, group in _groups(formed):
-            material, ones = materials[body.name], np.ones(len(group.vertices))
+            material = materials[body.name]
+            ones = np.ones(len(group.vertices))
             damping = mean_at(material["damping"], group.vertices)
             groups.append((group.stiffness(material), damping, group.rest * ones))
         solids = [obstacle.solid for obstacle in self.system.obstacles.placed(numbers)]
@@ -173,24 +179,24 @@ class Springs(Part):
         """What would wrap it once, and the vertices that press on each of its features."""
         extent, masses = np.ptp(body.rest.bounds, axis=0), []
         for each in self.bodies:
-            mass, cover = (
-                each.mass(numbers),
-                2 * np.sum(extent.prod() / extent if each.is_cloth else extent),
-            )
+            mass = each.mass(numbers)
+            cover = 2 * np.sum(extent.prod() / extent if each.is_cloth else extent)
             wrapped = cover * np.max(mass / each.sizes) + 4 * mass.max()
             masses.append(CROWD * min(wrapped, mass.sum()))
         return float(sum(masses))
 
     def driven_speed(self, body: ThinBody, numbers: Numbers) -> float:
         """From turning pins, loads and wind [m/s]."""
-        size, extra = float(np.linalg.norm(np.ptp(body.positions, axis=0))), [0.0]
+        size = float(np.linalg.norm(np.ptp(body.positions, axis=0)))
+        extra = [0.0]
         for pin in body.pins:
             held = pin.region.distance(self.system.positions(body)) <= pin.tolerance
             arms = np.linalg.norm(in_space(self.system.positions(body)) - pin.pivot, axis=1)
             rate = np.radians(self.signals.fastest((*pin.key, "rotation"), numbers))
             extra.append(rate * (arms[held] if held.any() else arms).max())
         # What is pushed gains the work done over about its own size, and never outruns a wind.
-        mass, wind = body.mass(numbers).sum(), self.signals.largest(("air", "wind"), numbers)
+        mass = body.mass(numbers).sum()
+        wind = self.signals.largest(("air", "wind"), numbers)
         extra.append((2 * self._forces(body, numbers) * size / mass) ** 0.5)
         extra.append(min(wind, (2 * self._wind_load(body, numbers) * size / mass) ** 0.5))
         return max(extra)
