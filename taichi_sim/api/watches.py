@@ -82,7 +82,8 @@ class _Inertia(Watch):
             self._mu * np.sum(strains**2, axis=1) + self._lam / 2 * np.sum(strains, axis=1) ** 2
         )
         kinetic = np.sum(self._mass[:, None] * frame.velocities**2) / 2
-        self._kinetic, self._strain = max(self._kinetic, kinetic), max(self._strain, stored.sum())
+        self._kinetic = max(self._kinetic, kinetic)
+        self._strain = max(self._strain, stored.sum())
         ratio = float(self._kinetic / (self._strain + 1e-30))
         self.warning = ""
         if ratio > QUASI_STATIC:

@@ -21,11 +21,9 @@ class Frame(Snapshot):
         super().__init__(trajectory.stepper.physics, trajectory.inputs, state)
         loads = trajectory.loads[trajectory.model.schedule.steps_before(index)]
         mean = loads.sum(axis=0) / max(len(loads), 1)
-        self.index, self.forces, self.torques = (
-            index,
-            mean[:, : self._model.dimensions],
-            mean[:, 3:],
-        )
+        self.index = index
+        self.forces = mean[:, : self._model.dimensions]
+        self.torques = mean[:, 3:]
         """On each gauge, as means over the frame that ends here: [N] and, in 3D, [N·m]."""
         self.actions = trajectory.actions[index, :, None]
         """Those that led to it."""

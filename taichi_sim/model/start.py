@@ -31,9 +31,9 @@ class Start:
 
 def as_matrices(orientations: np.ndarray) -> np.ndarray:
     """(rigid bodies, 3, 3)"""
-    return (
-        Rotation.from_quat(orientations).as_matrix() if len(orientations) else np.zeros((0, 3, 3))
-    )
+    if len(orientations):
+        return Rotation.from_quat(orientations).as_matrix()
+    return np.zeros((0, 3, 3))
 
 
 def find_start(scene: Scene, at_rest: np.ndarray, particles: int, rigid_count: int) -> Start:

@@ -150,11 +150,9 @@ def surface_of(body: Body, numbers: Numbers, least_radius: float = 0.0) -> Surfa
     if isinstance(body, RigidBody):
         return Shell(body, numbers)
     assert isinstance(body, ThinBody)
-    return (
-        Sheet(body.faces)
-        if body.is_cloth
-        else Tube(len(body.sizes), max(float(body.radius(numbers)), least_radius))
-    )
+    if body.is_cloth:
+        return Sheet(body.faces)
+    return Tube(len(body.sizes), max(float(body.radius(numbers)), least_radius))
 
 
 def _shape_of(

@@ -130,11 +130,9 @@ class GradientCheck:
         if result.adjoint == 0:
             return "zero gradient"
         if 1e-13 * abs(loss) > self.tolerance * abs(result.adjoint) * steps[-1]:
-            return (
-                "zero gradient"
-                if 1e-13 * abs(loss) > abs(result.adjoint) * steps[-1]
-                else "rounding"
-            )
+            if 1e-13 * abs(loss) > abs(result.adjoint) * steps[-1]:
+                return "zero gradient"
+            return "rounding"
         # On a smooth loss the differences agree among themselves, and so do those of each side.
         slopes = np.array([result.sweep[step] for step in steps])
         settled = (

@@ -180,11 +180,9 @@ class Solver:
         for near in around:
             with suppress(DivergenceError):
                 gradients.append(self._evaluate(easing, True, near).gradient)
-        return (
-            replace(point, gradient=np.mean(gradients, axis=0))
-            if gradients
-            else self._evaluate(easing, True, x)
-        )
+        if gradients:
+            return replace(point, gradient=np.mean(gradients, axis=0))
+        return self._evaluate(easing, True, x)
 
     def _evaluate(self, easing: Easing, differentiate: bool, x: np.ndarray) -> Point:
         question = Question(x.tobytes(), easing, differentiate)

@@ -94,11 +94,9 @@ class RunTake(Take):
         stored = self._frames.dtype.names or ()
         empty = {"memories": np.zeros(0), "orientations": np.zeros((0, 4))}
         frame = empty | {name: np.array(self._frames[name][index]) for name in stored[1:]}
-        return (
-            frame
-            if self._sensitivities is None
-            else frame | {"sensitivities": np.array(self._sensitivities[index])}
-        )
+        if self._sensitivities is None:
+            return frame
+        return frame | {"sensitivities": np.array(self._sensitivities[index])}
 
     def markers(self, frames: slice) -> np.ndarray:
         return np.array(self._frames["markers"][frames])

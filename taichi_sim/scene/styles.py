@@ -41,8 +41,6 @@ def styled(scene: Scene, style: str | None, overrides: Mapping[str, Any]) -> Sce
             "cannot change a run that is over", key=path, fix="Only `view.` keys can be set here."
         )
     changes |= overrides
-    return (
-        validate_scene(Document(scene.as_data(), scene.source).overridden(changes))
-        if changes
-        else scene
-    )
+    if changes:
+        return validate_scene(Document(scene.as_data(), scene.source).overridden(changes))
+    return scene

@@ -70,18 +70,17 @@ class LiveTake(GrowingTake):
             self.model, factors, period if self.model.policies else min(period, LONGEST_FRAME)
         )
         self._actions = self.run.action[None]
-        self.numbers, self.times, self._frames = self.run.numbers, np.zeros(1), [self.run.frame()]
+        self.numbers = self.run.numbers
+        self.times = np.zeros(1)
+        self._frames = [self.run.frame()]
 
     def advance(self) -> None:
         self.run.advance()
         kept = max(KEPT_BYTES // sum(each.nbytes for each in self._frames[0].values()), 2)
         self._frames = [*self._frames[-min(kept, 20_000) :], self.run.frame()]
-        self.numbers, self.times = (
-            self.run.numbers,
-            np.append(self.times, self.run.time)[-len(self._frames) :],
-        )
+        self.times = np.append(self.times, self.run.time)[-len(self._frames) :]
         self._actions = np.vstack([self._actions, self.run.action])[-len(self._frames) :]
-        self.numbers = self.model.steering.replaying(self.numbers, self.times, self._actions)
+        self.numbers = self.model.steering.replaying(self.run.numbers, self.times, self._actions)
 
 
 class LiveScene(Source):

@@ -115,11 +115,9 @@ def _weave(body: ThinBody) -> np.ndarray | None:
     axes = np.linalg.qr(np.array([b - a, c - a]).T, "complete")[0]
     local = np.einsum("pi,ij->pj", arms, axes)
     extent = np.ptp(local, axis=0)
-    return (
-        local[:, :2] * (CHECKS + 0.5) / min(extent.max(), 3 * extent[:2].min()) - 0.25
-        if extent[2] < 0.05 * extent.max()
-        else None
-    )
+    if extent[2] < 0.05 * extent.max():
+        return local[:, :2] * (CHECKS + 0.5) / min(extent.max(), 3 * extent[:2].min()) - 0.25
+    return None
 
 
 def _add_outline(solids: Shapes, ends: np.ndarray, colors: np.ndarray, dot: float) -> None:

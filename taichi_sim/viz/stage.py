@@ -158,11 +158,8 @@ class Stage:
         return replace(self.camera, target=self.camera.target + self.panels[-1].travel(time))
 
     def set_color(self, mode: str) -> None:
-        self.scale = (
-            None
-            if mode == "body"
-            else Scale(mode, self.view, [panel.take for panel in self.panels])
-        )
+        takes = [panel.take for panel in self.panels]
+        self.scale = None if mode == "body" else Scale(mode, self.view, takes)
         self.color = mode
 
     def start(self, time: float) -> None:
