@@ -21,10 +21,10 @@ def bend(result: ts.Result, folder: Path) -> Finding:
 
 
 def inclusion(result: ts.Result, folder: Path) -> Finding:
-    at, stiffness = (
-        ts.load_scene(folder / "thresholded.yaml").bodies["block"].material.youngs_modulus.read()
-    )
-    found, true = stiffness > 5e4, np.linalg.norm(at - [0.05, 0.028], axis=1) < 0.011
+    block = ts.load_scene(folder / "thresholded.yaml").bodies["block"]
+    at, stiffness = block.material.youngs_modulus.read()
+    found = stiffness > 5e4
+    true = np.linalg.norm(at - [0.05, 0.028], axis=1) < 0.011
     overlap = np.sum(found & true) / np.sum(found | true)
     return f"the overlap (IoU) with the true lump is {overlap:.2f}", overlap > 0.6
 
@@ -44,7 +44,8 @@ def bracket(result: ts.Result, folder: Path) -> Finding:
 
 
 def sag(result: ts.Result, folder: Path) -> Finding:
-    (text, fell), closed = bend(result, folder), trimesh.load(folder / "design.stl").is_volume
+    text, fell = bend(result, folder)
+    closed = trimesh.load(folder / "design.stl").is_volume
     return f"{text}; the STL is {'watertight' if closed else 'open'}", fell and closed
 
 

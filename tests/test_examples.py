@@ -1,7 +1,9 @@
 """The bundled files do what their first lines say."""
 
 import json
+import re
 import runpy
+from pathlib import Path
 
 import ipctk
 import numpy as np
@@ -13,6 +15,19 @@ from coupled_builders import share_under
 
 pytestmark = pytest.mark.runtime("cpu", "f32")
 WALKER_LENGTH = 0.24
+
+
+def test_every_bundled_file_is_run_by_a_test_here():
+    jobs = list(ROOT.glob("optimize/*.yaml"))
+    text = "".join(file.read_text(encoding="utf-8") for file in (Path(__file__), *jobs))
+    files = [*jobs, *ROOT.glob("scenes/*.yaml")]
+    assert jobs
+    assert not [
+        file
+        for file in files
+        if f'"{file.stem}"' not in text
+        and not re.search(rf'{file.parent.name}/{file.name}["\n]', text)
+    ]
 
 
 @pytest.mark.slow
@@ -129,10 +144,10 @@ def test_the_whip_learns_to_hit(measured):
 
 
 @pytest.mark.slow
-def test_the_bracket_beats_a_plain_bar(tmp_path):
-    """`benchmarks/designs.py` runs the other five too."""
-    check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["bracket"]
-    text, met = check(ts.solve(ROOT / "optimize/bracket.yaml", tmp_path), tmp_path)
+@pytest.mark.parametrize("name", ["bend", "inclusion", "bracket", "sag", "crawler", "codesign"])
+def test_a_design_does_what_it_is_for(name, tmp_path):
+    check = runpy.run_path(str(ROOT / "benchmarks/designs.py"))["JOBS"][name]
+    text, met = check(ts.solve(ROOT / "optimize" / f"{name}.yaml", tmp_path), tmp_path)
     assert met, text
 
 
