@@ -92,7 +92,7 @@ def _export_design(
     scenes = [folder / name for name in (folders.THRESHOLDED, folders.BEST_SCENE, folders.SCENE)]
     model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))
     if not model.system.particles:
-        fix = "A job writes a design of cloth or rope as design.obj."
+        fix = "A job writes a design of cloth or rope as design.obj, or in 2D as design.svg."
         raise InputError("has no MPM body", file=folder, fix=fix)
     _check_thickness(model, thickness, folder)
     numbers = model.parameters.numbers

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.api.running import Destination, film, run_model
-from taichi_sim.engine.trajectory import AS_STATED, BASELINE
+from taichi_sim.engine.trajectory import AS_STATED, BASELINE, Easing
 from taichi_sim.errors import DivergenceError, InputError
+from taichi_sim.model.parameters import Values
 from taichi_sim.model.thresholding import thresholded
 from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.loss import Loss
@@ -24,6 +25,9 @@ from taichi_sim.runs.summary import listed, read_summary, write_summary
 from taichi_sim.scene.writing import write_atomically, write_job, write_scene
 from taichi_sim.viz.plots import plot_losses
 from taichi_sim.viz.video import write_previews
+
+Start = tuple[Values, Easing]
+"""The run with which the best one is compared."""
 
 
 class JobLog:
@@ -38,6 +42,7 @@ class JobLog:
         self._journal = journal
         self._began = time.perf_counter()
         self._rows, self._written = 0, -1
+        self.start: Start = ({}, BASELINE)
         if folder and journal.replaying:
             with suppress(InputError):
                 self._began -= read_summary(folder).get("seconds", 0)
@@ -65,17 +70,23 @@ class JobLog:
         if self._folder and not self._journal.replaying:
             write_summary(self._folder, self.summary)
 
+    def measure_start(self, first: Iteration, smoothing: float = 1.0) -> None:
+        """Find `start` and its loss: the scene as written, unless that diverges."""
+        self.start = ({}, replace(BASELINE, smoothing=smoothing))
+        loss = first.point.loss
+        designed = any(each.per or each.mirror for each in self._loss.job.parameters.values())
+        if designed or first.easing != replace(AS_STATED, smoothing=smoothing):
+            try:
+                loss = self._loss.evaluate(*self.start).loss
+            except DivergenceError:
+                self.start = (first.values, first.easing)
+        self.summary["initial_loss"] = loss
+
     def add(self, solver: Solver, **facts: Any) -> None:
         """Bring the folder up to the solver's latest iteration."""
-        best, first = solver.best, solver.history[0]
+        best = solver.best
         if "initial_loss" not in self.summary:
-            self.summary["initial_loss"] = first.point.loss
-            with suppress(DivergenceError):
-                designed = any(
-                    each.per or each.mirror for each in self._loss.job.parameters.values()
-                )
-                if designed or first.easing != AS_STATED:
-                    self.summary["initial_loss"] = self._loss.evaluate({}, BASELINE).loss
+            self.measure_start(solver.history[0])
         if self._folder and not self._journal.replaying:
             self._write(self._folder, solver)
         self.update(
@@ -115,7 +126,9 @@ class JobLog:
             self._written = best.number
 
 
-def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str, Any]:
+def write_final_results(
+    loss: Loss, solver: Solver, start: Start, to: Destination
+) -> dict[str, Any]:
     """Returns what the summary says of them."""
     folder = to.folder
     model = loss.model
@@ -130,7 +143,7 @@ def write_final_results(loss: Loss, solver: Solver, to: Destination) -> dict[str
     if loss.job.has_projection:
         write_scene(model.scene_with(numbers), folder / folders.THRESHOLDED)
     for name, values, easing in (
-        (folders.INITIAL_RUN, {}, BASELINE),
+        (folders.INITIAL_RUN, *start),
         (folders.BEST_RUN, best.values, best.easing),
     ):
         (folder / name).mkdir(exist_ok=True)

@@ -123,11 +123,13 @@ def _solve(loss: Loss, to: Destination) -> Result:
             reason = solver.solve()
         if journal.replaying:
             raise journal.mismatch()
+        if solver.best.easing.smoothing != 1:  # or the gain would be that of the smoothing
+            log.measure_start(solver.history[0], solver.best.easing.smoothing)
         log.add(solver, stopped_because=reason)
         facts, findings = assess(loss, solver)
         log.update(facts | {"warnings": log.summary["warnings"] + findings})
         if to.folder:
-            log.update(write_final_results(loss, solver, to))
+            log.update(write_final_results(loss, solver, log.start, to))
             write_report(to.folder, log.summary)
     except BaseException as error:
         log.update(status_of(error))

@@ -41,7 +41,7 @@ def finish_replacing(folder: Path) -> None:
             _move_files(folder / MOVING, folder)
     except OSError as error:
         cause = f"cannot be replaced: {error.strerror}"
-        fix = "Close any program that has it open, and the new results will take its place."
+        fix = "Close any program that has it open. The next command on the folder replaces it."
         raise InputError(cause, file=error.filename or folder, fix=fix) from error
 
 

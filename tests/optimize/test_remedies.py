@@ -207,3 +207,32 @@ def test_a_job_that_runs_only_while_it_is_eased_ends_with_that_and_says_so(
     for run in (ts.load_run(tmp_path / "best"), *runs):
         first, last = run.marker("corner")[[0, -1], 1]
         assert first - last == pytest.approx(result.best_loss, rel=1e-9)
+
+
+@pytest.mark.slow
+def test_a_start_that_runs_only_while_it_is_eased_is_compared_at_the_same_smoothing(tmp_path):
+    """The sharper the contact, the sooner the bouncing block is out of the open domain."""
+    body = {
+        "type": "mpm",
+        "shape": {"type": "box", "min": [0.06, 0.02], "max": [0.14, 0.08]},
+        "material": {"youngs_modulus": 1e5},
+        "velocity": [0, -1],
+    }
+    scene = {
+        "dimensions": 2,
+        "duration": 0.174,
+        "gravity": [0, 0],
+        "domain": {"min": [0, -0.1], "max": [0.2, 0.16], "cell": 0.02, "walls": "open"},
+        "bodies": {"block": body},
+        "colliders": {"floor": floor(2, 0)},
+    }
+    speed = {"v": {"path": "bodies.block.velocity[1]", "bounds": [-1.001, -0.999]}}
+    lift = [{"type": "travel", "of": "block", "direction": [0, 1]}]
+    task = job(scene, speed, lift, optimizer={"iterations": 5, "anneal_smoothing": 16})
+    with pytest.warns(ts.SceneWarning, match="results are those of a wider"):
+        result = ts.solve(task, tmp_path)
+    assert result.best_loss == pytest.approx(result.initial_loss, rel=0.01)
+    for name, loss in (("initial", result.initial_loss), ("best", result.best_loss)):
+        first, last = ts.load_run(tmp_path / name).positions("block")[[0, -1], :, 1].mean(axis=1)
+        assert first - last == pytest.approx(loss, rel=1e-5)
+    assert (tmp_path / "report.html").is_file()
