@@ -170,6 +170,13 @@ def test_warnings(changes, words):
         ts.load_scene(block(), changes)
 
 
+@pytest.mark.parametrize("radius", [0.027, 0.03, 0.04])
+def test_the_rim_of_a_round_hollow_is_no_gap_that_welds(radius):
+    hollow = {"type": "sphere", "center": [0.073] * 3, "radius": radius}
+    shape = {"type": "difference", "of": [box([0] * 3, [0.14] * 3), hollow]}
+    assert Model(read_scene(block(3), {"bodies.block.shape": shape})).warnings == []
+
+
 def test_a_cubic_signal_is_the_clamped_spline():
     times, values, at = [0, 0.1, 0.25, 0.3, 0.7], [0, 2, -1, 0.5, 3], np.linspace(0, 0.7, 29)
     model = model_of(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from taichi_sim.geometry.building import build_solid
@@ -78,15 +79,27 @@ def _unresolved(scene: Scene, body: ParticleBody) -> Iterator[Finding]:
     counts = lattice_counts(body.solid, body.spacing)
     centers = low + (lattice(counts) + 0.5) * (high - low) / counts
     occupied = body.solid.contains(centers).reshape(counts)
-    facing = 0
-    for axis in range(scene.dimensions):
-        rows = np.nonzero(np.moveaxis(occupied, axis, -1))
-        same_row = np.all(np.diff(rows[:-1], axis=1) == 0, axis=0)
-        gaps = (np.diff(rows[-1]) - 1) * body.spacing
-        facing += int(np.sum(same_row & (gaps > 0) & (gaps < (WELDING_GAP - 0.01) * cell)))
+    narrowest = (WELDING_GAP - 0.01) * cell / body.spacing
+    facing = sum(_narrow_gaps(occupied, axis, narrowest) for axis in range(scene.dimensions))
     # A few such pairs lie in any notch, and do no harm.
     if facing > max(4, 0.1 * occupied.sum() ** (1 - 1 / scene.dimensions)):
         yield key, f"has gaps under {WELDING_GAP} cells ({WELDING_GAP * cell:g} m), which weld shut"
+
+
+def _narrow_gaps(occupied: np.ndarray, axis: int, narrowest: float) -> int:
+    """How many rows of empty sites along `axis` are short, and have material at both ends.
+
+    One beside a longer such row is only the rim of a round hollow, and does not count.
+    """
+    line = np.zeros((3,) * occupied.ndim, dtype=bool)
+    np.moveaxis(line, axis, -1)[(1,) * (occupied.ndim - 1)] = True
+    rows, _ = ndimage.label(~occupied, line)
+    is_short = np.bincount(rows.ravel()) < narrowest
+    is_gap = np.ones_like(is_short)
+    is_gap[0] = is_gap[rows.take([0, -1], axis)] = False
+    beside_hollow = ndimage.binary_dilation((is_gap & ~is_short)[rows], np.ones_like(line))
+    is_gap[rows[beside_hollow]] = False
+    return int(np.sum(is_gap & is_short))
 
 
 def _overlapping(first: ParticleBody, second: ParticleBody, is_welded: bool) -> Iterator[Finding]:
