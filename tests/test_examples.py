@@ -212,7 +212,8 @@ def test_the_gripper_lifts_the_ball():
 @pytest.mark.slow
 def test_the_jelly_bounces():
     lowest = ts.simulate(ROOT / "scenes/trampoline.yaml").positions("jelly")[:, :, 1].min(axis=1)
-    assert -0.12 < lowest.min() < -0.01 < 0.02 < lowest[lowest.argmin() :].max()
+    bottom = lowest[: len(lowest) // 2].argmin()  # it lands a second time
+    assert -0.12 < lowest.min() <= lowest[bottom] < -0.01 < 0.02 < lowest[bottom:].max()
 
 
 @pytest.mark.slow

@@ -73,12 +73,34 @@ def common_arguments(variant: Any, real: Any, backward: bool, gauged: bool) -> d
     return arguments
 
 
+def _real_and_bits() -> tuple[Any, Any]:
+    real = config().default_fp
+    return real, ti.u64 if real == ti.f64 else ti.u32
+
+
 def exceeds(value: Any, limit: float) -> Any:
     """|value| > limit, or NaN. It compares the bits, because fast math assumes NaN away."""
-    real = config().default_fp
-    bits = ti.u64 if real == ti.f64 else ti.u32
+    real, bits = _real_and_bits()
     size, most = (ti.bit_cast(ti.cast(number, real), bits) << 1 for number in (value, limit))
     return size > most
+
+
+def sum_and_remainder(large: Any, small: Any, count: Any) -> tuple[Any, Any]:
+    """The vector large + small, and what rounding leaves out of it (Kahan 1965).
+
+    Fast math would simplify the remainder to zero. So each result has its bits combined with the
+    sign of `count`, an argument of the kernel: zero, which the compiler cannot know.
+    """
+    real, bits = _real_and_bits()
+
+    zero = named(ti.cast(count >> 31, bits))
+
+    def rounded(vector: Any) -> Any:
+        hidden = [ti.bit_cast(ti.bit_cast(each, bits) ^ zero, real) for each in entries(vector)]
+        return assemble(np.array(hidden, dtype=object))
+
+    total = rounded(large + small)
+    return total, small - rounded(total - large)
 
 
 def cell_at(place: Any) -> Any:

@@ -224,8 +224,7 @@ class System:
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """The bodies whose strain or motion would be lost to rounding."""
-        own = [each for part in self.parts for each in part.too_fine_for_f32(numbers, dt)]
-        return [*checks.too_fine_for_f32(self, numbers, dt), *own]
+        return [each for part in self.parts for each in part.too_fine_for_f32(numbers, dt)]
 
     def _own_speed(self, body: Body, numbers: Numbers, height: float) -> float:
         duration = self.scene.settle + self.scene.duration

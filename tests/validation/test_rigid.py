@@ -175,3 +175,14 @@ def test_a_block_floats_as_deep_as_archimedes_says(measured):
     bottom = run.positions("raft")[-25:, 0, 1].mean() - 0.03
     level = 0.1 + 0.14 * 0.03 / 0.3
     assert measured("draught [m]", level - bottom) == pytest.approx(0.03, abs=0.005)
+
+
+@pytest.mark.slow
+@pytest.mark.runtime("cpu", "f32")
+def test_f32_loses_no_step_that_is_shorter_than_its_rounding():
+    """Each step is 2e-8 m, where neighbouring numbers lie 1.2e-7 m apart."""
+    balls = {
+        name: rigid(sphere([x, 0], 0.05), velocity=[1e-4, 0]) for name, x in (("a", -1), ("b", 1))
+    }
+    run = ts.simulate(scene_of(2, 1, **balls) | {"gravity": [0, 0], "dt": 2e-4})
+    assert np.diff(run.positions("b")[[0, -1], 0, 0]) == pytest.approx(1e-4, rel=0.005)

@@ -10,9 +10,10 @@ PRESSING = Record(force=(3,), torque=(3,), crowd=(2,))
 sums of their points' accelerations [m/s²], along the normals and across them."""
 LOAD = Record(force=(3,), torque=(3,), pressing=(PRESSING.size,))
 """On a gauge: [N] and [N·m]."""
-POSE = Record(q=(4,), L=(3,), R=(3, 3), spin=(3,), pressing=(PRESSING.size,))
+POSE = Record(q=(4,), L=(3,), R=(3, 3), spin=(3,), pressing=(PRESSING.size,), remainder=(4,))
 """A rigid body's state beyond x and v: its unit quaternion and angular momentum [kg m²/s], and
-the rotation and the spin [rad/s] that follow from them."""
+the rotation and the spin [rad/s] that follow from them. `remainder` [m] is what rounding has
+left out of x so far. It is zero in exact arithmetic, and so has no cotangent."""
 
 
 @cache

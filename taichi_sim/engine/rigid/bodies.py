@@ -7,7 +7,7 @@ import taichi as ti
 
 from taichi_sim.engine.expressions import Index, Ref, named
 from taichi_sim.engine.faults import FAULT_KINDS, OUTSIDE, TOO_FAST
-from taichi_sim.engine.launch import exceeds
+from taichi_sim.engine.launch import exceeds, sum_and_remainder
 from taichi_sim.engine.obstacles.layout import POSE, PRESSING
 from taichi_sim.engine.records import Record, Row
 from taichi_sim.engine.rigid.laws import free_velocity, tumble
@@ -38,11 +38,15 @@ def move(launch: Ref, step: Index, body: Index):
     own = launch.row("rigids", body)
     dt = launch.dt(step)
     v = free_velocity(*_moving(launch, step, body), dt=dt)
-    x = launch.state(step, point).x + dt * v
+    # Contact is so stiff that in f32 the rounding of thousands of short steps spoils gradients.
+    owed = launch.split(pose_of(launch, "states", launch.point_index(step, 0), body).remainder)[0]
+    travel = owed + dt * v
+    x, remainder = sum_and_remainder(launch.state(step, point).x, travel, launch.rigid_count)
     q, L, R, spin = tumble(*_turning(launch, step, body), dt=dt)
     launch.state(step + 1, point).write(x=x, v=v)
     pose = pose_of(launch, "states", launch.point_index(step + 1, 0), body)
     pose.write(q=q, L=L, R=R, spin=spin, pressing=_load(launch, "loads", step, body).pressing)
+    pose.write(remainder=launch.join(remainder, 0.0))
     if exceeds(v.norm_sqr(), 1e20) or exceeds(spin.norm_sqr() * dt * dt, 1.0):
         launch.report(step, "fault", point * FAULT_KINDS + TOO_FAST)
     elif (x < own.low).any() or (x > own.high).any():

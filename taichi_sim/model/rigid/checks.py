@@ -1,4 +1,4 @@
-"""Rigid bodies that start where they should not, or that f32 cannot follow."""
+"""Rigid bodies that start where they should not."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -39,11 +39,3 @@ def find_warnings(system: "System", numbers: Numbers) -> Iterator[tuple[Key, str
                 (*body.key, "inertia"),
                 "has one moment above the other two together, as no body has",
             )
-
-
-def too_fine_for_f32(system: "System", numbers: Numbers, dt: float) -> Iterator[tuple[Key, str]]:
-    for body in system.rigids:
-        speed = system.top_speed(body, numbers, system.fall(body, numbers))
-        extent = np.abs(system.start.positions - system.start.positions.mean(axis=0)).max()
-        if 0 < speed * dt < 3e-6 * max(extent, speed * system.scene.duration):
-            yield body.key, f"it moves only about {speed * dt:.0e} m in a step"
