@@ -65,6 +65,7 @@ def assert_as_on_the_cpu(compute, device, measured):
     assert measured("gradients", np.max([*errors.values()])) < 0.01, errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", GPUS)
 def test_cloth_and_rope_match_the_cpu(device, measured):
     def compute():

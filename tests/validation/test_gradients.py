@@ -44,7 +44,9 @@ def test_every_kind_of_parameter_in_contact(dimensions, tmp_path, measured):
     assert measured("error", worst_error(ts.Problem(everything_job(dimensions, tmp_path)))) < 1e-5
 
 
-@pytest.mark.parametrize("model", ["neo_hookean", "corotated"])
+@pytest.mark.parametrize(
+    "model", ["neo_hookean", pytest.param("corotated", marks=pytest.mark.slow)]
+)
 def test_from_rest_on_a_floor_at_zero_sliding_speed(model, measured):
     scene = block(colliders={"floor": floor(friction=0.5)})
     scene["bodies"]["block"]["material"]["model"] = model

@@ -202,6 +202,7 @@ def test_a_cable_too_stiff_for_f32_is_warned_of():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.runtime("cpu", "f32")
 def test_single_precision_is_within_a_percent(measured):
     single = ts.Problem(everything_job()).value_and_grad({})[1]
