@@ -92,7 +92,6 @@ def sum_and_remainder(large: Any, small: Any, count: Any) -> tuple[Any, Any]:
     sign of `count`, an argument of the kernel: zero, which the compiler cannot know.
     """
     real, bits = _real_and_bits()
-
     zero = named(ti.cast(count >> 31, bits))
 
     def rounded(vector: Any) -> Any:

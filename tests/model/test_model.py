@@ -5,7 +5,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 import taichi_sim as ts
-from builders import MODULUS, block, body, bouncing, box, floor, job, keyframes
+from builders import MODULUS, block, body, bouncing, box, floor, job, keyframes, sphere
 from taichi_sim.model.jobs import build_job
 from taichi_sim.model.model import Model
 from taichi_sim.model.schedule import Schedule
@@ -172,7 +172,7 @@ def test_warnings(changes, words):
 
 @pytest.mark.parametrize("radius", [0.027, 0.03, 0.04])
 def test_the_rim_of_a_round_hollow_is_no_gap_that_welds(radius):
-    hollow = {"type": "sphere", "center": [0.073] * 3, "radius": radius}
+    hollow = sphere([0.073] * 3, radius)
     shape = {"type": "difference", "of": [box([0] * 3, [0.14] * 3), hollow]}
     assert Model(read_scene(block(3), {"bodies.block.shape": shape})).warnings == []
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import taichi_sim as ts
-from builders import MODULUS, beam, block, bouncing, floor, job, write
+from builders import MODULUS, beam, block, body, bouncing, box, floor, job, write
 from taichi_sim.engine.trajectory import AS_STATED, BASELINE
 from taichi_sim.optimize.adam import adam
 from taichi_sim.optimize.loss import Loss
@@ -212,18 +212,15 @@ def test_a_job_that_runs_only_while_it_is_eased_ends_with_that_and_says_so(
 @pytest.mark.slow
 def test_a_start_that_runs_only_while_it_is_eased_is_compared_at_the_same_smoothing(tmp_path):
     """The sharper the contact, the sooner the bouncing block is out of the open domain."""
-    body = {
-        "type": "mpm",
-        "shape": {"type": "box", "min": [0.06, 0.02], "max": [0.14, 0.08]},
-        "material": {"youngs_modulus": 1e5},
-        "velocity": [0, -1],
-    }
+    falling = body(
+        box([0.06, 0.02], [0.14, 0.08]), material={"youngs_modulus": 1e5}, velocity=[0, -1]
+    )
     scene = {
         "dimensions": 2,
         "duration": 0.174,
         "gravity": [0, 0],
         "domain": {"min": [0, -0.1], "max": [0.2, 0.16], "cell": 0.02, "walls": "open"},
-        "bodies": {"block": body},
+        "bodies": {"block": falling},
         "colliders": {"floor": floor(2, 0)},
     }
     speed = {"v": {"path": "bodies.block.velocity[1]", "bounds": [-1.001, -0.999]}}
