@@ -60,6 +60,8 @@ class Variant(ABC):
     """The compile-time configuration of one kind of physics."""
 
     common: Common
+    meets_triangles = False
+    """Whether its points meet a mesh by its own triangles, and not by its distance field."""
 
     @property
     def setting(self) -> ObstacleVariant:

@@ -26,11 +26,11 @@ from taichi_sim.scene.settings import (
     Domain,
     Initial,
     QuasiStatic,
-    SolverSettings,
 )
 from taichi_sim.scene.shapes import (
     Shape,
 )
+from taichi_sim.scene.solver_settings import SolverSettings
 from taichi_sim.scene.spec import (
     Count,
     File,

@@ -15,7 +15,6 @@ from taichi_sim.scene.shapes import (
 )
 from taichi_sim.scene.signals import VectorSignal
 from taichi_sim.scene.spec import (
-    Count,
     Number,
     Spec,
     Vector,
@@ -100,15 +99,6 @@ class QuasiStatic(Spec):
 
     def rate(self, duration: float) -> float:
         return 10 / duration if self.damping is None else self.damping
-
-
-class SolverSettings(Spec):
-    """Newton's method, for any `integrator` but `explicit`."""
-
-    tolerance: Number | None = Field(None, gt=0)
-    """Newton stops at a correction under this [m]; by default `dt` times 1 µm/s, at most 1e-8 m."""
-    iterations: Count | None = Field(None, ge=1)
-    """After this many iterations a step is split in two; by default 100, and for `static` 1,000."""
 
 
 class Initial(Spec):

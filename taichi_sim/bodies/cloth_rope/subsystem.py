@@ -13,6 +13,7 @@ from taichi_sim.bodies.cloth_rope.body import Builder, ThinBody
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
 from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
 from taichi_sim.bodies.cloth_rope.features import find_features
+from taichi_sim.bodies.cloth_rope.steps import CROWD, stable_steps
 from taichi_sim.bodies.subsystem import Finding, Monitor, Subsystem
 from taichi_sim.contact.obstacles import pair_table
 from taichi_sim.contact.surface import ContactSurface
@@ -23,17 +24,13 @@ from taichi_sim.kernels.faults import DEPTH_UNIT
 from taichi_sim.model.channels import channel
 from taichi_sim.model.inputs import Arrays, ContactValues, Inputs
 from taichi_sim.model.parameters import shapes_something
-from taichi_sim.model.steps import oscillator_step, power_of_two
+from taichi_sim.model.steps import power_of_two
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
-TRAVEL_PER_STEP = 0.2
-"""The furthest a vertex may move in a step at the highest expected speed, in spacings."""
 BEARERS = 6
 """About how many contacts share the impact of a rigid body."""
-CLOTH_CROWD, CROWD = 12, 3
-"""The effective number of contacts on one vertex: between cloths, and in all other cases."""
 
 
 SHRINKING = 0.6
@@ -64,6 +61,10 @@ class SpringSubsystem(Subsystem):
         self.edges = self.per_point(lambda body: body.net.edges + body.points.start)
         self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
         self.has_self_contact = self.has_kinks = len(self.bodies) > 1 or self.spec.self_collision
+
+    def state_fields(self) -> dict[str, tuple[int, ...]]:
+        """`slip` is what friction remembers at a vertex, if anything may touch it."""
+        return {"slip": (3,)} if self.has_self_contact or self.system.obstacles else {}
 
     def surfaces(self) -> list[ContactSurface]:
         return [
@@ -152,39 +153,7 @@ class SpringSubsystem(Subsystem):
         return power_of_two(needed)
 
     def stable_steps(self, numbers: Numbers, values: ContactValues) -> list[float]:
-        """Returns each body's stable step [s], from Gershgorin's bound on its fastest mode."""
-        cloths = [body for body in self.bodies if body.is_cloth]
-        layered = len(cloths) > 1 or any(body.spec.self_collision for body in cloths)
-        crowd = (
-            CLOTH_CROWD
-            if layered
-            else CROWD
-            if self.has_self_contact or self.system.obstacles
-            else 0
-        )
-        crowd *= 3 if self.scene.contact.law == "hertz" else 1
-        steps = []
-        for body in self.formed(numbers):
-            contact = values.stiffness * (crowd + self.system.crowd(body))
-            contact_damping = (
-                2 * self.scene.contact.damping * contact / max(values.stiffness, 1e-30) ** 0.5
-            )
-            material = body.material(numbers)
-            mass = body.mass(numbers)
-            rows = 0 * body.sizes
-            for group in body.elements:
-                levers = np.broadcast_to(group.levers, group.vertices.shape)
-                shares = (
-                    group.stiffness(material)[:, None] * levers * levers.sum(axis=1, keepdims=True)
-                )
-                rows = rows + np.bincount(group.vertices.ravel(), shares.ravel(), len(rows))
-            speed = self.system.top_speed(body, numbers)
-            airspeed = speed + self.signals.largest(("air", "wind"), numbers)
-            air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
-            damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
-            step = oscillator_step(rows / mass + contact, damping).min()
-            steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
-        return steps
+        return stable_steps(self, numbers, values)
 
     def inputs(self, numbers: Numbers, formed: list[ThinBody]) -> Arrays:
         materials = {body.name: body.material(numbers) for body in self.bodies}

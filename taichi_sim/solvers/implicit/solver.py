@@ -21,7 +21,7 @@ from taichi_sim.kernels.terms import SETTINGS
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
 from taichi_sim.scene.numbers import Numbers
-from taichi_sim.scene.settings import SolverSettings
+from taichi_sim.scene.solver_settings import SolverSettings
 from taichi_sim.solvers.base import Constants, Solver, StepRange, StepResult
 from taichi_sim.solvers.implicit.loads import Loads
 from taichi_sim.solvers.implicit.newton import MIN_SHIFT, Limits, Newton

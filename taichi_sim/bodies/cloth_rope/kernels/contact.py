@@ -6,7 +6,7 @@ import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref, accumulate, element
 from taichi_sim.bodies.cloth_rope.kernels import features
-from taichi_sim.bodies.cloth_rope.subsystem import CLOTH_CROWD, CROWD
+from taichi_sim.bodies.cloth_rope.steps import CLOTH_CROWD, CROWD
 from taichi_sim.contact.kernels import points
 from taichi_sim.contact.kernels.primitives import edge_edge, repel, vertex_face
 from taichi_sim.kernels.faults import DEPTH_UNIT

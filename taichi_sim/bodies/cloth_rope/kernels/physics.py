@@ -33,6 +33,8 @@ FIRST_ROOM = 16
 
 @dataclass(frozen=True)
 class SpringVariant(Variant):
+    meets_triangles = True
+
     def own_records(self) -> dict[str, Record]:
         return records(self.common)
 

@@ -1,0 +1,47 @@
+"""The stable explicit step of cloth and rope."""
+
+import numpy as np
+
+from taichi_sim.bodies.subsystem import Subsystem
+from taichi_sim.model.inputs import ContactValues
+from taichi_sim.model.steps import oscillator_step
+from taichi_sim.scene.numbers import Numbers
+
+TRAVEL_PER_STEP = 0.2
+"""The furthest a vertex may move in a step at the highest expected speed, in spacings."""
+CLOTH_CROWD, CROWD = 12, 3
+"""The effective number of contacts on one vertex: between cloths, and in all other cases."""
+
+
+def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) -> list[float]:
+    """Returns each body's stable step [s], from Gershgorin's bound on its fastest mode."""
+    cloths = [body for body in springs.bodies if body.is_cloth]
+    layered = len(cloths) > 1 or any(body.spec.self_collision for body in cloths)
+    crowd = (
+        CLOTH_CROWD
+        if layered
+        else CROWD
+        if springs.has_self_contact or springs.system.obstacles
+        else 0
+    )
+    crowd *= 3 if springs.scene.contact.law == "hertz" else 1
+    steps = []
+    for body in springs.formed(numbers):
+        contact = values.stiffness * (crowd + springs.system.crowd(body))
+        contact_damping = (
+            2 * springs.scene.contact.damping * contact / max(values.stiffness, 1e-30) ** 0.5
+        )
+        material = body.material(numbers)
+        mass = body.mass(numbers)
+        rows = 0 * body.sizes
+        for group in body.elements:
+            levers = np.broadcast_to(group.levers, group.vertices.shape)
+            shares = group.stiffness(material)[:, None] * levers * levers.sum(axis=1, keepdims=True)
+            rows = rows + np.bincount(group.vertices.ravel(), shares.ravel(), len(rows))
+        speed = springs.system.top_speed(body, numbers)
+        airspeed = speed + springs.signals.largest(("air", "wind"), numbers)
+        air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
+        damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
+        step = oscillator_step(rows / mass + contact, damping).min()
+        steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
+    return steps
