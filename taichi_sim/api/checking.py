@@ -30,6 +30,7 @@ def facts_about(model: Model) -> dict[str, Any]:
     return {
         **describe(model, numbers),
         "stable_dt": None if model.scene.is_implicit else model.timing.stable_step(numbers),
+        "integrator_because": model.integrator_because,
         "precision": "f64" if model.why_not_f32 else "f32",
         "precision_because": model.why_not_f32,
         "advice": model.timing.advice(),

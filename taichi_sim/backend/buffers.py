@@ -87,6 +87,11 @@ class Buffer:
             return whole
         return self.array if self.on_host else self.array.to_numpy()
 
+    @property
+    def flat(self) -> Any:
+        """Its numbers as a kernel's array of scalars. On a GPU its rows must be scalars."""
+        return self.array.reshape(-1) if self.on_host else self.array
+
     def by_world(self) -> np.ndarray:
         return self.read_all().reshape(self.worlds, -1, *self._shape[1:])[:, : self.count]
 

@@ -44,7 +44,7 @@ def keeping_vectors() -> Iterator[None]:
     }
 
     def cast(value: Any, dtype: Any, whole: Callable = ops.cast) -> Any:
-        if not _is_tensor(value):
+        if not is_vector(value):
             return whole(value, dtype)
         return _by_entry(lambda each: whole(each, dtype), value)
 
@@ -54,7 +54,7 @@ def keeping_vectors() -> Iterator[None]:
 
 def _splitting(apply: Callable) -> Callable:
     def split(operation: Any, in_python: Any, *operands: Any) -> Any:
-        tensors = list(filter(_is_tensor, operands))
+        tensors = list(filter(is_vector, operands))
         if not tensors or (operation in _WHOLE and all(map(_fills_a_register, tensors))):
             return apply(operation, in_python, *operands)
         return _by_entry(lambda *scalars: apply(operation, in_python, *scalars), *operands)
@@ -62,7 +62,7 @@ def _splitting(apply: Callable) -> Callable:
     return split
 
 
-def _is_tensor(value: Any) -> bool:
+def is_vector(value: Any) -> bool:
     return isinstance(value, Expr) and value.is_tensor()
 
 
@@ -89,7 +89,7 @@ def transposed(vectors: Sequence[Any], zero: Any) -> list[Any]:
     LLVM would merge the rounds and move the numbers one by one. Adding a `zero` whose value it does
     not know prevents that.
     """
-    rows = [named(each) if _is_tensor(each) else spread(each) for each in vectors]
+    rows = [named(each) if is_vector(each) else spread(each) for each in vectors]
     for places in _ROUNDS:
         scalars = np.array([parts_of(row) for row in rows]).ravel()
         shuffled = (joined(scalars[own]) for own in places)
@@ -104,15 +104,15 @@ def spread(value: Any, width: int = WIDTH) -> Any:
 
 def select_less(a: Any, b: Any, yes: Any, no: Any) -> Any:
     """Returns `yes` where a < b, else `no`, in one expression: no boolean vector reaches memory."""
-    if not any(map(_is_tensor, (a, b, yes, no))):
+    if not any(map(is_vector, (a, b, yes, no))):
         return ti.select(a < b, yes, no)
-    a, b, yes, no = (each if _is_tensor(each) else spread(each) for each in (a, b, yes, no))
+    a, b, yes, no = (each if is_vector(each) else spread(each) for each in (a, b, yes, no))
     return Expr(core.expr_select(Expr(core.expr_cmp_lt(a.ptr, b.ptr)).ptr, yes.ptr, no.ptr))
 
 
 def folded(combine: Callable, value: Any) -> Any:
     """Reduces the lanes of a vector to one number with `combine`, by halves. A scalar is kept."""
-    shift = WIDTH // 2 if _is_tensor(value) else 0
+    shift = WIDTH // 2 if is_vector(value) else 0
     while shift:
         value = named(value)
         value = combine(value, assemble(parts_of(value)[np.arange(WIDTH) ^ shift]))

@@ -45,4 +45,4 @@ def register(spec: type[BodySpec], *classes: type | str) -> None:
 register(MpmBody, "MpmSubsystem", "MpmView", "MpmPhysics")
 register(Cloth, "SpringSubsystem", "ClothView", "SpringPhysics", "SpringEnergies")
 register(Rope, "SpringSubsystem", "RopeView", "SpringPhysics", "SpringEnergies")
-register(Rigid, "RigidSubsystem", "RigidView", "RigidPhysics")
+register(Rigid, "RigidSubsystem", "RigidView", "RigidPhysics", "RigidEnergies")

@@ -47,7 +47,8 @@ def _describe(summary: dict[str, Any], parameter_sizes: dict[str, int]) -> Itera
         yield f"  body {name}: {points}, {body['mass']:.4g} kg"
     for name, size in parameter_sizes.items():
         yield f"  parameter {name}: {size} number{'s' * (size > 1)}"
-    stable = f"stable up to {summary['stable_dt']:.3g} s" if summary["stable_dt"] else "implicit"
+    yield f"  integrator: {summary['integrator']}, because {summary['integrator_because']}"
+    stable = f"stable up to {summary['stable_dt']:.3g} s" if summary["stable_dt"] else "at most"
     yield f"  time step: {summary['dt']:.3g} s ({stable})"
     yield f"  {summary['steps']:,} steps, {summary['frames']:,} frames"
     cause = summary["precision_because"]

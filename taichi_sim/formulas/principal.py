@@ -17,6 +17,7 @@ from taichi_sim.formulas.symbolic import (
     det,
     each,
     exp,
+    first_order,
     gradient,
     gram,
     identity_like,
@@ -36,7 +37,7 @@ class Principal:
     """The axes along which F stretches a body without shearing it, in the deformed state."""
 
     def __init__(self, F: Matrix) -> None:
-        self._F, self._excess = F, gram(F) - identity_like(F)
+        self._F, self._excess = F, gram(first_order(F)) - identity_like(F)
         self._axes = each(stop_gradient, _eigenvectors(self._excess))
         self._values = np.array([axis @ self._excess @ axis for axis in self._axes])
         self.strains: Vector = 0.5 * each(_log1p, self._values)

@@ -12,12 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.errors import Error
+
 Scalar = Any
 """A `Node` or a plain number."""
 Vector = np.ndarray
 Matrix = np.ndarray
 
 _births = count()
+
+
+class SecondDerivativeError(Error):
+    def __str__(self) -> str:
+        return (
+            "principal strains and the corotated stretch have a first derivative only. Write the "
+            "stress itself, and not the gradient of an energy."
+        )
 
 
 def _method(function: Callable[[Scalar, Scalar], Scalar], reflected: bool = False) -> Any:
@@ -120,6 +130,14 @@ def with_derivative(x: Scalar, zero: Scalar) -> Scalar:
     return Node("with_derivative", x, zero)
 
 
+def first_order(x: Any) -> Any:
+    """Returns `x`, marked as the input of a formula whose derivative is right but whose second
+    derivative is not. Evaluating one by `x` raises SecondDerivativeError."""
+    return each(lambda value: Node("first_order", value) if isinstance(value, Node) else value, x)[
+        ()
+    ]
+
+
 def scale_gradient(x: Any, slope: Scalar = 1.0) -> Any:
     """Returns `x` as new nodes, which multiply the derivatives through them by `slope`."""
     return each(lambda value: Node("scale_gradient", value, slope), x)[()]
@@ -181,6 +199,8 @@ _VJPS: dict[str, Callable[..., tuple[Scalar, ...]]] = {
     "atan2": lambda g, _, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
     "scale_gradient": lambda g, _, a, slope: (g * slope, 0.0),
     "with_derivative": lambda g, _, a, b: (g, g),
+    "first_order": lambda g, _, a: (Node("derived_once", g, a),),
+    "derived_once": lambda g, _, seed, a: (g, Node("derived_twice")),
     "select": lambda g, _, test, a, b: (0.0, select(test, g, 0.0), select(test, 0.0, g)),
 }
 
@@ -229,7 +249,7 @@ def evaluate(
     def needs(node: Node) -> tuple:
         return (
             node.operands[:1]
-            if node.operation in ("with_derivative", "scale_gradient")
+            if node.operation in ("with_derivative", "scale_gradient", "derived_once")
             else node.operands
         )
 
@@ -237,6 +257,8 @@ def evaluate(
     nodes = _topological_order(roots, lambda node: () if node in values else needs(node))
     uses = Counter(id(operand) for operand in chain(roots, roots, *map(needs, nodes)))
     for node in nodes:
+        if node.operation == "derived_twice":
+            raise SecondDerivativeError
         if node not in values:
             found = operations[node.operation](*map(value, needs(node)))
             values[node] = share(found) if uses[id(node)] > 1 else found
@@ -252,7 +274,8 @@ ARITHMETIC: dict[str, Callable] = {
     "less": operator.lt,
 }
 UNCHANGED: dict[str, Callable] = dict.fromkeys(
-    ("input", "stop_gradient", "with_derivative", "scale_gradient"), lambda value: value
+    ("input", "stop_gradient", "with_derivative", "scale_gradient", "first_order", "derived_once"),
+    lambda value: value,
 )
 
 

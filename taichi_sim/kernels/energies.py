@@ -1,68 +1,83 @@
 """The interface through which a kind of body takes implicit steps."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from taichi_sim.backend.buffers import Buffers
-from taichi_sim.kernels.step_inputs import StepInputs
+from taichi_sim.kernels.rules import RuleBatch
 from taichi_sim.kernels.terms import TermBatch
+from taichi_sim.model.inputs import Inputs
 
 
-@dataclass(frozen=True)
-class HeldVertices:
-    """What the pins do in a step."""
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """What a part of a scene does in a step."""
 
-    vertices: np.ndarray
-    """The vertices whose positions the pins prescribe."""
-    pins: np.ndarray
-    """The pin of each of those vertices."""
-    indices: dict[str, np.ndarray]
-    """The step-input indices of the `pivot`, `velocity`, `spin` and `share` of each one's pin."""
-    batches: list[TermBatch]
-    """The clamps, and the grips that slip."""
+    before: Sequence[RuleBatch] = ()
+    """The rules that prepare the step from the state, in order."""
+    terms: Sequence[TermBatch] = ()
+    after: Sequence[RuleBatch] = ()
+    """The rules that give the next state and the loads from the solution, in order."""
+    held: Mapping[int, str] = field(default_factory=dict)
+    """The nodes that it prescribes, by writing their `target`, with the names of their pins."""
 
+    def __add__(self, other: "Batches") -> "Batches":
+        def joined(name: str) -> list:
+            return [each for own in (self, other) for each in getattr(own, name) if len(each)]
 
-class ActiveContacts(NamedTuple):
-    batches: list[TermBatch]
-    depth: float
-    """The depth of the deepest contact [m]."""
-    penetrating: int | None
-    """A vertex that is beyond its barrier, if there is one."""
-
-
-class Contacts(ABC):
-    """One world's contacts, as functions of the configuration q."""
-
-    are_possible: bool
-
-    @abstractmethod
-    def barriers(self, q: np.ndarray) -> ActiveContacts: ...
-
-    @abstractmethod
-    def frictions(self, q: np.ndarray) -> ActiveContacts:
-        """Returns the friction terms of a step that starts at `q`."""
-
-    @abstractmethod
-    def ccd_step(self, q: np.ndarray, change: np.ndarray, keep: float) -> float:
-        """Returns the fraction of `change` that keeps at least `keep` of every clearance."""
+        return Batches(
+            joined("before"), joined("terms"), joined("after"), {**self.held, **other.held}
+        )
 
 
-class Energies(ABC):
-    """A subsystem's terms of a step's potential. It is made from the subsystem's `Contributor`."""
+NO_BATCHES = Batches()
 
-    step_inputs: StepInputs
-    batches: list[TermBatch]
-    """The terms that every step has."""
-    pin_channels: np.ndarray
-    """The first control channel of each pin."""
 
-    @abstractmethod
-    def holding(self, constants: Buffers, controls: np.ndarray) -> HeldVertices:
-        """Returns what the pins do in a step that has these `controls`."""
+class Surface(NamedTuple):
+    """The vertices, edges and faces with which a subsystem's bodies touch. Vertices are points."""
 
-    @abstractmethod
-    def contacts(self, constants: Buffers, numbers: Any, first: Any) -> Contacts:
-        """`numbers` are the constant step inputs, and `first` has the initial obstacles."""
+    edges: np.ndarray
+    faces: np.ndarray
+    rest: np.ndarray
+    """The positions at rest [m], (the subsystem's points, 3). Parts that lie close there do not
+    repel."""
+    collides: np.ndarray
+    """Whether each body touches itself."""
+    radii: Callable[[Inputs], Any]
+    """The radius of each of the subsystem's points [m]."""
+
+
+class Features(NamedTuple):
+    """The corners and edges of the obstacles, which could poke between a surface's vertices."""
+
+    owners: np.ndarray
+    """The index of each corner's obstacle."""
+    edges: np.ndarray
+    positions: Callable[[Inputs], Any]
+    """The corners in their obstacle's own axes [m], (corners, 3)."""
+    radii: Callable[[Inputs], Any]
+
+
+class Energies:
+    """A subsystem's part in implicit steps. Its points have their inertia and weight already.
+
+    It is made from the subsystem's `Contributor`, the `StepInputs` in which it reserves nodes,
+    constants and history, and the obstacles' `Carriers`.
+    """
+
+    batches = NO_BATCHES
+    """What it does in every step."""
+    surface: Surface | None = None
+    features: Features | None = None
+    friction: Callable[[Inputs], Any] | None = None
+    """Coulomb's coefficients: with a `surface`, (its bodies, its bodies and then the obstacles);
+    and for bodies that are obstacles, that of each `PiecePair`."""
+    overlap: float | None = None
+    """For bodies that are obstacles: the width of the barrier within their surface [m]."""
+
+    def holding(self, constants: Buffers, controls: np.ndarray) -> Batches:
+        """Returns what its pins do in a step that has these `controls`."""
+        return NO_BATCHES

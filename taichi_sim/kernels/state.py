@@ -65,9 +65,6 @@ class StateLayout:
         }
         if system.is_coupled and system.collision_mesh.spheres:
             fields["friction_spring"] = vector
-        if model.scene.is_implicit:
-            # BDF2 needs the last step's length, and its changes of x and v.
-            fields |= {"last_dt": (), "last_dx": vector, "last_dv": vector}
         self.skipped_rows = system.subsystems[0].transient_points
         flags = system.is_coupled, model.scene.is_implicit, self.skipped_rows > 0
         self.common = Common(

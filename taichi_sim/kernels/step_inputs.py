@@ -1,153 +1,138 @@
-"""The layout of the one flat array that holds all numbers of a step, and what fills it."""
+"""The layout of the one flat array that holds all numbers of an implicit step.
 
-from collections import ChainMap
-from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any
+The parts of a scene reserve what they need, and get back indices into that array. Their rules and
+terms read and write only through those, so the solver knows no kind of body.
+"""
 
-import autograd
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.records import Record
-from taichi_sim.contact.kernels.obstacles.laws import place, stay
-from taichi_sim.contact.kernels.obstacles.layout import PRESSING, obstacle_record
-from taichi_sim.formulas.symbolic import of_arrays
-from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.state import StateLayout
-from taichi_sim.kernels.terms import SETTINGS, EnergyTerm, TermBatch
-from taichi_sim.model.channels import MOVER_CHANNELS, SHIFT, SPIN, TURN, VELOCITY
 from taichi_sim.model.inputs import Inputs
 
-STILL, MOVING = obstacle_record(3), obstacle_record(3, moving=True)
-CONSTANTS = (
-    *("radius", "stiffness", "damping", "rest", "pair_friction"),
-    *("bond_stiffness", "bond_rest", "anchor_offsets"),
+SETTINGS = Record(
+    **dict.fromkeys(("whole", "start", "stop", "dt", "h", "carry", "last_rate"), ()),
+    **dict.fromkeys(("dynamic", "relaxation", "stiffness", "rigid_stiffness", "smoothing"), ()),
+    **dict.fromkeys(("curvature", "searching", "taken"), ()),
 )
-"""The inputs that go into the step inputs as they are."""
+"""The first numbers of the array, which have no gradient.
+
+A substep of `dt` [s] runs from the fraction `start` to `stop` of a scheduled step of `whole` [s].
+A velocity is (x - old - carry (old - older)) / h, and `last_rate` is 1 over the last `dt`.
+`relaxation` [1/s²] times its mass ties a node to its old position, in a static step. Without
+`curvature` the Hessian is a convex model, and while `searching` friction's is too. `taken` is the
+fraction of the last Newton step that was taken, 0 if the iterate has not moved since,
+and -1 before the first.
+"""
+NODE_FIELDS = ("X", "old", "older", "guess", "target", "gradient")
+"""What each node has, (3,) each: its DOFs now, at the step's start and a step before; a first guess
+for the free ones, and the values of the prescribed ones; and the potential's gradient [N]."""
+
+
+class StateIndices(NamedTuple):
+    """The indices of some numbers of the state, before a step and after it."""
+
+    old: np.ndarray
+    new: np.ndarray
+
+    def of(self, chosen: Any) -> "StateIndices":
+        return StateIndices(self.old[chosen], self.new[chosen])
 
 
 class StepInputs:
-    """The layout of a step's inputs. Vertices are the model's points, then obstacles' features.
+    """A node is a block of three degrees of freedom (DOFs). The first nodes are the model's points.
 
-    A moment is all that depends on time alone: the controls, the obstacles and their features.
-    There is one `before` the step, one `now` at its end, and for rates one `during` it. The slice
-    `q` is the configuration that Newton's method moves.
+    Every DOF is measured in metres, so that one tolerance serves all. An angle is multiplied by a
+    lever, and any other unknown by a scale of its own.
     """
 
-    def __init__(self, physics: StateLayout, owners: np.ndarray) -> None:
-        """`owners` are the obstacles to which the features belong."""
-        self._owners = owners
-        self._physics, self.dtype, model = physics, physics.runtime.dtype, physics.model
-        self.points, self.vertices = model.points, physics.rows
-        inputs, obstacles = self.named(model.inputs()), len(model.system.obstacles)
-        controls = model.system.controls(model.parameters.numbers, model.schedule.step_times[:2])
-        features = self.vertices - self.points
-        self.moment = Record(
-            controls=controls.shape[1:],
-            obstacles=(obstacles, MOVING.size),
-            features=(features, 3),
+    X: np.ndarray
+    old: np.ndarray
+    older: np.ndarray
+    guess: np.ndarray
+    target: np.ndarray
+    gradient: np.ndarray
+
+    def __init__(self, layout: StateLayout) -> None:
+        self.layout, self.model, self.runtime = layout, layout.model, layout.runtime
+        self._inputs, system = self.model.inputs(), self.model.system
+        self.size = SETTINGS.size
+        self.energy = self.reserve(2)
+        """The potential [J], and the sum of the sizes that its rounding error grows with."""
+        self.zeros, self.unused = self.reserve(9), self.reserve(9)
+        """Numbers to read where there is nothing, and to write where nothing is wanted."""
+        controls = system.controls(
+            self.model.parameters.numbers, self.model.schedule.step_times[:2]
         )
-        self.record = Record(
-            settings=(SETTINGS.size,),
-            X=(self.vertices, 3),
-            obstacles=(obstacles, STILL.size),
-            **dict.fromkeys(("old", "older", "carried", "start"), (self.vertices, 3)),
-            **dict.fromkeys(("before", "now", "during"), (self.moment.size,)),
-            inverse_mass=(self.vertices,),
-            **{name: inputs[name].shape for name in CONSTANTS},
-        )
-        self.q = slice(self.record.offsets["X"], self.record.offsets["old"])
-        self.constant = slice(self.record.offsets["inverse_mass"], None)
-        self.at = self.views(np.arange(self.record.size, dtype=np.int32))
-        """The index of each number in the flat array, by name."""
-        self.gradient_shapes = {name: inputs[name].shape for name in ("obstacles", "features")}
-        self.gradient_shapes["constants"] = (self.record.size - self.constant.start,)
+        self.during, self.after, self.now = self.reserve(3, *controls.shape[1:])
+        """The control channels of the scheduled step, of the next, and at the substep's end."""
+        self.loads = self.reserve(system.force_sensors.sum_count, 6)
+        self._constants: list[tuple[Callable[[Inputs], Any], np.ndarray]] = []
+        self._rows = StateIndices(*self.reserve(2, layout.rows, layout.state.size))
+        self._states = [self._rows]
+        self._masses: list[Callable[[Inputs], Any]] = []
+        for name in NODE_FIELDS:
+            setattr(self, name, np.zeros((0, 3), np.int32))
+        self.free = np.zeros((0, 3), bool)
+        """Which DOFs are unknowns while no pin holds them."""
+        self.owners = np.zeros(0, int)
+        """For each node, a point of its body."""
 
-    def named(self, inputs: Inputs) -> dict[str, Any]:
-        """Returns the inputs by name. Those of bonds are empty where the scene has none."""
-        own = {"mass": inputs.mass, "obstacles": inputs.obstacles}
-        return dict(ChainMap(own, *inputs.parts.values(), dict.fromkeys(CONSTANTS, np.zeros(0))))
+    def reserve(self, *shape: int) -> np.ndarray:
+        """Returns the indices of new numbers, which are zero when a step begins."""
+        start, self.size = self.size, self.size + math.prod(shape)
+        return np.arange(start, self.size, dtype=np.int32).reshape(shape)
 
-    def views(self, numbers: np.ndarray) -> SimpleNamespace:
-        """Returns views of the step inputs by name. The scalars lie together in `settings`."""
-        views = self.record.unpack(numbers)
-        views.moments = SimpleNamespace(
-            **{
-                name: self.moment.unpack(getattr(views, name))
-                for name in ("before", "now", "during")
-            }
-        )
-        return views
+    def constant(self, value: Callable[[Inputs], Any]) -> np.ndarray:
+        """Returns the indices of an array that autograd's NumPy computes from a world's inputs."""
+        indices = self.reserve(*np.shape(value(self._inputs)))
+        self._constants.append((value, indices))
+        return indices
 
-    def batch(
-        self,
-        term: EnergyTerm,
-        vertices: np.ndarray,
-        own: Mapping[str, Any] | None = None,
-        force_sensors: Any = NONE,
-        **indices: Any,
-    ) -> TermBatch:
-        """Returns instances of `term`. `indices` index what it reads, apart from vertex data."""
-        for name in term.reads.shapes.keys() - indices:
-            indices[name] = getattr(self.at, name)[vertices]
-        read = {name: indices[name] for name in term.reads.shapes}
-        kept = {name: each for name, each in (own or {}).items() if name in term.own.shapes}
-        count = len(vertices)
-        return TermBatch(
-            term,
-            vertices,
-            term.reads.pack(count, np.int32, **read),
-            term.own.pack(count, self.dtype, **kept),
-            force_sensors,
-        )
+    def nodes(
+        self, owners: np.ndarray, free: Any, masses: Callable[[Inputs], Any] | None = None
+    ) -> np.ndarray:
+        """Adds a node for each of `owners`, and returns their numbers. `masses` are in [kg]."""
+        first, count = len(self.X), len(owners)
+        for name in NODE_FIELDS:
+            setattr(self, name, np.vstack([getattr(self, name), self.reserve(count, 3)]))
+        self.free = np.vstack([self.free, np.broadcast_to(free, (count, 3))])
+        self.owners = np.append(self.owners, owners).astype(int)
+        self._masses.append(masses or (lambda _: np.zeros(count)))
+        return np.arange(first, first + count)
 
-    def constants(self, inputs: Mapping[str, Any]) -> Any:
-        inverses = [1 / inputs["mass"], np.zeros(self.vertices - self.points)]
-        return anp.concatenate([*inverses, *(anp.ravel(inputs[each]) for each in CONSTANTS)])
+    def field(self, name: str) -> StateIndices:
+        """Returns a field of the state that others read too. The points' x and v are in 3D."""
+        layout = self.layout
+        own = layout.field_of(name, 0, self.model.points) if name in "xv" else layout.fields[name]
+        return StateIndices(*map(own.of, self._rows))
 
-    def moments(self, inputs: Mapping[str, Any], controls: Any) -> Any:
-        """Returns a moment for each row of `controls`."""
-        system, count = self._physics.model.system, len(controls)
-        rows = [self._placed(index, inputs, controls) for index in range(len(system.obstacles))]
-        features = [anp.ravel(inputs["features"] - system.origin)[:, None] * np.ones(count)]
-        if system.obstacles.are_moving and len(owners := self._owners):
-            # The last axis runs over each feature at each moment.
-            local = anp.repeat(inputs["features"].T, count, axis=1)
-            carriers = anp.concatenate([rows[owner] for owner in owners], axis=1)
-            placed = of_arrays(lambda *both: stay.formula(*both)[0], local, carriers, numpy=anp)
-            features = [
-                anp.reshape(anp.swapaxes(anp.reshape(placed, (3, -1, count)), 0, 1), (-1, count))
-            ]
-        return anp.concatenate([anp.reshape(controls, (count, -1)).T, *rows, *features]).T
+    def history(self, *shape: int) -> StateIndices:
+        """Adds numbers to the state that only the steps read. They are zero when a run starts."""
+        size = self.layout.state.size
+        rows = math.ceil(math.prod(shape) / size)
+        self.layout.take_rows(rows)
+        self._states.append(own := StateIndices(*self.reserve(2, rows, size)))
+        return StateIndices(*(each.ravel()[: math.prod(shape)].reshape(shape) for each in own))
 
-    def moments_adjoint(
-        self, inputs: Mapping[str, Any], controls: np.ndarray, grads: np.ndarray
-    ) -> dict:
-        arrays = {
-            "controls": controls,
-            "obstacles": inputs["obstacles"],
-            "features": inputs["features"],
-        }
-        return autograd.grad(lambda each: anp.sum(self.moments(each, each["controls"]) * grads))(
-            arrays
-        )
+    @property
+    def state(self) -> StateIndices:
+        """The whole state, (rows, numbers)."""
+        return StateIndices(*map(np.vstack, zip(*self._states, strict=True)))
 
-    def _placed(self, index: int, inputs: Mapping[str, Any], controls: Any) -> Any:
-        """Returns an obstacle's numbers at each moment, (numbers, moments)."""
-        system = self._physics.model.system
-        origin = STILL.pack(1, float, center=system.origin, pivot=system.origin)[0]
-        start = (inputs["obstacles"][index] - origin)[:, None] * np.ones(len(controls))
-        movers = system.obstacles.movers
-        key = system.obstacles[index].key
-        if key not in movers:
-            return anp.concatenate([start, np.zeros((MOVING.size - STILL.size, len(controls)))])
-        first = controls.shape[1] - MOVER_CHANNELS * (len(movers) - movers.index(key))
-        own = anp.transpose(controls[:, first : first + MOVER_CHANNELS, :3], (1, 2, 0))
+    @property
+    def constant_indices(self) -> np.ndarray:
+        return np.concatenate([indices.ravel() for _, indices in self._constants])
 
-        def placed(*q: Any) -> Any:
-            unused = 0.0, np.zeros((3, 3)), np.zeros(PRESSING.size)
-            return place.formula(*q, *unused, is_free=0.0)[: MOVING.size]
+    def constants(self, inputs: Inputs) -> Any:
+        """Returns the numbers at `constant_indices`."""
+        return anp.concatenate([anp.ravel(value(inputs)) for value, _ in self._constants])
 
-        q = own[SHIFT], own[TURN : TURN + 3], own[VELOCITY], own[SPIN]
-        return of_arrays(placed, start, *q, numpy=anp)
+    def masses(self, inputs: Inputs) -> np.ndarray:
+        """Returns each node's mass [kg]."""
+        return np.concatenate([each(inputs) for each in self._masses])

@@ -1,42 +1,32 @@
-"""Terms of the potential: a formula over a few vertices, and kernels for its derivatives.
-
-All numbers of a step lie in one flat array, the step inputs. An instance of a term is a row of
-indices into it. So one pair of kernels serves any term, and gradients scatter to those indices.
+"""Terms of a step's potential. One formula over a few nodes gives a term's energy, its gradient,
+its Hessian, a positive semidefinite model of that Hessian, and the adjoint.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.arguments import array_of
-from taichi_sim.backend.expressions import Ref, Traced, assign, element, named
-from taichi_sim.backend.frontend import make_kernel
-from taichi_sim.backend.law import emit
+from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.expressions import Ref, assemble, assign, element, named
 from taichi_sim.backend.records import Record
-from taichi_sim.backend.runtime import PRECISIONS
+from taichi_sim.backend.simd import is_vector, spread
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Node,
     Scalar,
-    Vector,
-    each,
+    absolute,
     gradient,
     scale_gradient,
     select,
+    stop_gradient,
     vjp,
+    with_derivative,
 )
-from taichi_sim.kernels.launch import NONE
-
-SETTINGS = Record(
-    **dict.fromkeys(("dt", "h", "carry", "dynamic", "stiffness", "smoothing"), ()),
-    **dict.fromkeys(("curvature", "searching"), ()),
-)
-"""The first numbers of the step inputs. A velocity is (x - old - carry (old - older)) / h. Without
-`curvature` the Hessian is a convex model, and while `searching` friction's is too."""
+from taichi_sim.kernels.rules import LANES, Rule, RuleBatch, RuleTracer, pull_back
+from taichi_sim.kernels.step_inputs import NODE_FIELDS, StepInputs
 
 
 @dataclass(frozen=True)
@@ -44,195 +34,185 @@ class Potential:
     energy: Scalar
     """The energy of one instance [J]."""
     gradient: Matrix
-    """The energy's gradient [N], with a row for each vertex. The Hessian is its derivative."""
-    sliding: Vector = field(default_factory=lambda: np.zeros(0))
-    """The sliding velocity of a friction term [m/s]."""
+    """The energy's gradient [N], with a row for each node. The Hessian is its derivative."""
+    reports: Mapping[str, Any] = field(default_factory=dict)
+    """What it adds to the step inputs once the step is solved, such as a sensor's load."""
+    lagged: Mapping[str, Any] = field(default_factory=dict)
+    """New values of its `own` numbers, which are stored whenever its Hessian is taken."""
 
     def __add__(self, other: "Potential") -> "Potential":
-        return Potential(self.energy + other.energy, self.gradient + other.gradient)
+        lagged = {**self.lagged, **other.lagged}
+        return Potential(self.energy + other.energy, self.gradient + other.gradient, {}, lagged)
+
+    def reporting(self, **reports: Any) -> "Potential":
+        return replace(self, reports=reports)
 
 
 def convex(energy: Scalar, X: Matrix) -> Potential:
     return Potential(energy, gradient(energy, X))
 
 
-def composed(
-    X: Matrix, measure: Callable, energy: Callable, curvature: Scalar, stiffening: bool = False
-) -> Potential:
-    """Returns a convex `energy` of a `measure` of X. `curvature` scales the measure's own Hessian.
-
-    A `stiffening` measure, a length, is convex under tension, and its Hessian then counts in full.
-    """
+def composed(X: Matrix, measure: Callable, energy: Callable, curvature: Scalar) -> Potential:
+    """Returns a convex `energy` of a `measure` of X. `curvature` scales the measure's own Hessian,
+    and without that the Hessian is positive semidefinite, as in the Gauss-Newton method."""
     value = measure(X)
     total = energy(value)
-    slope = gradient(total, value)
-    seen = scale_gradient(X, select(slope[()] > 0, 1.0, curvature) if stiffening else curvature)
-    seeds = zip(np.ravel(measure(seen)), slope.flat, strict=True)
+    seen = scale_gradient(X, curvature)
+    seeds = zip(np.ravel(measure(seen)), gradient(total, value).flat, strict=True)
     return Potential(total, vjp(seeds, [seen])[0])
 
 
-@dataclass(frozen=True, eq=False)
-class EnergyTerm:
-    formula: Callable[[Any, Any], Potential]
-    """Maps an instance's numbers by name, and the `SETTINGS`, to its potential."""
-    size: int
-    reads: Record
-    """The layout of what it reads from the step inputs, all of which gets a gradient."""
-    own: Record
-    """The constants of each instance."""
-    slides: bool
+def tensioned(size: int) -> Record:
+    """Returns the `own` numbers that `stretched` needs in a term of `size` nodes."""
+    return Record(tension=(), offset=(), rates=(3 * size,), past=(3 * size,))
+
+
+def stretched(it: Any, step: Any, length: Callable, energy: Callable, first: Scalar) -> Potential:
+    """Returns a convex `energy` of a `length` of the nodes, which may be very stiff.
+
+    A Newton step that turns such a length also stretches it, in the second order, and the false
+    tension would spoil the next Hessian. So that takes the tension of the step's linear model, as a
+    mixed method does (Magisano, Leonetti and Garcea 2017). It starts from `first` [N].
+    """
+    value, X = length(it.X), it.X.ravel()
+    total = energy(value)
+    pull, directions = gradient(total, value)[()], gradient(value, X)
+    linear = it.tension + step.taken * (it.offset - it.tension) + it.rates @ (X - it.past)
+    lagged = select(step.taken < 0, first, linear)
+    tension = select(step.searching > 0, lagged, pull)
+    # A length is convex, so under tension its Hessian belongs in the convex model too.
+    stiffening = stop_gradient(select(tension > 0, tension, tension * step.curvature))
+    slopes = [with_derivative(pull * stop_gradient(each), stiffening * each) for each in directions]
+    rates = directions * gradient(pull, value)[()]
+    kept = {"tension": [lagged], "offset": [pull], "rates": rates, "past": X}
+    return Potential(total, np.reshape(slopes, it.X.shape), {}, kept)
 
 
 def term(
-    size: int, *moments: str, own: Record | None = None, slides: bool = False, **reads: tuple
-) -> Callable[[Callable], EnergyTerm]:
-    """Returns a decorator for a term of `size` vertices, which reads their X and `moments`."""
-    record = Record(**dict.fromkeys(("X", *moments), (size, 3)), **reads)
-    return lambda formula: EnergyTerm(formula, size, record, own or Record(), slides)
+    size: int,
+    *fields: str,
+    own: Any = None,
+    reports: Any = None,
+    **reads: Any,
+) -> Callable[[Callable], Rule]:
+    """Returns a decorator for a term of `size` nodes, which reads their X and other `fields`.
+    `own` and `reports` are the `Record`s of its constants, and of `Potential.reports`."""
+    read = Record(**dict.fromkeys(("X", *fields), (size, 3)), **reads)
+    written = Record(gradient=(size, 3), **(reports.shapes if reports else {}))
+    return lambda formula: Rule(formula, read, written, own or Record())
 
 
-class Values(NamedTuple):
-    """The energies and the derivatives of the instances of a term."""
-
-    energy: np.ndarray
-    """(instances,)"""
-    gradient: np.ndarray
-    """(instances, 3 size)"""
-    sliding: np.ndarray
-    """(instances, 3 or 0)"""
-    hessian: np.ndarray
-    """(instances, 3 size, 3 size), if it was asked for."""
-
-
-@dataclass(eq=False)
-class TermBatch:
+class TermBatch(RuleBatch):
     """Instances of one term."""
 
-    term: EnergyTerm
-    vertices: np.ndarray
-    """(instances, size)"""
-    indices: np.ndarray
-    """The indices of each instance's numbers in the step inputs, in the layout `term.reads`."""
-    own: np.ndarray
-    force_sensors: np.ndarray | int = NONE
-    """The pin or collider that takes the reaction to each instance's forces."""
-    parts: np.ndarray | None = None
-    """The part in `ForceSensors` that each vertex's contact force adds to, or NONE."""
-
-    @cached_property
-    def dofs(self) -> np.ndarray:
-        """The indices of its coordinates, (instances, 3 size)."""
-        return (3 * self.vertices[:, :, None] + np.arange(3)).reshape(len(self.vertices), -1)
-
-    def evaluate(self, step_inputs: np.ndarray, hessian: bool = False) -> Values:
-        count, width = self.dofs.shape
-        values = np.empty((count, 1 + width + 3 * self.term.slides), step_inputs.dtype)
-        blocks = np.empty((count, width, width) if hessian else 1, step_inputs.dtype)
-        self._launch(step_inputs, False, values, blocks, columns=width * hessian)
-        return Values(values[:, 0], values[:, 1 : 1 + width], values[:, 1 + width :], blocks)
-
-    def vjp(self, step_inputs: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """Returns the step inputs' gradient, given the adjoint of the energy's gradient."""
-        grads = np.empty(self.indices.shape, step_inputs.dtype)
-        self._launch(
-            step_inputs, True, np.ascontiguousarray(seeds, step_inputs.dtype), grads, columns=0
-        )
-        return np.bincount(self.indices.ravel(), grads.ravel(), len(step_inputs))
-
-    def _launch(
+    def __init__(
         self,
-        step_inputs: np.ndarray,
-        backward: bool,
-        values: np.ndarray,
-        more: np.ndarray,
-        columns: int,
+        at: StepInputs,
+        term: Rule,
+        nodes: np.ndarray,
+        reads: Mapping[str, Any],
+        reports: Mapping[str, Any] | None = None,
+        own: Mapping[str, Any] | None = None,
+        table: Buffer | None = None,
+        moving: int | None = None,
     ) -> None:
-        _kernel(self.term, f"f{8 * step_inputs.itemsize}", backward)(
-            {
-                "step_inputs": step_inputs,
-                "indices": self.indices.ravel(),
-                "own": self.own.ravel() if self.own.size else step_inputs[:1],
-                "values": values.ravel(),
-                "more": more.ravel(),
-                "count": len(self.indices),
-                "columns": columns,
-            }
-        )
+        """`nodes` are (instances, size). If only the first `moving` of them can ever move, the
+        Hessian leaves out the rest."""
+        names = (name for name in NODE_FIELDS if name in term.reads.shapes)
+        reads = {name: getattr(at, name)[nodes] for name in names} | dict(reads)
+        writes = {"gradient": at.gradient[nodes], **(reports or {})}
+        super().__init__(at.runtime, term, len(nodes), reads, writes, own, table)
+        self.nodes, self.size, self._energy = nodes[:, :moving], nodes.shape[1], int(at.energy[0])
+        lanes = 1 if at.runtime.grid else LANES
+        self.packets = -(-3 * self.nodes.shape[1] // lanes)
+        rows = self.count * self.packets * 3 * self.size
+        self._hessians = Buffer(at.runtime, rows, at.runtime.dtype, lanes)
 
+    def apply(self, numbers: np.ndarray, reporting: bool = False) -> None:
+        """Adds the energy and the gradient to the step inputs, and with `reporting` the reports."""
+        self._evaluate(numbers, int(reporting), columns=0)
 
-@cache
-def _kernel(term: EnergyTerm, precision: str, backward: bool) -> Callable:
-    real = PRECISIONS[precision]
-    types = dict.fromkeys(("step_inputs", "own", "values", "more"), array_of(real))
-    types |= {"indices": array_of(ti.i32), "count": ti.i32, "columns": ti.i32}
-    body = _vjp if backward else _evaluate
-    return make_kernel("term", types, partial(_Tracer, term), body, real=real)
+    def hessians(self, numbers: np.ndarray) -> Buffer:
+        """Returns the instances' Hessians on the device, (instances, packets, 3 size, lanes). A
+        packet is a few columns, one in each SIMD lane."""
+        self._evaluate(numbers, 0, columns=self.packets)
+        return self._hessians
+
+    def vjp(self, numbers: np.ndarray, grads: np.ndarray) -> None:
+        self._launch(_TermTracer, pull_back, numbers=numbers, grads=grads)
+
+    def _evaluate(self, numbers: np.ndarray, reporting: int, columns: int) -> None:
+        given = {"energy": self._energy, "reporting": reporting, "columns": columns}
+        self._launch(_TermTracer, _evaluate, numbers=numbers, packets=self._hessians.array, **given)
 
 
 @ti.func
 def _evaluate(tracer: Ref):
+    ti.loop_config(serialize=not tracer.on_gpu)
     for index in range(tracer.count):
-        tracer.write_values(index)
-        for column in range(tracer.columns):
-            tracer.write_column(index, column)
+        tracer.trace(index)
+        tracer.emit_gradient()
+        if tracer.columns:
+            tracer.store_lagged()
+            for column in range(tracer.columns):
+                tracer.write_columns(index, column)
+        else:
+            tracer.add_gradient()
+            if tracer.reporting:
+                tracer.add_reports()
 
 
-@ti.func
-def _vjp(tracer: Ref):
-    for index in range(tracer.count):
-        tracer.write_grads(index)
+class _TermTracer(RuleTracer):
+    columns: Any
+    energy: Any
+    packets: Any
 
+    def results(self) -> Mapping[str, Any]:
+        return {"gradient": self.found.gradient, **self.found.reports}
 
-class _Tracer(Traced):
-    """Emits a term's code, while its kernel is traced."""
+    def operations(self) -> dict[str, Callable]:
+        """Only plain arithmetic keeps a vector whole, so the rest is put in its terms."""
 
-    def __init__(self, term: EnergyTerm, count: Any, columns: Any, **arrays: Any) -> None:
-        self._term = term
-        self._arrays = arrays
-        self.count = count
-        self.columns = columns
-        self._known: dict[Node, Any] = {}
+        def choose(condition: Any, yes: Any, no: Any) -> Any:
+            if not (is_vector(yes) or is_vector(no)):
+                return ti.select(condition, yes, no)
+            sides = zip((yes, no), ((1.0, 0.0), (0.0, 1.0)), strict=True)
+            return sum(
+                value * ti.select(condition, *mask)
+                for value, mask in sides
+                if not isinstance(value, float) or value
+            )
 
-    def write_values(self, index: Any) -> None:
-        found = self._trace(index)
-        self._write("values", index, [found.energy, *found.gradient.flat, *found.sliding])
+        return super().operations() | {"select": choose, "negate": lambda value: value * -1.0}
 
-    def write_column(self, index: Any, column: Any) -> None:
-        """Writes one Hessian column. A loop over columns compiles far faster than the matrix."""
-        width = 3 * self._term.size
-        unit = [named(ti.select(column == row, 1.0, 0.0)) for row in range(width)]
-        self._write("more", index * width + column, self._pulled(unit, self._read[:width]))
+    def emit_gradient(self) -> None:
+        self.emit(self.found.gradient.ravel(), keep=True)
 
-    def write_grads(self, index: Any) -> None:
-        self._trace(index)
-        seeds = self._row("values", index, 3 * self._term.size)
-        self._write("more", index, self._pulled(seeds, self._read))
+    def add_gradient(self) -> None:
+        energy, slopes = self.found.energy, self.found.gradient.ravel()
+        size = absolute(energy) + sum(map(absolute, slopes * self.read[: len(slopes)]))
+        places = [self.energy, self.energy + 1, *self._written()[: len(slopes)]]
+        self.add(self.numbers, places, [energy, size, *slopes])
 
-    def _trace(self, index: Any) -> Potential:
-        term, step_inputs = self._term, self._arrays["step_inputs"]
-        indices = self._row("indices", index, term.reads.size)
-        self._read = _inputs([named(element(step_inputs, place)) for place in indices])
-        numbers = term.reads.unpack(self._read)
-        own = term.own.unpack(_inputs(self._row("own", index, term.own.size)))
-        vars(numbers).update(vars(own))
-        settings = SETTINGS.unpack(_inputs(self._row("step_inputs", 0, SETTINGS.size)))
-        self._potential = term.formula(numbers, settings)
-        return self._potential
+    def add_reports(self) -> None:
+        first = self.found.gradient.size
+        self.add(self.numbers, self._written()[first:], self._flat_results()[first:])
 
-    def _pulled(self, seeds: list, inputs: np.ndarray) -> np.ndarray:
-        pairs = zip(self._potential.gradient.flat, _inputs(seeds), strict=True)
-        return vjp(pairs, [inputs])[0]
+    def store_lagged(self) -> None:
+        for name, values in self.found.lagged.items():
+            for offset, value in enumerate(self.emit(values), self.rule.own.offsets[name]):
+                assign(element(self.own, self._first_own + offset), value)
 
-    def _row(self, array: str, index: Any, width: int) -> list:
-        start = named(index * width)
-        return [named(element(self._arrays[array], start + offset)) for offset in range(width)]
-
-    def _write(self, array: str, index: Any, outputs: Any) -> None:
-        (values,) = emit([np.array(outputs, dtype=object)], self._known)
-        start = named(index * len(values))
-        for offset, value in enumerate(values):
-            assign(element(self._arrays[array], start + offset), value)
-
-
-def _inputs(values: list) -> np.ndarray:
-    return each(lambda index: Node("input", values[index]), np.arange(len(values)))
+    def write_columns(self, index: Any, packet: Any) -> None:
+        """Writes a packet of the Hessian. A loop over those compiles far faster than the matrix."""
+        slopes, lanes = self.found.gradient.ravel(), 1 if self.on_gpu else LANES
+        columns = [named(packet * lanes + lane) for lane in range(lanes)]
+        units = []
+        for row in range(len(slopes)):
+            unit = np.array([ti.select(column == row, 1.0, 0.0) for column in columns], object)
+            units.append(Node("input", assemble(unit.squeeze())))
+        (pulled,) = vjp(zip(slopes, units, strict=True), [self.read[: len(slopes)]])
+        start = named((index * self.columns + packet) * len(slopes))
+        for offset, value in enumerate(self.emit(pulled)):
+            whole = value if self.on_gpu or is_vector(value) else spread(value, lanes)
+            assign(element(self.packets, start + offset), whole)

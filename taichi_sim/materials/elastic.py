@@ -8,6 +8,7 @@ from taichi_sim.formulas.symbolic import (
     Vector,
     det,
     exp,
+    first_order,
     gram,
     identity_like,
     log,
@@ -51,6 +52,7 @@ def _left_stretch(B: Matrix, J: Scalar) -> Matrix:
 
 def _stretch_trace(first: Scalar, second: Scalar, J: Scalar) -> Scalar:
     """Returns tr V from B's invariants: the largest root of (s² - first)² - 8 J s - 4 second."""
+    first, second, J = map(first_order, (first, second, J))
     s = sqrt(3 * first)  # an upper bound, and exact for equal stretches
     s = sqrt(first + 2 * sqrt(maximum(second + 2 * maximum(J, 0.0) * s, 0.0)))
     for _ in range(5):

@@ -17,6 +17,7 @@ from taichi_sim.model.actions import ActionSpace
 from taichi_sim.model.fields import at_points
 from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.inputs import Inputs
+from taichi_sim.model.integrators import choose_integrator
 from taichi_sim.model.parameters import Parameters, Values, shapes_something
 from taichi_sim.model.policies import Policies
 from taichi_sim.model.precision import why_not_f32
@@ -31,6 +32,7 @@ from taichi_sim.scene.job import Parameter
 from taichi_sim.scene.keys import Key, matches, parse_pattern
 from taichi_sim.scene.numbers import Numbers, quantities, read_tables
 from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.solver_settings import SolverSettings
 
 
 class Model:
@@ -50,20 +52,30 @@ class Model:
         uncertain: Mapping[str, Parameter] | None = None,
         controlled: Sequence[Key] = (),
     ) -> None:
-        self.scene = scene
         self.dimensions = scene.dimensions
         tables = read_tables(scene)
         varied = partial(
             _holds_parameter, [*(parameters or {}).values(), *(uncertain or {}).values()]
         )
-        self.system = System(scene, Signals(scene, tables, controlled), varied)
-        self.bodies = self.system.bodies
+
+        def assemble(own: Scene) -> None:
+            self.scene, self.system = own, System(own, Signals(own, tables, controlled), varied)
+            self.bodies, self.probes = self.system.bodies, self.system.probes
+            given = at_points(own, quantities(own, tables), self.probes.bodies)
+            self.parameters = Parameters(
+                given, self.probes.bodies, parameters or {}, source or Source(), uncertain or {}
+            )
+
+        self.is_integrator_automatic = scene.integrator == "auto"
+        assemble(_with_integrator(scene, "explicit") if self.is_integrator_automatic else scene)
+        self.integrator_because = "the scene asks for it"
+        if self.is_integrator_automatic:
+            chosen, self.integrator_because = choose_integrator(
+                self.system, self.parameters, cover_ranges
+            )
+            if chosen != "explicit":
+                assemble(_with_integrator(scene, chosen))
         self.points = self.system.points
-        self.probes = self.system.probes
-        given = at_points(scene, quantities(scene, tables), self.probes.bodies)
-        self.parameters = Parameters(
-            given, self.probes.bodies, parameters or {}, source or Source(), uncertain or {}
-        )
         self._shapes = list(filter(shapes_something, self.parameters.all_keys))
         numbers = self.parameters.numbers
         self.action_space = ActionSpace(self.system, numbers)
@@ -116,6 +128,12 @@ class Model:
         advice = "which f32 cannot resolve: leave the precision at `auto`, which takes f64"
         return [str(self.scene.source.error(each[0], f"{each[1]}, {advice}")) for each in findings]
 
+    def fix_steps(self, times: Sequence[float]) -> None:
+        """Makes all later runs take the implicit steps that end at `times` [s]."""
+        given = self.scene.solver or SolverSettings()
+        solver = given.model_copy(update={"times": tuple(times)})
+        self.scene = self.scene.model_copy(update={"solver": solver})
+
     def body_of(self, point: int) -> Body:
         return next(body for body in self.bodies if point < body.points.stop)
 
@@ -151,6 +169,9 @@ class Model:
                 changes[(*body.key, "laid_out_as")] = layout
         contact = self._contact.at(numbers)
         changes["dt",] = self.schedule.dt
+        if self.scene.has_adaptive_steps:
+            given = (self.scene.solver or SolverSettings()).model_dump(exclude_none=True)
+            changes["solver",] = {"accuracy": "auto"} | given
         changes["precision",] = "f64" if self.why_not_f32 else "auto"
         changes["contact", "smoothing"] = smoothing * contact.smoothing
         changes |= {("contact", key): each for key, each in contact.stiffnesses.items()}
@@ -176,6 +197,10 @@ class Model:
                 raise self.scene.source.error(*fault)
         except InputError as error:
             raise DivergenceError(self.bodies[0].name, 0.0, f"{error.key} {error.cause}.") from None
+
+
+def _with_integrator(scene: Scene, integrator: str) -> Scene:
+    return scene.model_copy(update={"integrator": integrator})
 
 
 def _holds_parameter(parameters: Sequence[Parameter], key: Key) -> bool:

@@ -21,12 +21,12 @@ def stiffnesses(model: Model) -> Changes:
 
 
 def half_the_step(model: Model) -> Changes:
-    return {("dt",): model.schedule.dt / 2}
+    return {("dt",): model.schedule.dt / 2} | _finer_substeps(model)
 
 
 def twice_as_fine(model: Model) -> Changes:
     """Doubles the resolution and at least halves the step. Contact scales as `auto` would."""
-    changes = _finer_bodies(model)
+    changes = _finer_bodies(model) | _finer_substeps(model)
     automatic: Changes = {("dt",): "auto"} | dict.fromkeys(stiffnesses(model), "auto")
     coarse, fine = (Model(with_values(model.scene, each | automatic)) for each in ({}, changes))
     for key, own in stiffnesses(model).items():
@@ -46,6 +46,14 @@ changes to it. It raises InputError if it does not apply."""
 
 def left_out(error: InputError) -> str:
     return ": ".join(filter(None, ("left out", error.key, error.cause)))
+
+
+def _finer_substeps(model: Model) -> Changes:
+    """Steps that their error chooses are about half as long at a quarter of the accuracy."""
+    if not (model.scene.has_adaptive_steps and (solver := model.scene.solver)):
+        return {}
+    own = solver.model_dump(exclude={"times"}, exclude_none=True)
+    return {("solver",): own | {"refinement": 4 * solver.refinement}}
 
 
 def _finer_bodies(model: Model) -> Changes:

@@ -41,6 +41,12 @@ class Signals:
         """The keys of all the scene's signals."""
         self.policies = {key: each for key, each in self._specs.items() if isinstance(each, Policy)}
 
+    @property
+    def vary(self) -> bool:
+        """Whether any signal changes with time."""
+        is_steady = all(isinstance(self._specs[key], float | tuple) for key in self.keys)
+        return bool(self.controlled) or not is_steady
+
     def has(self, key: Key) -> bool:
         return self._specs.get(key) is not None
 

@@ -33,7 +33,9 @@ class System(Assembly):
         self.constraints = Constraints(self)
         self.is_coupled = bool(self.constraints.kinds) or self.collision_mesh.is_needed
         """Whether the soft bodies take forces from the constraints or the collision mesh."""
-        self.computes_in_3d = any(each.computes_in_3d for each in self.subsystems)
+        self.computes_in_3d = scene.is_implicit or any(
+            each.computes_in_3d for each in self.subsystems
+        )
         origins = (each.origin for each in self.subsystems if each.origin is not None)
         origin = next(origins, self.start.positions.mean(axis=0))
         self.origin = in_space(origin) if self.computes_in_3d else origin

@@ -20,8 +20,12 @@ MAX_SUSPECTS = 200
 """How many numbers are tried as the cause of a short step."""
 COPIES_OF_CONTROLS = 4
 """How many copies of the control channels a gradient holds at once."""
-IMPLICIT_STEP, STEPS_PER_SPAN = 1 / 120, 20
-"""The longest implicit `dt: auto` [s], and the fewest steps per signal period or implicit run."""
+STEPS_PER_SPAN = 20
+"""The fewest steps in a signal's shortest rise and fall."""
+DRIVEN_STEP, GRIPPING_STEP = 1 / 60, 1 / 120
+"""The longest implicit `dt: auto` [s] where a signal varies, and where a pin opens or closes."""
+TURN_PER_STEP = 15.0
+"""The most that a pin or a collider turns in an implicit `dt: auto` [degrees]."""
 TINY_STEP = 1e-5
 """Below this explicit step [s] implicit steps may be faster, and below a tenth of it they are."""
 
@@ -46,21 +50,25 @@ class Timing:
             return max(1 / scene.fps, scene.settle)
         period = min(self._system.signals.shortest_periods(numbers).values(), default=math.inf)
         if scene.is_implicit:
-            return min(IMPLICIT_STEP, min(scene.duration, period) / STEPS_PER_SPAN)
+            return self._straightening(min(self._longest_implicit_step(), period / STEPS_PER_SPAN))
         stable = self._contact.longest_step(numbers, self._contact.at(numbers))
         return min(stable, period / STEPS_PER_SPAN)
 
     def advice(self) -> list[str]:
         """Returns hints on how to make a valid scene run faster."""
         stable, specs = self.stable_step(self._numbers), self._scene.bodies.values()
-        if stable >= TINY_STEP or any("integrator" not in spec.honours for spec in specs):
+        if (
+            stable >= TINY_STEP
+            or self._system.pairs
+            or any("integrator" not in spec.honours for spec in specs)
+        ):
             return []
         return [f"Explicit steps must be under {stable:.2g} s here: try `integrator: implicit`."]
 
     def schedule(self, cover_ranges: bool) -> tuple[Schedule, list[str]]:
         """Returns the schedule and any warning. With `cover_ranges`, `dt: auto` covers the
         parameters' whole ranges."""
-        scene, safe = self._scene, self._safe_step(cover_ranges)
+        scene, safe = self._scene, self.safe_step(cover_ranges)
         stable = self.stable_step(self._numbers)
         longest = safe if scene.dt == "auto" else scene.dt
         if scene.dt != "auto" and LEEWAY * stable < min(longest, 1 / scene.fps):
@@ -82,7 +90,33 @@ class Timing:
             return schedule, [str(scene.source.error(("dt",), cause))]
         return schedule, []
 
-    def _safe_step(self, cover_ranges: bool) -> float:
+    def _longest_implicit_step(self) -> float:
+        """Returns the longest scheduled step [s], within which the signals count as straight. The
+        solver divides it by its error."""
+        pins = [pin for each in self._system.subsystems for pin in each.pins]
+        if not all(pin.permanent for pin in pins):
+            return GRIPPING_STEP
+        return DRIVEN_STEP if self._system.signals.vary else 1 / self._scene.fps
+
+    def _straightening(self, step: float) -> float:
+        """Halves `step` [s] until no pin or collider turns far in it, nor strays from its chord by
+        more than a given `solver.accuracy`. A table's rows are straight already."""
+        scene, signals = self._scene, self._system.signals
+        given = scene.solver and scene.solver.accuracy
+        for key in signals.keys:
+            if key[-1] == "rotation":
+                step = min(step, TURN_PER_STEP / (signals.fastest(key, self._numbers) + 1e-30))
+            while key[-1] == "motion" and key not in signals.tables and isinstance(given, float):
+                path = signals.sample(
+                    key, self._numbers, np.arange(0, scene.duration + 2 * step, step)
+                )
+                if np.abs(np.diff(path, 2, axis=0)).max(initial=0) / 8 <= given or step < TINY_STEP:
+                    break
+                step /= 2
+        return step
+
+    def safe_step(self, cover_ranges: bool) -> float:
+        """Returns the longest step [s], with `cover_ranges` over the parameters' whole ranges."""
         step = self.automatic_step if self._scene.dt == "auto" else self.stable_step
         if not cover_ranges:
             return step(self._numbers)

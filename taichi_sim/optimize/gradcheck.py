@@ -73,6 +73,7 @@ class GradientCheck:
 
     def __init__(self, loss: Loss) -> None:
         self._loss, self._start = loss, loss.model.parameters.initial
+        loss.fix_steps(FIRST)
         self._found = loss.evaluate(self._start, FIRST, differentiate=True)
         rough = any(_has_kinks(each.case.model.system) for each in loss.counted)
         self.tolerance = KINKED_TOLERANCE if rough else TOLERANCE

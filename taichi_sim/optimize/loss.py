@@ -1,10 +1,10 @@
 """A job as a function of its parameters."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import taichi as ti
@@ -15,7 +15,7 @@ from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.jobs import CaseModel, JobModel
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.parameters import Values
-from taichi_sim.rollout.batch import Batch, batches_of
+from taichi_sim.rollout.batch import Batch, batches_of, frames_of
 from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.rollout.recording import IN_FIELDS, Recording, record
 from taichi_sim.rollout.tape import refuse_open_tape
@@ -153,6 +153,18 @@ class Loss:
     ) -> list[Evaluation | DivergenceError]:
         """Evaluates the candidates in as few batches as their sizes allow."""
         return _evaluate(self.counted, candidates, self._checkpoints if differentiate else None)
+
+    def fix_steps(self, continuation: Continuation) -> None:
+        """Fixes any steps that are chosen by their error, to those of the initial values. So the
+        loss does not jump where a line search or a difference would change them."""
+        for each in self.counted:
+            model, solver = each.case.model, cast(Any, each.solver)
+            if model.scene.has_adaptive_steps and not (
+                model.scene.solver and model.scene.solver.times
+            ):
+                values = model.parameters.initial | each.case.draws[0]
+                with solver.fixing_steps():
+                    deque(frames_of(World.of(solver, values, continuation)), 0)
 
     def of_scenes(self, scene_of: Callable[[CaseModel], Scene]) -> float:
         """Returns the loss with each case's scene replaced by `scene_of(case)`."""

@@ -76,6 +76,7 @@ class Optimization:
     def solve(self) -> str:
         """Returns why it stopped. Raises DivergenceError only if the start itself diverges."""
         reason, origin = RAN_OUT, np.zeros_like(self.space.low)
+        self._loss.fix_steps(AS_STATED)
         if values := self._journal.start:
             origin = self.space.place_of(values)
         for index, stage in enumerate(self._loss.job.stages):

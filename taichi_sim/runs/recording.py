@@ -35,6 +35,7 @@ def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
     bodies = [body.formed(numbers) for body in model.bodies]
     return {
         "dimensions": model.dimensions,
+        "integrator": model.scene.integrator,
         "dt": model.schedule.dt,
         "steps": model.schedule.steps,
         "frames": len(model.schedule.frame_times),

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.scene.keys import Key, suggest
+from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.settings import Contact
 from taichi_sim.scene.shapes import (
@@ -65,14 +68,25 @@ def _honouring(name: str) -> str:
     return " and ".join(each for each, kind in BODY_KINDS.items() if name in kind.spec.honours)
 
 
+def explicit_only(scene: Scene) -> Iterator[Key]:
+    """Yields the keys that are given, and that only explicit steps honour."""
+    for name, value in scene.contact:
+        if not name.endswith(("stiffness", "smoothing")) and value != getattr(Contact(), name):
+            yield "contact", name
+    for key, _, value in walk(scene):
+        if key[-1] in ("restitution", "rolling_friction") and isinstance(value, float) and value:
+            yield key
+
+
 def _keys_suit_the_integrator(scene: Scene) -> None:
     chosen = f"`integrator: {scene.integrator}`"
-    if scene.solver and not scene.is_implicit:
+    if scene.solver and scene.integrator == "explicit":
         raise scene.source.error(("solver",), f"has no effect on {chosen}")
-    for key in ("law", "static_friction_ratio", "damping") if scene.is_implicit else ():
-        if getattr(scene.contact, key) != getattr(Contact(), key):
-            cause = f"has no effect on the barrier of {chosen}"
-            raise scene.source.error(("contact", key), cause, "Use `integrator: explicit`.")
+    for key in explicit_only(scene) if scene.is_implicit else ():
+        cause = f"has no effect on the barrier of {chosen}"
+        raise scene.source.error(key, cause, "Use `integrator: explicit`.")
+    if scene.solver and scene.solver.times and not scene.has_adaptive_steps:
+        raise scene.source.error(("solver", "times"), "are for implicit steps with an `accuracy`")
     for place, is_given in _of_motion(scene) if scene.integrator == "static" else ():
         if is_given:
             fix = "Leave it out, or use `integrator: implicit`."
@@ -84,6 +98,10 @@ def _of_motion(scene: Scene) -> Iterator[tuple[Key, bool]]:
     yield ("air", "density"), bool(scene.air.density)
     for name, body in scene.bodies.items():
         yield ("bodies", name, "velocity"), any(body.velocity)
+        yield (
+            ("bodies", name, "angular_velocity"),
+            bool(np.any(getattr(body, "angular_velocity", 0))),
+        )
         for member, pin in body.pins.items():
             yield ("bodies", name, "pins", member, "grip"), pin.grip is not None
 

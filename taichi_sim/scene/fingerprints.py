@@ -25,6 +25,8 @@ def fingerprint(jobs: Iterable[Job]) -> str:
     for job in jobs:
         data = essence(job, exclude={"optimizer": True, "scene": {"view"}})
         changed += [body.pop("align", "") for body in data["scene"]["bodies"].values()]
+        if job.scene.integrator == "explicit":  # That was the default.
+            del data["scene"]["integrator"]
         for key, _, table in walk(job):
             if isinstance(table, Table):
                 own: Any = reduce(lambda part, name: part[name], key, cast(Any, data))

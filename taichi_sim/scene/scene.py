@@ -118,8 +118,9 @@ class Scene(FileSpec):
     settle: Number = Field(0.0, ge=0)
     """The time [s] that is simulated before t = 0, with the signals held."""
     initial: Initial | None = None
-    integrator: Literal["explicit", "implicit", "implicit_euler", "static"] = "explicit"
-    """Cloth and rope may also use BDF2 (`implicit`), backward Euler, or a series of equilibria."""
+    integrator: Literal["auto", "explicit", "implicit", "implicit_euler", "static"] = "auto"
+    """`auto` is the faster of `explicit` and `implicit` (BDF2), where both are right. All but MPM
+    bodies may also use backward Euler, or a series of equilibria."""
     solver: SolverSettings | None = None
     precision: Literal["auto", "f64"] = "auto"
     """What `--precision auto` stands for. A stored scene has `f64` if its run used that."""
@@ -143,7 +144,13 @@ class Scene(FileSpec):
 
     @property
     def is_implicit(self) -> bool:
-        return self.integrator != "explicit"
+        return self.integrator not in ("auto", "explicit")
+
+    @property
+    def has_adaptive_steps(self) -> bool:
+        """Whether implicit steps in time are divided by an estimate of their error."""
+        is_asked = self.dt == "auto" or bool(self.solver and self.solver.accuracy)
+        return is_asked and self.integrator in ("implicit", "implicit_euler")
 
     @property
     def grid(self) -> Domain:

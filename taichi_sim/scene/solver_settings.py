@@ -2,12 +2,21 @@
 
 from pydantic import Field
 
+from taichi_sim.scene.settings import AutoOrPositive
 from taichi_sim.scene.spec import Count, Number, Spec
 
 
 class SolverSettings(Spec):
-    """Newton's method, for any `integrator` but `explicit`."""
+    """The steps and Newton's method, for any `integrator` but `explicit`."""
 
+    accuracy: AutoOrPositive | None = None
+    """The error [m] that steps are chosen for. `auto` is 1% of how far the bodies move, and is the
+    default with `dt: auto`. With a given `dt`, it divides those steps further."""
+    refinement: Number = Field(1.0, gt=0)
+    """Divides `accuracy`, also where that is `auto`. At 4, steps are about half as long."""
+    times: tuple[Number, ...] | None = None
+    """The times [s] at which steps end, as a job has fixed them. A step is divided further only if
+    its error is several times what `accuracy` allows."""
     tolerance: Number | None = Field(None, gt=0)
     """Newton stops at a correction under this [m]; by default `dt` times 1 µm/s, at most 1e-8 m."""
     iterations: Count | None = Field(None, ge=1)

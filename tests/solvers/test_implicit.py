@@ -19,7 +19,6 @@ from builders import (
     sphere,
     write,
 )
-from taichi_sim.solvers.linear import factorisation
 from thin_builders import cloth, folded_strip, grid, implicit_job, line, pin, rope, scene
 
 SQUARE = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [3, 3])
@@ -218,14 +217,6 @@ def test_checkpoints_change_no_bit():
         ts.Problem(task, checkpoint_every=5).value_and_grad({}),
         ts.Problem(task).value_and_grad({}),
     )
-
-
-def test_a_wide_band_is_solved_as_a_sparse_matrix(monkeypatch):
-    problem = ts.Problem(implicit_job())
-    banded = problem.value_and_grad({})[1]
-    monkeypatch.setattr(factorisation, "LARGEST_BAND", 0)
-    found = problem.value_and_grad({})[1]
-    assert max(relative_error(found[name], banded[name]) for name in banded) < 1e-5
 
 
 def test_the_gradient_at_a_saddle():

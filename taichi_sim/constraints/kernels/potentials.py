@@ -1,61 +1,64 @@
 """What attachments add to the potential of an implicit step."""
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from taichi_sim.backend.records import Record
-from taichi_sim.contact.kernels.obstacles.laws import stay
-from taichi_sim.kernels.potentials import OBSTACLE, ONE, VECTOR
+from taichi_sim.contact.kernels.carriers import Carriers
+from taichi_sim.contact.kernels.sides import Side, Sides
+from taichi_sim.kernels.energies import Batches
+from taichi_sim.kernels.rules import ONE, VECTOR, Rule
 from taichi_sim.kernels.step_inputs import StepInputs
-from taichi_sim.kernels.terms import Potential, TermBatch, convex, term
-from taichi_sim.model.model import Model
+from taichi_sim.kernels.terms import Potential, TermBatch, composed, term
+from taichi_sim.model.inputs import Inputs
 
 
-@term(4, stiffness=ONE, offset=VECTOR, own=Record(weights=(3,)))
-def tie(it: Any, step: Any) -> Potential:
-    """Returns a spring from a vertex to a point between three others."""
-    gap = it.weights @ it.X[1:] + it.offset - it.X[0]
-    return convex(0.5 * it.stiffness * (gap @ gap), it.X)
+@cache
+def _tie(sides: Sides) -> Rule:
+    own = Record(**sides.own, weights=(sides.first.points + sides.second.points,))
+
+    @term(sides.nodes, **sides.reads, stiffness=ONE, offset=VECTOR, own=own)
+    def tie(it: Any, step: Any) -> Potential:
+        """Returns a spring between two anchors. The second's weights are negative."""
+        return composed(
+            it.X,
+            lambda X: it.weights @ sides.points(it, X) - it.offset,
+            lambda gap: 0.5 * it.stiffness * (gap @ gap),
+            step.curvature,
+        )
+
+    return tie
 
 
-@term(1, stiffness=ONE, obstacle=OBSTACLE, local=VECTOR)
-def tether(it: Any, step: Any) -> Potential:
-    """Returns a spring from a vertex to a point of a collider."""
-    gap = np.subtract(stay.formula(it.local, it.obstacle)[0], it.X[0])
-    return convex(0.5 * it.stiffness * (gap @ gap), it.X)
+def attachment_batches(at: StepInputs, carriers: Carriers) -> Batches:
+    constraints = at.model.system.constraints
+    if not constraints.attachments:
+        return Batches()
+    stiffness = at.constant(lambda inputs: inputs[constraints]["bond_stiffness"])
+    offsets = at.constant(lambda inputs: inputs[constraints]["bond_rest"])
 
+    def arms_of(obstacle: int, anchors: np.ndarray, inputs: Inputs) -> Any:
+        local = inputs[constraints]["anchor_offsets"][anchors]
+        return carriers.arms(inputs, np.full(len(anchors), obstacle), local)
 
-def attachment_terms(model: Model, step_inputs: StepInputs) -> list[TermBatch]:
-    system, at = model.system, step_inputs.at
-    sets = iter(system.constraints.layout(model.parameters.numbers)[0])
-    batches = []
-    bond = 0
-    for first, second in zip(sets, sets, strict=True):
-        count = len(first.points)
-        bonds = bond + np.arange(count)
-        anchors = 2 * bond + count + np.arange(count)  # Each bond has two.
-        bond += count
-        stiffness = at.bond_stiffness[bonds]
-        if second.offsets is None:
-            vertices = np.hstack([first.points, second.points])
-            own = {"weights": second.weights}
-            indices = {"stiffness": stiffness, "offset": at.bond_rest[bonds]}
-            batches.append(step_inputs.batch(tie, vertices, own, **indices))
-        else:
-            force_sensor = system.force_sensors.keys.index(system.obstacles[second.obstacle].key)
-            indices = {
-                "obstacle": at.obstacles[second.obstacle],
-                "local": at.anchor_offsets[anchors],
-            }
-            batches.append(
-                step_inputs.batch(
-                    tether,
-                    first.points,
-                    None,
-                    force_sensor,
-                    stiffness=stiffness,
-                    **indices,
-                )
-            )
-    return batches
+    sets, terms, bond = iter(constraints.layout(at.model.parameters.numbers)[0]), [], 0
+    for ends in zip(sets, sets, strict=True):
+        count = len(ends[0].points)
+        kinds, members, weights, arms = [], [], [], []
+        for index, end in enumerate(ends):
+            if is_carried := end.offsets is not None:
+                anchors = 2 * bond + index * count + np.arange(count)  # Each bond has two.
+                arms.append(at.constant(partial(arms_of, end.obstacle, anchors))[:, None])
+                members.append(np.full(count, carriers.of_obstacle[end.obstacle]))
+            else:
+                members.append(end.points)
+            weights.append((-1) ** index * (np.ones((count, 1)) if is_carried else end.weights))
+            kinds.append(Side(weights[-1].shape[1], is_carried))
+        nodes, reads, own = (sides := Sides(*kinds)).gather(carriers, members, arms)
+        bonds = slice(bond, bond := bond + count)
+        reads |= {"stiffness": stiffness[bonds], "offset": offsets[bonds]}
+        own["weights"] = np.hstack(weights)
+        terms.append(TermBatch(at, _tie(sides), nodes, reads, own=own))
+    return Batches(terms=terms)

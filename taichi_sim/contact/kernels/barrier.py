@@ -1,79 +1,88 @@
-"""Contact as a potential: a barrier, and friction under the normal force at a step's start.
+"""Contact as a potential: a barrier, its damping, and friction under the load at a step's start.
 
 This follows incremental potential contact (Li et al. 2020). The barrier sets in as the explicit
 penalty does, so that `contact.stiffness` and `contact.smoothing` mean the same in both.
 """
 
 from collections.abc import Callable
+from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from taichi_sim.backend.records import Record
-from taichi_sim.contact.kernels.obstacles.laws import exact_distance, sampled_distance, velocity_at
-from taichi_sim.contact.kernels.obstacles.layout import obstacle_record
-from taichi_sim.contact.kernels.penalty import ramp_integral
-from taichi_sim.contact.kernels.primitives import CREEP, PARALLEL, TINY, edge_edge, vertex_face
+from taichi_sim.contact.kernels import sticking
+from taichi_sim.contact.kernels.carriers import OBSTACLE
+from taichi_sim.contact.kernels.obstacles import laws
+from taichi_sim.contact.kernels.penalty import ramp, ramp_integral
+from taichi_sim.contact.kernels.primitives import PARALLEL, TINY, edge_edge, vertex_face
+from taichi_sim.contact.kernels.sides import Sides
 from taichi_sim.contact.surface import CLOSEST
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
     Vector,
     gradient,
+    maximum,
     minimum,
     scale_gradient,
+    select,
     sqrt,
-    stop_gradient,
-    vjp,
-    with_derivative,
 )
-from taichi_sim.kernels.potentials import OBSTACLE, ONE, PAST, VECTOR, velocities
-from taichi_sim.kernels.terms import EnergyTerm, Potential, composed, term
+from taichi_sim.kernels.potentials import PAST
+from taichi_sim.kernels.rules import ONE, VECTOR, Rule, floor, look_up
+from taichi_sim.kernels.terms import Potential, composed, term
 
-CARRIER = (obstacle_record(3, moving=True).size,)
-
-
-class ContactTerms(NamedTuple):
-    barrier: EnergyTerm
-    friction: EnergyTerm
+REBOUND = 0.1
+"""The speed [m/s] of approach that doubles the penalty's force, and of parting that removes it
+(Hunt and Crossley 1975). So nothing rebounds much faster than this."""
 
 
-def barrier(distance: Scalar, width: Scalar, mass: Scalar, step: Any) -> Scalar:
-    """Returns the barrier energy [J] of two primitives that touch at the distance `width`."""
-    steepening = (1 - CLOSEST) * width / (distance - CLOSEST * width)
-    return step.stiffness * mass * ramp_integral(width - distance, step.smoothing) * steepening
+class Spring(NamedTuple):
+    """The normal law of one contact. Its sides touch at the distance `width` [m]."""
+
+    width: Scalar
+    stiffness: Scalar
+    """[N/m]"""
+    smoothing: Scalar
+
+    def barrier(self, distance: Scalar) -> Scalar:
+        steepening = (1 - CLOSEST) * self.width / (distance - CLOSEST * self.width)
+        return self.stiffness * ramp_integral(self.width - distance, self.smoothing) * steepening
+
+    def damping(self, distance: Scalar, before: Scalar, dt: Scalar) -> Scalar:
+        """Returns the integral over depth of the penalty times max(speed / REBOUND, -1)."""
+        depth, old, stroke = self.width - distance, self.width - before, dt * REBOUND
+        kept = maximum(depth, old - stroke)
+        stored = ramp_integral(kept, self.smoothing)
+        rising = ((kept - old) * stored - _second_integral(kept, self.smoothing)) / stroke
+        return self.stiffness * (rising + stored - ramp_integral(depth, self.smoothing))
+
+    def load(self, distance: Scalar, closing: Scalar) -> Scalar:
+        """Returns the normal force [N], at a speed of approach `closing` [m/s]."""
+        penalty = self.stiffness * ramp(self.width - distance, self.smoothing)
+        elastic = -gradient(self.barrier(distance), distance)[()]
+        return elastic + penalty * maximum(closing * (1 / REBOUND), -1.0)
 
 
-def _friction(it: Any, step: Any, v: Vector, normal: Vector, grip: Scalar) -> Potential:
-    """Returns Coulomb friction of at most `grip` [N], smoothed over the sliding speed `CREEP`.
-
-    Newton's method overshoots where that force reverses. So it searches with the Hessian of the
-    primal-dual method (Chan, Golub and Mulet 1999), in which the force's `direction` lags behind.
-    """
-    sliding = v - normal * (v @ normal)
-    speed = sqrt(sliding @ sliding + CREEP**2)
-    direction = sliding * (1 / speed)
-    pulls = [
-        step.h
-        * grip
-        * with_derivative(own, stop_gradient(step.searching * (own - lagging) / speed) * speed)
-        for own, lagging in zip(direction, it.direction, strict=True)
-    ]
-    (slopes,) = vjp(zip(sliding, pulls, strict=True), [it.X])
-    return Potential(step.h * grip * speed, slopes, sliding)
+def _second_integral(depth: Scalar, width: Scalar) -> Scalar:
+    """Returns the integral of `ramp_integral`."""
+    t, beyond = minimum(maximum(depth / width, 0.0), 1.0), depth - 0.5 * width
+    linear = beyond * (beyond * beyond * (1 / 6) + 0.025 * width * width)
+    return select(depth > width, linear, width**3 * t**5 * (0.05 - t * (1 / 60)))
 
 
-def _friction_term(
-    vertices: int, reads: dict[str, Any], own: dict[str, Any]
-) -> Callable[..., EnergyTerm]:
-    """Returns a `term` decorator that also declares everything `_friction` reads."""
-    record = Record(**own, direction=VECTOR)
-    return term(vertices, *PAST, **reads, friction=ONE, carrier=CARRIER, own=record, slides=True)
+class Geometry(NamedTuple):
+    """One contact at some positions."""
 
-
-def _load(distance: Scalar, width: Scalar, mass: Scalar, step: Any) -> Scalar:
-    """Returns the barrier's normal force [N]."""
-    return -gradient(barrier(distance, width, mass, step), distance)[()]
+    distance: Scalar
+    normal: Vector
+    """The direction from the second side to the first."""
+    weights: Vector
+    """The weights of the sides' points: positive for the first side, negative for the second."""
+    at: Vector
+    """The point at which the carriers' motion is taken [m]."""
 
 
 def closest_points(X: Matrix, width: Scalar, are_edges: bool) -> Vector:
@@ -88,76 +97,135 @@ def pair_distance(X: Matrix, w: Vector, width: Scalar, are_edges: bool) -> Scala
     return sqrt(gap @ gap + pull + TINY)
 
 
-def _pair(are_edges: bool) -> ContactTerms:
-    """Returns a pair's terms.
-
-    If `carried`, the first side moves with an obstacle, and its radius is subtracted.
-    """
-    first = np.array([1.0, are_edges, 0.0, 0.0])
-    shares = np.full(4, 0.25) if are_edges else np.array([1, 1 / 9, 1 / 9, 1 / 9])
-    reads: dict[str, Any] = {"radii": (2,), "inverse_masses": (4,)}
-    own = {"cap": ONE, "carried": ONE}
-
-    def sizes(it: Any) -> tuple[Scalar, Scalar, Scalar]:
-        core = it.carried * it.radii[0]
-        return core, minimum(it.radii.sum(), it.cap) - core, 1 / (shares @ it.inverse_masses)
-
-    @term(4, **reads, own=Record(**own))
-    def repel(it: Any, step: Any) -> Potential:
-        core, width, mass = sizes(it)
-        w = closest_points(scale_gradient(it.X, step.curvature), width, are_edges)
-        return composed(
-            it.X,
-            lambda X: pair_distance(X, w, width, are_edges) - core,
-            lambda distance: barrier(distance, width, mass, step),
-            step.curvature,
-        )
-
-    @_friction_term(4, reads, own)
-    def coulomb_friction(it: Any, step: Any) -> Potential:
-        core, width, mass = sizes(it)
-        w = closest_points(it.old, width, are_edges)
-        gap = w[1:] @ (it.old[1:] - it.old[0])
-        distance = pair_distance(it.old, w, width, are_edges)
-        # A feature moves as its obstacle does where the two meet, so that a roller grips.
-        carried = velocity_at.formula(-(w * (1 - first)) @ it.old, it.carrier)
-        v = (w * (1 - first * it.carried)) @ velocities(it, step) + carried * it.carried
-        grip = it.friction * _load(distance - core, width, mass, step)
-        return _friction(it, step, v, gap * (1 / sqrt(gap @ gap + TINY)), grip)
-
-    return ContactTerms(repel, coulomb_friction)
+def field_distance(x: Vector, obstacle: Vector, start: Scalar, shape: Vector) -> Scalar:
+    """Returns the distance in a sampled field, whose samples begin at `start` in the table."""
+    place = laws.sample_place.formula(x, obstacle, shape=shape)
+    nearest = np.array(
+        [minimum(maximum(floor(a + 0.5), 1.0), b - 2) for a, b in zip(place, shape, strict=True)]
+    )
+    strides = np.array([shape[1] * shape[2], shape[2], 1.0])
+    middle = start + nearest @ strides
+    samples = [look_up(middle + strides @ np.array(by)) for by in product((-1, 0, 1), repeat=3)]
+    field = {"shape": shape, "nearest": nearest, "samples": np.array(samples)}
+    return laws.sampled_distance.formula(x, obstacle, **field)
 
 
-def _surface(distance_to: Callable[[Any, Vector, Vector], Scalar], **own: tuple) -> ContactTerms:
-    """Returns the contact terms between a vertex and an obstacle's surface."""
-    reads: dict[str, Any] = {"radius": ONE, "inverse_mass": ONE}
-
-    @term(1, **reads, obstacle=OBSTACLE, own=Record(**own))
-    def repel(it: Any, step: Any) -> Potential:
-        return composed(
-            it.X,
-            lambda X: distance_to(it, X[0], it.obstacle),
-            lambda distance: barrier(distance, it.radius, 1 / it.inverse_mass, step),
-            step.curvature,
-        )
-
-    @_friction_term(1, reads, own)
-    def coulomb_friction(it: Any, step: Any) -> Potential:
-        distance = distance_to(it, it.old[0], it.carrier)
-        slope = gradient(distance, it.old[0])
-        v = velocities(it, step)[0] - velocity_at.formula(it.old[0], it.carrier)
-        grip = it.friction * _load(distance, it.radius, 1 / it.inverse_mass, step)
-        return _friction(it, step, v, slope * (1 / sqrt(slope @ slope + TINY)), grip)
-
-    return ContactTerms(repel, coulomb_friction)
+def holders(sides: Sides) -> list[int]:
+    """Returns which of the sides' points remember the friction: the soft ones, or the first."""
+    is_soft = [not side.is_carried for side in sides for _ in range(side.points)]
+    return np.flatnonzero(is_soft).tolist() or [0]
 
 
-def _sampled(it: Any, x: Vector, obstacle: Vector) -> Scalar:
-    return sampled_distance.formula(
-        x, obstacle, shape=it.shape, nearest=it.nearest, samples=it.samples
+def _contact_term(sides: Sides, own: dict[str, Any], **reads: tuple) -> Callable:
+    count = len(holders(sides))
+    return term(
+        sides.nodes,
+        *PAST,
+        **sides.reads,
+        **reads,
+        friction=ONE,
+        slips=(count, 3),
+        own=Record(**sides.own, **own, **sticking.LAGGED, sign=ONE),
+        reports=Record(force=VECTOR, sums=(count, sticking.SUMS.size)),
     )
 
 
-VERTEX_FACE, EDGE_EDGE = _pair(are_edges=False), _pair(are_edges=True)
-EXACT_SURFACE = _surface(lambda it, x, obstacle: exact_distance.formula(x, obstacle))
-SAMPLED_SURFACE = _surface(_sampled, shape=VECTOR, nearest=VECTOR, samples=(27,))
+def _contact(
+    it: Any, step: Any, sides: Sides, spring: Spring, distance: Callable, old: Geometry
+) -> Potential:
+    """Returns one contact's whole potential. `distance` maps the nodes to its distance [m]."""
+
+    def moved(X: Matrix) -> Vector:
+        """Returns how far the first side has moved past the second, where they met."""
+        total, ends = np.zeros(3), np.split(old.weights, [sides.first.points])
+        for sign, side, w, now, then in zip(
+            (1, -1), sides, ends, sides.poses(it, X), sides.split(it.old), strict=True
+        ):
+            if side.is_carried:
+                total = total + (now.carry(old.at - then[0]) - old.at) * sign
+            else:
+                total = total + w @ (now - then)
+        return total
+
+    def energy(now: Scalar) -> Scalar:
+        return spring.barrier(now) + step.dynamic * spring.damping(now, old.distance, step.dt)
+
+    normal = composed(it.X, distance, energy, step.curvature)
+    load = spring.load(old.distance, (moved(it.older) @ old.normal) * step.last_rate * step.dynamic)
+    weights, presliding = old.weights[holders(sides)], sticking.PRESLIDING * spring.smoothing
+    friction = sticking.friction(it, step, moved, old.normal, weights, load, presliding)
+    total, pressing = normal + friction, spring.load(distance(it.X), 0.0)
+    first = sides.split(total.gradient)[0]
+    force = (first[0] if sides.first.is_carried else first.sum(axis=0)) * it.sign
+    sums = np.column_stack([friction.reports["sums"], weights * weights * pressing])
+    return total.reporting(force=force, sums=sums)
+
+
+@cache
+def pair_term(sides: Sides) -> Rule:
+    """Returns the term of a vertex and a face, or of two edges. A carried side is solid out to its
+    radius."""
+    are_edges = sides.first.points == 2
+    shares = np.full(4, 0.25) if are_edges else np.array([1, 1 / 9, 1 / 9, 1 / 9])
+    soft = slice(None, 1) if sides.second.is_carried else slice(sides.first.points, None)
+
+    @_contact_term(sides, {"cap": ONE}, radii=(2,), inverse_masses=(4,))
+    def pair(it: Any, step: Any) -> Potential:
+        core = it.radii @ np.array([float(side.is_carried) for side in sides])
+        width = minimum(it.radii.sum(), it.cap) - core
+        spring = Spring(width, step.stiffness / (shares @ it.inverse_masses), step.smoothing)
+        w = closest_points(sides.points(it, scale_gradient(it.X, step.curvature)), width, are_edges)
+        Y = sides.points(it, it.old)
+        weights = closest_points(Y, width, are_edges)
+        gap, at = weights[1:] @ (Y[1:] - Y[0]), weights[soft] @ Y[soft]
+        old = Geometry(
+            pair_distance(Y, weights, width, are_edges) - core,
+            gap * (1 / sqrt(gap @ gap + TINY)),
+            weights,
+            at if sides.second.is_carried else -at,
+        )
+
+        def distance(X: Matrix) -> Scalar:
+            return pair_distance(sides.points(it, X), w, width, are_edges) - core
+
+        return _contact(it, step, sides, spring, distance, old)
+
+    return pair
+
+
+@cache
+def distance_term(sides: Sides, is_sampled: bool) -> Rule:
+    """Returns the term of a point and an obstacle's signed distance.
+
+    A soft point's barrier lies within its radius. A rigid piece may start in touch, so the barrier
+    of its contact samples lies `width` [m] beyond their radius.
+    """
+    is_rigid = sides.first.is_carried
+    own = {"start": ONE, "shape": VECTOR, "width": ONE, "weight": ONE}
+
+    @_contact_term(sides, own, radius=ONE, inverse_masses=(2,), obstacle=(OBSTACLE.size,))
+    def point(it: Any, step: Any) -> Potential:
+        mass = it.weight / it.inverse_masses.sum()
+        spring = Spring(it.radius, step.stiffness * mass, step.smoothing)
+        if is_rigid:
+            spring = Spring(
+                it.width, step.rigid_stiffness * mass, minimum(step.smoothing, it.width)
+            )
+
+        def distance_of(x: Vector, X: Matrix) -> Scalar:
+            own = sides.poses(it, X)[1].at_rest(x)
+            if is_sampled:
+                found = field_distance(own, it.obstacle, it.start, it.shape)
+            else:
+                found = laws.exact_distance.formula(own, it.obstacle)
+            return found + (it.width - it.radius) * float(is_rigid)
+
+        before = distance_of(x := scale_gradient(sides.points(it, it.old)[0]), it.old)
+        slope = gradient(before, x)
+        normal = slope * (1 / sqrt(slope @ slope + TINY))
+        old = Geometry(before, normal, np.ones(1), x - normal * (it.radius * float(is_rigid)))
+        return _contact(
+            it, step, sides, spring, lambda X: distance_of(sides.points(it, X)[0], X), old
+        )
+
+    return point

@@ -1,186 +1,170 @@
-"""The maps from a state to a step's inputs and from its solution to a state, and their adjoints."""
+"""One implicit step: its potential as a function of the nodes' DOFs q, and its adjoint."""
 
-from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from taichi_sim.backend.records import Record
-from taichi_sim.kernels.energies import HeldVertices
-from taichi_sim.kernels.step_inputs import STILL, StepInputs
-from taichi_sim.kernels.terms import SETTINGS
+from taichi_sim.contact.kernels.active_set import ActiveSet
+from taichi_sim.contact.kernels.surfaces import Pairs
+from taichi_sim.kernels.step_inputs import SETTINGS
+from taichi_sim.kernels.terms import TermBatch
+from taichi_sim.solvers.implicit.assembly import Lasting, StepAssembly, WorldNumbers
+from taichi_sim.solvers.linear.matrices import BlockMatrix, LinearSolver, Pattern
 
 STEEPEST_GROWTH = 2.2
 """The largest ratio of a step to the last for BDF2, which is unstable beyond 1 + √2. Backward Euler
 takes a step that grows more."""
+MIN_SHIFT = 1e-7
+"""The least shift of a static Hessian [1/s²]. Times the masses, it stands in for inertia."""
 
 
-@dataclass(frozen=True)
-class Substep:
-    """A step of the schedule, or a part of one that was split."""
+class Substep(NamedTuple):
+    """A part of a scheduled step, between two fractions of it."""
 
-    index: int
     start: float = 0.0
-    """The start as a fraction of the whole step. `stop` is such a fraction too."""
     stop: float = 1.0
-
-    def halves(self) -> list["Substep"]:
-        middle = (self.start + self.stop) / 2
-        return [Substep(self.index, self.start, middle), Substep(self.index, middle, self.stop)]
+    relaxation: float = 0.0
+    """See `SETTINGS`."""
 
 
-@dataclass(frozen=True)
-class StepContext:
-    """What the steps of a step range share."""
+class ScheduledStep(NamedTuple):
+    """What the substeps of one scheduled step share."""
 
-    step_inputs: StepInputs
-    state: Record
-    integrator: str
-    dimensions: int
+    assembly: StepAssembly
+    world: WorldNumbers
+    lasting: Lasting
     times: np.ndarray
-    blank: np.ndarray
-    """An array of step inputs in which only the constants are set."""
-    moments: np.ndarray
-    """The moment (see `StepInputs`) at each of the `times`."""
-    masses: np.ndarray
-    """The lumped mass [kg] for each coordinate of each vertex."""
+    """Its start and its end [s]."""
+    controls: np.ndarray
+    """Its control channels and those of the next step, (2, channels, 4)."""
 
-    def fields(self, state: np.ndarray) -> SimpleNamespace:
-        """Returns views of a state's fields by name, for the model's points."""
-        own = state[: self.step_inputs.points]
-        return SimpleNamespace(**{name: self.state.field(own, name) for name in self.state.shapes})
+    @property
+    def length(self) -> float:
+        return float(self.times[1] - self.times[0])
 
 
 class ImplicitStep:
-    """One substep, x = x̃ + h v. x̃ and ṽ are x and v extrapolated by part of their last change."""
+    """Its potential is least where x = x̃ + h v. x̃ and ṽ are extrapolated from the last step."""
 
-    def __init__(
-        self,
-        context: StepContext,
-        substep: Substep,
-        holding: HeldVertices,
-        start: np.ndarray,
-        state: np.ndarray,
-    ) -> None:
-        """The schedule's step began in the state `start`, and this substep begins in `state`."""
-        self.context = context
-        self.substep = substep
-        self.holding = holding
-        self.step_inputs = context.step_inputs
-        self.start, self.state, self.masses = start, state, context.masses
-        self.is_dynamic = context.integrator != "static"
-        points = context.step_inputs.points
-        self._whole = float(context.times[substep.index + 1] - context.times[substep.index])
-        self.dt = self._whole * (substep.stop - substep.start)
-        self._then = context.fields(state)
-        last_dt = float(self._then.last_dt[0])
-        is_second_order = context.integrator == "implicit" and self.dt < STEEPEST_GROWTH * last_dt
-        growth = self.dt / last_dt if is_second_order else 0.0
-        self._carry = growth**2 / (1 + 2 * growth)
-        self._h = self.dt * (1 + growth) / (1 + 2 * growth)
+    def __init__(self, scheduled: ScheduledStep, substep: Substep, state: np.ndarray) -> None:
+        self.scheduled, self.substep, self.state = scheduled, substep, state
+        self.assembly = assembly = scheduled.assembly
+        self.at, self.free = assembly.at, scheduled.lasting.free
+        at, integrator = self.at, self.at.model.scene.integrator
+        self.is_dynamic = integrator != "static"
+        self.dt = scheduled.length * (substep.stop - substep.start if self.is_dynamic else 1)
+        self.numbers = numbers = scheduled.world.blank.copy()
+        numbers[assembly.state.old] = state
+        last_dt = float(numbers[assembly.last_dt.old])
+        self.is_second_order = integrator == "implicit" and self.dt < STEEPEST_GROWTH * last_dt
+        growth = self.dt / last_dt if self.is_second_order else 0.0
+        self._set(
+            **substep._asdict(),
+            whole=scheduled.length,
+            dt=self.dt,
+            h=self.dt * (1 + growth) / (1 + 2 * growth),
+            carry=growth**2 / (1 + 2 * growth),
+            last_rate=last_dt and 1 / last_dt,
+            dynamic=self.is_dynamic,
+        )
+        numbers[at.during], numbers[at.after] = during, after = scheduled.controls
+        numbers[at.now] = during + substep.stop * (after - during)
+        for batch in scheduled.lasting.batches.before:
+            batch.apply(numbers)
+        self.first = self.q = numbers[at.old].astype(float)
+        self.guess = np.where(self.free, numbers[at.guess], numbers[at.target]).astype(float)
+        """A first guess of q. It is exact for the prescribed DOFs."""
+        self.contacts = ActiveSet(assembly.surfaces, assembly.proximity, numbers)
+        self._contact_pattern: Pattern | None = None
 
-        self.numbers = context.blank.copy()
-        self.own = own = self.step_inputs.views(self.numbers)
-        settings = {
-            "dt": self._whole,
-            "h": self._h,
-            "carry": self._carry,
-            "dynamic": self.is_dynamic,
-        }
-        for name, value in settings.items():
-            own.settings[SETTINGS.offsets[name]] = value
-        for name, weights in self._moment_weights().items():
-            getattr(own, name)[...] = weights @ context.moments[substep.index : substep.index + 2]
-        own.old[:points], own.old[points:] = self._then.x, own.moments.before.features
-        own.older[:points] = self._then.x - self._then.last_dx
-        own.carried[:points] = self._then.v + self._carry * self._then.last_dv
-        own.start[:points] = context.fields(start).x
+    @property
+    def time(self) -> float:
+        """The time at its end [s]."""
+        return float(self.scheduled.times[0] + self.substep.stop * self.scheduled.length)
 
-        free = np.zeros((self.step_inputs.vertices, 3), bool)
-        free[:points, : context.dimensions], free[holding.vertices] = True, False
-        self.free = free.ravel()
-        self.first_q = _q_of(own.old, own.moments.before)
-        self.guess = _q_of(self._guessed(), own.moments.now)
-        """The initial guess of q. It is exact for the prescribed DOFs."""
+    @property
+    def energy(self) -> float:
+        """The potential at `q` [J]."""
+        return float(self.numbers[self.at.energy[0]])
 
-    def next_state(self, q: np.ndarray) -> np.ndarray:
-        state, then = self.state.astype(float), self._then
-        own = self.context.fields(state)
-        dx = q[: then.x.size].reshape(-1, 3) - then.x
-        own.x[...] = q[: then.x.size].reshape(-1, 3)
-        own.last_dx[...] = dx
-        own.last_dt[...] = self.dt
-        own.v[...] = (dx - self._carry * then.last_dx) * (self.is_dynamic / self._h)
-        own.last_dv[...] = own.v - then.v
-        return state
+    @property
+    def rounding(self) -> float:
+        """An estimate of the energy's rounding error [J]."""
+        return float(4 * np.finfo(self.numbers.dtype).eps * self.numbers[self.at.energy[1]])
 
-    def next_state_adjoint(self, state_grad: np.ndarray) -> np.ndarray:
-        """Returns the step inputs' gradient, and starts that of the prior state in `state_grad`."""
-        grad = self.context.fields(state_grad)
-        points = self.step_inputs.points
-        v_grad = (grad.v + grad.last_dv) * (self.is_dynamic / self._h)
-        dx_grad = grad.last_dx + v_grad
-        grads = np.zeros(len(self.numbers))
-        grads[self.step_inputs.at.X[:points]] = grad.x + dx_grad
-        grad.x[...], grad.v[...] = -dx_grad, -grad.last_dv
-        grad.last_dx[...], grad.last_dv[...] = -self._carry * v_grad, 0
-        return grads
+    @property
+    def gradient(self) -> np.ndarray:
+        """The potential's gradient at `q` [N], (nodes, 3)."""
+        return self.numbers[self.at.gradient].astype(float)
 
-    def vjp(
-        self, grads: np.ndarray, gradient: np.ndarray, state_grad: np.ndarray, sums: dict[str, Any]
-    ) -> np.ndarray:
-        """Backpropagates the step inputs and the prescribed DOFs. Returns the gradient of start x.
+    def move_to(self, q: np.ndarray) -> bool:
+        """Evaluates the potential at q. It fails beyond a barrier, where only rounding can lead."""
+        if is_clear := self.contacts.update(q):
+            self._evaluate(q, reporting=False)
+        return is_clear
 
-        `gradient` is the potential's gradient at the solution.
+    def hessian(self, curvature: bool, shift: float, taken: float | None) -> BlockMatrix:
+        """Returns the Hessian at `q`, plus `shift` [1/s²] times the masses. With `taken` it is the
+        one to search with. See `SETTINGS` for those."""
+        self._set(curvature=curvature, searching=taken is not None, taken=taken or 0.0)
+        patterns, contacts = [self.scheduled.lasting.pattern], self.contacts.batches
+        if contacts:
+            if not self._contact_pattern or self._contact_pattern.batches != contacts:
+                self._contact_pattern = Pattern(self.at.runtime, len(self.q), contacts)
+            patterns.append(self._contact_pattern)
+        masses, h = self.scheduled.world.masses, self.numbers[SETTINGS.offsets["h"]]
+        inertia = masses * (self.is_dynamic / h**2 + self.substep.relaxation + shift)
+        return BlockMatrix(patterns, self.numbers, shift * masses, inertia, self.free)
+
+    def finish(self, q: np.ndarray) -> None:
+        """Takes q as the solution, and works out the next state and the loads."""
+        self._evaluate(q, reporting=True)
+        for batch in self.scheduled.lasting.batches.after:
+            batch.apply(self.numbers)
+        self.numbers[self.assembly.last_dt.new] = self.dt
+
+    def vjp(self, q: np.ndarray, pairs: Pairs, grads: np.ndarray, solver: LinearSolver) -> None:
+        """Takes the `grads` of the next state and the loads back to all else in the step inputs.
+
+        At the solution q the potential's gradient g is zero, so a change dg moves q by -H⁻¹ dg.
         """
-        own, points = self.step_inputs.views(grads), self.step_inputs.points
-        self._pins_adjoint(grads, own, gradient)
-        own.moments.now.features[...] += own.X[points:]
-        own.moments.now.obstacles[:, : STILL.size] += own.obstacles
-        own.moments.before.features[...] += own.old[points:]
-        for name, weights in self._moment_weights().items():
-            sums["moments"][self.substep.index : self.substep.index + 2] += np.outer(
-                weights, getattr(own, name)
-            )
-        sums["constants"] += grads[self.step_inputs.constant]
-        grad = self.context.fields(state_grad)
-        grad.x += own.old[:points] + own.older[:points]
-        grad.last_dx -= own.older[:points]
-        grad.v += own.carried[:points]
-        grad.last_dv += self._carry * own.carried[:points]
-        return own.start[:points]
+        at, numbers, batches = self.at, self.numbers, self.scheduled.lasting.batches
+        self.contacts.add([pairs])
+        self._evaluate(q, reporting=True)
+        self._set(curvature=True, searching=False)
+        for rule in reversed(batches.after):
+            rule.vjp(numbers, grads)
+        self._terms_vjp(grads)
+        if (right := grads[at.X] * self.free).any():
+            hessian = self.hessian(True, 0.0 if self.is_dynamic else MIN_SHIFT, None)
+            pulls = solver.solve(hessian, -right.astype(float))
+            # At the point of buckling there is no derivative.
+            grads[at.gradient] = np.nan if pulls is None else pulls
+            self._terms_vjp(grads)
+        grads[at.target] += grads[at.X] * ~self.free
+        for rule in reversed(batches.before):
+            rule.vjp(numbers, grads)
+        grads[at.during] += (1 - self.substep.stop) * grads[at.now]
+        grads[at.after] += self.substep.stop * grads[at.now]
 
-    def _moment_weights(self) -> dict[str, np.ndarray]:
-        parts = {"before": self.substep.start, "now": self.substep.stop, "during": 0.0}
-        return {name: np.array([1 - part, part]) for name, part in parts.items()}
+    @property
+    def _terms(self) -> list[TermBatch]:
+        return [*self.scheduled.lasting.batches.terms, *self.contacts.batches]
 
-    def _guessed(self) -> np.ndarray:
-        own, held, then = self.own, self.holding.vertices, self._then
-        x = np.vstack([then.x + self.dt * then.v, own.moments.now.features])
-        pin = {name: self.numbers[indices] for name, indices in self.holding.indices.items()}
-        swirl = np.einsum("pij,pj->pi", pin["spin"], own.start[held] - pin["pivot"])
-        x[held] = own.start[held] + self.substep.stop * self._whole * (pin["velocity"] + swirl)
-        return x
+    def _evaluate(self, q: np.ndarray, reporting: bool) -> None:
+        numbers, at, self.q = self.numbers, self.at, q
+        numbers[at.X], numbers[at.gradient], numbers[at.energy] = q, 0, 0
+        for batch in self._terms:
+            batch.apply(numbers, reporting)
 
-    def _pins_adjoint(self, grads: np.ndarray, own: SimpleNamespace, gradient: np.ndarray) -> None:
-        held, indices = self.holding.vertices, self.holding.indices
-        x_grad, spin = own.X[held], self.numbers[indices["spin"]]
-        v_grad = self.substep.stop * self._whole * x_grad
-        arm_grad = np.einsum("pij,pi->pj", spin, v_grad)
-        own.start[held] += x_grad + arm_grad
-        arms = self.own.start[held] - self.numbers[indices["pivot"]]
-        # A grip with a slightly lower share would let its vertices give way to their loads.
-        give = self._h * self._whole * self.own.inverse_mass[held] * self.is_dynamic
-        found = {
-            "velocity": v_grad,
-            "pivot": -arm_grad,
-            "spin": v_grad[:, :, None] * arms[:, None],
-            "share": give * np.einsum("pi,pi->p", x_grad, gradient.reshape(-1, 3)[held]),
-        }
-        for name, grad in found.items():
-            np.add.at(grads, indices[name], grad)
+    def _terms_vjp(self, grads: np.ndarray) -> None:
+        """Takes back the gradients of what the terms write, and then clears those."""
+        seeded = [each for each in self._terms if grads[each.written].any()]
+        for batch in seeded:
+            batch.vjp(self.numbers, grads)
+        for batch in seeded:
+            grads[batch.written] = 0
 
-
-def _q_of(x: np.ndarray, moment: SimpleNamespace) -> np.ndarray:
-    return np.append(x, moment.obstacles[:, : STILL.size])
+    def _set(self, **settings: float) -> None:
+        for name, value in settings.items():
+            self.numbers[SETTINGS.offsets[name]] = value

@@ -1,157 +1,100 @@
-"""Linear solves on the CPU: LAPACK's banded factorisations, or SuperLU's where the band is wide."""
+"""Linear solves on the CPU, by a sparse factorisation that is kept while it preconditions well."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
-import taichi as ti
-from scipy import sparse
-from scipy.linalg import lapack
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from taichi_sim.backend.arguments import array_of
-from taichi_sim.backend.expressions import Arguments, Ref
-from taichi_sim.backend.frontend import make_kernel
-from taichi_sim.kernels.launch import NONE
-from taichi_sim.kernels.terms import TermBatch
-from taichi_sim.solvers.linear.matrices import Hessian, LinearSolver
+from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
-LARGEST_BAND = 2**26
-"""The most entries of a banded matrix. A larger system goes to SuperLU."""
-WIDENING = 1.2
-"""New contacts may widen the band by this factor before the vertices are ordered anew."""
+HAS_PARDISO, LARGE = bool(find_spec("pypardiso")), 6000
+"""Whether PARDISO is installed, and the number of DOFs from which it is faster than SuperLU."""
+WEAKEST = 0.05
+"""A preconditioner leaves out couplings under this fraction of the inertia, which only add fill."""
+MAX_ROUNDS = 4
+"""How many times one solve may run out of its iterations, and start again with a new factor."""
 
 
-class DirectSolver(LinearSolver):
-    def __init__(self, lasting: Sequence[TermBatch], points: int) -> None:
-        """The `lasting` batches are in every system."""
-        self._points, self._lasting = points, set(lasting)
-        self._graph = self._links(lasting)
-        self._first = self._ordered(self._graph)
+class Factor:
+    """The factorisation of a matrix's free DOFs. Raises RuntimeError if it is singular."""
+
+    def __init__(self, matrix: BlockMatrix, is_definite: bool) -> None:
+        self.free, self._dofs = matrix.free, np.flatnonzero(matrix.free)
+        sparse = matrix.as_sparse(WEAKEST * is_definite)
+        if is_definite and len(self._dofs) >= LARGE and HAS_PARDISO:
+            from taichi_sim.solvers.linear.pardiso import Pardiso  # slow to load
+
+            self._factors: Any = Pardiso(sparse)
+        else:
+            pivoting, symmetric = 0.0 if is_definite else 0.001, {"SymmetricMode": True}
+            self._factors = splu(sparse.T, "MMD_AT_PLUS_A", pivoting, options=symmetric)
+        self.cost = 10 + self._factors.nnz // (10 * len(self._dofs))
+        """About how many CG iterations take as long as making it. It is a count and not a time, so
+        that a run repeats to the bit."""
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        solution = np.zeros(right.size)
+        solution[self._dofs] = self._factors.solve(right.ravel()[self._dofs])
+        return solution.reshape(right.shape)
+
+
+class FactorisingSolver(LinearSolver):
+    def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
-        self._order, self._least = self._first
-        self._best = self._least
+        self._factor: Factor | None = None
+        self._spent = 0
+        """The iterations that a new factor might have saved."""
 
-    def solve(self, hessian: Hessian, rhs: np.ndarray, definite: bool) -> np.ndarray | None:
-        spread = self._reorder([each for each in hessian.batches if each not in self._lasting])
-        dofs = (3 * self._order[:, None] + np.arange(3)).ravel()
-        dofs = dofs[hessian.free[dofs]]
-        count, solution = len(dofs), np.zeros(len(rhs))
-        width = min(3 * spread + 3, count)
-        if not count:
-            return solution
-        if count * width > LARGEST_BAND:
-            dofs = np.flatnonzero(hessian.free)
-            found = _solve_sparse(hessian.as_sparse(), rhs[dofs], definite)
-        else:
-            found = _solve_banded(_band(hessian, dofs, width), rhs[dofs], definite)
-        if found is None or not np.isfinite(found).all():
+    def descend(
+        self,
+        matrix: BlockMatrix,
+        convex: Callable[[], BlockMatrix],
+        right: np.ndarray,
+        tolerance: Callable[[float], float],
+    ) -> Descent | None:
+        x, residual = np.zeros(right.shape), right * matrix.free
+        if not residual.any():
+            return Descent(x)
+        factor, is_new = self._factor, False
+        if not factor or self._spent > factor.cost or not np.array_equal(factor.free, matrix.free):
+            factor = None
+        for _ in range(MAX_ROUNDS):
+            if not factor:
+                try:
+                    factor = self._factor = Factor(convex(), is_definite=True)
+                except RuntimeError:
+                    return None
+                self._spent, is_new = 0, True
+            direction = factor.solve(residual)
+            fit = np.vdot(residual, direction)
+            first = np.vdot(right, factor.solve(right)) if x.any() else fit
+            for iteration in range(factor.cost * (10 if is_new else 1)):
+                image = (matrix @ direction) * matrix.free
+                curvature = np.vdot(direction, image)
+                if not np.isfinite(curvature):
+                    return None
+                if curvature <= 0:
+                    return Descent(x, direction * min(fit / max(-curvature, 1e-300), 1))
+                x += (fit / curvature) * direction
+                residual -= (fit / curvature) * image
+                smoothed, last = factor.solve(residual), fit
+                fit = np.vdot(residual, smoothed)
+                self._spent += iteration > 2 and not is_new
+                if fit <= first * tolerance(float(np.abs(x).max())) ** 2:
+                    return Descent(x)
+                direction = smoothed + (fit / last) * direction
+            if is_new:
+                break
+            factor = None
+        return Descent(x)
+
+    def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
+        try:
+            solution = Factor(matrix, is_definite=False).solve(right)
+        except RuntimeError:
             return None
-        solution[dofs] = found
-        return solution
-
-    def _reorder(self, passing: list[TermBatch]) -> int:
-        """Reorders if contacts widen the band too much, and returns the bandwidth in vertices."""
-        passing = [each for each in passing if each.term.size > 1]
-        if not passing:
-            return self._least
-        ranks = np.argsort(self._order)
-        spread = max(np.ptp(ranks[self._soft(each)], axis=1).max() for each in passing)
-        if spread > WIDENING * self._best:
-            self._order, self._least = self._ordered(self._graph + self._links(passing))
-            spread = self._best = self._least
-        return max(int(spread), self._least)
-
-    def _soft(self, batch: TermBatch) -> np.ndarray:
-        """Returns the batch's vertices, each obstacle feature replaced by its row's last one."""
-        return np.where(batch.vertices < self._points, batch.vertices, batch.vertices[:, -1:])
-
-    def _links(self, batches: Sequence[TermBatch]) -> sparse.csr_array:
-        ends = np.hstack(
-            [
-                self._soft(each).T[np.array(np.triu_indices(each.term.size))].reshape(2, -1)
-                for each in batches
-            ]
-        )
-        graph = sparse.csr_array((np.ones(ends.shape[1], bool), tuple(ends)), (self._points,) * 2)
-        return graph + graph.T
-
-    def _ordered(self, graph: sparse.csr_array) -> tuple[np.ndarray, int]:
-        """Returns the better of the RCM order and the given one (good on grids), with bandwidth."""
-        rows, columns = graph.nonzero()
-        orders = np.arange(self._points), reverse_cuthill_mckee(graph, symmetric_mode=True)
-        spreads = [
-            int(np.abs(each[rows] - each[columns]).max()) for each in map(np.argsort, orders)
-        ]
-        return orders[np.argmin(spreads)], min(spreads)
-
-
-def _band(hessian: Hessian, dofs: np.ndarray, width: int) -> np.ndarray:
-    """Returns the Hessian in band storage: row j holds column j from the diagonal down."""
-    ranks = np.full(len(hessian.free), NONE, np.int32)
-    ranks[dofs] = np.arange(len(dofs))
-    band = np.zeros((len(dofs), width))
-    band[:, 0] = hessian.diagonal[dofs]
-    for batch, blocks in zip(hessian.batches, hessian.blocks, strict=True):
-        arrays = {
-            "band": band.ravel(),
-            "blocks": blocks.ravel(),
-            "ranks": ranks[batch.dofs].ravel(),
-        }
-        _scatter_kernel()(arrays | {"count": len(blocks), "size": blocks.shape[1], "width": width})
-    return band
-
-
-@cache
-def _scatter_kernel() -> Callable:
-    types = dict.fromkeys(("band", "blocks"), array_of(ti.f64)) | {"ranks": array_of(ti.i32)}
-    types |= dict.fromkeys(("count", "size", "width"), ti.i32)
-    return make_kernel("scatter", types, Arguments, _scatter, real=ti.f64)
-
-
-@ti.func
-def _scatter(given: Ref):
-    ti.loop_config(serialize=True)
-    for index in range(given.count):
-        first = index * given.size
-        for b in range(given.size):
-            column = given.ranks[first + b]
-            for a in range(given.size if column != NONE else 0):
-                row = given.ranks[first + a]
-                if row >= column:
-                    at = column * given.width + row - column
-                    both = (
-                        given.blocks[(first + a) * given.size + b]
-                        + given.blocks[(first + b) * given.size + a]
-                    )
-                    given.band[at] = given.band[at] + 0.5 * both
-
-
-def _solve_banded(band: np.ndarray, rhs: np.ndarray, definite: bool) -> np.ndarray | None:
-    if definite:
-        _, solution, failure = lapack.dpbsv(band.T, rhs, lower=True, overwrite_ab=True)
-        return None if failure else solution
-    count, half = len(band), band.shape[1] - 1
-    whole = np.zeros((count, 3 * half + 1))
-    whole[:, 2 * half :] = band
-    for offset in range(1, half + 1):
-        whole[offset:, 2 * half - offset] = band[:-offset, offset]
-    *_, solution, failure = lapack.dgbsv(half, half, whole.T, rhs, overwrite_ab=True)
-    return None if failure else solution
-
-
-def _solve_sparse(matrix: sparse.csr_array, rhs: np.ndarray, definite: bool) -> np.ndarray | None:
-    """Solves by SuperLU. Without pivoting, the pivots have the signs of the eigenvalues."""
-    try:
-        factors = splu(
-            matrix.tocsc(),
-            "MMD_AT_PLUS_A",
-            diag_pivot_thresh=0.0 if definite else 0.01,
-            options={"SymmetricMode": True},
-        )
-    except RuntimeError:  # singular
-        return None
-    return None if definite and factors.U.diagonal().min() <= 0 else factors.solve(rhs)
+        return solution if np.isfinite(solution).all() else None

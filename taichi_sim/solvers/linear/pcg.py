@@ -1,132 +1,150 @@
-"""Linear solves on a GPU: conjugate gradients, with a block Jacobi preconditioner by vertex."""
+"""Linear solves on a GPU: conjugate gradients, with a block Jacobi preconditioner by node."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 import taichi as ti
-from scipy import sparse
 
-from taichi_sim.backend.arguments import array_of
+from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
 from taichi_sim.backend.expressions import Arguments, Index, Ref
 from taichi_sim.backend.frontend import make_kernel
-from taichi_sim.backend.runtime import PRECISIONS, Runtime
-from taichi_sim.solvers.linear.matrices import Hessian, LinearSolver
+from taichi_sim.backend.records import Record, Row
+from taichi_sim.backend.runtime import PRECISIONS
+from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
 ROUNDS = 16
 """The iterations between two checks of the residual, each of which waits for the device."""
 ACCURACY, GAIN, RESTARTS = 1e-7, 1e-4, 6
-"""The relative residual wanted, that of one CG run, and the most runs from the true residual."""
-FIT, NEXT_FIT, CURVATURE, FAILED = range(4)
-"""Indices of the scalars on the device: r·r, the next r·r, pᵀAp, and a flag of indefiniteness."""
+"""The relative residual of a full solve, the least of one CG run, and the most runs."""
+FIT, NEXT_FIT, CURVATURE, NEGATIVE = range(4)
+"""Indices of the scalars on the device: r·z, the next r·z, pᵀAp, and -pᵀAp if that is positive."""
+_NODE = Record(inverse=(3, 3), free=(3,), diagonal=(), **dict.fromkeys("xrz", (3,)))
+"""A node's preconditioner and mask, and its solution, residual and preconditioned residual."""
 
 
 class ConjugateGradients(LinearSolver):
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def descend(
+        self,
+        matrix: BlockMatrix,
+        convex: Callable[[], BlockMatrix],
+        right: np.ndarray,
+        tolerance: Callable[[float], float],
+    ) -> Descent | None:
+        return _run(matrix, _inverse_blocks(convex()), right, stops=True)
 
-    def solve(self, hessian: Hessian, rhs: np.ndarray, definite: bool) -> np.ndarray | None:
-        solution, wanted = np.zeros(len(rhs)), rhs[hessian.free]
-        if not wanted.any():
-            return solution
-        matrix = hessian.as_sparse()
-        if (scaling := _inverse_roots(matrix, hessian.free, definite)) is None:
-            return None
-        # Scaled from both sides, the matrix has a unit diagonal, which also suits f32.
-        matrix = (scaling @ matrix @ scaling).tocsr()
-        wanted = scaling @ wanted
-        found = np.zeros(len(wanted))
-        arrays = self._on_device(matrix)
+    def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
+        """Each run starts from the true residual, which wins back what f32 loses."""
+        inverses, x = _inverse_blocks(matrix), np.zeros(right.shape)
+        wanted = _size(inverses, residual := right)
         for _ in range(RESTARTS):
-            residual = wanted - matrix @ found
-            if (size := np.linalg.norm(residual)) <= ACCURACY * np.linalg.norm(wanted):
+            if _size(inverses, residual) <= ACCURACY * wanted:
                 break
-            if (change := self._run(arrays, residual / size, definite)) is None:
+            if not (found := _run(matrix, inverses, residual, stops=False)):
                 return None
-            found += size * change
-        if not np.linalg.norm(wanted - matrix @ found) <= 10 * GAIN * np.linalg.norm(wanted):
+            x += found.step
+            residual = right - matrix @ x
+        return x if _size(inverses, residual) <= 10 * GAIN * wanted else None
+
+
+def _size(inverses: np.ndarray, residual: np.ndarray) -> float:
+    return float(np.einsum("ni,nij,nj->", residual, inverses, residual)) ** 0.5
+
+
+def _inverse_blocks(matrix: BlockMatrix) -> np.ndarray:
+    """Returns the inverse of each node's block, made positive and cut to its free DOFs."""
+    both = matrix.free[:, :, None] & matrix.free[:, None]
+    blocks = np.where(both, np.nan_to_num(matrix.diagonal_blocks().astype(float)), np.eye(3))
+    values, axes = np.linalg.eigh(blocks)
+    return both * np.einsum("nik,nk,njk->nij", axes, 1 / (np.abs(values) + 1e-30), axes)
+
+
+def _run(
+    matrix: BlockMatrix, inverses: np.ndarray, right: np.ndarray, stops: bool
+) -> Descent | None:
+    """Runs CG once. The right side is scaled to a unit size, which suits f32."""
+    runtime, count, size = matrix.runtime, len(right), _size(inverses, right)
+    if not size > 0:
+        return Descent(0 * right) if size == 0 else None
+    residual = right * matrix.free / size
+    direction = np.einsum("nij,nj->ni", inverses, residual)
+    own = {"inverse": inverses, "free": matrix.free, "diagonal": matrix.diagonal, "r": residual}
+    arrays = {"direction": direction, "image": 0 * direction, "scalars": np.eye(NEGATIVE + 1)[FIT]}
+    buffers = {name: Buffer.holding(runtime, each, runtime.dtype) for name, each in arrays.items()}
+    buffers["nodes"] = Buffer.holding(
+        runtime, _NODE.pack(count, float, **own), runtime.dtype, _NODE.size
+    )
+    given = {name: each.array for name, each in buffers.items()} | {"count": count, "stops": stops}
+    for _ in range(0, 60 * count + 1000, ROUNDS):
+        for _ in range(ROUNDS):
+            matrix.add_product(given["direction"], given["image"])
+            _iteration_kernel(runtime.precision)(given)
+        scalars = buffers["scalars"].read_all()
+        if not np.isfinite(scalars).all():
             return None
-        solution[hessian.free] = scaling @ found
-        return solution
-
-    def _on_device(self, matrix: sparse.csr_array) -> dict[str, Buffer]:
-        return {
-            "starts": Buffer.holding(self._runtime, matrix.indptr, np.int32),
-            "columns": Buffer.holding(self._runtime, matrix.indices, np.int32),
-            "entries": Buffer.holding(self._runtime, matrix.data, self._runtime.dtype),
-        }
-
-    def _run(self, matrix: dict[str, Buffer], rhs: np.ndarray, definite: bool) -> Any:
-        """Runs CG once, on a `rhs` of unit norm. Returns the solution, or None if it fails."""
-        runtime, count = self._runtime, len(rhs)
-        vectors = {"x": 0 * rhs, "image": 0 * rhs, "residual": rhs, "direction": rhs}
-        buffers = matrix | {
-            name: Buffer.holding(runtime, each, runtime.dtype)
-            for name, each in (vectors | {"scalars": np.eye(FAILED + 1)[FIT]}).items()
-        }
-        arguments = {name: each.array for name, each in buffers.items()} | {"count": count}
-        for _ in range(0, 20 * count + 1000, ROUNDS):
-            for _ in range(ROUNDS):
-                _iteration_kernel(runtime.precision)(arguments)
-            scalars = buffers["scalars"].read_all()
-            if not np.isfinite(scalars).all() or (definite and scalars[FAILED]):
-                return None
-            if scalars[FIT] <= GAIN**2:
-                break
-        return buffers["x"].read_all()[:count]
-
-
-def _inverse_roots(matrix: sparse.csr_array, free: np.ndarray, definite: bool) -> Any:
-    """Returns |D|^-½ of the diagonal blocks D, or None if one is singular or not `definite`."""
-    size = int(free.reshape(-1, 3).sum(axis=1).max())
-    own = np.arange(matrix.shape[0]).reshape(-1, size)
-    rows, columns = (each.ravel() for each in np.broadcast_arrays(own[:, :, None], own[:, None]))
-    values, axes = np.linalg.eigh(matrix[rows, columns].reshape(-1, size, size))
-    if not np.all((values if definite else np.abs(values)) > 0):
-        return None
-    roots = np.einsum("vik,vk,vjk->vij", axes, np.abs(values) ** -0.5, axes)
-    return sparse.csr_array((roots.ravel(), (rows, columns)))
+        if scalars[FIT] <= GAIN**2 or scalars[NEGATIVE]:
+            break
+    step = size * _NODE.field(buffers["nodes"].read_all(), "x").astype(float)
+    if not scalars[NEGATIVE]:
+        return Descent(step)
+    downhill = buffers["direction"].read_all().reshape(-1, 3).astype(float)
+    return Descent(step, downhill * size * min(scalars[FIT] / scalars[NEGATIVE], 1))
 
 
 @cache
 def _iteration_kernel(precision: str) -> Callable:
     real = PRECISIONS[precision]
-    names = ("entries", "x", "image", "residual", "direction", "scalars")
-    types = dict.fromkeys(names, array_of(real)) | {"count": ti.i32}
-    types |= dict.fromkeys(("starts", "columns"), array_of(ti.i32))
+    types = dict.fromkeys(("direction", "image", "scalars"), array_of(real))
+    types |= {"nodes": array_of(real, _NODE)} | integers("count", "stops")
     return make_kernel("conjugate", types, Arguments, _iterate, real=real)
 
 
 @ti.func
 def _iterate(given: Ref):
-    for row in range(given.count):
-        total = 0.0
-        for at in range(given.starts[row], given.starts[row + 1]):
-            total += given.entries[at] * given.direction[given.columns[at]]
-        given.image[row] = total
-        given.scalars[CURVATURE] += total * given.direction[row]
-    for row in range(given.count):
-        length = _ratio(given, FIT, CURVATURE)
-        given.x[row] = given.x[row] + length * given.direction[row]
-        residual = given.residual[row] - length * given.image[row]
-        given.residual[row] = residual
-        given.scalars[NEXT_FIT] += residual * residual
-    for row in range(given.count):
-        kept = _ratio(given, NEXT_FIT, FIT)
-        given.direction[row] = given.residual[row] + kept * given.direction[row]
+    """Ends an iteration, once `image` holds the blocks' product with `direction`."""
+    for node in range(given.count):
+        direction = _at(given.direction, node)
+        given.scalars[CURVATURE] += direction.dot(_image(given, node))
+    for node in range(given.count):
+        own, length = Row(_NODE, given.nodes, node), _ratio(given, FIT, CURVATURE)
+        residual = own.r - length * _image(given, node)
+        smoothed = own.inverse @ residual
+        own.write(x=own.x + length * _at(given.direction, node), r=residual, z=smoothed)
+        given.scalars[NEXT_FIT] += residual.dot(smoothed)
+    for node in range(given.count):
+        kept, smoothed = _ratio(given, NEXT_FIT, FIT), Row(_NODE, given.nodes, node).z
+        for i in ti.static(range(3)):
+            given.image[3 * node + i] = 0.0
+            if _goes_on(given):
+                given.direction[3 * node + i] = smoothed[i] + kept * given.direction[3 * node + i]
     for _ in range(1):
-        if given.scalars[CURVATURE] < 0 and given.scalars[FIT] > GAIN**4:
-            given.scalars[FAILED] = 1
+        if given.stops and given.scalars[CURVATURE] < 0 and given.scalars[FIT] > GAIN**4:
+            given.scalars[NEGATIVE] = -given.scalars[CURVATURE]
         given.scalars[FIT] = given.scalars[NEXT_FIT]
         given.scalars[NEXT_FIT], given.scalars[CURVATURE] = 0.0, 0.0
 
 
 @ti.func
+def _at(vector: Ref, node: Index):
+    return ti.Vector([vector[3 * node + i] for i in ti.static(range(3))])
+
+
+@ti.func
+def _image(given: Ref, node: Index):
+    own = Row(_NODE, given.nodes, node)
+    return own.free * (_at(given.image, node) + own.diagonal * _at(given.direction, node))
+
+
+@ti.func
+def _goes_on(given: Ref):
+    """Whether CG has neither converged nor stopped at negative curvature."""
+    return given.scalars[FIT] > GAIN**4 and not (given.stops and given.scalars[CURVATURE] <= 0)
+
+
+@ti.func
 def _ratio(given: Ref, above: Index, below: Index):
-    """Returns the ratio of two of the device's scalars, or zero once CG has converged."""
     ratio = 0.0
-    if given.scalars[FIT] > GAIN**4:
+    if _goes_on(given):
         ratio = given.scalars[above] / given.scalars[below]
     return ratio

@@ -1,30 +1,32 @@
-"""The energy terms of the elements and pins of cloth and rope, as batches of instances."""
+"""The elements and pins of cloth and rope, as batches of an implicit step's terms and rules."""
 
 from functools import cached_property
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.buffers import Buffers
 from taichi_sim.bodies.cloth_rope.elements import ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import potentials
-from taichi_sim.bodies.cloth_rope.kernels.barriers import SpringContacts
 from taichi_sim.bodies.cloth_rope.kernels.physics import SpringPhysics
 from taichi_sim.constraints.pins import PIN_CHANNELS, PIVOT, SPIN, VELOCITY
-from taichi_sim.kernels.energies import Contacts, Energies, HeldVertices
+from taichi_sim.contact.kernels.carriers import OBSTACLE, Carriers
+from taichi_sim.geometry.solids import in_space
+from taichi_sim.kernels.energies import Batches, Energies, Features, Surface
 from taichi_sim.kernels.launch import NONE
-from taichi_sim.kernels.potentials import inertia
+from taichi_sim.kernels.potentials import Points, load
+from taichi_sim.kernels.rules import Rule, RuleBatch
 from taichi_sim.kernels.step_inputs import StepInputs
 from taichi_sim.kernels.terms import TermBatch
-from taichi_sim.model.channels import AIR, GRAVITY
+from taichi_sim.model.inputs import Inputs
 
 _TERMS = {
     ElementKind.SPRING: potentials.spring,
     ElementKind.HINGE: potentials.hinge,
     ElementKind.BEND: potentials.bend,
-    ElementKind.CLAMP: potentials.clamp,
     ElementKind.MUSCLE: potentials.muscle,
-    ElementKind.LOAD: potentials.load,
+    ElementKind.LOAD: load,
     ElementKind.SAIL: potentials.sail,
 }
 FIRM = 1 - 1e-9
@@ -32,35 +34,39 @@ FIRM = 1 - 1e-9
 
 
 class SpringEnergies(Energies):
-    def __init__(self, physics: SpringPhysics) -> None:
-        self._physics, self._springs = physics, physics.subsystem
-        self.step_inputs = step_inputs = StepInputs(physics.layout, self._springs.features.owners)
-        at, points = step_inputs.at, np.arange(physics.model.points)
-        now = at.moments.now.controls
-        air: dict[str, Any] = {
-            "gravity": now[GRAVITY, :3],
-            "wind": now[AIR, :3],
-            "drag": now[AIR, 3],
+    def __init__(
+        self, physics: SpringPhysics, at: StepInputs, points: Points, carriers: Carriers
+    ) -> None:
+        self._springs, self._at, self._points = physics.subsystem, at, points
+        springs, count = self._springs, physics.points.stop - physics.points.start
+        self._material = {
+            name: at.constant(lambda inputs, name=name: inputs[springs][name])  # type: ignore[misc]
+            for name in ("stiffness", "damping", "rest")
         }
-        masses = step_inputs.batch(
-            inertia, points[:, None], inverse_mass=at.inverse_mass[points], **air
-        )
-        kinds = [kind for kind in ElementKind if kind != ElementKind.CLAMP]
-        batches = [masses, *(self._batch(_TERMS[kind], self._of_kind(kind)) for kind in kinds)]
+        terms = [self._batch(term, self._of_kind(kind)) for kind, term in _TERMS.items()]
         curls = self._of_kind(ElementKind.BEND) & (self._table["curved"] > 0)
-        batches.append(self._batch(potentials.curl, curls))
-        self.batches = [each for each in batches if len(each.vertices)]
-        pins = np.arange(len(self._springs.pins))
-        self.pin_channels = self._springs.first_channel + PIN_CHANNELS * pins
-        self._latest: tuple[bytes, HeldVertices] | None = None
+        self.batches = Batches(terms=[*terms, self._batch(potentials.curl, curls)])
+        self.surface = Surface(
+            springs.edges,
+            springs.faces,
+            in_space(springs.per_point(lambda body: body.positions)),
+            np.array([body.spec.self_collision for body in springs.bodies]),
+            lambda inputs: inputs[springs]["radius"][:count],
+        )
+        self.features = Features(
+            springs.features.owners,
+            springs.features.edges,
+            self._corners,
+            lambda inputs: inputs[springs]["radius"][count:],
+        )
+        self.friction = lambda inputs: inputs[springs]["pair_friction"]
+        self._channels = springs.first_channel + PIN_CHANNELS * np.arange(len(springs.pins))
+        self._latest: tuple[bytes, Batches] | None = None
 
-    def contacts(self, constants: Buffers, numbers: Any, first: Any) -> Contacts:
-        return SpringContacts(self._physics, self.step_inputs, constants, numbers, first)
-
-    def holding(self, constants: Buffers, controls: np.ndarray) -> HeldVertices:
+    def holding(self, constants: Buffers, controls: np.ndarray) -> Batches:
         """Where several pins hold a vertex, the firmest wins."""
         held = constants["held"].read_all()
-        shares = controls[self.pin_channels + VELOCITY, 3]
+        shares = controls[self._channels + VELOCITY, 3]
         order = np.argsort(shares, kind="stable")
         key = held.tobytes() + np.append(order, [shares > 0, shares > FIRM]).tobytes()
         if not self._latest or self._latest[0] != key:
@@ -70,37 +76,50 @@ class SpringEnergies(Energies):
             self._latest = key, self._holding(held, pins, np.append(shares > FIRM, False)[pins])
         return self._latest[1]
 
-    def _holding(self, held: np.ndarray, pins: np.ndarray, firm: np.ndarray) -> HeldVertices:
-        at = self.step_inputs.at
-        slipping = np.flatnonzero((pins != NONE) & ~firm)
-        grips = self.step_inputs.batch(
-            potentials.slipping_grip,
-            slipping[:, None],
-            None,
-            pins[slipping],
-            inverse_mass=at.inverse_mass[slipping],
-            **self._pin_indices(pins[slipping]),
-        )
+    def _corners(self, inputs: Inputs) -> Any:
+        """Returns the features in their obstacles' axes. Fixed ones come in the world's."""
+        springs = self._springs
+        given = inputs[springs]["features"]
+        if springs.system.obstacles.are_moving or not len(given):
+            return given
+        rows = inputs.obstacles[springs.features.owners]
+        arms = given - OBSTACLE.field(rows, "center")
+        return anp.einsum("pij,pj->pi", OBSTACLE.field(rows, "axes"), arms)
+
+    def _holding(self, held: np.ndarray, pins: np.ndarray, is_firm: np.ndarray) -> Batches:
+        at, firm = self._at, np.flatnonzero(is_firm)
+        slipping = np.flatnonzero((pins != NONE) & ~is_firm)
+        reads, loads = self._of_pins(pins[slipping])
+        reads["mass"] = self._points.mass[slipping]
+        grips = TermBatch(at, potentials.slipping_grip, slipping[:, None], reads, loads)
         # A clamp acts on a segment that has one end in its pin.
         owners = np.maximum(self._table["channel"] - self._springs.first_channel, 0) // PIN_CHANNELS
         differing = np.bitwise_xor(*held[self._table["vertices"][:, :2].T])
         chosen = self._of_kind(ElementKind.CLAMP) & ((differing >> owners) & 1 == 1)
-        clamps = self._batch(potentials.clamp, chosen, force_sensors=owners[chosen])
-        batches = [each for each in (grips, clamps) if len(each.vertices)]
-        return HeldVertices(
-            np.flatnonzero(firm), pins[firm], self._pin_indices(pins[firm]), batches
+        clamps = self._batch(potentials.clamp, chosen, *self._of_pins(owners[chosen]))
+        reads, loads = self._of_pins(pins[firm])
+        own = {"old": at.old[firm], "gradient": at.gradient[firm], "mass": self._points.mass[firm]}
+        solved = {"X": at.X[firm, None], "gradient": at.gradient[firm, None]}
+        targets = {"target": at.target[firm]}
+        return Batches(
+            [RuleBatch(at.runtime, potentials.hold, len(firm), reads | own, targets)],
+            [grips, clamps],
+            [RuleBatch(at.runtime, potentials.bear, len(firm), reads | solved, loads)],
+            {int(each): str(self._springs.pins[pins[each]].key[-1]) for each in firm},
         )
 
-    def _pin_indices(self, pins: np.ndarray) -> dict[str, np.ndarray]:
-        own = self.step_inputs.at.moments.during.controls[
-            self.pin_channels[pins, None] + np.arange(PIN_CHANNELS)
-        ]
-        return {
+    def _of_pins(self, pins: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Returns the indices of each pin's motion, and of the load on it."""
+        own = self._at.during[self._channels[pins, None] + np.arange(PIN_CHANNELS)]
+        motion = {
             "pivot": own[:, PIVOT, :3],
             "velocity": own[:, VELOCITY, :3],
             "spin": own[:, SPIN : SPIN + 3, :3],
             "share": own[:, VELOCITY, 3],
         }
+        keys = self._springs.system.force_sensors.keys
+        sensors = np.array([keys.index(pin.key) for pin in self._springs.pins], int)
+        return motion, {"load": self._at.loads[sensors[pins]]}
 
     @cached_property
     def _table(self) -> dict[str, np.ndarray]:
@@ -125,17 +144,17 @@ class SpringEnergies(Energies):
     def _of_kind(self, kind: ElementKind) -> np.ndarray:
         return self._table["kind"] == kind
 
-    def _batch(self, term: Any, chosen: np.ndarray, force_sensors: Any = NONE) -> TermBatch:
-        at = self.step_inputs.at
-        own = {name: each[chosen] for name, each in self._table.items()}
-        now = at.moments.now.controls[own["channel"]]
-        return self.step_inputs.batch(
-            term,
-            own["vertices"][:, : term.size],
-            own,
-            force_sensors,
-            **{name: getattr(at, name)[chosen] for name in ("stiffness", "damping", "rest")},
+    def _batch(
+        self, term: Rule, chosen: np.ndarray, pin: dict | None = None, loads: dict | None = None
+    ) -> TermBatch:
+        at, own = self._at, {name: each[chosen] for name, each in self._table.items()}
+        nodes, now = own["vertices"][:, : term.reads.shapes["X"][0]], at.now[own["channel"]]
+        reads = {
+            **{name: each[chosen] for name, each in self._material.items()},
             **dict.fromkeys(("direction", "force", "wind"), now[:, :3]),
-            signal=now[:, 3],
-            grip=at.moments.during.controls[own["channel"], 3],
-        )
+            "scale": self._material["stiffness"][chosen],
+            "signal": now[:, 3],
+            "grip": at.during[own["channel"], 3],
+            "carried": self._points.carried[nodes],
+        }
+        return TermBatch(at, term, nodes, reads | (pin or {}), loads, own)

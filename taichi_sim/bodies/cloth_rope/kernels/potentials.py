@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from taichi_sim.backend.records import Record
 from taichi_sim.bodies.cloth_rope.kernels import energies
 from taichi_sim.bodies.cloth_rope.kernels.energies import (
@@ -11,7 +13,7 @@ from taichi_sim.bodies.cloth_rope.kernels.energies import (
     turning_rate,
     unit,
 )
-from taichi_sim.bodies.cloth_rope.kernels.laws import held_velocity
+from taichi_sim.formulas.rotations import turn_of, turned
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
@@ -21,35 +23,42 @@ from taichi_sim.formulas.symbolic import (
     gradient,
     scale_gradient,
 )
-from taichi_sim.kernels.potentials import ONE, PAST, VECTOR, rate, velocities
-from taichi_sim.kernels.terms import Potential, composed, convex, term
+from taichi_sim.kernels.potentials import PAST, rate, velocities, wrench
+from taichi_sim.kernels.rules import MATRIX, ONE, VECTOR, WRENCH, rule
+from taichi_sim.kernels.terms import Potential, composed, convex, stretched, tensioned, term
 
 _MATERIAL: dict[str, Any] = {"stiffness": ONE, "damping": ONE}
+_PIN: dict[str, Any] = {"pivot": VECTOR, "velocity": VECTOR, "spin": MATRIX, "share": ONE}
+_LOAD = Record(load=WRENCH)
 
 
-def _viscoelastic(it: Any, step: Any, measure: Callable, stiffening: bool) -> Potential:
-    """Returns a damped spring on `measure`. Damping its own rate leaves rigid motion undamped."""
+def _viscoelastic(it: Any, step: Any, measure: Callable) -> Callable[[Scalar], Scalar]:
+    """Returns a damped spring's energy of `measure`. Damping its own rate spares rigid motion."""
     past = measure(it.old), measure(it.older)
 
     def energy(value: Scalar) -> Scalar:
         lost = step.dynamic * it.damping * step.h * strain_energy(rate(value, *past, step))
         return it.stiffness * (strain_energy(value - it.rest) + lost)
 
-    return composed(it.X, measure, energy, step.curvature, stiffening)
+    return energy
 
 
 def _length(X: Matrix) -> Scalar:
     return unit(X[1] - X[0])[1]
 
 
-@term(2, *PAST, **_MATERIAL, rest=ONE)
+@term(2, *PAST, **_MATERIAL, rest=ONE, own=tensioned(2))
 def spring(it: Any, step: Any) -> Potential:
-    return _viscoelastic(it, step, _length, stiffening=True)
+    tension = it.stiffness * (_length(it.old) - it.rest)
+    return stretched(it, step, _length, _viscoelastic(it, step, _length), tension)
 
 
 @term(4, *PAST, **_MATERIAL, rest=ONE, own=Record(floor=ONE))
 def hinge(it: Any, step: Any) -> Potential:
-    return _viscoelastic(it, step, lambda X: energies.fold(X, it.floor).angle, stiffening=False)
+    def angle(X: Matrix) -> Scalar:
+        return energies.fold(X, it.floor).angle
+
+    return composed(it.X, angle, _viscoelastic(it, step, angle), step.curvature)
 
 
 def _turning(it: Any, step: Any, chord: Callable, axis: Vector, spin: Vector) -> Potential:
@@ -85,29 +94,25 @@ def curl(it: Any, step: Any) -> Potential:
     return Potential(energy, gradient(energy, X))
 
 
-@term(2, *PAST, **_MATERIAL, direction=VECTOR, grip=ONE)
+@term(2, *PAST, **_MATERIAL, **_PIN, direction=VECTOR, grip=ONE, reports=_LOAD)
 def clamp(it: Any, step: Any) -> Potential:
     tangent, length = unit(it.old[1] - it.old[0])
     spin = turning_rate(tangent, length, velocities(it, step))
     it.stiffness = it.stiffness * it.grip
     axis = cross(it.direction, tangent)
-    return _turning(it, step, lambda X: unit(X[1] - X[0])[0] - it.direction, axis, spin)
+    bent = _turning(it, step, lambda X: unit(X[1] - X[0])[0] - it.direction, axis, spin)
+    return bent.reporting(load=wrench(it.X, bent.gradient, _pivot(it, step, step.stop)))
 
 
-@term(2, "old", stiffness=ONE, signal=ONE)
+@term(2, "old", stiffness=ONE, signal=ONE, own=tensioned(2))
 def muscle(it: Any, step: Any) -> Potential:
     def work(length: Scalar) -> Scalar:
         return it.stiffness * it.signal * (length - _length(it.old))
 
-    return composed(it.X, _length, work, step.curvature, stiffening=True)
+    return stretched(it, step, _length, work, it.stiffness * it.signal)
 
 
-@term(1, "old", stiffness=ONE, force=VECTOR)
-def load(it: Any, step: Any) -> Potential:
-    return convex(-it.stiffness * (it.force @ (it.X - it.old)[0]), it.X)
-
-
-@term(3, *PAST, "carried", stiffness=ONE, wind=VECTOR)
+@term(3, *PAST, carried=MATRIX, stiffness=ONE, wind=VECTOR)
 def sail(it: Any, step: Any) -> Potential:
     """Returns a face's air drag, with the normal and the air speed from the start of the step."""
     normal, drag = energies.plate_drag(it.old, it.wind - it.carried.sum(axis=0) * (1 / 3))
@@ -115,10 +120,35 @@ def sail(it: Any, step: Any) -> Potential:
     return convex(1.5 * step.h * it.stiffness * drag * across * across, it.X)
 
 
-@term(1, *PAST, "start", inverse_mass=ONE, pivot=VECTOR, velocity=VECTOR, spin=(3, 3), share=ONE)
+def _pivot(it: Any, step: Any, part: Scalar) -> Vector:
+    return it.pivot + it.velocity * (part * step.whole)
+
+
+def _carried(it: Any, step: Any, x: Vector) -> Vector:
+    """Returns where the pin takes a point that is at x when the substep begins."""
+    turn = turn_of(np.eye(3) + it.spin * step.whole)
+    arm = turned(turn * -step.start, x - _pivot(it, step, step.start))
+    return _pivot(it, step, step.stop) + turned(turn * step.stop, arm)
+
+
+@rule(Record(target=VECTOR), **_PIN, old=VECTOR, gradient=VECTOR, mass=ONE)
+def hold(it: Any, step: Any) -> dict[str, Vector]:
+    """A grip with a slightly lower share would let its vertex give way to its load. That adds
+    nothing at a share of 1, but it is the derivative by the share."""
+    give = (1 - it.share) * step.h * step.whole * step.dynamic / it.mass
+    return {"target": _carried(it, step, it.old) - it.gradient * give}
+
+
+@rule(_LOAD, **_PIN, X=(1, 3), gradient=(1, 3))
+def bear(it: Any, step: Any) -> dict[str, Vector]:
+    return {"load": wrench(it.X, -it.gradient, _pivot(it, step, step.stop))}
+
+
+@term(1, *PAST, **_PIN, mass=ONE, reports=_LOAD)
 def slipping_grip(it: Any, step: Any) -> Potential:
     """Returns a drag to the pin's velocity, which removes `share` of the slip in a whole step."""
-    (v,) = velocities(it, step)
-    slip = v - held_velocity.formula(it.start[0], v, it.pivot, it.velocity, it.spin, 1.0)
-    drag = it.share / ((1 - it.share) * step.dt * it.inverse_mass)
-    return convex(0.5 * step.h * drag * (slip @ slip), it.X)
+    (v,), (old,) = velocities(it, step), it.old
+    slip = v - (_carried(it, step, old) - old) * (1 / step.dt)
+    drag = it.share * it.mass / ((1 - it.share) * step.whole)
+    dragged = convex(0.5 * step.h * drag * (slip @ slip), it.X)
+    return dragged.reporting(load=wrench(it.X, dragged.gradient, _pivot(it, step, step.stop)))

@@ -1,0 +1,93 @@
+"""The error of a solved step, over the error that `solver.accuracy` allows it."""
+
+import numpy as np
+
+from taichi_sim.contact.kernels.sticking import SUMS
+from taichi_sim.model.model import Model
+from taichi_sim.model.signals import POSES
+from taichi_sim.scene.solver_settings import SolverSettings
+from taichi_sim.solvers.implicit.step import ImplicitStep
+
+RELATIVE, LEAST_TRAVEL = 0.01, 1e-3
+"""`accuracy: auto` is this fraction of how far the bodies have gone. That distance counts as at
+least `LEAST_TRAVEL` times their size, and at most their size."""
+SMOOTH_SHARE, CONTACT_SHARE = 1e-3, 0.25
+"""The least share of the accuracy that one step may use. Where contact holds a body, errors die
+away and do not add up, and no share in proportion to a step's length could resolve an impact."""
+FINEST = 1e-6
+"""The least error that `auto` asks of a step, as a fraction of the bodies' size."""
+
+
+class ErrorEstimate:
+    def __init__(self, model: Model) -> None:
+        scene, system = model.scene, model.system
+        given = scene.solver or SolverSettings()
+        self._given = given.accuracy if isinstance(given.accuracy, float) else None
+        self._refinement = given.refinement
+        self._size = max(float(np.ptp(body.rest.bounds, axis=0).max()) for body in model.bodies)
+        self._span = scene.duration + scene.settle
+        self._bodies = np.repeat(
+            range(len(model.bodies)), [len(body.sizes) for body in model.bodies]
+        )
+        self._is_recorded = any(key[-1] in POSES for key in system.signals.tables)
+        self._noise = 0.0
+
+    def accuracy(self, travel: float = 0.0) -> float:
+        """Returns the accuracy [m], once the bodies have gone as far as `travel` [m]."""
+        return self._given or RELATIVE * float(
+            np.clip(travel, LEAST_TRAVEL * self._size, self._size)
+        )
+
+    def of_motion(self, step: ImplicitStep) -> float:
+        """Estimates the truncation error, from how the accelerations have changed (Milne 1926)."""
+        numbers, history = step.numbers, step.assembly.accelerations
+        surprise = step.q - numbers[step.at.guess]
+        numbers[history.new] = now = surprise * ((1 + step.is_second_order) / step.dt**2)
+        errors = (
+            (now - numbers[history.old]) * step.dt**2 / 3 if step.is_second_order else surprise / 2
+        )
+        is_touching = numbers[SUMS.field(step.assembly.surfaces.sums, "now")].any()
+        share = max(step.dt / self._span, CONTACT_SHARE if is_touching else SMOOTH_SHARE)
+        allowed = share * self._accuracy_after(step)
+        if not self._given:
+            allowed = max(allowed, FINEST * self._size, self._noise_in(step))
+        return self._size_of(step, errors * step.free) * self._refinement / allowed
+
+    def of_friction(self, step: ImplicitStep) -> float:
+        """Estimates how far a point has slid for want of friction, which lags behind its load."""
+        surfaces, proximity = step.assembly.surfaces, step.assembly.proximity
+        before, now = (step.numbers[SUMS.field(surfaces.sums, name)] for name in ("before", "now"))
+        accuracy = self._accuracy_after(step) / self._refinement
+        if not (loads := before + now).any():
+            return 0.0
+        first, last = (proximity.positions(step.numbers, q) for q in (step.first, step.q))
+        moved = np.linalg.norm((last - first)[surfaces.holding], axis=1)
+        return (
+            float(np.max(moved * np.abs(now - before) / (loads + loads[loads > 0].mean())))
+            / accuracy
+        )
+
+    def _accuracy_after(self, step: ImplicitStep) -> float:
+        start, travel = step.scheduled.world.start, step.assembly.travel
+        moved = step.q - step.first
+        moved[: len(start)] = step.q[: len(start)] - start
+        step.numbers[travel.new] = max(float(step.numbers[travel.old]), self._size_of(step, moved))
+        return self.accuracy(float(step.numbers[travel.new]))
+
+    def _noise_in(self, step: ImplicitStep) -> float:
+        """Returns how far [m] recorded pins and colliders jitter within a scheduled step. Shorter
+        steps would follow that noise, and come no nearer to the true motion."""
+        if self._is_recorded and step.substep.start == 0:
+            last = step.first - step.numbers[step.at.older]
+            last_dt = float(step.numbers[step.assembly.last_dt.old])
+            change = (step.q - step.first) / step.dt - last / (last_dt or np.inf)
+            self._noise = (
+                float(np.abs(change * ~step.free).max()) * step.scheduled.length / 2 * bool(last_dt)
+            )
+        return self._noise
+
+    def _size_of(self, step: ImplicitStep, values: np.ndarray) -> float:
+        """Returns the largest of the bodies' root mean squares, weighted by mass."""
+        masses, bodies = step.scheduled.world.masses, self._bodies[step.at.owners]
+        squares = np.bincount(bodies, masses * np.einsum("ni,ni->n", values, values))
+        return float(np.max(squares / np.bincount(bodies, masses))) ** 0.5

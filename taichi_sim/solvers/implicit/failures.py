@@ -1,0 +1,60 @@
+"""The errors with which an implicit step stops a run."""
+
+import numpy as np
+
+from taichi_sim.errors import DivergenceError
+from taichi_sim.solvers.implicit.newton import Limits, Newton
+from taichi_sim.solvers.implicit.step import ImplicitStep
+
+
+def starts_too_close(step: ImplicitStep) -> DivergenceError:
+    body, other = _tightest(step)
+    time = float(step.scheduled.times[0])
+    return DivergenceError(body, time, f"it starts too deep in {other}. Part the two.")
+
+
+def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
+    step, model = newton.step, newton.step.at.model
+    if newton.lag.any() and step.contacts.tightest:
+        body, other = _tightest(step)
+        cause = f"{_drivers(newton)} would press it through {other}. Change that motion."
+        return DivergenceError(body, step.time, cause)
+    fix = "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
+    if not step.is_dynamic:
+        fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
+    cause = (
+        f"Newton's method did not converge, even in a step of {step.dt:.3g} s. Its residual is "
+        f"{newton.residual:.3g} m, and the tolerance {limits.tolerance:.3g} m. {fix}"
+    )
+    node = np.nan_to_num(np.abs(newton.correction) * step.free).max(axis=1).argmax()
+    return DivergenceError(model.body_of(step.at.owners[node]).name, step.time, cause)
+
+
+def _tightest(step: ImplicitStep) -> tuple[str, str]:
+    """Returns a body of the pair with the least clearance, and the words for its other side."""
+    assert step.contacts.tightest is not None
+    system = step.at.model.system
+    keys = [each.key for each in (*system.soft_bodies, *system.obstacles)]
+    sides = [keys[each] for each in step.assembly.surfaces.groups_of(step.contacts.tightest)[0]]
+    body, other = sorted(sides, key=lambda key: key[0] != "bodies")
+    return str(body[-1]), "itself" if body == other else f"'{other[-1]}'"
+
+
+def _drivers(newton: Newton) -> str:
+    """Names the pins that hold the tightest pair, or else all pins and colliders that move."""
+    step = newton.step
+    assert step.contacts.tightest is not None
+    held, surfaces = step.scheduled.lasting.batches.held, step.assembly.surfaces
+    lagging = np.flatnonzero(newton.lag.any(axis=1)).tolist()
+    pressed = np.intersect1d(lagging, surfaces.vertices_of(step.contacts.tightest)).tolist()
+    names = [f"the pin '{held[node]}'" for node in pressed if node in held]
+    if not names:
+        names = [f"the pin '{held[node]}'" for node in lagging if node in held]
+        names += [
+            f"the collider '{each.key[-1]}'"
+            for each, carrier in zip(
+                step.at.model.system.obstacles, surfaces.carriers.of_obstacle, strict=True
+            )
+            if not each.is_free and np.isin(surfaces.carriers.nodes[carrier], lagging).any()
+        ]
+    return " and ".join(dict.fromkeys(names))

@@ -1,0 +1,174 @@
+"""How a scheduled step is divided into substeps.
+
+Every substep is the scheduled step over a power of two. So a small change of a parameter mostly
+changes no step, and a gradient is that of the steps that were taken.
+"""
+
+import math
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from taichi_sim.kernels.step_inputs import StateIndices
+from taichi_sim.model.model import Model
+from taichi_sim.model.steps import power_of_two
+from taichi_sim.scene.solver_settings import SolverSettings
+from taichi_sim.solvers.implicit.accuracy import ErrorEstimate
+from taichi_sim.solvers.implicit.failures import no_convergence, starts_too_close
+from taichi_sim.solvers.implicit.newton import Limits, Newton
+from taichi_sim.solvers.implicit.step import MIN_SHIFT, ImplicitStep, ScheduledStep, Substep
+from taichi_sim.solvers.linear.matrices import LinearSolver
+
+ITERATIONS, STATIC_ITERATIONS = 100, 1000
+DRIFT, LOOSEST = 1e-6, 1e-8
+"""The default tolerance is this speed [m/s] times the step, and at most that length [m]."""
+SPLITS, STATIC_SPLITS = 8, 3
+"""How often a step may be halved because Newton's method fails."""
+FINEST = 2.0**-16
+"""The shortest substep that accuracy may ask for, as a fraction of the scheduled step."""
+EASY = 0.2
+"""Below this share of the allowed error, the next substep is twice as long."""
+LEEWAY = 4
+"""How many times the allowed error a step may have that a job has fixed."""
+MAX_LOAD_STEPS = 5000
+WEIGHT = 10.0
+"""A typical load per mass [m/s²], which gives a static step's `relaxation` its scale."""
+
+
+@dataclass
+class Effort:
+    """What one scheduled step has cost."""
+
+    iterations: int = 0
+    splits: int = 0
+    """The attempts that were thrown away."""
+    substeps: int = 0
+    residual: float = 0.0
+    depth: float = 0.0
+
+
+class Stepper:
+    def __init__(self, model: Model, solver: LinearSolver, dtype: np.dtype) -> None:
+        self._model, self._solver, self._errors = model, solver, ErrorEstimate(model)
+        self._is_static = model.scene.integrator == "static"
+        given = model.scene.solver or SolverSettings()
+        extent = max(
+            np.ptp(model.system.start.positions, axis=0).max(), *(b.spacing for b in model.bodies)
+        )
+        tolerance = given.tolerance or min(DRIFT * model.schedule.dt, LOOSEST)
+        self._limits = Limits(
+            max(tolerance, 8 * float(np.finfo(dtype).eps * extent)),
+            given.iterations or (STATIC_ITERATIONS if self._is_static else ITERATIONS),
+            min(body.spacing for body in model.bodies),
+        )
+
+    def substeps(
+        self, scheduled: ScheduledStep, state: np.ndarray, effort: Effort
+    ) -> Iterator[tuple[ImplicitStep, np.ndarray]]:
+        """Yields each solved substep, and the state after it."""
+        self._scheduled, self._state, self._effort = scheduled, state, effort
+        # What is cached would differ after a checkpoint, and with it the last bits.
+        self._solver.forget()
+        scheduled.assembly.proximity.forget()
+        scene = self._model.scene
+        if self._is_static:
+            solved = self._in_steps_of_load()
+        elif scene.has_adaptive_steps and not (scene.solver and scene.solver.times):
+            solved = self._by_their_error()
+        else:
+            solved = self._as_planned(scene.solver.times or () if scene.solver else ())
+        for newton in solved:
+            step, effort.substeps = newton.step, effort.substeps + 1
+            effort.residual = max(effort.residual, newton.residual)
+            effort.depth = max(effort.depth, step.contacts.depth)
+            self._state = step.numbers[scheduled.assembly.state.new]
+            yield step, self._state
+
+    def _recalled(self, number: StateIndices) -> float:
+        return self._state[self._scheduled.assembly.state.old == number.old].item()
+
+    def _attempt(self, substep: Substep) -> tuple[Newton, bool]:
+        step = ImplicitStep(self._scheduled, substep, self._state)
+        if not step.contacts.update(step.first):
+            raise starts_too_close(step)
+        newton = Newton(step, self._solver, self._limits)
+        is_solved = newton.minimise()
+        self._effort.iterations += newton.iterations
+        return newton, is_solved
+
+    def _as_planned(self, times: Sequence[float]) -> Iterator[Newton]:
+        """Ends substeps at any `times`. It halves one where Newton's method fails, or where the
+        error is far more than it was planned to be."""
+        scheduled = self._scheduled
+        inside = times[slice(*(bisect(times, each) for each in scheduled.times))]
+        parts = (
+            np.round((np.array(inside) - scheduled.times[0]) / scheduled.length / FINEST) * FINEST
+        )
+        waiting = [Substep(*ends) for ends in pairwise(np.unique([0, *parts, 1]).tolist())][::-1]
+        while waiting:
+            newton, is_solved = self._attempt(substep := waiting.pop())
+            length = substep.stop - substep.start
+            if not is_solved and length <= 0.5**SPLITS:
+                raise no_convergence(newton, self._limits)
+            is_checked = is_solved and self._model.scene.has_adaptive_steps
+            is_rough = (
+                is_checked and self._errors.of_motion(newton.step) > LEEWAY and length > FINEST
+            )
+            if is_solved and not is_rough:
+                yield newton
+            else:
+                middle = substep.start + length / 2
+                waiting += [Substep(middle, substep.stop), Substep(substep.start, middle)]
+                self._effort.splits += 1
+
+    def _by_their_error(self) -> Iterator[Newton]:
+        scheduled, assembly = self._scheduled, self._scheduled.assembly
+        wanted = self._recalled(assembly.next_dt)
+        part, start = min(power_of_two(wanted / scheduled.length), 1.0) if wanted else 1.0, 0.0
+        while start < 1:
+            # A substep begins at a multiple of its length, so that the last one ends with the step.
+            length = min(part, math.gcd(int(start / FINEST), int(1 / FINEST)) * FINEST)
+            newton, is_solved = self._attempt(Substep(start, start + length))
+            if not is_solved and length <= 0.5**SPLITS:
+                raise no_convergence(newton, self._limits)
+            error = self._errors.of_motion(newton.step) if is_solved else 2.0
+            if error > 1 and length > FINEST:
+                part = max(length / 2 ** min(math.ceil(math.log2(error) / 2), 4), FINEST)
+                self._effort.splits += 1
+                continue
+            start += length
+            part = min(2 * part, 1.0) if error < EASY and length == part else part
+            newton.step.numbers[assembly.next_dt.new] = part * scheduled.length
+            yield newton
+
+    def _in_steps_of_load(self) -> Iterator[Newton]:
+        """Friction depends on the path. So where contact changes, the loads rise in parts, and the
+        bodies creep towards their rest as through a viscous fluid, which then thins to nothing."""
+        assembly, start, part, relaxation = self._scheduled.assembly, 0.0, 1.0, 0.0
+        is_first = not self._recalled(assembly.last_dt)
+        if is_first and self._model.system.has_contact:
+            part, relaxation = 2.0**-8, power_of_two(WEIGHT / self._errors.accuracy())
+        failures = 0
+        for _ in range(MAX_LOAD_STEPS):
+            newton, is_solved = self._attempt(Substep(start, min(start + part, 1), relaxation))
+            step, failures = newton.step, failures + (not is_solved)
+            if failures > STATIC_SPLITS:
+                break
+            moved = max(float(np.abs(step.q - step.first).max()), 1e-30)
+            error = self._errors.of_friction(step) if is_solved else 2.0
+            if error > 1 and not (is_solved and newton.has_left_a_saddle):
+                part = max((step.substep.stop - start or part) / 2, FINEST)
+                relaxation = 4 * relaxation or power_of_two(2 * WEIGHT / moved)
+                self._effort.splits += 1
+                continue
+            yield newton
+            start = step.substep.stop
+            if start == 1 and not relaxation:
+                return
+            if error < 0.5:
+                is_at_rest = relaxation * moved < 0.01 * WEIGHT or relaxation < MIN_SHIFT
+                part, relaxation = 2 * part, 0.0 if is_at_rest else relaxation / 4
+        raise no_convergence(newton, self._limits)
