@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ class Buffer:
             return whole
         return self.array if self.on_host else self.array.to_numpy()
 
-    @property
+    @cached_property
     def flat(self) -> Any:
         """Its numbers as a kernel's array of scalars. On a GPU its rows must be scalars."""
         return self.array.reshape(-1) if self.on_host else self.array

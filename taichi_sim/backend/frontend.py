@@ -3,6 +3,7 @@
 import gc
 import linecache
 import warnings
+import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -159,7 +160,7 @@ class _Launcher:
         self._kernel, self._tuning, self._real = kernel._primal, tuning, real
         self._names = list(types)
         self._setters = list[tuple]()
-        self._program = None
+        self._program = self._context = None
         for index, (name, kind) in enumerate(types.items()):
             members = enumerate(kind.members.items()) if name == _PACKED else ()
             places: list[tuple] = [(key, (index, at), own) for at, (key, own) in members]
@@ -172,17 +173,24 @@ class _Launcher:
         running = impl.get_runtime()
         if self._program is not running:
             self._compile(values)
-            self._program = running
-        context = self._traced().make_launch_context()
-        for name, index, set_argument in self._setters:
-            set_argument(context, index, values[name])
+            self._program, self._context = running, None
+        context = self._context or self._traced().make_launch_context()
+        if not self._context:
+            self._given: list[Any] = [None] * len(self._setters)
+        for at, (name, index, set_argument) in enumerate(self._setters):
+            value, last = values[name], self._given[at]
+            if last is None or last() is not value:
+                set_argument(context, index, value)
+                self._given[at] = weakref.ref(value) if type(value) is np.ndarray else None
         running.prog.launch_kernel(self._compiled, context)
+        # On the CPU a launch leaves its context as it was, so arrays that are set can stay set.
+        self._context = context if self._is_on_cpu else None
 
     def _traced(self) -> Any:
         return self._kernel.compiled_kernels[self._key]
 
     def _compile(self, values: Mapping[str, Any]) -> None:
-        prog = impl.get_runtime().prog
+        prog, self._is_on_cpu = impl.get_runtime().prog, config().arch == ti.cpu
         with warnings.catch_warnings(), _compiling(self._tuning, self._real):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
             self._key = self._kernel.ensure_compiled(*map(values.get, self._names))

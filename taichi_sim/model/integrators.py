@@ -13,8 +13,10 @@ EXPLICIT_STEP = 2e-6, 1e-7
 """About how long an explicit step takes [s]: in any scene, and for each point."""
 IMPLICIT_ITERATION = 7e-4, 7e-6
 """The same for one Newton iteration."""
-ITERATIONS, ITERATIONS_IN_CONTACT = 700, 5000
+ITERATIONS, ITERATIONS_IN_CONTACT, ITERATIONS_FOR_GRADIENTS = 700, 5000, 6000
 """About how many Newton iterations a simulated second takes."""
+EXPLICIT_GRADIENT, IMPLICIT_GRADIENT = 3, 1.3
+"""What a run with its gradient costs, in runs."""
 
 
 class Choice(NamedTuple):
@@ -44,6 +46,9 @@ def choose_integrator(system: System, parameters: Parameters, cover_ranges: bool
         fixed + each * system.points for fixed, each in (EXPLICIT_STEP, IMPLICIT_ITERATION)
     )
     iterations = ITERATIONS_IN_CONTACT if system.has_contact else ITERATIONS
+    if parameters.keys:
+        iterations = max(iterations, ITERATIONS_FOR_GRADIENTS)
+        explicit, implicit = EXPLICIT_GRADIENT * explicit, IMPLICIT_GRADIENT * implicit
     # A scheduled step takes two iterations at the least.
     if max(iterations, 2 * scene.fps) * implicit < explicit / step:
         return Choice("implicit", f"explicit steps of {step:.2g} s would take longer")

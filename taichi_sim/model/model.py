@@ -99,6 +99,11 @@ class Model:
     def why_not_f32(self) -> str | None:
         return why_not_f32(self.system, self.parameters, self.schedule, self.contact.smoothing)
 
+    @property
+    def steps_are_for_gradients(self) -> bool:
+        given = self.scene.solver and self.scene.solver.for_gradients
+        return bool(self.parameters.keys) if given is None else bool(given)
+
     @cached_property
     def controls_vary(self) -> bool:
         """Whether any parameter reaches the control channels."""
@@ -171,7 +176,10 @@ class Model:
         changes["dt",] = self.schedule.dt
         if self.scene.has_adaptive_steps:
             given = (self.scene.solver or SolverSettings()).model_dump(exclude_none=True)
-            changes["solver",] = {"accuracy": "auto"} | given
+            changes["solver",] = {
+                "accuracy": "auto",
+                "for_gradients": self.steps_are_for_gradients,
+            } | given
         changes["precision",] = "f64" if self.why_not_f32 else "auto"
         changes["contact", "smoothing"] = smoothing * contact.smoothing
         changes |= {("contact", key): each for key, each in contact.stiffnesses.items()}

@@ -1,5 +1,7 @@
 """The settings of implicit and static steps."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from taichi_sim.scene.settings import AutoOrPositive
@@ -14,6 +16,9 @@ class SolverSettings(Spec):
     default with `dt: auto`. With a given `dt`, it divides those steps further."""
     refinement: Number = Field(1.0, gt=0)
     """Divides `accuracy`, also where that is `auto`. At 4, steps are about half as long."""
+    for_gradients: Annotated[bool, Field(strict=True)] | None = None
+    """Whether `accuracy: auto` is 100 times finer while nothing touches; by default where there
+    are parameters. A vibration too small to see may still carry much of a gradient."""
     times: tuple[Number, ...] | None = None
     """The times [s] at which steps end, as a job has fixed them. A step is divided further only if
     its error is several times what `accuracy` allows."""

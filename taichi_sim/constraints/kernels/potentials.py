@@ -14,6 +14,9 @@ from taichi_sim.kernels.step_inputs import StepInputs
 from taichi_sim.kernels.terms import Potential, TermBatch, composed, term
 from taichi_sim.model.inputs import Inputs
 
+STIFFENING = 100
+"""How many times stiffer a tie is than in explicit steps, whose length it would limit."""
+
 
 @cache
 def _tie(sides: Sides) -> Rule:
@@ -36,7 +39,7 @@ def attachment_batches(at: StepInputs, carriers: Carriers) -> Batches:
     constraints = at.model.system.constraints
     if not constraints.attachments:
         return Batches()
-    stiffness = at.constant(lambda inputs: inputs[constraints]["bond_stiffness"])
+    stiffness = at.constant(lambda inputs: STIFFENING * inputs[constraints]["bond_stiffness"])
     offsets = at.constant(lambda inputs: inputs[constraints]["bond_rest"])
 
     def arms_of(obstacle: int, anchors: np.ndarray, inputs: Inputs) -> Any:

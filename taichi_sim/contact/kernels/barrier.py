@@ -23,6 +23,7 @@ from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
     Vector,
+    cross,
     gradient,
     maximum,
     minimum,
@@ -30,12 +31,13 @@ from taichi_sim.formulas.symbolic import (
     select,
     sqrt,
 )
+from taichi_sim.geometry.solids import FAR
 from taichi_sim.kernels.potentials import PAST
 from taichi_sim.kernels.rules import ONE, VECTOR, Rule, floor, look_up
 from taichi_sim.kernels.terms import Potential, composed, term
 
 REBOUND = 0.1
-"""The speed [m/s] of approach that doubles the penalty's force, and of parting that removes it
+"""The speed [m/s] of approach that doubles the barrier's force, and of parting that removes it
 (Hunt and Crossley 1975). So nothing rebounds much faster than this."""
 
 
@@ -51,19 +53,28 @@ class Spring(NamedTuple):
         steepening = (1 - CLOSEST) * self.width / (distance - CLOSEST * self.width)
         return self.stiffness * ramp_integral(self.width - distance, self.smoothing) * steepening
 
-    def damping(self, distance: Scalar, before: Scalar, dt: Scalar) -> Scalar:
-        """Returns the integral over depth of the penalty times max(speed / REBOUND, -1)."""
-        depth, old, stroke = self.width - distance, self.width - before, dt * REBOUND
-        kept = maximum(depth, old - stroke)
-        stored = ramp_integral(kept, self.smoothing)
-        rising = ((kept - old) * stored - _second_integral(kept, self.smoothing)) / stroke
-        return self.stiffness * (rising + stored - ramp_integral(depth, self.smoothing))
+    def force(self, distance: Scalar) -> Scalar:
+        """Returns the barrier's force [N]."""
+        return -gradient(self.barrier(distance), distance)[()]
 
-    def load(self, distance: Scalar, closing: Scalar) -> Scalar:
-        """Returns the normal force [N], at a speed of approach `closing` [m/s]."""
-        penalty = self.stiffness * ramp(self.width - distance, self.smoothing)
-        elastic = -gradient(self.barrier(distance), distance)[()]
-        return elastic + penalty * maximum(closing * (1 / REBOUND), -1.0)
+    def damped(self, distance: Scalar, before: Scalar, stroke: Scalar) -> Scalar:
+        """Returns an energy whose force is about the barrier's, times 1 + u and never below 0.
+
+        u is the approach since the distance was `before`, in units of `stroke` [m].
+        """
+        approach = before - distance
+        parted = minimum(maximum(-approach, 0.0), stroke)
+        parting = self.barrier(before + parted * (1 - 0.5 * parted / stroke))
+        # In an approach the barrier must stay where it is, so the damping is a term of its own.
+        depth, old = self.width - distance, self.width - before
+        tiny, penalty = (
+            self.stiffness * 1e-9 * self.width,
+            self.stiffness * ramp(old, self.smoothing),
+        )
+        gained = _second_integral(depth, self.smoothing) - _second_integral(old, self.smoothing)
+        work = (approach * ramp_integral(depth, self.smoothing) - gained) / stroke
+        damping = work * self.stiffness * (self.force(before) + tiny) / (penalty + tiny)
+        return select(approach < 0, parting, self.barrier(distance) + damping)
 
 
 def _second_integral(depth: Scalar, width: Scalar) -> Scalar:
@@ -137,24 +148,28 @@ def _contact(
 
     def moved(X: Matrix) -> Vector:
         """Returns how far the first side has moved past the second, where they met."""
-        total, ends = np.zeros(3), np.split(old.weights, [sides.first.points])
-        for sign, side, w, now, then in zip(
-            (1, -1), sides, ends, sides.poses(it, X), sides.split(it.old), strict=True
+        own = holders(sides)
+        shift = old.weights[own] @ (sides.points(it, X) - sides.points(it, it.old))[own]
+        total = shift * float(sides.soft_nodes > 0)
+        # At the contact's middle position, a Cayley vector moves a point that sticks exactly.
+        middle = old.at + shift * (-0.5 if sides.first.is_carried and sides.soft_nodes else 0.5)
+        for sign, side, now, then in zip(
+            (1, -1), sides, sides.poses(it, X), sides.split(it.old), strict=True
         ):
             if side.is_carried:
-                total = total + (now.carry(old.at - then[0]) - old.at) * sign
-            else:
-                total = total + w @ (now - then)
+                arm = middle - (now.nodes[0] + then[0]) * 0.5
+                total = total + (now.nodes[0] - then[0] + cross(now.turn, arm)) * sign
         return total
 
     def energy(now: Scalar) -> Scalar:
-        return spring.barrier(now) + step.dynamic * spring.damping(now, old.distance, step.dt)
+        return spring.damped(now, old.distance, select(step.dynamic > 0, REBOUND * step.dt, FAR))
 
     normal = composed(it.X, distance, energy, step.curvature)
-    load = spring.load(old.distance, (moved(it.older) @ old.normal) * step.last_rate * step.dynamic)
+    closing = (moved(it.older) @ old.normal) * step.last_rate * step.dynamic
+    load = spring.force(old.distance) * maximum(1 + closing * (1 / REBOUND), 0.0)
     weights, presliding = old.weights[holders(sides)], sticking.PRESLIDING * spring.smoothing
     friction = sticking.friction(it, step, moved, old.normal, weights, load, presliding)
-    total, pressing = normal + friction, spring.load(distance(it.X), 0.0)
+    total, pressing = normal + friction, spring.force(distance(it.X))
     first = sides.split(total.gradient)[0]
     force = (first[0] if sides.first.is_carried else first.sum(axis=0)) * it.sign
     sums = np.column_stack([friction.reports["sums"], weights * weights * pressing])

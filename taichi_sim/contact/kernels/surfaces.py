@@ -144,6 +144,11 @@ class Surfaces:
     def vertices_of(self, pairs: Pairs) -> np.ndarray:
         return pairs.members[:, : 1 if pairs.are_to_obstacles else 4]
 
+    def points_of(self, vertices: np.ndarray) -> np.ndarray:
+        """Returns the model's point that each vertex moves with, or NONE for a collider's."""
+        carried = self._centres[self.carriers.of_obstacle[self.owners]]
+        return np.append(np.arange(self.points), carried)[vertices]
+
     def groups_of(self, pairs: Pairs) -> np.ndarray:
         """Returns the `groups` of each pair's two sides, (pairs, 2)."""
         groups = self.groups[self.vertices_of(pairs)[:, [0, -1]]]

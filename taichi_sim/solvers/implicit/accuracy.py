@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from taichi_sim.contact.kernels.barrier import REBOUND
 from taichi_sim.contact.kernels.sticking import SUMS
 from taichi_sim.model.model import Model
 from taichi_sim.model.signals import POSES
@@ -14,6 +15,11 @@ least `LEAST_TRAVEL` times their size, and at most their size."""
 SMOOTH_SHARE, CONTACT_SHARE = 1e-3, 0.25
 """The least share of the accuracy that one step may use. Where contact holds a body, errors die
 away and do not add up, and no share in proportion to a step's length could resolve an impact."""
+FOR_GRADIENTS = 100
+"""A parameter shifts a vibration's phase in proportion to its cycles, so the vibration's share of a
+gradient is about this many times its share of the motion."""
+WIDEST_TURN = 0.2
+"""The most that a rigid body turns in a step [rad]. It then rolls 0.3% too far."""
 FINEST = 1e-6
 """The least error that `auto` asks of a step, as a fraction of the bodies' size."""
 
@@ -24,6 +30,7 @@ class ErrorEstimate:
         given = scene.solver or SolverSettings()
         self._given = given.accuracy if isinstance(given.accuracy, float) else None
         self._refinement = given.refinement
+        self._is_for_gradients = model.steps_are_for_gradients
         self._size = max(float(np.ptp(body.rest.bounds, axis=0).max()) for body in model.bodies)
         self._span = scene.duration + scene.settle
         self._bodies = np.repeat(
@@ -44,14 +51,29 @@ class ErrorEstimate:
         surprise = step.q - numbers[step.at.guess]
         numbers[history.new] = now = surprise * ((1 + step.is_second_order) / step.dt**2)
         errors = (
-            (now - numbers[history.old]) * step.dt**2 / 3 if step.is_second_order else surprise / 2
+            (now - numbers[history.old]) * step.dt**2 / 2 if step.is_second_order else surprise / 2
         )
         is_touching = numbers[SUMS.field(step.assembly.surfaces.sums, "now")].any()
         share = max(step.dt / self._span, CONTACT_SHARE if is_touching else SMOOTH_SHARE)
         allowed = share * self._accuracy_after(step)
         if not self._given:
-            allowed = max(allowed, FINEST * self._size, self._noise_in(step))
-        return self._size_of(step, errors * step.free) * self._refinement / allowed
+            finer = FOR_GRADIENTS if self._is_for_gradients and not is_touching else 1
+            allowed = max(max(allowed, FINEST * self._size) / finer, self._noise_in(step))
+        carriers = step.assembly.surfaces.carriers
+        turns = np.linalg.norm(step.q[carriers.nodes[:, 1]], axis=1) / carriers.levers
+        turning = (turns[carriers.first_body :].max(initial=0) / WIDEST_TURN) ** 2
+        return self._refinement * max(self._size_of(step, errors * step.free) / allowed, turning)
+
+    def has_impact(self, step: ImplicitStep) -> bool:
+        """Returns whether contact has changed a body's velocity so much that BDF2, which gives back
+        a third of that, would make it rebound faster than the contact's own damping does."""
+        surfaces = step.assembly.surfaces
+        loads = sum(step.numbers[SUMS.field(surfaces.sums, name)] for name in ("before", "now"))
+        if not np.any(loads):
+            return False
+        is_touching = np.isin(step.at.owners, surfaces.points_of(surfaces.holding[loads > 0]))
+        change = (step.q - step.guess) * (is_touching[:, None] / step.dt)
+        return self._size_of(step, change) > 2 * REBOUND
 
     def of_friction(self, step: ImplicitStep) -> float:
         """Estimates how far a point has slid for want of friction, which lags behind its load."""

@@ -51,6 +51,8 @@ class StepAssembly:
         self._batches = sum((each.batches for each in parts), attachment_batches(at, carriers))
         self.last_dt, self.next_dt, self.travel = map(at.history(3).of, range(3))
         """The last step's length and the next one's [s], and how far the bodies have gone [m]."""
+        self.was_impact = at.history(1).of(0)
+        """1 if the last step had an impact, whose change of velocity must not be extrapolated."""
         self.accelerations = at.history(len(at.X), 3)
         """Each node's acceleration in the last step [m/s²], from which an error is estimated."""
         self.state, self.constant = at.state, at.constant_indices

@@ -25,6 +25,8 @@ class Substep(NamedTuple):
     stop: float = 1.0
     relaxation: float = 0.0
     """See `SETTINGS`."""
+    is_impact: bool = False
+    """Whether it is taken by backward Euler, since BDF2 would turn an impact into a rebound."""
 
 
 class ScheduledStep(NamedTuple):
@@ -56,10 +58,15 @@ class ImplicitStep:
         self.numbers = numbers = scheduled.world.blank.copy()
         numbers[assembly.state.old] = state
         last_dt = float(numbers[assembly.last_dt.old])
-        self.is_second_order = integrator == "implicit" and self.dt < STEEPEST_GROWTH * last_dt
+        is_smooth = not (substep.is_impact or numbers[assembly.was_impact.old])
+        self.is_second_order = (
+            is_smooth and integrator == "implicit" and self.dt < STEEPEST_GROWTH * last_dt
+        )
         growth = self.dt / last_dt if self.is_second_order else 0.0
         self._set(
-            **substep._asdict(),
+            start=substep.start,
+            stop=substep.stop,
+            relaxation=substep.relaxation,
             whole=scheduled.length,
             dt=self.dt,
             h=self.dt * (1 + growth) / (1 + 2 * growth),

@@ -97,6 +97,11 @@ class Stepper:
         newton = Newton(step, self._solver, self._limits)
         is_solved = newton.minimise()
         self._effort.iterations += newton.iterations
+        if is_solved and step.is_dynamic and self._errors.has_impact(step):
+            if step.is_second_order:
+                self._effort.splits += 1
+                return self._attempt(substep._replace(is_impact=True))
+            step.numbers[step.assembly.was_impact.new] = 1
         return newton, is_solved
 
     def _as_planned(self, times: Sequence[float]) -> Iterator[Newton]:

@@ -29,7 +29,7 @@ class Factor:
             self._factors: Any = Pardiso(sparse)
         else:
             pivoting, symmetric = 0.0 if is_definite else 0.001, {"SymmetricMode": True}
-            self._factors = splu(sparse.T, "MMD_AT_PLUS_A", pivoting, options=symmetric)
+            self._factors = splu(sparse, "MMD_AT_PLUS_A", pivoting, options=symmetric)
         self.cost = 10 + self._factors.nnz // (10 * len(self._dofs))
         """About how many CG iterations take as long as making it. It is a count and not a time, so
         that a run repeats to the bit."""

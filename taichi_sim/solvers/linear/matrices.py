@@ -14,6 +14,7 @@ from taichi_sim.backend.buffers import Buffer
 from taichi_sim.backend.expressions import Arguments, Index, Ref, accumulate
 from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.runtime import PRECISIONS, Runtime
+from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.rules import LANES
 from taichi_sim.kernels.terms import TermBatch
 
@@ -91,21 +92,21 @@ class BlockMatrix:
         )
         return halves + np.swapaxes(halves, 1, 2) + self.diagonal[:, None, None] * np.eye(3)
 
-    def as_sparse(self, weakest: float = 0.0) -> sparse.csr_array:
+    def as_sparse(self, weakest: float = 0.0) -> sparse.csc_array:
         """Returns the matrix of the free DOFs, less blocks under `weakest` times the `inertia`."""
-        size, free = (self.free.size,) * 2, np.flatnonzero(self.free)
-        total = sparse.diags_array(np.repeat(self.diagonal / 2, 3), format="csr")
-        for pattern, blocks in self.parts:
-            values, (rows, columns) = blocks.read_all().reshape(-1, 3, 3), pattern.places.T
-            least = (
-                weakest * np.minimum(self.inertia[rows], self.inertia[columns]) * (rows != columns)
-            )
-            kept = np.flatnonzero(~(np.einsum("bij,bij->b", values, values) <= least**2))
-            kept = kept[rows[kept].argsort(kind="stable")]
-            starts = rows[kept].searchsorted(np.arange(pattern.nodes + 1))
-            total = total + sparse.bsr_array((values[kept], columns[kept], starts), size).tocsr()
-        total = total[free][:, free]
-        return total + total.T
+        places = np.vstack([pattern.places for pattern, _ in self.parts]).T
+        values = np.concatenate([blocks.read_all() for _, blocks in self.parts]).reshape(-1, 9)
+        least = weakest * self.inertia[places].min(axis=0) * (places[0] != places[1])
+        kept = ~(np.einsum("bi,bi->b", values, values) <= least**2)
+        kept[: len(self.diagonal)] = True
+        values[: len(self.diagonal), ::4] += self.diagonal[:, None] / 2
+        ranks = np.where(self.free, self.free.cumsum(dtype=np.int32).reshape(-1, 3) - 1, NONE)
+        rows, columns = ranks[places[:, kept]]
+        rows, columns, values = rows.repeat(3, axis=1), np.tile(columns, 3), values[kept]
+        used = (rows != NONE) & (columns != NONE)
+        rows, columns, values = rows[used], columns[used], values[used]
+        both = np.append(rows, columns), np.append(columns, rows)
+        return sparse.csc_array((np.tile(values, 2), both), (int(self.free.sum()),) * 2)
 
     def _kernel(self, body: Any) -> Callable:
         return _kernel(body, self.runtime.precision, bool(self.runtime.grid))

@@ -22,7 +22,7 @@ class Pardiso:
 
     _libraries = ThreadpoolController()
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
+    def __init__(self, matrix: sparse.csc_array) -> None:
         self._upper, self._solver = sparse.triu(matrix, format="csr"), PyPardisoSolver(DEFINITE)
         # With its own settings, PARDISO leaves out the refinement that a preconditioner can spare.
         for number, value in ((OWN_SETTINGS, 1), (ORDERING, NESTED_DISSECTION), (FILL, -1)):
