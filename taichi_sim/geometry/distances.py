@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -25,6 +25,17 @@ ACROSS = 3
 MAX_CACHED = 40
 
 
+class Triangles(NamedTuple):
+    """A mesh's own surface: welded, and without faces that have no area."""
+
+    vertices: np.ndarray
+    """[m] in the piece's frame, so that they lie at center + vertices @ axes, (vertices, 3)."""
+    faces: np.ndarray
+    """Wound anticlockwise as seen from outside if the mesh is closed, (faces, 3)."""
+    is_closed: bool
+    """Whether it has an inside. An open mesh is a sheet with two sides."""
+
+
 @dataclass(frozen=True)
 class Sampled(Primitive):
     """A signed distance field on a grid over the box `half`, plus one ring of samples around it."""
@@ -35,6 +46,8 @@ class Sampled(Primitive):
     """The gap [m] between the solid's own bounding box and the grid's."""
     source: Any = None
     """The solid that was sampled, in its pose then: unrotated, with its middle at `center`."""
+    triangles: Triangles | None = None
+    """The exact surface, which cloth and rope meet. Only a mesh without a `thickness` has one."""
 
     @property
     def step(self) -> np.ndarray:
@@ -81,7 +94,15 @@ def sample_distances(solid: Solid, reach: float, thickness: float | None, least:
     points = center + (lattice(counts) - (counts - 1) / 2) * step
     values = _cached(_hollowed(solid), points, counts, step, max(wanted, ACROSS * step))
     half, axes = (counts - 3) / 2 * step, np.eye(dimensions)
-    return Sampled(Kind.SAMPLED, center, axes, half, 0.0, values, margin, solid)
+    triangles = None if thickness else _triangles_of(solid, center)
+    return Sampled(Kind.SAMPLED, center, axes, half, 0.0, values, margin, solid, triangles)
+
+
+def _triangles_of(solid: Any, center: np.ndarray) -> Triangles | None:
+    if not hasattr(solid, "faces"):
+        return None
+    vertices, faces = solid.without_slivers()
+    return Triangles(vertices - center, faces, not solid.is_open) if len(faces) else None
 
 
 def _hollowed(solid: Any) -> Solid:

@@ -15,6 +15,10 @@ MIN_ENCLOSED = 0.8
 """The least mean winding number inside an open mesh. A box has 1, and 5/6 without its lid."""
 MAX_UNUSED = 0.02
 """The largest fraction of unused vertices in an open mesh. More suggest that it has lost faces."""
+SLIVER = 1e-6
+"""A face lower than this fraction of its longest side has no reliable normal."""
+MAX_FLIPS = 8
+"""The most rounds in which slivers are flipped away."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,16 @@ class MeshSolid(Solid):
 
     def as_sheet(self) -> "MeshSolid":
         return replace(self, is_sheet=True)
+
+    def without_slivers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the vertices and faces of the same surface, with no face that lacks an area."""
+        faces = self.faces
+        for _ in range(MAX_FLIPS):
+            if not (slivers := _are_slivers(self.vertices[faces])).any():
+                break
+            faces = _flipped(self.vertices, faces, slivers)
+        used, faces = np.unique(faces[~_are_slivers(self.vertices[faces])], return_inverse=True)
+        return self.vertices[used], faces.reshape(-1, 3)
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         if self.is_sheet:
@@ -136,6 +150,28 @@ def _orient(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
             others = MeshSolid(vertices, np.delete(faces, part, axis=0))
             if not others.contains(triangles.mean(axis=1)).all():
                 faces[part] = faces[part, ::-1]
+    return faces
+
+
+def _are_slivers(triangles: np.ndarray) -> np.ndarray:
+    longest = np.linalg.norm(triangles - np.roll(triangles, 1, axis=1), axis=2).max(axis=1)
+    return 2 * np.linalg.norm(_areas(triangles), axis=1) <= SLIVER * longest**2
+
+
+def _flipped(vertices: np.ndarray, faces: np.ndarray, slivers: np.ndarray) -> np.ndarray:
+    """Flips the longest side of each sliver. To drop the sliver would leave a slit in the mesh."""
+    faces, changed = faces.copy(), set[int]()
+    beside = np.flatnonzero(np.isin(faces, faces[slivers]).sum(axis=1) >= 2)
+    owners = {(faces[at, k - 1], faces[at, k]): (at, k) for at in beside for k in range(3)}
+    for at in np.flatnonzero(slivers):
+        corners = vertices[faces[at]]
+        first = np.linalg.norm(np.roll(corners, -1, axis=0) - corners, axis=1).argmax()
+        a, b, middle = np.roll(faces[at], -first)
+        other, k = owners.get((b, a), (at, 0))
+        if other != at and changed.isdisjoint((at, other)):
+            far = faces[other, k - 2]
+            faces[at], faces[other] = (a, far, middle), (far, b, middle)
+            changed |= {at, other}
     return faces
 
 
