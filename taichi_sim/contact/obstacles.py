@@ -181,16 +181,21 @@ class Obstacles(list[Obstacle]):
 def build_form(scene: Scene, key: Key, shape: Any, thickness: float | None = None) -> Form:
     """Returns a shape's `Form`. Its distance fields reach past any radius that may touch it."""
     cell = scene.grid.cell if any(body.needs_domain for body in scene.bodies.values()) else 0.0
-    radii = [
-        value
+    sizes = [
+        (at, value)
         for body in scene.bodies.values()
         for at, _, value in walk(body)
         if not body.needs_domain and at[-1] in ("radius", "thickness") and "region" not in at
         if isinstance(value, float)
     ]
-    reach = max([cell, *radii])
+    reach = max([cell, *(value for _, value in sizes)])
+    radii = tuple(
+        value / 2 if at[-1] == "thickness" else value for at, value in sizes if at[0] == "material"
+    )
     try:
-        return Form(shape, scene.dimensions, reach and power_of_two(1.5 * reach), thickness, cell)
+        return Form(
+            shape, scene.dimensions, reach and power_of_two(1.5 * reach), thickness, cell, radii
+        )
     except InputError as error:
         raise scene.source.placed(error, (*key, "shape")) from None
 

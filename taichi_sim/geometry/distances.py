@@ -48,6 +48,10 @@ class Sampled(Primitive):
     """The solid that was sampled, in its pose then: unrotated, with its middle at `center`."""
     triangles: Triangles | None = None
     """The exact surface, which cloth and rope meet. Only a mesh without a `thickness` has one."""
+    radii: tuple[float, ...] = ()
+    """The contact radii [m] of the cloth and rope that may meet it."""
+    digest: str = ""
+    """A hash of the solid and of its grid, which no pose changes."""
 
     @property
     def step(self) -> np.ndarray:
@@ -92,10 +96,14 @@ def sample_distances(solid: Solid, reach: float, thickness: float | None, least:
     counts = np.ceil((high - low + 2 * margin) / step).astype(int) + 3
     center = (low + high) / 2
     points = center + (lattice(counts) - (counts - 1) / 2) * step
-    values = _cached(_hollowed(solid), points, counts, step, max(wanted, ACROSS * step))
+    hollow, wall = _hollowed(solid), max(wanted, ACROSS * step)
+    digest = hashlib.sha256(pickle.dumps((hollow, points[0], counts, step, wall))).hexdigest()[:32]
+    values = _cached(digest, hollow, points, counts, step, wall)
     half, axes = (counts - 3) / 2 * step, np.eye(dimensions)
     triangles = None if thickness else _triangles_of(solid, center)
-    return Sampled(Kind.SAMPLED, center, axes, half, 0.0, values, margin, solid, triangles)
+    return Sampled(
+        Kind.SAMPLED, center, axes, half, 0.0, values, margin, solid, triangles, digest=digest
+    )
 
 
 def _triangles_of(solid: Any, center: np.ndarray) -> Triangles | None:
@@ -125,12 +133,11 @@ def _thickened(values: np.ndarray, step: float, thickness: float) -> np.ndarray:
 
 
 def _cached(
-    solid: Solid, points: np.ndarray, counts: np.ndarray, step: float, thickness: float
+    digest: str, solid: Solid, points: np.ndarray, counts: np.ndarray, step: float, thickness: float
 ) -> np.ndarray:
     """Returns the thickened distances, cached on disk. A damaged or read-only cache is no error."""
     folder = Path(os.environ.get("TAICHI_SIM_CACHE") or user_cache_path("taichi-sim"), "distances")
-    digest = hashlib.sha256(pickle.dumps((solid, points[0], counts, step, thickness))).hexdigest()
-    file = folder / f"{digest[:32]}.npy"
+    file = folder / f"{digest}.npy"
     with suppress(OSError, ValueError, EOFError):
         if (values := np.load(file)).shape == tuple(counts) and np.isfinite(values).all():
             return values.astype(float)

@@ -1,6 +1,7 @@
 """The shape of a rigid body or a collider: its pieces for contact, and its volume moments."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -40,9 +41,18 @@ class Form:
     """
 
     def __init__(
-        self, shape: Any, dimensions: int, reach: float, thickness: float | None, least: float
+        self,
+        shape: Any,
+        dimensions: int,
+        reach: float,
+        thickness: float | None,
+        least: float,
+        radii: tuple[float, ...],
     ) -> None:
-        """`reach`, `thickness` and `least` are passed to `sample_distances`."""
+        """`reach`, `thickness` and `least` are passed to `sample_distances`.
+
+        `radii` are the contact radii [m] of the scene's cloth and rope.
+        """
         self._world = np.eye(dimensions)
         self._is_primitive = isinstance(shape, Box | Sphere | Capsule | Plane)
         if not self._is_primitive:
@@ -57,7 +67,7 @@ class Form:
             self._pieces = [
                 part
                 if isinstance(part, Primitive)
-                else sample_distances(part, reach, thickness, least)
+                else replace(sample_distances(part, reach, thickness, least), radii=radii)
                 for part in _united(self._solid)
             ]
             if any(each.kind == Kind.SAMPLED and each.values.min() > 0 for each in self._pieces):  # type: ignore[attr-defined]

@@ -64,7 +64,7 @@ def common_arguments(
     if setting.rigid or not backward:
         arguments |= rows("loads")  # [step, force sensor]
     if setting.sampled:
-        arguments |= {"distances": array_of(real)}
+        arguments |= {"distances": array_of(real)}  # each obstacle's samples and triangles
     if setting.moving:
         arguments |= rows(
             "placed", *["placed_grads"] * backward

@@ -6,12 +6,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
-from taichi_sim.bodies.cloth_rope.features import find_features
 from taichi_sim.bodies.subsystem import Fault, Finding
 from taichi_sim.contact.obstacles import Obstacle
 from taichi_sim.contact.surface import CLOSEST
-from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.nets import lengths
+from taichi_sim.geometry.piercing import Obstruction, in_frame_of, obstruction_of
 from taichi_sim.scene.net_shapes import Grid, Polyline
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -36,7 +35,8 @@ def find_warnings(
         if gap < (first.radius(numbers) + second.radius(numbers)) / 2:
             cause = f"starts inside '{first.name}': they are {gap:.3g} m apart"
             raise scene.source.error((*second.key, "shape"), cause, "Part them by their thickness.")
-    return [finding for body in bodies for finding in _check(scene, body, obstacles, numbers)]
+    surfaces = [(each, obstruction_of(each.solid)) for each in obstacles]
+    return [finding for body in bodies for finding in _check(scene, body, surfaces, numbers)]
 
 
 def _near_pairs(bodies: list[ThinBody], numbers: Numbers) -> Iterator[tuple[ThinBody, ThinBody]]:
@@ -59,7 +59,7 @@ def _near_pairs(bodies: list[ThinBody], numbers: Numbers) -> Iterator[tuple[Thin
 
 
 def _check(
-    scene: Scene, body: ThinBody, obstacles: list[Obstacle], numbers: Numbers
+    scene: Scene, body: ThinBody, surfaces: list[tuple[Obstacle, Obstruction]], numbers: Numbers
 ) -> Iterator[Finding]:
     key = (*body.key, "shape")
     radius = float(body.radius(numbers))
@@ -72,10 +72,13 @@ def _check(
     ):
         fix = "Enlarge `domain`. Without an mpm body, it can be left out."
         raise scene.source.error(key, "reaches outside the domain", fix)
-    for obstacle in obstacles:
-        depth = radius - obstacle.solid.distance(body.positions).min()
+    for obstacle, surface in surfaces:
+        points = in_frame_of(obstacle.solid, body.positions)
+        depth = radius - surface.distance(points).min()
         cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}', its own thickness counted"
-        if depth <= 2 * radius and _is_pierced(body, obstacle, numbers):
+        if depth <= 2 * radius and surface.crossings(
+            points, body.net.edges, body.net.faces, radius
+        ):
             pierced = f"starts pierced by '{obstacle.key[-1]}' between its vertices"
             yield Fault(key, pierced, "Move one of them.")
         if depth > (1 - CLOSEST if scene.is_implicit else 2) * radius:
@@ -128,13 +131,3 @@ def _along_edges(body: ThinBody, numbers: Numbers) -> np.ndarray:
     parts = np.linspace(0, 1, int(count) + 2)
     start, end = body.positions[body.net.edges.T]
     return (start + parts[:, None, None] * (end - start)).reshape(-1, start.shape[1])
-
-
-def _is_pierced(body: ThinBody, obstacle: Obstacle, numbers: Numbers) -> bool:
-    if obstacle.solid.distance(_along_edges(body, numbers)).min() < -body.radius(numbers):
-        return True
-    features, count = find_features([obstacle.solid]), len(body.positions)
-    if not body.is_cloth or not len(features.edges):
-        return False
-    vertices = np.vstack([body.positions, features.vertices])
-    return bool(len(find_crossings(vertices, features.edges + count, body.faces)))

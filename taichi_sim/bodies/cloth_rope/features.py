@@ -12,6 +12,7 @@ import autograd.numpy as anp
 import numpy as np
 from autograd.tracer import getval
 
+from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.solids import Kind, Primitive, in_space
 
 RIM_CORNERS = 32
@@ -53,9 +54,15 @@ def find_features(solids: list[Primitive]) -> Features:
     )
 
 
-def _pieces(solid: Primitive) -> list[tuple[Any, Any, list[tuple[int, int]]]]:
-    if solid.kind in (Kind.HALF_SPACE, Kind.SAMPLED):
+def _pieces(solid: Primitive) -> list[tuple[Any, Any, Any]]:
+    """Returns groups of features: their local vertices [m], their radius [m] and their edges."""
+    if solid.kind == Kind.HALF_SPACE:
         return []
+    if isinstance(solid, Sampled):
+        from taichi_sim.geometry.ridges import find_ridges  # slow to load
+
+        ridges = find_ridges(solid)
+        return [(ridges.vertices, 0.0, ridges.edges)]
     if solid.kind == Kind.BOX:
         signs = np.array(list(product(*([-1, 1] if half else [0] for half in getval(solid.half)))))
         differing = (signs[:, None] != signs).sum(axis=2)

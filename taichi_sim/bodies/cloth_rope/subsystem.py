@@ -13,6 +13,7 @@ from taichi_sim.bodies.cloth_rope.body import Builder, ThinBody
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
 from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
 from taichi_sim.bodies.cloth_rope.features import find_features
+from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor
 from taichi_sim.bodies.cloth_rope.steps import CROWD, stable_steps
 from taichi_sim.bodies.subsystem import Finding, Monitor, Subsystem
 from taichi_sim.contact.obstacles import pair_table
@@ -20,7 +21,6 @@ from taichi_sim.contact.surface import ContactSurface
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.kernels.faults import DEPTH_UNIT
 from taichi_sim.model.channels import channel
 from taichi_sim.model.inputs import Arrays, ContactValues, Inputs
 from taichi_sim.model.parameters import shapes_something
@@ -35,8 +35,6 @@ BEARERS = 6
 
 SHRINKING = 0.6
 """The factor on the step where a job reshapes cloth or rope, whose springs may get shorter."""
-SUSPECT_OVERLAP = 90
-"""The overlap [% of thickness] that is warned of: tunnelling between frames leaves no crossing."""
 
 
 class SpringSubsystem(Subsystem):
@@ -90,7 +88,7 @@ class SpringSubsystem(Subsystem):
         return changes
 
     def monitors(self, numbers: Numbers, inputs: Inputs) -> list[Monitor]:
-        return [_CrossingMonitor(self)]
+        return [CrossingMonitor(self, numbers, self.crossings)]
 
     def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
         """Returns the two bodies of each intersection that contact should have prevented."""
@@ -239,27 +237,6 @@ class SpringSubsystem(Subsystem):
         wind = self.signals.largest(("air", "wind"), numbers)
         area = body.sizes.sum() * body.is_cloth
         return float(body.material(numbers)["air_density"] * wind**2 * area / 2)
-
-
-class _CrossingMonitor(Monitor):
-    """Detects cloth or rope that passes through itself or overlaps deeply."""
-
-    def __init__(self, springs: SpringSubsystem) -> None:
-        self._springs, self._crossings, self._overlap, self._depth = springs, 0, 0.0, 0.0
-
-    def see(self, frame: Any) -> dict[str, Any]:
-        self._crossings = max(self._crossings, len(self._springs.crossings(frame.positions)))
-        self._depth = max(self._depth, frame.peak("depth"))
-        self._overlap = overlap = max(self._overlap, frame.peak("overlap"))
-        cause = None
-        if self._crossings:
-            cause = f"passed through itself at {self._crossings} places"
-        elif overlap >= SUSPECT_OVERLAP:
-            cause = f"overlapped by {overlap:.0f}% of its thickness"
-            cause += ", so something may have passed through"
-        if cause:
-            self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
-        return {"penetration": DEPTH_UNIT * self._depth, "crossings": self._crossings}
 
 
 def _groups(bodies: list[ThinBody]) -> list[tuple[ThinBody, Elements]]:

@@ -6,6 +6,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.buffers import Buffer, Shape
+from taichi_sim.contact.kernels.obstacles.triangle_tables import triangle_tables
 from taichi_sim.geometry.distances import Sampled
 from taichi_sim.kernels.contributors import Contributor, DeviceTable
 from taichi_sim.kernels.launch import NONE, gpu_shared_partitions
@@ -81,7 +82,11 @@ class ObstaclePhysics(Contributor):
             each.values if isinstance(each, Sampled) else np.zeros([0] * self._size)
             for each in solids
         ]
-        starts = np.cumsum([0, *(each.size for each in fields)])[:-1]
+        blocks = [
+            np.append(each.values, triangle_tables(each)) if isinstance(each, Sampled) else []
+            for each in solids
+        ]
+        starts = np.cumsum([0, *map(len, blocks)])[:-1]
 
         def places(keys: list) -> np.ndarray:
             return np.array(
@@ -90,7 +95,7 @@ class ObstaclePhysics(Contributor):
 
         # Channels are counted back from the last one, so that 0 can stand for none.
         channels = MOVER_CHANNELS * (places(movers) - len(movers)) - RIGID_CHANNELS * len(rigids)
-        distances = np.concatenate([np.zeros(0), *(each.ravel() for each in fields)])
+        distances = np.concatenate([np.zeros(0), *blocks])
         return self.buffer_of(
             "roles",
             len(obstacles),

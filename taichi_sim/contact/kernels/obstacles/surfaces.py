@@ -8,18 +8,24 @@ import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref, assemble, element, entries, named
 from taichi_sim.backend.frontend import config
-from taichi_sim.contact.kernels.obstacles import laws
+from taichi_sim.contact.kernels.obstacles import laws, triangles
 from taichi_sim.kernels.launch import NONE
 
 
 @ti.func
 def distance_to(launch: Ref, index: Index, x: Ref):
-    """Returns the signed distance from `x` to the obstacle [m]."""
+    """Returns the signed distance from `x` to the obstacle [m].
+
+    For a mesh's triangles it is only a lower bound where the point is too far away to touch.
+    """
     obstacle = launch.obstacle(index)
     distance = laws.exact_distance(x, obstacle)
     if ti.static(launch.setting.sampled):
         if _is_sampled(launch, index):
             distance = laws.sampled_distance(x, obstacle, **_field(launch, index, obstacle, x))
+            if ti.static(launch.variant.meets_triangles):
+                if triangles.has_triangles(launch, index):
+                    distance = triangles.distance_to_triangles(launch, index, obstacle, x, distance)
     return distance
 
 
@@ -33,6 +39,11 @@ def surface(launch: Ref, index: Index, x: Ref):
             distance, normal = laws.sampled_surface(
                 x, obstacle, **_field(launch, index, obstacle, x)
             )
+            if ti.static(launch.variant.meets_triangles):
+                if triangles.has_triangles(launch, index):
+                    distance, normal = triangles.triangle_surface(
+                        x, obstacle, **triangles.nearest_simplex(launch, index, obstacle, x)
+                    )
     return distance, normal
 
 
@@ -48,6 +59,14 @@ def surface_adjoint(
             x_grad, obstacle_grad = laws.sampled_surface.vjp(
                 (x, obstacle), distance_grad, normal_grad, **_field(launch, index, obstacle, x)
             )
+            if ti.static(launch.variant.meets_triangles):
+                if triangles.has_triangles(launch, index):
+                    x_grad, obstacle_grad = triangles.triangle_surface.vjp(
+                        (x, obstacle),
+                        distance_grad,
+                        normal_grad,
+                        **triangles.nearest_simplex(launch, index, obstacle, x),
+                    )
     launch.add_obstacle_grad(partition, index, obstacle_grad)
     return x_grad
 
