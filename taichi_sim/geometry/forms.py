@@ -103,6 +103,8 @@ class Form:
     @cached_property
     def _measured(self) -> Moments:
         self._solid.require_inside()
+        if hasattr(self._solid, "exact_moments") and (exact := self._solid.exact_moments()):
+            return Moments(*exact)
         extent = np.ptp(self._solid.bounds, axis=0)
         spacing = max((extent.prod() / QUADRATURE) ** (1 / len(extent)), extent.max() / 1000)
         samples = fill(self._solid, spacing, seed=0)

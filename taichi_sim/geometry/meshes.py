@@ -15,6 +15,8 @@ MIN_ENCLOSED = 0.8
 """The least mean winding number inside an open mesh. A box has 1, and 5/6 without its lid."""
 MAX_UNUSED = 0.02
 """The largest fraction of unused vertices in an open mesh. More suggest that it has lost faces."""
+MAX_OVERLAP = 0.002
+"""The share of a mesh's volume that overlapping parts may count twice."""
 SLIVER = 1e-6
 """A face lower than this fraction of its longest side has no reliable normal."""
 MAX_FLIPS = 8
@@ -65,6 +67,20 @@ class MeshSolid(Solid):
         if is_sparse or self.unused > MAX_UNUSED:
             cause = "is a mesh with so much of its surface missing that it has no clear inside"
             raise InputError(cause, fix="See whether its file is cut short, or close its holes.")
+
+    def exact_moments(self) -> tuple[float, np.ndarray, np.ndarray] | None:
+        """Returns the volume [m³], the centroid [m] and the mean of r rᵀ about it [m²], however
+        thin the mesh is. Returns None if it is open or its parts overlap."""
+        if self.is_open:
+            return None
+        numbers = self._winding_numbers(np.random.default_rng(0).uniform(*self.bounds, (20_000, 3)))
+        if np.sum((numbers > 1.5) | (numbers < -0.5)) > MAX_OVERLAP * np.sum(numbers > 0.5):
+            return None
+        volume, first, inertia = igl.moments(self.vertices - self.middle, self.faces)
+        if not volume > 0:
+            return None
+        spread = (np.trace(inertia) / 2 * np.eye(3) - inertia) / volume
+        return volume, self.middle + first / volume, spread
 
     def _winding_numbers(self, points: np.ndarray) -> np.ndarray:
         # libigl sums in f32, so work near the origin and at unit size.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import autograd.numpy as anp
@@ -11,6 +12,7 @@ from autograd.tracer import getval
 from taichi_sim.bodies.base import ObstacleBody
 from taichi_sim.bodies.cloth_rope.body import Builder, ThinBody
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
+from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnest_wall
 from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
 from taichi_sim.bodies.cloth_rope.features import find_features
 from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor
@@ -24,7 +26,7 @@ from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.channels import channel
 from taichi_sim.model.inputs import Arrays, ContactValues, Inputs
 from taichi_sim.model.parameters import shapes_something
-from taichi_sim.model.steps import power_of_two
+from taichi_sim.model.steps import oscillator_step, power_of_two
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -147,11 +149,17 @@ class SpringSubsystem(Subsystem):
                 (energy * spring) ** 0.5
                 * bool(self.has_self_contact or self.system.obstacle_bodies),
             )
-            needed = max(needed, (2 * speed / reach) ** 2, force / (mass * reach), spring / mass)
+            impact = speed * (THIN_WALL if self._thinnest_wall < reach else 1)
+            needed = max(needed, (2 * impact / reach) ** 2, force / (mass * reach), spring / mass)
         return power_of_two(needed)
 
     def stable_steps(self, numbers: Numbers, values: ContactValues) -> list[float]:
-        return stable_steps(self, numbers, values)
+        steps, contact = stable_steps(self, numbers, values), self.scene.contact
+        for at, body in enumerate(self.bodies):
+            if crowd := self._ridge_crowds[body.spacing] * (3 if contact.law == "hertz" else 1):
+                damping = 2 * contact.damping * crowd * values.stiffness**0.5
+                steps[at] = min(steps[at], oscillator_step(crowd * values.stiffness, damping))
+        return steps
 
     def inputs(self, numbers: Numbers, formed: list[ThinBody]) -> Arrays:
         materials = {body.name: body.material(numbers) for body in self.bodies}
@@ -205,7 +213,8 @@ class SpringSubsystem(Subsystem):
             mass = each.mass(numbers)
             cover = 2 * np.sum(extent.prod() / extent if each.is_cloth else extent)
             wrapped = cover * np.max(mass / each.sizes) + 4 * mass.max()
-            masses.append(CROWD * min(wrapped, mass.sum()))
+            crowd = max(CROWD, self._ridge_crowds[each.spacing])
+            masses.append(crowd * min(wrapped, mass.sum()))
         return float(sum(masses))
 
     def driven_speed(self, body: ThinBody, numbers: Numbers, height: float, speed: float) -> float:
@@ -223,6 +232,16 @@ class SpringSubsystem(Subsystem):
         extra.append((2 * self._forces(body, numbers) * size / mass) ** 0.5)
         extra.append(min(wind, (2 * self._wind_load(body, numbers) * size / mass) ** 0.5))
         return math.hypot(speed, max(extra))
+
+    @cached_property
+    def _thinnest_wall(self) -> float:
+        return thinnest_wall([each.solid for each in self.system.obstacles])
+
+    @cached_property
+    def _ridge_crowds(self) -> dict[float, float]:
+        """`ridge_crowd` by the spacing of a body."""
+        solids = [each.solid for each in self.system.obstacles]
+        return {each: ridge_crowd(solids, each) for each in {body.spacing for body in self.bodies}}
 
     def _load(self, body: ThinBody, numbers: Numbers) -> float:
         """Returns the body's weight plus the largest loads and wind force on it [N]."""
