@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import igl
 import numpy as np
@@ -176,7 +177,7 @@ def _are_slivers(triangles: np.ndarray) -> np.ndarray:
 
 def _flipped(vertices: np.ndarray, faces: np.ndarray, slivers: np.ndarray) -> np.ndarray:
     """Flips the longest side of each sliver. To drop the sliver would leave a slit in the mesh."""
-    faces, changed = faces.copy(), set[int]()
+    faces, changed = faces.copy(), set[Any]()
     beside = np.flatnonzero(np.isin(faces, faces[slivers]).sum(axis=1) >= 2)
     owners = {(faces[at, k - 1], faces[at, k]): (at, k) for at in beside for k in range(3)}
     for at in np.flatnonzero(slivers):

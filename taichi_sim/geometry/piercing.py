@@ -49,7 +49,7 @@ class Obstruction:
         return sunk + int(by_edges) + (core._pierced_faces(points, faces) if len(faces) else 0)
 
     def passages(self, before: np.ndarray, after: np.ndarray, radius: float) -> int:
-        """Counts the points that are outside at both times, but whose straight path leads through."""
+        """Counts the points that are outside at both times, but whose path leads through."""
         if self._solid.kind == Kind.HALF_SPACE:
             return 0
         points, paths = np.vstack([before, after]), np.arange(2 * len(after)).reshape(2, -1).T
@@ -103,9 +103,11 @@ class FieldObstruction(Obstruction):
     _solid: Sampled
 
     def _pierced_edges(self, ends: np.ndarray) -> np.ndarray:
-        along = ends[:, 1] - ends[:, 0]
-        parts = np.linspace(0, 1, int(2 * norms(along).max() / self._solid.step.min()) + 3)
-        return np.any([self.distance(ends[:, 0] + part * along) < 0 for part in parts[1:-1]], 0)
+        """An edge must go half a sample deep, since the ridges cut the field's round corners."""
+        along, step = ends[:, 1] - ends[:, 0], self._solid.step.min()
+        parts = np.linspace(0, 1, int(2 * norms(along).max() / step) + 3)[1:-1]
+        least = np.min([self.distance(ends[:, 0] + part * along) for part in parts], axis=0)
+        return least < -step / 2
 
     def _pierced_faces(self, points: np.ndarray, faces: np.ndarray) -> int:
         ridges = self._ridges

@@ -1,7 +1,7 @@
 """The pseudonormals of a mesh (Bærentzen and Aanæs 2005), which tell its inside from its outside.
 
-A simplex is a face, an edge or a vertex. A point is outside a closed mesh if it lies on the positive
-side of the nearest simplex's pseudonormal.
+A simplex is a face, an edge or a vertex. A point is outside a closed mesh if it lies on the
+positive side of the nearest simplex's pseudonormal.
 """
 
 from typing import NamedTuple

@@ -11,13 +11,14 @@ import taichi_sim as ts
 from builders import box, gradient_errors, job, keyframes, relative_error, simulate, sphere
 from gpu_builders import GPUS
 from rigid_builders import rigid, write_mesh
-from taichi_sim.backend.expressions import Arguments
+from taichi_sim.backend.expressions import Arguments, named
 from taichi_sim.contact.kernels.obstacles import triangles
 from taichi_sim.contact.kernels.obstacles.triangle_tables import triangle_tables
 from taichi_sim.geometry.distances import Sampled, Triangles
 from taichi_sim.geometry.solids import Kind
 from thin_builders import cloth, grid, line, pin, rope, scene
 
+LONGER = pytest.mark.longer
 BLADE = [-0.001, -0.06, -0.08], [0.001, 0, 0.08]
 
 
@@ -40,6 +41,7 @@ def dropped(shape, duration=0.25, height=0.002, cells=5, collider=(), **keys):
     return scene(duration, {"it": sheet}, colliders=colliders, air={"drag": 3})
 
 
+@pytest.mark.filterwarnings("ignore:.*Calling non-taichi function")
 def test_the_nearest_triangle_gives_the_signed_distance_and_the_normal():
     mesh = trimesh.creation.icosphere(2, 0.1)
     mesh.vertices *= np.random.default_rng(0).uniform(0.4, 1.6, (len(mesh.vertices), 1))
@@ -53,7 +55,7 @@ def test_the_nearest_triangle_gives_the_signed_distance_and_the_normal():
 
     def surface(distances, x):
         launch, obstacle = Arguments(distances=distances, row=lambda *_: role), ti.Vector(row)
-        obstacle = triangles.named(obstacle)
+        obstacle = named(obstacle)
         nearest = triangles.nearest_simplex(launch, 0, obstacle, x)
         return triangles.triangle_surface(x, obstacle, **nearest)
 
@@ -80,7 +82,7 @@ MOVING = {
 }
 
 
-@pytest.mark.parametrize("keys", [{}, MOVING], ids=["fixed", "moving"])
+@pytest.mark.parametrize("keys", [{}, pytest.param(MOVING, marks=LONGER)], ids=["fixed", "moving"])
 def test_cloth_hangs_on_a_thin_mesh_as_on_the_same_box(keys, tmp_path, measured):
     run, same = (
         simulate(dropped(each, collider=keys)) for each in (block(tmp_path, *BLADE), box(*BLADE))
@@ -92,7 +94,7 @@ def test_cloth_hangs_on_a_thin_mesh_as_on_the_same_box(keys, tmp_path, measured)
     assert relative_error(run.force("thing"), same.force("thing")) < 0.02
 
 
-@pytest.mark.longer
+@LONGER
 def test_a_rigid_foil_lands_on_cloth_as_the_same_box_does(tmp_path, measured):
     corners, paths = ([-0.02, 0, -0.015], [0.02, 1e-4, 0.015]), []
     for shape in (block(tmp_path, *corners), box(*corners)):
@@ -107,9 +109,9 @@ def test_a_rigid_foil_lands_on_cloth_as_the_same_box_does(tmp_path, measured):
     assert measured("displacement", relative_error(*paths)) < 0.02
 
 
-@pytest.mark.longer
+@LONGER
 def test_cloth_drapes_over_a_fine_mesh_as_over_the_same_sphere(tmp_path, measured):
-    ball = trimesh.creation.icosphere(5, 0.04).apply_translation([0, -0.04, 0])
+    ball = trimesh.creation.icosphere(4, 0.04).apply_translation([0, -0.04, 0])
     shapes = write_mesh(tmp_path / "ball.ply", ball), sphere([0, -0.04, 0], 0.04)
     run, same = (simulate(dropped(each, 0.6) | {"air": {"drag": 20}}) for each in shapes)
     x, expected = run.positions("it"), same.positions("it")
@@ -126,7 +128,7 @@ def test_cloth_hangs_on_a_thin_distance_field(kind, tmp_path):
     assert run.summary["crossings"] == 0
 
 
-@pytest.mark.longer
+@LONGER
 def test_a_rope_hangs_on_a_thin_image(tmp_path):
     pixels = np.full((60, 20), 255, np.uint8)
     pixels[5:55, 9:11] = 0
@@ -157,7 +159,7 @@ def test_a_fine_grille_does_not_throw_cloth_back(tmp_path):
     assert np.abs(simulate(task | {"fps": 500}).velocities("it")[2:]).max() < 1
 
 
-@pytest.mark.parametrize("is_mesh", [True, False])
+@pytest.mark.parametrize("is_mesh", [pytest.param(True, marks=LONGER), False])
 def test_a_moving_blade_that_cuts_through_is_counted(is_mesh, tmp_path):
     shape = block(tmp_path, *BLADE) if is_mesh else box(*BLADE)
     rising = {"motion": keyframes([0, 0.1], [[0, 0, 0], [0, 0.03, 0]])}
@@ -187,14 +189,14 @@ def sliding_job(folder, over_edge):
     return job(task, paths, [{"type": "travel", "of": "spot", "direction": [1, 1, 0.5]}])
 
 
-@pytest.mark.longer
-@pytest.mark.parametrize(("over_edge", "bound"), [(False, 1e-5), (True, 1e-3)])
-def test_gradients_through_a_mesh(over_edge, bound, tmp_path, measured):
+@LONGER
+@pytest.mark.parametrize("over_edge", [False, True])
+def test_gradients_through_a_mesh(over_edge, tmp_path, measured):
     errors = gradient_errors(sliding_job(tmp_path, over_edge))
-    assert measured("error", max(errors.values())) < bound, errors
+    assert measured("error", max(errors.values())) < 1e-5, errors
 
 
-@pytest.mark.longer
+@LONGER
 @pytest.mark.parametrize("device", GPUS)
 def test_a_gpu_meets_a_mesh_as_the_cpu_does(device, tmp_path, measured):
     task = sliding_job(tmp_path, True)

@@ -11,6 +11,7 @@ from taichi_sim.geometry.meshes import MeshSolid, border_of
 from taichi_sim.geometry.piercing import obstruction_of
 from taichi_sim.geometry.pseudonormals import edges_of
 from taichi_sim.geometry.ridges import find_ridges
+from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import Kind, Primitive
 
 RADIUS = 0.0005
@@ -68,6 +69,18 @@ def test_a_fine_mesh_has_few_ridges_and_keeps_its_wire_and_its_tip(measured):
     assert measured("off the surface [radii]", squared.max() ** 0.5 / RADIUS) < 0.3
     for tip in (ball.vertices[0], [0.05, 0, 0.1], [0.05, 0, -0.1]):
         assert np.linalg.norm(ridges.vertices - tip, axis=1).min() < RADIUS / 2
+
+
+def test_the_ridges_of_a_distance_field_are_its_convex_edges():
+    low, half = np.full(3, -0.033), np.full(3, 0.03)
+    points = low + 0.003 * lattice(np.full(3, 23))
+    values = _primitive(Kind.BOX, [0.02] * 3).distance(points).reshape(23, 23, 23)
+    frame = Kind.SAMPLED, np.zeros(3), np.eye(3), half
+    ridges = find_ridges(Sampled(*frame, values=values, radii=(RADIUS,), digest="cube"))
+    for middle in ([0.02, 0.02, 0], [0, -0.02, 0.02], [-0.02, 0, -0.02]):
+        segments = ridges.edges[:, [0, 1, 1]]
+        squared = igl.point_mesh_squared_distance(np.array([middle]), ridges.vertices, segments)[0]
+        assert squared[0] < 0.002**2
 
 
 def test_a_closed_mesh_has_exact_moments_unless_its_parts_overlap():

@@ -82,7 +82,7 @@ class ObstaclePhysics(Contributor):
             each.values if isinstance(each, Sampled) else np.zeros([0] * self._size)
             for each in solids
         ]
-        blocks = [
+        blocks: list[Any] = [
             np.append(each.values, triangle_tables(each)) if isinstance(each, Sampled) else []
             for each in solids
         ]
