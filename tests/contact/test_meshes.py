@@ -168,6 +168,15 @@ def test_a_moving_blade_that_cuts_through_is_counted(is_mesh, tmp_path):
         assert simulate(task).summary["crossings"] >= 11
 
 
+def test_a_steered_collider_is_checked_where_its_actions_took_it():
+    """The cloth is held, and the blade rises into it only by its policy."""
+    rising = {"type": "policy", "observe": ["it"], "range": [[0, 0.01, 0], [1e-4, 0.011, 1e-4]]}
+    held = {"all": pin(box([-1] * 3, [1] * 3))}
+    with pytest.warns(ts.SceneWarning, match="passed through 'thing'"):
+        run = simulate(dropped(box(*BLADE), 0.1, collider={"motion": rising}, pins=held))
+    assert run.summary["crossings"] >= 11
+
+
 def test_cloth_may_start_on_a_mesh_but_not_pierced_by_one(tmp_path):
     assert simulate(dropped(pane(tmp_path), 0.05, 0.0005)).summary["penetration"] < 1e-4
     needle = block(tmp_path, [0.001, -0.02, 0.016], [0.0015, 0.02, 0.0165])
@@ -194,6 +203,16 @@ def sliding_job(folder, over_edge):
 def test_gradients_through_a_mesh(over_edge, tmp_path, measured):
     errors = gradient_errors(sliding_job(tmp_path, over_edge))
     assert measured("error", max(errors.values())) < 1e-5, errors
+
+
+@pytest.mark.slow
+def test_the_threads_change_no_bit(tmp_path, all_cores):
+    task, results = sliding_job(tmp_path, True), []
+    task["scene"]["bodies"]["it"]["shape"]["resolution"] = [32, 32]
+    for threads in (1, 3):
+        ts.init("cpu", "f64", threads=threads)
+        results.append(ts.Problem(task).value_and_grad({}))
+    np.testing.assert_equal(*results)
 
 
 @LONGER
