@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import autograd.numpy as anp
@@ -11,8 +12,10 @@ from autograd.tracer import getval
 from taichi_sim.bodies.base import ObstacleBody
 from taichi_sim.bodies.cloth_rope.body import Builder, ThinBody
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
+from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnest_wall
 from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
 from taichi_sim.bodies.cloth_rope.features import find_features
+from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor
 from taichi_sim.bodies.cloth_rope.steps import CROWD, stable_steps
 from taichi_sim.bodies.subsystem import Finding, Monitor, Subsystem
 from taichi_sim.contact.obstacles import pair_table
@@ -20,11 +23,10 @@ from taichi_sim.contact.surface import ContactSurface
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.kernels.faults import DEPTH_UNIT
 from taichi_sim.model.channels import channel
 from taichi_sim.model.inputs import Arrays, ContactValues, Inputs
 from taichi_sim.model.parameters import shapes_something
-from taichi_sim.model.steps import power_of_two
+from taichi_sim.model.steps import oscillator_step, power_of_two
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -35,8 +37,6 @@ BEARERS = 6
 
 SHRINKING = 0.6
 """The factor on the step where a job reshapes cloth or rope, whose springs may get shorter."""
-SUSPECT_OVERLAP = 90
-"""The overlap [% of thickness] that is warned of: tunnelling between frames leaves no crossing."""
 
 
 class SpringSubsystem(Subsystem):
@@ -90,7 +90,7 @@ class SpringSubsystem(Subsystem):
         return changes
 
     def monitors(self, numbers: Numbers, inputs: Inputs) -> list[Monitor]:
-        return [_CrossingMonitor(self)]
+        return [CrossingMonitor(self, numbers, self.crossings)]
 
     def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
         """Returns the two bodies of each intersection that contact should have prevented."""
@@ -149,11 +149,17 @@ class SpringSubsystem(Subsystem):
                 (energy * spring) ** 0.5
                 * bool(self.has_self_contact or self.system.obstacle_bodies),
             )
-            needed = max(needed, (2 * speed / reach) ** 2, force / (mass * reach), spring / mass)
+            impact = speed * (THIN_WALL if self._thinnest_wall < reach else 1)
+            needed = max(needed, (2 * impact / reach) ** 2, force / (mass * reach), spring / mass)
         return power_of_two(needed)
 
     def stable_steps(self, numbers: Numbers, values: ContactValues) -> list[float]:
-        return stable_steps(self, numbers, values)
+        steps, contact = stable_steps(self, numbers, values), self.scene.contact
+        for at, body in enumerate(self.bodies):
+            if crowd := self._ridge_crowds[body.spacing] * (3 if contact.law == "hertz" else 1):
+                damping = 2 * contact.damping * crowd * values.stiffness**0.5
+                steps[at] = min(steps[at], oscillator_step(crowd * values.stiffness, damping))
+        return steps
 
     def inputs(self, numbers: Numbers, formed: list[ThinBody]) -> Arrays:
         materials = {body.name: body.material(numbers) for body in self.bodies}
@@ -207,7 +213,8 @@ class SpringSubsystem(Subsystem):
             mass = each.mass(numbers)
             cover = 2 * np.sum(extent.prod() / extent if each.is_cloth else extent)
             wrapped = cover * np.max(mass / each.sizes) + 4 * mass.max()
-            masses.append(CROWD * min(wrapped, mass.sum()))
+            crowd = max(CROWD, self._ridge_crowds[each.spacing])
+            masses.append(crowd * min(wrapped, mass.sum()))
         return float(sum(masses))
 
     def driven_speed(self, body: ThinBody, numbers: Numbers, height: float, speed: float) -> float:
@@ -226,6 +233,16 @@ class SpringSubsystem(Subsystem):
         extra.append(min(wind, (2 * self._wind_load(body, numbers) * size / mass) ** 0.5))
         return math.hypot(speed, max(extra))
 
+    @cached_property
+    def _thinnest_wall(self) -> float:
+        return thinnest_wall([each.solid for each in self.system.obstacles])
+
+    @cached_property
+    def _ridge_crowds(self) -> dict[float, float]:
+        """`ridge_crowd` by the spacing of a body."""
+        solids = [each.solid for each in self.system.obstacles]
+        return {each: ridge_crowd(solids, each) for each in {body.spacing for body in self.bodies}}
+
     def _load(self, body: ThinBody, numbers: Numbers) -> float:
         """Returns the body's weight plus the largest loads and wind force on it [N]."""
         weight = float(body.mass(numbers).sum() * np.linalg.norm(numbers["gravity",]))
@@ -239,27 +256,6 @@ class SpringSubsystem(Subsystem):
         wind = self.signals.largest(("air", "wind"), numbers)
         area = body.sizes.sum() * body.is_cloth
         return float(body.material(numbers)["air_density"] * wind**2 * area / 2)
-
-
-class _CrossingMonitor(Monitor):
-    """Detects cloth or rope that passes through itself or overlaps deeply."""
-
-    def __init__(self, springs: SpringSubsystem) -> None:
-        self._springs, self._crossings, self._overlap, self._depth = springs, 0, 0.0, 0.0
-
-    def see(self, frame: Any) -> dict[str, Any]:
-        self._crossings = max(self._crossings, len(self._springs.crossings(frame.positions)))
-        self._depth = max(self._depth, frame.peak("depth"))
-        self._overlap = overlap = max(self._overlap, frame.peak("overlap"))
-        cause = None
-        if self._crossings:
-            cause = f"passed through itself at {self._crossings} places"
-        elif overlap >= SUSPECT_OVERLAP:
-            cause = f"overlapped by {overlap:.0f}% of its thickness"
-            cause += ", so something may have passed through"
-        if cause:
-            self.warning = f"cloth or rope {cause}. Raise `contact.stiffness` or the thickness."
-        return {"penetration": DEPTH_UNIT * self._depth, "crossings": self._crossings}
 
 
 def _groups(bodies: list[ThinBody]) -> list[tuple[ThinBody, Elements]]:
