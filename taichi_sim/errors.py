@@ -46,6 +46,15 @@ class InstabilityError(DivergenceError):
     """A divergence that a shorter time step may cure."""
 
 
+class CrossingError(DivergenceError):
+    """Penalty contact was overcome: `body` would pass through `other`. Stiffer contact may hold."""
+
+    def __init__(self, body: str, time: float, other: str) -> None:
+        fix = "Raise `contact.stiffness` or its thickness, or ease what presses it."
+        super().__init__(body, time, f"it would pass through {other}. {fix}")
+        self.other, self.args = other, (body, time, other)
+
+
 class SceneWarning(UserWarning):
     """The scene runs, but probably not as its author meant."""
 

@@ -4,22 +4,29 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from taichi_sim.api.loading import as_scene
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.backend import runtime
-from taichi_sim.errors import DivergenceError, InputError, InstabilityError, SceneWarning
+from taichi_sim.errors import (
+    CrossingError,
+    DivergenceError,
+    InputError,
+    InstabilityError,
+    SceneWarning,
+)
+from taichi_sim.model.integrators import why_not_implicit
 from taichi_sim.model.memory import require_room_for_frames
 from taichi_sim.model.model import Model
 from taichi_sim.model.timing import MAX_STEPS
 from taichi_sim.rollout.batch import frames_of
 from taichi_sim.rollout.tape import refuse_open_tape
-from taichi_sim.rollout.world import AS_STATED, Continuation, World
+from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, STIFFENING, Continuation, World
 from taichi_sim.runs import manifest
 from taichi_sim.runs.folders import VIDEO
 from taichi_sim.runs.outputs import Results, writing
@@ -27,6 +34,7 @@ from taichi_sim.runs.recording import describe, record, run_files
 from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.frames import frame_dtype
+from taichi_sim.scene.keys import Key
 from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import Scene
 from taichi_sim.solvers.base import Solver
@@ -132,7 +140,43 @@ def run_model(
     to: Destination,
     continuation: Continuation = AS_STATED,
 ) -> Any:
-    """Simulates and records the frames. Returns a `Run`, or None if they went to a folder."""
+    """Simulates and records the frames. Returns a `Run`, or None if they went to a folder.
+
+    Where something would pass through, it starts again with stiffer contact, and at last with the
+    barrier of implicit steps.
+    """
+    first, own = solver.model, (solver, values, to, continuation)
+    for attempt in count():
+        try:
+            run = _run_once(*own)
+        except CrossingError as error:
+            has_barrier = first.is_integrator_automatic and not why_not_implicit(first.system)
+            if attempt >= MAX_STIFFENINGS + has_barrier:
+                raise
+            scene = first.resolved(values, continuation.sharpening, continuation.smoothing)
+            own = make_solver(_firmer(scene, attempt + 1, error)), {}, to, AS_STATED
+        else:
+            if attempt:
+                warnings.warn(own[0].model.warnings[-1], SceneWarning, stacklevel=5)
+            return run
+
+
+def _firmer(scene: Scene, attempt: int, error: CrossingError) -> Model:
+    """Returns the model for a later `attempt` at a resolved scene, in which `error` occurred."""
+    stiffness = cast(float, scene.contact.stiffness) * STIFFENING**attempt
+    changes: dict[Key, Any] = {("dt",): cast(float, scene.dt) / STIFFENING ** (attempt / 2)}
+    changes["contact", "stiffness"], taken = stiffness, f"a `contact.stiffness` of {stiffness:.3g}"
+    if attempt > MAX_STIFFENINGS:
+        changes, taken = {("integrator",): "implicit", ("dt",): "auto"}, "implicit steps"
+    model = Model(with_values(scene, changes))
+    cause = f"'{error.body}' would have passed through {error.other}, so the run took {taken}"
+    model.warn([(("contact",), cause)])
+    return model
+
+
+def _run_once(
+    solver: Solver, values: Mapping[str, Any], to: Destination, continuation: Continuation
+) -> Any:
     model, device = solver.model, solver.runtime
     world = World.of(solver, values, continuation)
     facts: dict[str, Any] = {"device": device.device, "precision": device.precision}

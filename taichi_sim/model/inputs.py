@@ -1,6 +1,6 @@
 """The arrays that a solver takes. They are differentiable functions of the scene's numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 Arrays = dict[str, Any]
@@ -18,6 +18,10 @@ class ContactValues:
     @property
     def stiffness(self) -> float:
         return self.stiffnesses["stiffness"]
+
+    def stiffened(self, factor: float) -> "ContactValues":
+        """Returns these values with the shared stiffness multiplied by `factor`."""
+        return replace(self, stiffnesses=self.stiffnesses | {"stiffness": factor * self.stiffness})
 
     def of(self, key: str | None) -> float:
         """Returns a kind's own stiffness, or the shared one where the scene has no such key."""

@@ -142,10 +142,10 @@ class Model:
     def body_of(self, point: int) -> Body:
         return next(body for body in self.bodies if point < body.points.stop)
 
-    def inputs(self, numbers: Numbers | None = None) -> Inputs:
+    def inputs(self, numbers: Numbers | None = None, stiffening: float = 1.0) -> Inputs:
         """Returns the solver's inputs, by default at the initial values. It checks nothing."""
         numbers = numbers or self.parameters.numbers
-        return self.system.inputs(numbers, self._contact.at(numbers))
+        return self.system.inputs(numbers, self._contact.at(numbers).stiffened(stiffening))
 
     def require_runnable(self, numbers: Numbers, refinement: int = 1) -> None:
         """Raises if a shape is invalid, or if the step divided by `refinement` is unstable."""

@@ -10,7 +10,7 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.backend.tape_fields import borrow_field
-from taichi_sim.errors import DivergenceError
+from taichi_sim.errors import CrossingError, DivergenceError
 from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.jobs import CaseModel, JobModel
 from taichi_sim.model.objectives.terms import Series
@@ -19,7 +19,7 @@ from taichi_sim.rollout.batch import Batch, batches_of, frames_of
 from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.rollout.recording import IN_FIELDS, Recording, record
 from taichi_sim.rollout.tape import refuse_open_tape
-from taichi_sim.rollout.world import AS_STATED, Continuation, HostFields, World
+from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, Continuation, HostFields, World
 from taichi_sim.scene.scene import Scene
 from taichi_sim.solvers.factory import make_solver
 
@@ -193,9 +193,7 @@ def _evaluate(
         else:
             owners |= own
             worlds.append(list(own))
-    found: dict[World, Any] = {}
-    for some in batches_of(list(owners), checkpoints):
-        found |= _run(some, [owners[each] for each in some], checkpoints)
+    found = _run_all(owners, checkpoints, MAX_STIFFENINGS)
     return [
         own
         if isinstance(own, DivergenceError)
@@ -203,6 +201,21 @@ def _evaluate(
         or _total([(owners[each].case, found[each]) for each in own])
         for own in worlds
     ]
+
+
+def _run_all(
+    owners: dict[World, CaseLoss], checkpoints: Checkpoints | None, stiffenings: int
+) -> dict[World, Any]:
+    """Runs the worlds, and again with stiffer contact those in which something passed through."""
+    found: dict[World, Any] = {}
+    for some in batches_of(list(owners), checkpoints):
+        found |= _run(some, [owners[each] for each in some], checkpoints)
+    crossed = [each for each in found if isinstance(found[each], CrossingError) and stiffenings]
+    if stiffer := {each.stiffened(): each for each in crossed}:
+        own = {each: owners[first] for each, first in stiffer.items()}
+        again = _run_all(own, checkpoints, stiffenings - 1)
+        found |= {first: again[each] for each, first in stiffer.items()}
+    return found
 
 
 def _run(

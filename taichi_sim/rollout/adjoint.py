@@ -44,7 +44,7 @@ class WorldGrads:
                 for each, grad in self.controls.items()
             ]
             if start:
-                inputs = model.inputs(numbers)
+                inputs = model.inputs(numbers, world.stiffening)
                 arrays = solver.arrays(inputs) | {"mass": inputs.mass, "arms": inputs.arms}
                 pairs += [
                     (each, self.arrays[name])

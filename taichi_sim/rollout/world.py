@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,8 @@ from taichi_sim.model.steps import LEEWAY
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.base import Constants, Solver
 
+STIFFENING, MAX_STIFFENINGS = 4, 2
+"""How many times stiffer contact is made once it has been overcome, and how often."""
 FINEST = 64
 """The most steps that a world stiffer than its scene may take for each step of the scene."""
 
@@ -51,13 +53,19 @@ class World:
     """Whether its control channels are those of the model's initial numbers."""
     failure: DivergenceError | None = None
     """Why it cannot start."""
+    stiffening: float = 1.0
+    """The factor on `contact.stiffness`, where that has been overcome."""
 
     def __post_init__(self) -> None:
         self.model: Model = self.solver.model
-        self.inputs = self.model.inputs(self.numbers)
+        self.inputs = self.model.inputs(self.numbers, self.stiffening)
         self.constants = self.solver.constants(
             self.numbers, self.inputs, self.continuation.smoothing
         )
+
+    def stiffened(self) -> "World":
+        """Returns this world with stiffer contact, and with the shorter step that that needs."""
+        return replace(self, dt=self.dt / STIFFENING**0.5, stiffening=STIFFENING * self.stiffening)
 
     @classmethod
     def of(

@@ -5,9 +5,11 @@ import pytest
 import taichi as ti
 from scipy.spatial.transform import Rotation
 
+import taichi_sim as ts
 from builders import central_difference, relative_error
 from taichi_sim.backend.law import law
-from taichi_sim.formulas.symbolic import Node
+from taichi_sim.formulas.principal import Principal
+from taichi_sim.formulas.symbolic import Node, gradient, of_arrays
 from taichi_sim.materials import elastic
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Calling non-taichi function")
@@ -84,3 +86,20 @@ def test_the_corotated_stress_agrees_with_an_svd(make, dimensions):
 def test_a_law_cannot_branch_on_a_value():
     with pytest.raises(TypeError, match="select"):
         max(Node("input", None), 0.0)
+
+
+@pytest.mark.parametrize("helper", ["principal", "corotated"])
+def test_a_second_derivative_through_a_first_order_helper_raises(helper):
+    def energy(F):
+        if helper == "principal":
+            return np.sum(Principal(F).strains ** 2)
+        return np.trace(corotated.formula(F, 1.0, 1.0))
+
+    F = (np.eye(3) + 0.1 * np.random.default_rng(0).normal(size=(3, 3)))[..., None]
+    step = 1e-6 * np.outer([1, 0, 0], [0, 1, 0])[..., None]
+    difference = (of_arrays(energy, F + step) - of_arrays(energy, F - step)) / 2e-6
+    assert of_arrays(lambda F: gradient(energy(F), F), F)[0, 1] == pytest.approx(
+        difference, rel=1e-6
+    )
+    with pytest.raises(ts.Error, match="first derivative only"):
+        of_arrays(lambda F: gradient(gradient(energy(F), F)[0, 1], F), F)

@@ -219,16 +219,16 @@ def test_checkpoints_change_no_bit():
     )
 
 
-def test_the_gradient_at_a_saddle():
-    """A straight rope that is pushed together stays straight, though it could buckle."""
-    push = pin(sphere([0.2, 0, 0], 1e-3), motion=keyframes([0, 1], [[0, 0, 0], [-0.02, 0, 0]]))
-    cord = rope(line([0, 0, 0], [0.2, 0, 0], 6), pins=HOOK | {"push": push})
-    task = scene(1, {"it": cord}, gravity=[0, 0, 0], integrator="static", fps=1)
-    paths = {"EA": "bodies.it.material.stretch_stiffness"}
-    loss, gradient = ts.Problem(job(task, paths, [{"type": "force", "of": "hook"}])).value_and_grad(
-        {}
-    )
-    assert (loss, gradient["EA"]) == pytest.approx((5**2, 2 * 5 * 0.1))
+def test_a_rope_that_is_pushed_together_buckles():
+    """It starts straight, and could stay so under 5 N."""
+    push = pin(sphere([0.2, 0], 1e-3), motion=keyframes([0, 1], [[0, 0], [-0.02, 0]]))
+    cord = rope(line([0, 0], [0.2, 0], 20), pins={"hook": pin(sphere([0, 0], 1e-3)), "push": push})
+    task = scene(1, {"it": cord}, dimensions=2, gravity=[0, 0], integrator="static", fps=1)
+    paths = {"EI": "bodies.it.material.bending_stiffness"}
+    problem = ts.Problem(job(task, paths, [{"type": "force", "of": "hook"}]))
+    loss, gradient = problem.value_and_grad({})
+    force = np.pi**2 * 1e-5 / 0.2**2 * 1.053  # the elastica, shortened by a tenth
+    assert (loss, gradient["EI"]) == pytest.approx((force**2, 2 * force**2 / 1e-5), rel=0.01)
 
 
 @pytest.mark.parametrize("target", ["rope", "cloth", "plate"])
@@ -272,7 +272,9 @@ def test_a_pin_that_presses_through_a_floor_stops_the_run():
     hand = pin(sphere([0, 0, 0], 1e-3), motion=keyframes([0, 0.1], [[0, 0, 0], [0, -0.1, 0]]))
     cord = rope(line([0, 0, 0], [0.1, 0, 0], 2), pins={"hand": hand})
     task = scene(0.1, {"it": cord}, colliders={"floor": floor(3, -0.051)}, integrator="implicit")
-    with pytest.raises(ts.DivergenceError, match=r"residual is .* m.*pressing it through") as stop:
+    with pytest.raises(
+        ts.DivergenceError, match="pin 'hand' would press it through 'floor'"
+    ) as stop:
         simulate(task)
     assert stop.value.time == pytest.approx(0.05, abs=1e-3)
 
@@ -300,16 +302,17 @@ def test_refusals(changes, words):
         ts.load_scene(scene(0.1, {"it": cloth(SQUARE)}, integrator="implicit"), changes)
 
 
-def test_check_suggests_it_and_the_summary_counts_its_work(command, tmp_path):
+def test_check_says_why_and_the_summary_counts_its_work(command, tmp_path):
     cable = rope(line([0, 0, 0], [0.1, 0, 0], 10), {"stretch_stiffness": 1e5}, pins=HOOK)
     write(tmp_path / "it.yaml", scene(0.05, {"it": cable}))
-    assert "integrator: implicit" in command("check", "it.yaml").stdout
-    assert "integrator: implicit" in command("check", "it.yaml", "--set", "duration=9").stderr
-    checked = command("check", "it.yaml", "--set", "integrator=implicit", "--json")
-    assert (json.loads(checked.stdout)["advice"], checked.stderr) == ([], "")
-    ts.simulate(ts.load_scene(tmp_path / "it.yaml", {"integrator": "implicit"}), tmp_path / "run")
+    assert "integrator: implicit, because explicit steps of" in command("check", "it.yaml").stdout
+    forced = "check", "it.yaml", "--set", "integrator=explicit"
+    assert "try `integrator: implicit`" in command(*forced).stdout
+    assert "try `integrator: implicit`" in command(*forced, "--set", "duration=9").stderr
+    ts.simulate(tmp_path / "it.yaml", tmp_path / "run")
     summary = json.loads((tmp_path / "run/summary.json").read_text())
-    assert summary["steps"] < summary["solver"]["iterations"] < 10 * summary["steps"]
+    substeps = summary["solver"]["substeps"]
+    assert summary["steps"] <= substeps < summary["solver"]["iterations"] < 10 * substeps
     assert 0 < summary["solver"]["residual"] < 1e-8
 
 

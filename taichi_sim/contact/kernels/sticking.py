@@ -39,7 +39,7 @@ SLIDING = STICKING + EASING
 """The stretch from which the force is Coulomb's."""
 LAGGED = {"dual": VECTOR, "stretch": VECTOR, "is_known": ONE}
 """What a contact keeps between Newton iterations."""
-SUMS = Record(slip=VECTOR, before=ONE, now=ONE)
+SUMS = Record(slip=VECTOR, loads=(2,))
 """What the contacts of a point add up: its next slip times their loads [N], and those loads at the
 start of the step and at its end."""
 
@@ -123,4 +123,4 @@ def friction(
 def remember(it: Any, step: Any) -> dict[str, Vector]:
     """A point that nothing touches forgets its slip."""
     sums = SUMS.unpack(it.sums)
-    return {"slip": sums.slip * (1 / (sums.before + 1e-18))}
+    return {"slip": sums.slip * (1 / (sums.loads[0] + 1e-18))}

@@ -4,6 +4,7 @@ import numpy as np
 
 from taichi_sim.contact.kernels.barrier import REBOUND
 from taichi_sim.contact.kernels.sticking import SUMS
+from taichi_sim.kernels.launch import NONE
 from taichi_sim.model.model import Model
 from taichi_sim.model.signals import POSES
 from taichi_sim.scene.solver_settings import SolverSettings
@@ -46,54 +47,45 @@ class ErrorEstimate:
         )
 
     def of_motion(self, step: ImplicitStep) -> float:
-        """Estimates the truncation error, from how the accelerations have changed (Milne 1926)."""
-        numbers, history = step.numbers, step.assembly.accelerations
-        surprise = step.q - numbers[step.at.guess]
-        numbers[history.new] = now = surprise * ((1 + step.is_second_order) / step.dt**2)
-        errors = (
-            (now - numbers[history.old]) * step.dt**2 / 2 if step.is_second_order else surprise / 2
-        )
-        is_touching = numbers[SUMS.field(step.assembly.surfaces.sums, "now")].any()
+        """Returns the error of a step in time."""
+        is_touching = np.any(_loads(step))
         share = max(step.dt / self._span, CONTACT_SHARE if is_touching else SMOOTH_SHARE)
         allowed = share * self._accuracy_after(step)
         if not self._given:
             finer = FOR_GRADIENTS if self._is_for_gradients and not is_touching else 1
             allowed = max(max(allowed, FINEST * self._size) / finer, self._noise_in(step))
+        errors = np.linalg.norm(_truncation(step), axis=1)
+        if is_touching:
+            np.maximum(errors, _unchecked(step), out=errors)
         carriers = step.assembly.surfaces.carriers
         turns = np.linalg.norm(step.q[carriers.nodes[:, 1]], axis=1) / carriers.levers
         turning = (turns[carriers.first_body :].max(initial=0) / WIDEST_TURN) ** 2
-        return self._refinement * max(self._size_of(step, errors * step.free) / allowed, turning)
+        return self._refinement * max(
+            self._size_of(step, errors * step.free.any(axis=1)) / allowed, turning
+        )
+
+    def of_friction(self, step: ImplicitStep) -> float:
+        """Returns the error of a static step, which has none but that of friction's lag."""
+        accuracy = self._accuracy_after(step) / self._refinement
+        return float(_slid(step).max()) / accuracy if np.any(_loads(step)) else 0.0
 
     def has_impact(self, step: ImplicitStep) -> bool:
         """Returns whether contact has changed a body's velocity so much that BDF2, which gives back
         a third of that, would make it rebound faster than the contact's own damping does."""
-        surfaces = step.assembly.surfaces
-        loads = sum(step.numbers[SUMS.field(surfaces.sums, name)] for name in ("before", "now"))
-        if not np.any(loads):
+        surfaces, loads = step.assembly.surfaces, _loads(step).sum(axis=0)
+        if not loads.any():
             return False
         is_touching = np.isin(step.at.owners, surfaces.points_of(surfaces.holding[loads > 0]))
-        change = (step.q - step.guess) * (is_touching[:, None] / step.dt)
+        change = np.linalg.norm(step.q - step.guess, axis=1) * is_touching / step.dt
         return self._size_of(step, change) > 2 * REBOUND
-
-    def of_friction(self, step: ImplicitStep) -> float:
-        """Estimates how far a point has slid for want of friction, which lags behind its load."""
-        surfaces, proximity = step.assembly.surfaces, step.assembly.proximity
-        before, now = (step.numbers[SUMS.field(surfaces.sums, name)] for name in ("before", "now"))
-        accuracy = self._accuracy_after(step) / self._refinement
-        if not (loads := before + now).any():
-            return 0.0
-        first, last = (proximity.positions(step.numbers, q) for q in (step.first, step.q))
-        moved = np.linalg.norm((last - first)[surfaces.holding], axis=1)
-        return (
-            float(np.max(moved * np.abs(now - before) / (loads + loads[loads > 0].mean())))
-            / accuracy
-        )
 
     def _accuracy_after(self, step: ImplicitStep) -> float:
         start, travel = step.scheduled.world.start, step.assembly.travel
         moved = step.q - step.first
         moved[: len(start)] = step.q[: len(start)] - start
-        step.numbers[travel.new] = max(float(step.numbers[travel.old]), self._size_of(step, moved))
+        step.numbers[travel.new] = max(
+            float(step.numbers[travel.old]), self._size_of(step, np.linalg.norm(moved, axis=1))
+        )
         return self.accuracy(float(step.numbers[travel.new]))
 
     def _noise_in(self, step: ImplicitStep) -> float:
@@ -111,5 +103,36 @@ class ErrorEstimate:
     def _size_of(self, step: ImplicitStep, values: np.ndarray) -> float:
         """Returns the largest of the bodies' root mean squares, weighted by mass."""
         masses, bodies = step.scheduled.world.masses, self._bodies[step.at.owners]
-        squares = np.bincount(bodies, masses * np.einsum("ni,ni->n", values, values))
+        squares = np.bincount(bodies, masses * values**2)
         return float(np.max(squares / np.bincount(bodies, masses))) ** 0.5
+
+
+def _truncation(step: ImplicitStep) -> np.ndarray:
+    """Estimates the truncation error [m], from how the accelerations have changed (Milne 1926)."""
+    numbers, history = step.numbers, step.assembly.accelerations
+    surprise = step.q - numbers[step.at.guess]
+    numbers[history.new] = now = surprise * ((1 + step.is_second_order) / step.dt**2)
+    return (now - numbers[history.old]) * step.dt**2 / 2 if step.is_second_order else surprise / 2
+
+
+def _loads(step: ImplicitStep) -> np.ndarray:
+    """Returns the contact load [N] on each vertex that holds a slip, before the step and after."""
+    return step.numbers[SUMS.field(step.assembly.surfaces.sums, "loads").T]
+
+
+def _slid(step: ImplicitStep) -> np.ndarray:
+    """Estimates how far those vertices have slid for want of friction, which lags its load [m]."""
+    (before, now), assembly = _loads(step), step.assembly
+    first, last = (assembly.proximity.positions(step.numbers, q) for q in (step.first, step.q))
+    moved, both = np.linalg.norm((last - first)[assembly.surfaces.holding], axis=1), before + now
+    return moved * np.abs(now - before) / (both + both[both > 0].mean())
+
+
+def _unchecked(step: ImplicitStep) -> np.ndarray:
+    """Returns `_slid` by node. In time, that is no more than the missing friction would change."""
+    surfaces, masses = step.assembly.surfaces, step.scheduled.world.masses
+    points, (before, now) = surfaces.points_of(surfaces.holding), _loads(step)
+    own, found = points != NONE, np.zeros(len(masses))
+    most = np.abs(now - before)[own] * step.dt**2 / (2 * masses[points[own]])
+    np.maximum.at(found, points[own], np.minimum(_slid(step)[own], most))
+    return found

@@ -29,6 +29,8 @@ SPLITS, STATIC_SPLITS = 8, 3
 """How often a step may be halved because Newton's method fails."""
 FINEST = 2.0**-16
 """The shortest substep that accuracy may ask for, as a fraction of the scheduled step."""
+FIRST_STEP = 5e-4
+"""A run's first step [s]. It has no past to estimate its error from, nor a load for friction."""
 EASY = 0.2
 """Below this share of the allowed error, the next substep is twice as long."""
 LEEWAY = 4
@@ -131,8 +133,8 @@ class Stepper:
 
     def _by_their_error(self) -> Iterator[Newton]:
         scheduled, assembly = self._scheduled, self._scheduled.assembly
-        wanted = self._recalled(assembly.next_dt)
-        part, start = min(power_of_two(wanted / scheduled.length), 1.0) if wanted else 1.0, 0.0
+        wanted = self._recalled(assembly.next_dt) or FIRST_STEP
+        part, start = float(np.clip(power_of_two(wanted / scheduled.length), FINEST, 1)), 0.0
         while start < 1:
             # A substep begins at a multiple of its length, so that the last one ends with the step.
             length = min(part, math.gcd(int(start / FINEST), int(1 / FINEST)) * FINEST)
