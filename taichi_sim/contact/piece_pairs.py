@@ -38,14 +38,17 @@ class PiecePairs(list[PiecePair]):
         return min(3 / max(len(self.contact_samples[obstacle].inset), 1) ** 0.5, 1.0)
 
     def numbers(self, numbers: Numbers) -> Any:
-        """Returns each pair's friction coefficient and loss (see `loss_for`), (pairs, 2)."""
+        """Returns each pair's friction, loss (see `loss_for`) and rolling friction [m], (pairs, 3)."""
         rows = []
         for pair in self:
             other, free = sorted((self._obstacles[each] for each in pair), key=lambda a: a.is_free)
             keys = (each.key_of("restitution") for each in (other, free))
             restitution = pair_value(numbers, *keys, default=DEFAULT_RESTITUTION)
-            rows.append([other.friction(numbers, free.key_of("friction")), loss_for(restitution)])
-        return anp.array(rows) if rows else np.zeros((0, 2))
+            keys = (each.key_of("rolling_friction") for each in (other, free))
+            rolling = pair_value(numbers, *keys, default=0.0)
+            friction = other.friction(numbers, free.key_of("friction"))
+            rows.append([friction, loss_for(restitution), rolling])
+        return anp.array(rows) if rows else np.zeros((0, 3))
 
     def overlaps(self, placed: list[Obstacle]) -> Iterator[tuple[Obstacle, Obstacle, float]]:
         """Yields the two obstacles of each pair and their penetration depth [m]."""

@@ -1,10 +1,12 @@
 """The parts of a scene that hold for all its bodies."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     Tag,
     model_validator,
@@ -21,7 +23,9 @@ from taichi_sim.scene.spec import (
     by_default,
     choose,
     find_run,
+    one_of,
     physical,
+    refusal,
     tag,
 )
 
@@ -42,6 +46,48 @@ class Air(Spec):
     """The air's density [kg/m³], normally 1.2. If given, air also pushes cloth along its normal."""
 
 
+RESOLVED = 0.4
+"""The fraction of what a step can bear up to which LuGre's stiffness and damping are exact."""
+
+
+class LuGre(Spec):
+    """LuGre's friction. Forces are in units of Coulomb's: `friction` times the normal force."""
+
+    model: Literal["lugre"]
+    static: Number = Field(1.5, ge=1)
+    """The ratio of static to sliding friction."""
+    stribeck_velocity: Number = Field(0.01, ge=1e-6)
+    """The sliding speed [m/s] at which the excess of static friction has fallen to 1/e."""
+    stiffness: Number = Field(1e5, gt=0)
+    """The bristles' stiffness σ₀ [1/m]: the inverse of their deflection in sliding."""
+    damping: Number = Field(100.0, ge=0)
+    """The bristles' damping σ₁ [s/m]."""
+    viscous: Number = Field(0.0, ge=0)
+    """The viscous friction σ₂ [s/m]."""
+
+    def longest_step(self, load: float) -> float:
+        """Returns the longest step [s] that resolves the bristles under a `load` [m/s²]."""
+        bearable = RESOLVED / (self.static * load)
+        damping = max(self.damping, self.viscous, 1e-30)
+        return min(bearable / damping, (bearable / (3 * self.stiffness)) ** 0.5)
+
+
+def _named_law(value: Any) -> Any:
+    if isinstance(value, dict | LuGre) or value == "elastoplastic":
+        return value
+    if value != "lugre":
+        raise refusal(f"unknown law '{value}'", fix="Use `elastoplastic` or `lugre`.")
+    return {"model": value}
+
+
+FrictionLaw = Annotated[
+    Annotated[Literal["elastoplastic"], Tag(tag("named"))] | Annotated[LuGre, Tag(tag("lugre"))],
+    choose(lambda value: "lugre" if isinstance(value, dict | LuGre) else "named"),
+    one_of("lugre", key="model"),
+    BeforeValidator(_named_law),
+]
+
+
 class Contact(Spec):
     smoothing: AutoOrPositive = "auto"
     """The overlap [m] over which the contact force sets in."""
@@ -53,12 +99,32 @@ class Contact(Spec):
     """For cloth and rope: whether the force is linear in the overlap, or grows as its power 1.5."""
     static_friction_ratio: Number = Field(1.0, ge=1)
     """For cloth and rope: the ratio of static to sliding friction."""
+    friction_law: FrictionLaw = "elastoplastic"
+    """For cloth, rope and rigid bodies: a spring that gives way at Coulomb's limit, or LuGre's law.
+    The word `lugre` stands for its defaults."""
     rigid_stiffness: AutoOrPositive | None = None
     """In a scene with soft bodies, the `stiffness` of rigid bodies against colliders and each
     other; by default `auto`."""
     mpm_stiffness: AutoOrPositive | None = None
     """In a scene with cloth or rope, the `stiffness` of MPM bodies against anything else;
     by default `stiffness`."""
+
+    @model_validator(mode="after")
+    def _has_one_static_friction(self) -> "Contact":
+        if self.lugre and self.static_friction_ratio != 1:
+            fix = "Use `friction_law.static`."
+            raise refusal("has no effect on LuGre's law", "static_friction_ratio", fix=fix)
+        return self
+
+    @property
+    def lugre(self) -> LuGre | None:
+        return self.friction_law if isinstance(self.friction_law, LuGre) else None
+
+    def friction_step(self, gravity: Any, crowd: float) -> float:
+        """Returns the longest step [s] that resolves the law of friction under `crowd` times a
+        body's weight, and at least its weight on Earth."""
+        load = crowd * max(math.hypot(*gravity), 9.81)
+        return self.lugre.longest_step(load) if self.lugre else math.inf
 
     def lookahead(self, stiffness: Any) -> Any:
         """Returns how far ahead [s] a spring of `stiffness` [1/s²] looks, to have the `damping`."""

@@ -88,6 +88,7 @@ class Solver(ABC, Generic[Saved]):
     def constants(self, numbers: Numbers, inputs: Inputs, smoothing: float = 1.0) -> Constants:
         """Returns one world's constants. `smoothing` is a factor on `contact.smoothing`."""
         contact, contributors = inputs.contact, self.physics.contributors
+        lugre = self.model.scene.contact.lugre or ()
         return merged(each.constants(inputs) for each in contributors) | contributors[-1].buffer_of(
             "contact_values",
             1,
@@ -95,6 +96,7 @@ class Solver(ABC, Generic[Saved]):
             rigid_stiffness=contact.of("rigid_stiffness"),
             smoothing=smoothing * contact.smoothing,
             lookahead=self.model.scene.contact.lookahead(contact.stiffness),
+            **{f"lugre_{name}": value for name, value in lugre if name != "model"},
         )
 
     @abstractmethod

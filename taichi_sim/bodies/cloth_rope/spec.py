@@ -111,6 +111,7 @@ class _ThinSpec(BodySpec):
     point_name = "vertices"
     honours: ClassVar[tuple[str, ...]] = (
         "contact.damping",
+        "contact.friction_law",
         "contact.law",
         "contact.static_friction_ratio",
         "integrator",

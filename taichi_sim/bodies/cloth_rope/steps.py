@@ -11,6 +11,11 @@ TRAVEL_PER_STEP = 0.2
 """The furthest a vertex may move in a step at the highest expected speed, in spacings."""
 CLOTH_CROWD, CROWD = 12, 3
 """The effective number of contacts on one vertex: between cloths, and in all other cases."""
+LANDING, FEATURE_LANDING = 3, 2
+"""The factors on `contact.damping` against an obstacle's surface and against its features, with
+which cloth and rope land without a bounce."""
+PINCHING = 2
+"""The number of obstacles that may damp one vertex at once."""
 
 
 def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) -> list[float]:
@@ -24,13 +29,14 @@ def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) ->
         if springs.has_self_contact or springs.system.obstacles
         else 0
     )
+    dampers = PINCHING * LANDING * bool(springs.system.obstacles)
+    longest = springs.scene.contact.friction_step(numbers["gravity",], CROWD) if crowd else np.inf
     crowd *= 3 if springs.scene.contact.law == "hertz" else 1
     steps = []
     for body in springs.formed(numbers):
         contact = values.stiffness * (crowd + springs.system.crowd(body))
-        contact_damping = (
-            2 * springs.scene.contact.damping * contact / max(values.stiffness, 1e-30) ** 0.5
-        )
+        damped = max(crowd, dampers) + springs.system.crowd(body)
+        contact_damping = 2 * springs.scene.contact.damping * damped * values.stiffness**0.5
         material = body.material(numbers)
         mass = body.mass(numbers)
         rows = 0 * body.sizes
@@ -43,5 +49,5 @@ def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) ->
         air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
         damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
         step = oscillator_step(rows / mass + contact, damping).min()
-        steps.append(min(step, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
+        steps.append(min(step, longest, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
     return steps

@@ -26,6 +26,8 @@ class RigidMaterial(Spec):
     """Coulomb's coefficient."""
     restitution: Number | None = physical(None, ge=0, le=1)
     """The fraction of its speed that the body keeps in a bounce off a collider or a rigid body."""
+    rolling_friction: Number | None = physical(None, ge=0)
+    """The most torque against rolling on a collider or a rigid body, over the normal force [m]."""
 
 
 class Rigid(BodySpec):
@@ -33,7 +35,7 @@ class Rigid(BodySpec):
 
     point_name = ""
     quantities = ("orientations", "angular_velocities")
-    honours = ("contact.rigid_stiffness", "restitution")
+    honours = ("contact.friction_law", "contact.rigid_stiffness", "restitution", "rolling_friction")
     is_obstacle = True
 
     type: Literal["rigid"]

@@ -28,9 +28,10 @@ DEEPEST = 0.25
 """The most penetration, as a fraction of the depth of the thinnest piece."""
 TURN_PER_STEP = 0.01
 """The most that a body may rotate in one step of `dt: auto` [rad]."""
-LONGEST_STEP, FALL_PER_STEP = 2e-4, 5e-4
-"""The longest step [s] without soft bodies, and the most speed [m/s] that gravity may add in it. A
-body that friction holds creeps at about that speed."""
+LONGEST_STEP = 2e-4
+"""The longest step [s] without soft bodies."""
+FRICTION_CROWD = 8
+"""About how many times more friction accelerates a point on a body's surface than its centre."""
 
 
 class RigidSubsystem(Subsystem):
@@ -75,7 +76,7 @@ class RigidSubsystem(Subsystem):
             "angular_momenta": anp.stack(momenta),  # [kg m²/s], (bodies, 3)
             # In the rest pose [1/(kg m²)], (bodies, 3, 3).
             "inverse_inertia": anp.stack([turning * anp.linalg.inv(each) for each in inertias]),
-            "coefficients": self.system.pairs.numbers(numbers),  # friction and loss, (pairs, 2)
+            "coefficients": self.system.pairs.numbers(numbers),  # see `PiecePairs`, (pairs, 3)
         }
 
     def channels(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
@@ -124,8 +125,7 @@ class RigidSubsystem(Subsystem):
     def accurate_step(self, numbers: Numbers, contact: ContactValues) -> float:
         system, steps = self.system, [np.inf]
         if not system.soft_bodies:
-            gravity = float(np.linalg.norm(numbers["gravity",]))
-            steps += [LONGEST_STEP, FALL_PER_STEP / (gravity * bool(system.pairs) + 1e-30)]
+            steps.append(LONGEST_STEP)
         if system.pairs:
             steps.append(math.pi / self._steps / contact.of(self.stiffness_key) ** 0.5)
         rates = (self.top_spin(body, numbers) for body in self.bodies)
@@ -140,6 +140,8 @@ class RigidSubsystem(Subsystem):
                 *(contact.of(each.stiffness_key) for each in system.soft_subsystems),
             ]
         )
+        rubbing = self.scene.contact.friction_step(numbers["gravity",], FRICTION_CROWD)
+        longest = min(rubbing, 1.0) if system.pairs else 1.0
         for body in self.bodies:
             own = [index for index, each in enumerate(system.obstacles) if each.key == body.key]
             contact_samples = max(
@@ -153,7 +155,7 @@ class RigidSubsystem(Subsystem):
             soft += soft_stiffness * system.crowd(body)
             damping = 2 * system.scene.contact.damping * soft / max(soft_stiffness, 1e-30) ** 0.5
             turning = 20 * TURN_PER_STEP / (self.top_spin(body, numbers) + 1e-30)
-            steps.append(min(oscillator_step(hard + soft + 1e-30, damping), turning, 1.0))
+            steps.append(min(oscillator_step(hard + soft + 1e-30, damping), turning, longest))
         return steps
 
     def top_spin(self, body: RigidBody, numbers: Numbers) -> float:

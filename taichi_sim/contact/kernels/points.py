@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.expressions import Index, Ref, Traced, together
+from taichi_sim.backend.expressions import Index, Ref, Traced, assemble, together
+from taichi_sim.contact.kernels.friction import law_settings
 from taichi_sim.contact.kernels.obstacles.surfaces import (
     distance_to,
     look_ahead,
@@ -23,16 +25,19 @@ from taichi_sim.sensors.kernels.forces import (
 )
 
 
-def settings_of(
-    launch: Any, step: Any, crowd: Any = 1.0, hertz: Any = 0.0, static: Any = 1.0
-) -> dict[str, Any]:
-    """Returns the `settings` of the laws in `primitives.py`."""
-    contact = {name: getattr(launch.contact, name) for name in ("stiffness", "smoothing")}
-    return contact | {"hertz": hertz, "static": static, "dt": launch.dt(step), "crowd": crowd}
+def settings_of(launch: Any, step: Any, is_lugre: bool = False, **own: Any) -> dict[str, Any]:
+    """Returns the `settings` of the laws in `primitives.py`. `own` replaces their defaults."""
+    contact = {name: getattr(launch.contact, name) for name in ("stiffness", "lookahead")}
+    defaults = {"crowd": 1.0, "landing": 1.0, "hertz": 0.0, "static": 1.0, "dt": launch.dt(step)}
+    return contact | law_settings(launch.contact, is_lugre) | defaults | own
 
 
 class ContactPoint(Traced, ABC):
-    """Where a kind of body keeps one point's numbers and sums, while a kernel is traced."""
+    """Where a kind of body keeps one point's numbers and sums, while a kernel is traced.
+
+    Its friction sticks if it overrides the four methods on slip, and applies `friction.next_slip`
+    in each step. Without them it creeps.
+    """
 
     def __init__(self, launch: Any, step: Any, partition: Any, point: Any) -> None:
         self.launch, self.step, self.partition, self.point = launch, step, partition, point
@@ -60,8 +65,21 @@ class ContactPoint(Traced, ABC):
     @abstractmethod
     def add_grads(self, obstacle: Any, inverse_mass: Any, radius: Any, friction: Any) -> None: ...
 
+    def slip(self, obstacle: Any) -> Any:
+        return assemble(np.zeros(self.launch.dimensions))
+
+    def add_slip_sums(self, obstacle: Any, sums: Any) -> None:
+        return None
+
+    def slip_sums_grad(self, obstacle: Any) -> Any:
+        return assemble(np.zeros(self.launch.dimensions + 1))
+
+    def add_slip_grad(self, obstacle: Any, grad: Any) -> None:
+        return None
+
     def resting(self, obstacle: Any) -> tuple:
-        return self.numbers().inverse_mass, self.numbers().radius, self.friction(obstacle)
+        numbers = self.numbers()
+        return self.slip(obstacle), numbers.inverse_mass, numbers.radius, self.friction(obstacle)
 
 
 @ti.func
@@ -74,8 +92,11 @@ def touch_obstacles(launch: Ref, step: Index, partition: Index, point: Index, ki
         depth = own.numbers().radius - distance_to(launch, index, ahead)
         if depth > 0:
             distance, normal = surface(launch, index, ahead)
-            force = rest_on(distance, normal, v, *own.resting(index), settings=own.settings())
+            force, slip_sums = rest_on(
+                distance, normal, v, *own.resting(index), settings=own.settings()
+            )
             own.add_force(force)
+            own.add_slip_sums(index, slip_sums)
             add_reaction(launch, partition, index, state.x, force)
             record_contact(launch, partition, point, obstacle_column(launch, index), force)
             deepest = ti.max(deepest, depth)
@@ -93,15 +114,23 @@ def touch_obstacles_adjoint(launch: Ref, step: Index, partition: Index, point: I
             arguments = ti.static(together(distance, normal, v, *own.resting(index)))
             force_grad = own.force_grad()
             if ti.static(launch.has_load_grads):
-                force = rest_on(*arguments, settings=own.settings())
+                force, _ = rest_on(*arguments, settings=own.settings())
                 at_grad, borne_grad = push_back_adjoint(
                     launch, step, partition, index, state.x, force
                 )
                 noted_grad = contact_grad(launch, step, point, obstacle_column(launch, index))
                 force_grad = force_grad + borne_grad + noted_grad
                 sums.add(x=at_grad)
-            distance_grad, normal_grad, relative_grad, mass_grad, radius_grad, friction_grad = (
-                rest_on.vjp(arguments, force_grad, settings=own.settings())
+            (
+                distance_grad,
+                normal_grad,
+                relative_grad,
+                slip_grad,
+                mass_grad,
+                radius_grad,
+                friction_grad,
+            ) = rest_on.vjp(
+                arguments, force_grad, own.slip_sums_grad(index), settings=own.settings()
             )
             ahead_grad = surface_adjoint(
                 launch, partition, index, ahead, distance_grad, normal_grad
@@ -111,3 +140,4 @@ def touch_obstacles_adjoint(launch: Ref, step: Index, partition: Index, point: I
             )
             sums.add(x=x_grad, v=v_grad)
             own.add_grads(index, mass_grad, radius_grad, friction_grad)
+            own.add_slip_grad(index, slip_grad)

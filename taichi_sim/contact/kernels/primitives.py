@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.backend.law import law
-from taichi_sim.contact.kernels.penalty import ramp
+from taichi_sim.contact.kernels.friction import rub
+from taichi_sim.contact.kernels.penalty import NEGLIGIBLE, ramp, smoothstep
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
@@ -26,7 +27,10 @@ PARALLEL = 0.05
 """A regulariser, times the squared reach, that pulls the closest points of two edges towards their
 midpoints. It makes those points unique and continuous where the edges are parallel."""
 CREEP = 3e-4
-"""The sliding speed [m/s] over which friction builds up under a light load."""
+"""The sliding speed [m/s] over which friction builds up in implicit steps."""
+DAMPING_ONSET = 1 / 3
+"""The overlap over which damping along the normal sets in, as a fraction of `smoothing`. It is
+shorter than the spring's, as a contact that is stiff for its impacts never gets deeper."""
 
 
 def _clamped(t: Scalar) -> Scalar:
@@ -88,27 +92,42 @@ def edge_edge(Y: Matrix, reach: Scalar, *, fading: Scalar) -> tuple[Vector, Scal
     return np.array([1 - s, s, t - 1, -t]), 1 + fading * (share - 1)
 
 
-def _response(normal: Vector, depth: Scalar, v: Vector, friction: Scalar, settings: Any) -> Vector:
-    """Returns the relative acceleration [m/s²] of two points that overlap by `depth`.
+def _pressure(depth: Scalar, parting: Scalar, settings: Any) -> Scalar:
+    """Returns the acceleration [m/s²] along the normal, which never pulls.
 
-    `v` is their relative velocity. Coulomb friction builds up over a sliding speed that grows with
-    the load, so that `crowd` contacts on one vertex do not overshoot within a step.
+    Looking ahead damps the spring in proportion to its slope. A damper brings that up to `landing`
+    times `contact.damping`.
     """
-    overlap = ramp(depth, settings.smoothing)
+    overlap, share = ramp(depth, settings.smoothing), depth / settings.smoothing
     hertz = sqrt(overlap / settings.smoothing + 1e-6)
-    pressure = settings.stiffness * overlap * (1 + settings.hertz * (hertz - 1))
-    sliding = v - (v @ normal) * normal
-    grip, squared = friction * pressure, sliding @ sliding
-    onset = CREEP + settings.crowd * settings.dt * grip * settings.static
-    sticking = 400 * onset * onset / (400 * onset * onset + squared)
-    grip = grip * (1 + (settings.static - 1) * sticking)
-    return pressure * normal - sliding * (grip / sqrt(squared + onset * onset))
+    elastic = settings.stiffness * overlap * (1 + settings.hertz * (hertz - 1))
+    lacking = settings.landing * smoothstep(share * (1 / DAMPING_ONSET)) - smoothstep(share)
+    viscous = settings.stiffness * settings.lookahead * lacking * parting
+    # This ramp is the sum of the two until the damper takes half the spring's force away.
+    return ramp(1.5 * elastic - viscous, elastic + NEGLIGIBLE)
+
+
+def _response(
+    normal: Vector, depth: Scalar, v: Vector, slip: Vector, friction: Scalar, settings: Any
+) -> tuple[Vector, Vector, Scalar]:
+    """Returns the relative acceleration [m/s²] of two points that overlap by `depth`, the change of
+    their `slip` times their grip, and that grip [m/s²].
+
+    `v` is their relative velocity. Friction softens with the load, so that `crowd` contacts on one
+    vertex do not overshoot within a step.
+    """
+    parting = v @ normal
+    pressure = _pressure(depth, parting, settings)
+    grip, slip = friction * pressure, slip - (slip @ normal) * normal
+    traction, later = rub(slip, v - parting * normal, settings.crowd * settings.dt * grip, settings)
+    return pressure * normal - grip * traction, grip * (later - slip), grip
 
 
 @law
 def repel(
     Y: Matrix,
     V: Matrix,
+    slips: Matrix,
     w: Vector,
     share: Scalar,
     inverse_masses: Vector,
@@ -116,12 +135,20 @@ def repel(
     friction: Scalar,
     *,
     settings: Any,
-) -> Matrix:
-    """Returns the forces [N] on the four vertices of a pair."""
+) -> tuple[Matrix, Matrix]:
+    """Returns the forces [N] on the four vertices of a pair, and their sums for `next_slip`.
+
+    The pair's slip is w `slips`. Its change is shared among the vertices as an impulse would be,
+    which keeps the springs of all pairs symmetric, and leaves a feature's slip at zero.
+    """
     gap = w[1:] @ (Y[1:] - Y[0])
     distance = sqrt(gap @ gap + TINY)
-    push = _response(gap * (1 / distance), reach - distance, w @ V, friction, settings)
-    return np.outer(w, push * (share / ((w * w) @ inverse_masses)))
+    push, change, grip = _response(
+        gap * (1 / distance), reach - distance, w @ V, w @ slips, friction, settings
+    )
+    mass = share / ((w * w) @ inverse_masses)
+    changes = np.outer(w * inverse_masses, change * mass)
+    return np.outer(w, push * mass), np.column_stack([changes, [grip * share] * 4])
 
 
 @law
@@ -129,11 +156,13 @@ def rest_on(
     distance: Scalar,
     normal: Vector,
     v: Vector,
+    slip: Vector,
     inverse_mass: Scalar,
     radius: Scalar,
     friction: Scalar,
     *,
     settings: Any,
-) -> Vector:
-    """Returns the force [N] of an obstacle on a vertex."""
-    return _response(normal, radius - distance, v, friction, settings) * (1 / inverse_mass)
+) -> tuple[Vector, Vector]:
+    """Returns the force [N] of an obstacle on a vertex, and the vertex's sums for `next_slip`."""
+    push, change, grip = _response(normal, radius - distance, v, slip, friction, settings)
+    return push * (1 / inverse_mass), np.append(change, grip)

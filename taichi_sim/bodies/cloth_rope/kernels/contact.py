@@ -2,11 +2,21 @@
 
 from typing import Any
 
+import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.expressions import Index, Ref, accumulate, element
+from taichi_sim.backend.expressions import (
+    Index,
+    Ref,
+    Traced,
+    accumulate,
+    assemble,
+    element,
+    entries,
+    named,
+)
 from taichi_sim.bodies.cloth_rope.kernels import features
-from taichi_sim.bodies.cloth_rope.steps import CLOTH_CROWD, CROWD
+from taichi_sim.bodies.cloth_rope.steps import CLOTH_CROWD, CROWD, FEATURE_LANDING, LANDING
 from taichi_sim.contact.kernels import points
 from taichi_sim.contact.kernels.primitives import edge_edge, repel, vertex_face
 from taichi_sim.kernels.faults import DEPTH_UNIT
@@ -54,12 +64,15 @@ def touch_pair(launch: Ref, step: Index, partition: Index, index: Index):
     w, share, distance = closest(launch, target, vertices, Y, reach)
     if distance < reach and share > 0:
         V = features.velocities(launch, target, vertices, Y, V, w)
-        forces = repel(
-            *(Y, V, w, share, launch.stacked("vertices", "inverse_mass", 0, vertices), reach),
+        slips = _PairSlips(launch, step, partition, vertices)
+        forces, slip_sums = repel(
+            *(Y, V, slips.values(), w, share),
+            *(launch.stacked("vertices", "inverse_mass", 0, vertices), reach),
             launch.pair_friction[_pair_friction_index(launch, vertices)],
             settings=_pair_settings(launch, step, vertices),
         )
         launch.spread("force_sums", partition, vertices, value=forces)
+        slips.add("slip_sums", slip_sums)
         features.react(launch, partition, target, vertices, Y, w, forces)
         on_second = features.second_side(launch, target) @ forces
         record_contact(launch, partition, vertices[3], _column(launch, vertices[0]), on_second)
@@ -91,20 +104,31 @@ def touch_pair_adjoint(launch: Ref, step: Index, partition: Index, index: Index)
     friction = launch.pair_friction[_pair_friction_index(launch, vertices)]
     V = features.velocities(launch, target, vertices, Y, V, w)
     masses = launch.stacked("vertices", "inverse_mass", 0, vertices)
-    arguments = ti.static((Y, V, w, share, masses, reach, friction))
+    slips = _PairSlips(launch, step, partition, vertices)
+    arguments = ti.static((Y, V, slips.values(), w, share, masses, reach, friction))
     force_grads = launch.stacked("force_grads", "value", 0, vertices)
     at_grad = ti.Vector.zero(float, 3)
     if ti.static(launch.has_load_grads):
-        forces = repel(*arguments, settings=_pair_settings(launch, step, vertices))
+        forces, _ = repel(*arguments, settings=_pair_settings(launch, step, vertices))
         borne_grads, at_grad = features.react_adjoint(
             launch, step, partition, target, vertices, Y, w, forces
         )
         noted_grad = contact_grad(launch, step, vertices[3], _column(launch, vertices[0]))
         second_side = features.second_side(launch, target)
         force_grads = force_grads + borne_grads + second_side.outer_product(noted_grad)
-    Y_grad, V_grad, w_grad, share_grad, inverse_mass_grads, reach_grad, friction_grad = repel.vjp(
-        arguments, force_grads, settings=_pair_settings(launch, step, vertices)
+    (
+        Y_grad,
+        V_grad,
+        slip_grads,
+        w_grad,
+        share_grad,
+        inverse_mass_grads,
+        reach_grad,
+        friction_grad,
+    ) = repel.vjp(
+        arguments, force_grads, slips.sum_grads(), settings=_pair_settings(launch, step, vertices)
     )
+    slips.add("slip_grad_sums", slip_grads)
     if ti.static(launch.has_load_grads or launch.setting.moving):
         V_grad, own_at_grad = features.velocities_adjoint(
             launch, partition, target, vertices, Y, w, V_grad
@@ -136,6 +160,28 @@ def touch_pair_adjoint(launch: Ref, step: Index, partition: Index, index: Index)
     _add_friction_grad(launch, partition, vertices[3], _group(launch, vertices[0]), friction_grad)
 
 
+class _PairSlips(Traced):
+    """The slips that a pair's four vertices have against each other, as rows."""
+
+    def __init__(self, launch: Any, step: Any, partition: Any, vertices: Any) -> None:
+        self._launch, self._step, self._partition = launch, step, partition
+        self._vertices = entries(vertices)
+        self._which = _which_slip(launch, _group(launch, self._vertices[0]))
+
+    def values(self) -> Any:
+        slips = (_slip(self._launch, self._step, each, self._which) for each in self._vertices)
+        return assemble(np.stack([entries(each) for each in slips]))
+
+    def sum_grads(self) -> Any:
+        rows = (self._launch.slip_row("slip_total_grads", at, self._which) for at in self._vertices)
+        return assemble(np.stack([row.places("value") for row in rows]))
+
+    def add(self, array: str, values: Any) -> None:
+        for vertex, own in zip(self._vertices, entries(values), strict=True):
+            row = self._launch.own_slip(array, self._partition, vertex, self._which)
+            row.add(value=assemble(own))
+
+
 class Vertex(points.ContactPoint):
     def numbers(self) -> Any:
         return self.launch.row("vertices", self.point)
@@ -146,7 +192,7 @@ class Vertex(points.ContactPoint):
         return element(launch.pair_friction, at)
 
     def settings(self) -> dict[str, Any]:
-        return _settings(self.launch, self.step, 1.0)
+        return _settings(self.launch, self.step, CROWD, LANDING)
 
     def add_force(self, force: Any) -> None:
         self.launch.own("force_sums", self.partition, self.point).add(value=force)
@@ -161,6 +207,24 @@ class Vertex(points.ContactPoint):
         launch, own = self.launch, (self.partition, self.point)
         launch.own("vertex_grads", *own).add(inverse_mass=inverse_mass, radius=radius)
         _add_friction_grad(launch, *own, launch.body_count + obstacle, friction)
+
+    def slip(self, obstacle: Any) -> Any:
+        return _slip(self.launch, self.step, self.point, self._which(obstacle))
+
+    def add_slip_sums(self, obstacle: Any, sums: Any) -> None:
+        self._own_slip("slip_sums", obstacle).add(value=sums)
+
+    def slip_sums_grad(self, obstacle: Any) -> Any:
+        return self.launch.slip_row("slip_total_grads", self.point, self._which(obstacle)).value
+
+    def add_slip_grad(self, obstacle: Any, grad: Any) -> None:
+        self._own_slip("slip_grad_sums", obstacle).add(value=grad)
+
+    def _own_slip(self, array: str, obstacle: Any) -> Any:
+        return self.launch.own_slip(array, self.partition, self.point, self._which(obstacle))
+
+    def _which(self, obstacle: Any) -> Any:
+        return _which_slip(self.launch, self.launch.body_count + obstacle)
 
 
 @ti.func
@@ -182,6 +246,17 @@ def _report_depth(launch: Ref, step: Index, depth: Ref):
 
 def _group(launch: Any, vertex: Any) -> Any:
     return ti.cast(launch.row("vertices", vertex).group, ti.i32)
+
+
+def _which_slip(launch: Any, group: Any) -> Any:
+    return named(element(launch.slip_of_group, group)) if launch.slip_count > 1 else 0
+
+
+def _slip(launch: Any, step: Any, vertex: Any, which: Any) -> Any:
+    chosen, *others = launch.slips(step, vertex)
+    for index, other in enumerate(others, 1):
+        chosen = named(ti.select(which == index, other, chosen))
+    return chosen
 
 
 def _column(launch: Any, vertex: Any) -> Any:
@@ -210,11 +285,14 @@ def _is_layered(launch: Any, vertices: Any) -> Any:
     return first * last
 
 
-def _settings(launch: Any, step: Any, crowd: Any) -> dict[str, Any]:
-    return points.settings_of(launch, step, crowd, launch.contact_hertz, launch.contact_static)
+def _settings(launch: Any, step: Any, crowd: Any, landing: Any) -> dict[str, Any]:
+    own = {"hertz": launch.contact_hertz, "static": launch.contact_static}
+    own |= {"crowd": crowd, "landing": landing}
+    return points.settings_of(launch, step, launch.variant.is_lugre, **own)
 
 
 def _pair_settings(launch: Any, step: Any, vertices: Any) -> dict[str, Any]:
     """Returns a pair's settings. Below twice `CROWD`, friction chatters in a tight knot."""
     crowd = 2 * CROWD + (CLOTH_CROWD - 2 * CROWD) * _is_layered(launch, vertices)
-    return _settings(launch, step, crowd)
+    is_feature = element(vertices, 0) >= launch.first_feature
+    return _settings(launch, step, crowd, ti.select(is_feature, float(FEATURE_LANDING), 1.0))

@@ -16,6 +16,18 @@ from taichi_sim.kernels.variants import Common
 _VECTOR = Record(value=(3,))
 _PAIR = Record(query=(), target=(), cap=())
 """Two primitives, and an upper limit on their contact distance [m]."""
+_SLIP_SUMS = Record(value=(4,))
+"""See `friction.next_slip`."""
+
+
+def slips_per_vertex(common: Common) -> int:
+    """Returns how many slips a vertex keeps: none if nothing can touch it.
+
+    The first is against cloth, rope and all that is fixed. Obstacles that move have others, since a
+    vertex may stick to one of them while it slides on another, or be sheared between the two.
+    """
+    fields = {} if common.implicit else dict(common.fields)
+    return ("slip" in fields) * (1 + fields.get("moving_slips", (0,))[0])
 
 
 def records(common: Common) -> dict[str, Record]:
@@ -25,6 +37,8 @@ def records(common: Common) -> dict[str, Record]:
         "force_sums": Record(value=(3,), padding=()),
         **dict.fromkeys(("forces", "searched_at", "sweeps"), _VECTOR),
         **dict.fromkeys(("candidates", "touching"), _PAIR),
+        **dict.fromkeys(("slip_sums", "slip_totals", "slip_total_grads"), _SLIP_SUMS),
+        "slip_grad_sums": Record(value=(3,), padding=()),
         "vertices": Record(
             inverse_mass=(), radius=(), group=(), collides=(), is_cloth=(), rest=(3,)
         ),
@@ -61,8 +75,15 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
         **dict.fromkeys(("inverse_hash_cell", "margin", "top_speed"), real),
         **dict.fromkeys(("thin_low", "thin_high"), ti.types.vector(3, real)),
     }
+    slipping = {
+        **rows("slip_totals"),  # [row, vertex, slip]; saved for the backward pass
+        **rows("slip_grad_sums" if backward else "slip_sums"),  # [partition, vertex, slip]
+        **rows(*["slip_total_grads"] * backward),  # [vertex, slip]
+        "slip_of_group": array_of(ti.i32),  # [group]: which of a vertex's slips is against it
+    }
     return {
         **(adjoint if backward else search),
+        **(slipping if slips_per_vertex(variant.common) else {}),
         # These are saved for the backward pass.
         **rows("forces"),  # [row, vertex]
         **rows("touching"),  # [row, partition, pair]
@@ -82,10 +103,25 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
     }
 
 
+def slips_in(row: Row, count: int) -> list[Any]:
+    """Returns the slips in a vertex's row of a state or of its gradient."""
+    return [row.slip, *map(assemble, row.places("moving_slips") if count > 1 else ())]
+
+
+def as_slip_fields(slips: list[Any]) -> dict[str, Any]:
+    """Returns the fields of a row that holds these slips: the inverse of `slips_in`."""
+    others = [entries(each) for each in slips[1:]]
+    return {"slip": slips[0]} | ({"moving_slips": assemble(np.stack(others))} if others else {})
+
+
 class SpringLaunch(Launch):
     @property
     def own_partitions(self) -> Any:
         return self.spring_partitions
+
+    @property
+    def slip_count(self) -> int:
+        return slips_per_vertex(self.variant.common)
 
     def gripper_of(self, channel: Any) -> Any:
         return (channel - self.gripper_channel) // PIN_CHANNELS
@@ -110,6 +146,15 @@ class SpringLaunch(Launch):
 
     def own(self, array: str, partition: Any, vertex: Any) -> Row:
         return self.summed(array, partition * self.point_count + vertex)
+
+    def own_slip(self, array: str, partition: Any, vertex: Any, which: Any) -> Row:
+        return self.summed(array, (partition * self.point_count + vertex) * self.slip_count + which)
+
+    def slip_row(self, array: str, vertex: Any, which: Any) -> Row:
+        return self.row(array, vertex * self.slip_count + which)
+
+    def slips(self, step: Any, vertex: Any) -> list[Any]:
+        return slips_in(self.state(step, vertex), self.slip_count)
 
     def spread(self, array: str, partition: Any, vertices: Any, **fields: Any) -> None:
         """Adds to the partition's sums of several vertices. Axis 0 of a field is the vertex."""

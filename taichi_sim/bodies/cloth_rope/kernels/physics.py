@@ -12,7 +12,12 @@ from taichi_sim.backend.records import Record
 from taichi_sim.bodies.cloth_rope.elements import ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import step
 from taichi_sim.bodies.cloth_rope.kernels.broad_phase_plan import plan_search
-from taichi_sim.bodies.cloth_rope.kernels.layout import SpringLaunch, argument_types, records
+from taichi_sim.bodies.cloth_rope.kernels.layout import (
+    SpringLaunch,
+    argument_types,
+    records,
+    slips_per_vertex,
+)
 from taichi_sim.bodies.cloth_rope.subsystem import SpringSubsystem
 from taichi_sim.constraints.pins import PinConstraint
 from taichi_sim.contact.obstacles import allowed_box
@@ -34,6 +39,7 @@ FIRST_ROOM = 16
 @dataclass(frozen=True)
 class SpringVariant(Variant):
     meets_triangles = True
+    is_lugre: bool = False
 
     def own_records(self) -> dict[str, Record]:
         return records(self.common)
@@ -49,7 +55,9 @@ class SpringPhysics(Contributor):
     subsystem: SpringSubsystem
 
     def __init__(self, layout: StateLayout, springs: SpringSubsystem) -> None:
-        super().__init__(layout, SpringVariant(layout.common), springs)
+        is_lugre = layout.model.scene.contact.lugre is not None
+        super().__init__(layout, SpringVariant(layout.common, is_lugre), springs)
+        self._slips = slips_per_vertex(layout.common)
         self.points, self.closing_pins = springs.points, springs.pins
         self.features = slice(layout.take_rows(len(springs.features.radii)), layout.rows)
         """The rows of the obstacles' features in a state."""
@@ -70,7 +78,7 @@ class SpringPhysics(Contributor):
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"partitions": partitions}
         self._order = self._element_order()
-        self.structure = self._elements() | self._search() | self._limits()
+        self.structure = self._elements() | self._search() | self._limits() | self._slip_of_group()
 
     @property
     def rows(self) -> int:
@@ -145,6 +153,7 @@ class SpringPhysics(Contributor):
         partitions, buckets = self.partitions, self.structure["bucket_count"]
         return {
             **self.shapes_of(force_sums=partitions * self.rows, searched_at=self.rows),
+            **self.shapes_of(slip_sums=partitions * self.rows * self._slips),
             **self.shapes_of(boxes=self.structure["primitive_count"]),
             **self.shapes_of(candidates=partitions * self.layout.capacities["candidate_room"]),
             "candidate_counts": Shape(partitions, self.runtime.dtype),
@@ -155,7 +164,9 @@ class SpringPhysics(Contributor):
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
         lists = rows * self.partitions
         kept = self.shapes_of(
-            forces=rows * self.rows, touching=lists * self.layout.capacities["touching_room"]
+            forces=rows * self.rows,
+            slip_totals=rows * self.rows * self._slips,
+            touching=lists * self.layout.capacities["touching_room"],
         )
         return kept | {"touching_counts": Shape(lists, self.runtime.dtype)}
 
@@ -163,7 +174,11 @@ class SpringPhysics(Contributor):
         own = self.partitions * self.rows
         groups = len(self.subsystem.bodies) + len(self.model.system.obstacles)
         return super().adjoints() | self.shapes_of(
-            force_grads=self.rows, state_grad_sums=own, pair_friction_grads=own * groups
+            force_grads=self.rows,
+            state_grad_sums=own,
+            pair_friction_grads=own * groups,
+            slip_grad_sums=own * self._slips,
+            slip_total_grads=self.rows * self._slips,
         )
 
     def read_grads(self, buffers: Buffers) -> dict[tuple[str, str], np.ndarray]:
@@ -245,6 +260,17 @@ class SpringPhysics(Contributor):
         primitives, numbers = plan_search(self.model, self.subsystem, self._laid_out, self.features)
         rows = self.buffer_of("primitives", len(primitives), np.int32, vertices=primitives)
         return rows | numbers
+
+    def _slip_of_group(self) -> dict[str, Any]:
+        """Returns which of a vertex's slips is against each body and obstacle. Those that move take
+        turns with the slips after the first."""
+        system, others = self.model.system, self._slips - 1
+        moving = [*system.obstacles.movers, *(body.key for body in system.obstacle_bodies)]
+        which = [
+            1 + moving.index(each.key) % others if others > 0 and each.key in moving else 0
+            for each in (*self.subsystem.bodies, *system.obstacles)
+        ]
+        return {"slip_of_group": Buffer.holding(self.runtime, np.array(which), np.int32)}
 
     def _limits(self) -> dict[str, Any]:
         scene = self.model.scene

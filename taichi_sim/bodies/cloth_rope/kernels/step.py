@@ -78,12 +78,15 @@ LISTING = (
 
 
 def _forward(launch: Any) -> Stages:
+    touching = (
+        Pass(_FREE, contact.touch_obstacles, joins=True),
+        Pass(_candidates, contact.touch_pair, shared=False),
+    )
     forces = (
         *LISTING,
         Pass(between(0, 1), contact.forget_touching, shared=False, joins=True),
         *_over_elements(launch),
-        Pass(_FREE, contact.touch_obstacles, joins=True),
-        Pass(_candidates, contact.touch_pair, shared=False),
+        *(touching if launch.slip_count else ()),
     )
     phases = (
         by_one_thread(launch, *NOTICING, *HASHING),
@@ -95,11 +98,11 @@ def _forward(launch: Any) -> Stages:
 
 
 def _backward(launch: Any) -> Stages:
-    forces = (
-        *_over_elements(launch),
+    touching = (
         Pass(_FREE, points.touch_obstacles_adjoint, extra=(contact.Vertex,), joins=True),
         Pass(_touching, contact.touch_pair_adjoint, shared=False, joins=True),
     )
+    forces = (*_over_elements(launch), *(touching if launch.slip_count else ()))
     phases = (
         in_partitions(launch, Pass(_FREE, vertices.move_adjoint)),
         in_partitions(launch, *forces),

@@ -10,7 +10,9 @@ import taichi as ti
 from taichi_sim.backend.expressions import Index, Ref, assemble, assign, entries, named, together
 from taichi_sim.backend.frontend import config
 from taichi_sim.bodies.cloth_rope.kernels.laws import held_velocity
+from taichi_sim.bodies.cloth_rope.kernels.layout import as_slip_fields, slips_in
 from taichi_sim.constraints.pins import PIN_CHANNELS, PIVOT, SPIN, VELOCITY
+from taichi_sim.contact.kernels.friction import next_slip
 from taichi_sim.contact.kernels.obstacles.laws import holding_force
 from taichi_sim.kernels.faults import FAULT_KINDS, OUTSIDE, TOO_FAST
 from taichi_sim.kernels.launch import NONE, exceeds
@@ -22,7 +24,7 @@ from taichi_sim.sensors.kernels.forces import bear, bear_adjoint
 @ti.func
 def move(launch: Ref, step: Index, partition: Index, index: Index):
     vertex = index if index < launch.free_stop else index - launch.free_stop + launch.first_feature
-    force = _collect(launch, "force_sums", vertex)[:3]
+    force = _collect(launch, "force_sums", vertex, 1)[:3]
     v = ti.Vector.zero(float, 3)
     if ti.static(launch.variant.common.coupled):
         if vertex < launch.free_stop:
@@ -44,6 +46,8 @@ def move(launch: Ref, step: Index, partition: Index, index: Index):
             )
             v = held
         x = x + launch.dt(step) * v
+        if ti.static(launch.slip_count):
+            _slip_on(launch, step, vertex)
         if exceeds(v.norm_sqr() / launch.top_speed**2, 1.0):
             launch.report(step, "fault", vertex * FAULT_KINDS + TOO_FAST)
         elif (x < launch.thin_low).any() or (x > launch.thin_high).any():
@@ -94,6 +98,8 @@ def move_adjoint(launch: Ref, step: Index, partition: Index, vertex: Index):
         arguments, next_v_grad, dt=dt
     )
     grad.write(v=v_grad)
+    if ti.static(launch.slip_count):
+        _slip_on_adjoint(launch, step, vertex)
     launch.row("force_grads", vertex).write(value=force_grad)
     if ti.static(launch.variant.common.coupled):
         grad.write(pull=force_grad)
@@ -104,21 +110,55 @@ def move_adjoint(launch: Ref, step: Index, partition: Index, vertex: Index):
 
 @ti.func
 def collect_state_grads(launch: Ref, step: Index, partition: Index, vertex: Index):
-    total = _collect(launch, "state_grad_sums", vertex)
+    total = _collect(launch, "state_grad_sums", vertex, 1)
     grad = launch.row("state_grads", vertex)
     if ti.static(launch.variant.gpu):
         grad.add(x=total[:3], v=total[3:6])
     else:
         grad.add_whole(total)
+    if ti.static(launch.slip_count):
+        _collect_slip_grads(launch, vertex)
+
+
+def _slip_on(launch: Any, step: Any, vertex: Any) -> None:
+    """Takes a vertex's slips to the next state, and saves the sums that changed them."""
+    later = []
+    for which, slip in enumerate(launch.slips(step, vertex)):
+        sums = _collect_slip(launch, "slip_sums", vertex, which)
+        launch.slip_row("slip_totals", launch.point_index(step, vertex), which).write(value=sums)
+        later.append(next_slip(slip, sums))
+    launch.state(step + 1, vertex).write(**as_slip_fields(later))
+
+
+def _slip_on_adjoint(launch: Any, step: Any, vertex: Any) -> None:
+    row, grads = launch.row("state_grads", vertex), []
+    later_grads = slips_in(row, launch.slip_count)
+    for which, slip in enumerate(launch.slips(step, vertex)):
+        sums = launch.slip_row("slip_totals", launch.point_index(step, vertex), which).value
+        slip_grad, sums_grad = next_slip.vjp((slip, sums), later_grads[which])
+        launch.slip_row("slip_total_grads", vertex, which).write(value=sums_grad)
+        grads.append(slip_grad)
+    row.write(**as_slip_fields(grads))
+
+
+def _collect_slip_grads(launch: Any, vertex: Any) -> None:
+    count = launch.slip_count
+    sums = [_collect_slip(launch, "slip_grad_sums", vertex, which) for which in range(count)]
+    grads = [assemble(entries(each)[:3]) for each in sums]
+    launch.row("state_grads", vertex).add(**as_slip_fields(grads))
+
+
+def _collect_slip(launch: Any, array: str, vertex: Any, which: int) -> Any:
+    return named(_collect(launch, array, vertex * launch.slip_count + which, launch.slip_count))
 
 
 @ti.func
-def _collect(launch: Ref, array: Ref, vertex: Index):
-    """Returns a vertex's sum over the partitions, and clears their sums."""
+def _collect(launch: Ref, array: Ref, index: Index, per_vertex: Ref):
+    """Returns a row's sum over the partitions, and clears their sums."""
     zero = ti.Vector.zero(float, launch.variant.records[array].size)
     total = zero
     for partition in range(launch.own_partitions):
-        sums = launch.own(array, partition, vertex)
+        sums = launch.summed(array, partition * launch.point_count * per_vertex + index)
         own = sums.piece(0)
         # Most partitions' sums are zero, and a write would evict them from another core's cache.
         if _is_written(own):

@@ -14,8 +14,9 @@ from taichi_sim.backend.expressions import (
     entries,
     together,
 )
-from taichi_sim.bodies.rigid.kernels.laws import feel, impact
-from taichi_sim.contact.kernels.obstacles.layout import LOAD
+from taichi_sim.bodies.rigid.kernels.laws import SLIP, SLIP_SUMS, feel, fit_slip, impact
+from taichi_sim.contact.kernels.friction import law_settings
+from taichi_sim.contact.kernels.obstacles.layout import LOAD, record_in_state
 from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, surface_adjoint
 from taichi_sim.kernels.faults import FAULT_KINDS, SUNK
 from taichi_sim.kernels.launch import NONE
@@ -24,9 +25,10 @@ from taichi_sim.kernels.launch import NONE
 @ti.func
 def collide(launch: Ref, step: Index, index: Index):
     pair, numbers = launch.row("pairs", index), launch.row("pair_numbers", index)
+    later = ti.Vector.zero(float, SLIP.size)
     if _may_touch(launch, pair.first, pair.second):
         deepest = 0.0  # It is reported after the loop; see `Launch.take_slot`
-        total = ti.Vector.zero(float, 3)
+        total, slip_sums = ti.Vector.zero(float, 3), ti.Vector.zero(float, SLIP_SUMS.size)
         for contact_sample in range(pair.start, pair.stop):
             x, radius = feel(
                 launch.obstacle(pair.first),
@@ -34,14 +36,15 @@ def collide(launch: Ref, step: Index, index: Index):
             )
             if distance_to(launch, pair.second, x) < radius:
                 distance, normal = surface(launch, pair.second, x)
-                on_first, on_second = impact(
+                on_first, on_second, own_sums = impact(
                     x,
                     radius,
                     distance,
                     normal,
-                    *_sides(launch, index),
-                    **_constants(launch, step, index),
+                    *_sides(launch, step, index),
+                    settings=_settings(launch, step, index),
                 )
+                slip_sums = slip_sums + own_sums
                 _add_load(launch, pair.first, on_first)
                 _add_load(launch, pair.second, on_second)
                 total, deepest = total + on_second[:3], ti.max(deepest, radius - distance)
@@ -49,12 +52,19 @@ def collide(launch: Ref, step: Index, index: Index):
         part.add(force=launch.step_weights[step] * total)
         if deepest > numbers.deepest:
             launch.report(step, "fault", pair.point * FAULT_KINDS + SUNK)
+        later = fit_slip(_slip(launch, step, index).whole(), slip_sums)
+    _slip(launch, step + 1, index).put(later)
 
 
 @ti.func
 def collide_adjoint(launch: Ref, step: Index, index: Index):
-    pair = launch.row("pairs", index)
+    pair, slip_grad = launch.row("pairs", index), ti.Vector.zero(float, SLIP.size)
+    kept_grad = record_in_state(launch, "state_grads", SLIP, launch.first_slip, index)
     if _may_touch(launch, pair.first, pair.second):
+        slip_grad, sums_grad = fit_slip.vjp(
+            together(_slip(launch, step, index).whole(), _slip_sums(launch, step, index)),
+            kept_grad.whole(),
+        )
         for contact_sample in range(pair.start, pair.stop):
             obstacle = launch.obstacle(pair.first)
             own = launch.row("contact_samples", contact_sample)
@@ -69,11 +79,13 @@ def collide_adjoint(launch: Ref, step: Index, index: Index):
                     first_grad,
                     second_grad,
                     numbers_grad,
+                    own_slip_grad,
                 ) = impact.vjp(
-                    together(x, radius, distance, normal, *_sides(launch, index)),
+                    together(x, radius, distance, normal, *_sides(launch, step, index)),
                     _load_grad(launch, step, pair.first),
                     _load_grad(launch, step, pair.second) + _contact_grad(launch, step, index),
-                    **_constants(launch, step, index),
+                    sums_grad,
+                    settings=_settings(launch, step, index),
                 )
                 x_grad = x_grad + surface_adjoint(
                     launch, 0, pair.second, x, distance_grad, normal_grad
@@ -84,6 +96,29 @@ def collide_adjoint(launch: Ref, step: Index, index: Index):
                 launch.add_obstacle_grad(0, pair.first, first_grad)
                 launch.add_obstacle_grad(0, pair.second, second_grad)
                 launch.row("pair_grads", index).add(coefficients=numbers_grad)
+                slip_grad = slip_grad + own_slip_grad
+    kept_grad.put(slip_grad)
+
+
+@ti.func
+def _slip_sums(launch: Ref, step: Index, index: Index):
+    """Returns a pair's `SLIP_SUMS` again. Saving them would take more room than the whole state."""
+    pair, sums = launch.row("pairs", index), ti.Vector.zero(float, SLIP_SUMS.size)
+    for contact_sample in range(pair.start, pair.stop):
+        own = launch.row("contact_samples", contact_sample)
+        x, radius = feel(launch.obstacle(pair.first), contact_sample=own)
+        if distance_to(launch, pair.second, x) < radius:
+            distance, normal = surface(launch, pair.second, x)
+            _first, _second, own_sums = impact(
+                x,
+                radius,
+                distance,
+                normal,
+                *_sides(launch, step, index),
+                settings=_settings(launch, step, index),
+            )
+            sums = sums + own_sums
+    return sums
 
 
 @ti.func
@@ -135,12 +170,19 @@ def _add_to(launch: Any, force_sensor: Any, load: Any) -> None:
         )
 
 
-def _sides(launch: Any, index: Any) -> tuple:
+def _slip(launch: Any, step: Any, index: Any) -> Any:
+    first = launch.point_index(step, launch.first_slip)
+    return record_in_state(launch, "states", SLIP, first, index)
+
+
+def _sides(launch: Any, step: Any, index: Any) -> tuple:
     pair = launch.row("pairs", index)
     first, second = (launch.row("placed", each).whole() for each in (pair.first, pair.second))
-    return first, second, launch.row("pair_numbers", index).coefficients
+    coefficients = launch.row("pair_numbers", index).coefficients
+    return first, second, coefficients, _slip(launch, step, index).whole()
 
 
-def _constants(launch: Any, step: Any, index: Any) -> dict[str, Any]:
+def _settings(launch: Any, step: Any, index: Any) -> dict[str, Any]:
     stiffness = launch.contact.rigid_stiffness * launch.row("pair_numbers", index).weight
-    return {"stiffness": stiffness, "smoothing": launch.contact.smoothing, "dt": launch.dt(step)}
+    own = {"stiffness": stiffness, "dt": launch.dt(step), "static": 1.0}
+    return own | law_settings(launch.contact, launch.variant.is_lugre)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.backend.law import law
+from taichi_sim.backend.records import Record
+from taichi_sim.contact.kernels.friction import elastoplastic, retained, rub
 from taichi_sim.contact.kernels.obstacles.laws import velocity_at
 from taichi_sim.contact.kernels.obstacles.layout import PRESSING, obstacle_record
 from taichi_sim.contact.kernels.penalty import NEGLIGIBLE, ramp
@@ -21,12 +23,21 @@ from taichi_sim.formulas.symbolic import (
     sqrt,
 )
 
-ONSET = 0.75
-"""Restitution and friction ramp up over this many times the speed that the contacts give a body in
-one step. A narrower ramp would overshoot within a step."""
+ONSET, FRICTION_ONSET = 0.75, 1.0
+"""Restitution and friction's damping ramp up over these many times the speed that the contacts give
+a body in one step. A narrower ramp would overshoot within a step."""
 HARD, WIDEST = 200.0, 4
 """Friction's ramp widens with a contact's acceleration by up to 1 + `WIDEST` times. It is halfway
 there at `HARD` [m/s²]."""
+POINTLIKE = 1e-3
+"""A patch whose squared width is under this fraction of its squared arm twists as a point does."""
+
+SLIP = Record(shift=(3,), twist=(3,), roll=(3,))
+"""What friction remembers for a pair of pieces. A sample at the arm r has the slip `shift` + `twist`
+× r (see `friction.py`), so `twist` is in [1/m]. `roll` is the slip of rolling friction."""
+SLIP_SUMS = Record(load=(), arm=(3,), squared=(), shift=(3,), twist=(3,), roll=(3,))
+"""Sums over a pair's samples, each times its load [m/s²]: of 1, r and r², of the change of its slip,
+of r × that change, and of the change of `roll`."""
 
 
 def _rotation(q: Vector) -> Matrix:
@@ -75,17 +86,18 @@ def impact(
     first: Vector,
     second: Vector,
     coefficients: Vector,
+    slip: Vector,
     *,
-    stiffness: Scalar,
-    smoothing: Scalar,
-    dt: Scalar,
-) -> tuple[Vector, Vector]:
-    """Returns the `LOAD` on each of two obstacles from a contact sample of the first in the second.
+    settings: Any,
+) -> tuple[Vector, Vector, Vector]:
+    """Returns the `LOAD` on each of two obstacles from a contact sample of the first in the second,
+    and the sample's part of their `SLIP_SUMS`.
 
     The spring pushes harder on the way in than out; see `contact/restitution.py`. A sharp
     switch between the two would add time-stepping noise to a bounce's gradient.
     """
-    friction, loss = coefficients
+    friction, loss, rolling = coefficients
+    smoothing, dt = settings.smoothing, settings.dt
     at = x - normal * (0.5 * (radius + distance))
     a, b = (obstacle_record(len(x), True, True).unpack(row) for row in (first, second))
     v = spatial(velocity_at.formula(at, first) - velocity_at.formula(at, second))
@@ -93,26 +105,61 @@ def impact(
     arms = [spatial(at - each.pivot) for each in (a, b)]
     depth = radius - distance
     last_a, last_b = (PRESSING.unpack(each.pressing) for each in (a, b))
-    elastic = stiffness * ramp(depth, smoothing) / (a.inverse_mass + b.inverse_mass)
-    mobilities = [_mobilities(each, arm, n) for each, arm in zip((a, b), arms, strict=True)]
-    own = (mobilities[0] + mobilities[1]) * np.array([elastic, friction * elastic])
-    onsets = (last_a.crowd + last_b.crowd + 0.1 * own) * (ONSET * dt) + NEGLIGIBLE
+    inverse_mass = a.inverse_mass + b.inverse_mass
+    elastic = settings.stiffness * ramp(depth, smoothing) / inverse_mass
+    # Slip is measured from the lighter body's centre, where a rolling body's contact keeps its arm.
+    shares = np.array([a.inverse_mass, b.inverse_mass]) * (1 / inverse_mass)
+    r = shares[0] * arms[0] + shares[1] * arms[1]
+    lever = sqrt(shares @ [arm @ arm for arm in arms] + NEGLIGIBLE**2)
+    mobilities = []
+    for each, arm in zip((a, b), arms, strict=True):
+        along, across = _mobilities(each, arm, n)
+        turning = lever * np.trace(each.inverse_inertia)
+        mobilities.append(np.array([along, friction * across + rolling * turning]))
+    own = (mobilities[0] + mobilities[1]) * elastic
+    factors = np.array([ONSET * dt, FRICTION_ONSET * dt])
+    onsets = (last_a.crowd + last_b.crowd + 0.1 * own) * factors + NEGLIGIBLE
     braking = (_acceleration(a, last_a, arms[0]) - _acceleration(b, last_b, arms[1])) @ n
     stored = 2 * _stroke(depth, smoothing) * sqrt(braking * braking + (0.01 / dt * onsets[0]) ** 2)
-    parting, sliding = v @ n, v - n * (v @ n)
+    parting = v @ n
     phase = parting / sqrt(parting * parting + stored + (loss * onsets[0]) ** 2)
     pressure = elastic * 2 / (1 + exp(2 * loss * phase))
-    force = (n - sliding * (friction / sqrt(sliding @ sliding + onsets[1] * onsets[1]))) * pressure
 
-    # In an impact, friction must take several steps to reverse. At rest, that would cause creep.
+    def tangential(vector: Vector) -> Vector:
+        return vector - n * (vector @ n)
+
+    kept = SLIP.unpack(slip)
+    slid, rolled = tangential(kept.shift + cross(kept.twist, r)), tangential(kept.roll)
+    traction, next_slid = rub(slid, v - n * parting, onsets[1], settings)
+    rolling_speed = tangential(a.spin - b.spin) * lever
+    resistance, next_rolled = elastoplastic(rolled, rolling_speed, onsets[1], settings)
+    force, couple = (n - traction * friction) * pressure, resistance * (-rolling * pressure)
+
+    # In an impact, friction must take several steps to reverse. At rest it should be stiff.
     widening = 1 + WIDEST * own[0] ** 2 / (own[0] ** 2 + HARD**2)
 
     def load(side: int, arm: Vector, mobility: Vector) -> Vector:
-        whole, spring = (np.append(each, cross(arm, each)) for each in (force, elastic * n))
-        crowd = mobility * np.array([elastic, friction * pressure * widening])
+        whole = np.append(force, cross(arm, force) + couple)
+        spring = np.append(n, cross(arm, n)) * elastic
+        crowd = mobility * np.array([elastic, pressure * widening])
         return np.concatenate([side * whole, side * spring, crowd])
 
-    return load(1, arms[0], mobilities[0]), load(-1, arms[1], mobilities[1])
+    change = next_slid - slid
+    sums = np.concatenate([[1.0], r, [r @ r], change, cross(r, change), next_rolled - rolled])
+    loads = load(1, arms[0], mobilities[0]), load(-1, arms[1], mobilities[1])
+    return *loads, sums * (pressure * inverse_mass)
+
+
+@law
+def fit_slip(slip: Vector, sums: Vector) -> Vector:
+    """Returns a pair's next `SLIP`, changed by the rigid motion that best fits its samples."""
+    total = SLIP_SUMS.unpack(sums)
+    inverse = retained(total.load)
+    center, shift = total.arm * inverse, total.shift * inverse
+    spread = total.squared * inverse * (1 + POINTLIKE) - center @ center + NEGLIGIBLE
+    twist = (total.twist * inverse - cross(center, shift)) * (1 / spread)
+    change = np.concatenate([shift - cross(twist, center), twist, total.roll * inverse])
+    return slip * (total.load * inverse) + change
 
 
 def _stroke(depth: Scalar, width: Scalar) -> Scalar:

@@ -11,8 +11,9 @@ from taichi_sim.backend.arguments import integers, rows_of
 from taichi_sim.backend.cpu_scheduler import Stages
 from taichi_sim.backend.records import Record
 from taichi_sim.bodies.rigid.kernels import contact, integration
+from taichi_sim.bodies.rigid.kernels.laws import SLIP
 from taichi_sim.bodies.rigid.subsystem import RigidSubsystem
-from taichi_sim.contact.kernels.obstacles.layout import POSE, pose_rows
+from taichi_sim.contact.kernels.obstacles.layout import POSE, rows_for
 from taichi_sim.contact.kernels.obstacles.passes import SerialPass
 from taichi_sim.contact.obstacles import allowed_box
 from taichi_sim.geometry.distances import depth_of
@@ -39,12 +40,14 @@ _POSE_FIELDS = {
 
 @dataclass(frozen=True)
 class RigidVariant(Variant):
+    is_lugre: bool
+
     def own_records(self) -> dict[str, Record]:
         return {
             "contact_samples": Record(at=(self.dimensions,), inset=()),
             "pairs": Record(first=(), second=(), start=(), stop=(), point=()),
-            "pair_numbers": Record(coefficients=(2,), weight=(), deepest=()),
-            "pair_grads": Record(coefficients=(2,)),
+            "pair_numbers": Record(coefficients=(3,), weight=(), deepest=()),
+            "pair_grads": Record(coefficients=(3,)),
         }
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
@@ -54,7 +57,7 @@ class RigidVariant(Variant):
             "pair_numbers",
             *["rigid_grads", "pair_grads"] * backward,
         )
-        counts = integers("rigid_count", "pair_count", "first_rigid", "first_pose")
+        counts = integers("rigid_count", "pair_count", "first_rigid", "first_pose", "first_slip")
         return rows_of(self, real, *names) | rows_of(self, ti.i32, "pairs") | counts
 
     def stages(self, arguments: dict[str, Any]) -> Stages:
@@ -73,14 +76,16 @@ class RigidVariant(Variant):
 
 class RigidPhysics(Contributor):
     def __init__(self, layout: StateLayout, rigids: RigidSubsystem) -> None:
-        super().__init__(layout, RigidVariant(layout.common), rigids)
-        self._system, count, rows = rigids.system, len(rigids.bodies), pose_rows(layout.state)
+        is_lugre = rigids.scene.contact.lugre is not None
+        super().__init__(layout, RigidVariant(layout.common, is_lugre), rigids)
+        self._system, count, rows = rigids.system, len(rigids.bodies), rows_for(POSE, layout.state)
         first = layout.take_rows(count * rows)
         self.state_fields = {
             name: layout.field_of(field, first, count, POSE, rows * layout.state.size)
             for name, field in _POSE_FIELDS.items()
         }
-        self.structure = self._pairs() | {"first_pose": first}
+        first_slip = layout.take_rows(len(self._system.pairs) * rows_for(SLIP, layout.state))
+        self.structure = self._pairs() | {"first_pose": first, "first_slip": first_slip}
 
     def tables(self) -> dict[str, DeviceTable]:
         return {

@@ -16,6 +16,12 @@ POSE = Record(q=(4,), L=(3,), R=(3, 3), spin=(3,), pressing=(PRESSING.size,), re
 """A rigid body's state beyond x and v: its unit quaternion and angular momentum [kg m²/s], and
 the rotation and the spin [rad/s] that follow from them. `remainder` [m] is what rounding has
 left out of x so far. It is zero in exact arithmetic, and so has no gradient."""
+CONTACT_VALUES = Record(
+    **dict.fromkeys(("stiffness", "rigid_stiffness", "smoothing", "lookahead"), ()),
+    **dict.fromkeys(("lugre_static", "lugre_stribeck_velocity", "lugre_stiffness"), ()),
+    **dict.fromkeys(("lugre_damping", "lugre_viscous"), ()),
+)
+"""The numbers of a scene's `contact`, in the units of its keys. `lookahead` is in [s]."""
 
 
 @cache
@@ -58,26 +64,31 @@ class ObstacleVariant:
             **dict.fromkeys(
                 ("contact_sums", "contact_totals", "contact_grads"), Record(force=(3,), padding=())
             ),
-            "contact_values": Record(stiffness=(), rigid_stiffness=(), smoothing=(), lookahead=()),
+            "contact_values": CONTACT_VALUES,
             "roles": Record(force_sensor=(), body=(), channel=(), samples=(), shape=vector),
             "rigids": Record(**inertial, low=vector, high=vector),
             "rigid_grads": Record(**inertial),
         }
 
 
-def pose_rows(state: Record) -> int:
-    """Returns how many rows of a state one `POSE` takes."""
-    return math.ceil(POSE.size / state.size)
+def rows_for(record: Record, state: Record) -> int:
+    """Returns how many rows of a state one `record` takes."""
+    return math.ceil(record.size / state.size)
+
+
+def record_in_state(launch: Any, array: str, record: Record, first: Any, index: Any) -> Row:
+    """Returns one of the records that lie in a state, or its gradient, from the row `first` on."""
+    state = launch.variant.records[array]
+    row = first + index * rows_for(record, state)
+    return Row(
+        record,
+        getattr(launch, array),
+        row * (state.size // state.width),
+        launch.variant.gpu,
+        state.width,
+    )
 
 
 def pose_of(launch: Any, array: str, base: Any, body: Any) -> Row:
     """Returns a body's `POSE` in the state, or state gradient, that starts at the row `base`."""
-    state = launch.variant.records[array]
-    index = base + launch.first_pose + body * pose_rows(state)
-    return Row(
-        POSE,
-        getattr(launch, array),
-        index * (state.size // state.width),
-        launch.variant.gpu,
-        state.width,
-    )
+    return record_in_state(launch, array, POSE, base + launch.first_pose, body)
