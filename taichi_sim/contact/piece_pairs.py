@@ -38,7 +38,7 @@ class PiecePairs(list[PiecePair]):
         return min(3 / max(len(self.contact_samples[obstacle].inset), 1) ** 0.5, 1.0)
 
     def numbers(self, numbers: Numbers) -> Any:
-        """Returns each pair's friction, loss (see `loss_for`) and rolling friction [m], (pairs, 3)."""
+        """Returns the friction, loss (see `loss_for`) and rolling friction [m], (pairs, 3)."""
         rows = []
         for pair in self:
             other, free = sorted((self._obstacles[each] for each in pair), key=lambda a: a.is_free)

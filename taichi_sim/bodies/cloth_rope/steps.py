@@ -3,6 +3,7 @@
 import numpy as np
 
 from taichi_sim.bodies.subsystem import Subsystem
+from taichi_sim.geometry.solids import Kind
 from taichi_sim.model.inputs import ContactValues
 from taichi_sim.model.steps import oscillator_step
 from taichi_sim.scene.numbers import Numbers
@@ -14,8 +15,9 @@ CLOTH_CROWD, CROWD = 12, 3
 LANDING, FEATURE_LANDING = 3, 2
 """The factors on `contact.damping` against an obstacle's surface and against its features, with
 which cloth and rope land without a bounce."""
-PINCHING = 2
-"""The number of obstacles that may damp one vertex at once."""
+DAMPERS, DAMPERS_AT_EDGES = 2 * LANDING, 9
+"""The sum of those factors on a vertex that is pinched: between two surfaces, and in cloth between
+two sharp edges."""
 
 
 def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) -> list[float]:
@@ -29,13 +31,17 @@ def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) ->
         if springs.has_self_contact or springs.system.obstacles
         else 0
     )
-    dampers = PINCHING * LANDING * bool(springs.system.obstacles)
+    has_edges = any(
+        each.solid.kind != Kind.HALF_SPACE and not each.solid.rounding
+        for each in springs.system.obstacles
+    )
     longest = springs.scene.contact.friction_step(numbers["gravity",], CROWD) if crowd else np.inf
     crowd *= 3 if springs.scene.contact.law == "hertz" else 1
     steps = []
     for body in springs.formed(numbers):
         contact = values.stiffness * (crowd + springs.system.crowd(body))
-        damped = max(crowd, dampers) + springs.system.crowd(body)
+        dampers = DAMPERS_AT_EDGES if has_edges and body.is_cloth else DAMPERS
+        damped = max(crowd, dampers * bool(springs.system.obstacles)) + springs.system.crowd(body)
         contact_damping = 2 * springs.scene.contact.damping * damped * values.stiffness**0.5
         material = body.material(numbers)
         mass = body.mass(numbers)

@@ -26,6 +26,11 @@ SINKING_BESIDE_SOFT, IMPACT_STEPS_BESIDE_SOFT = 0.1, 25
 """The same in a scene with soft bodies, where each step costs thousands of times as much."""
 DEEPEST = 0.25
 """The most penetration, as a fraction of the depth of the thinnest piece."""
+SETTLING, HEAVY = 5e-4, 8
+"""How far the smallest body may sink under the heaviest at rest, as a fraction of its half-size. It
+is kept to where there are no soft bodies, and one body is over `HEAVY` times as heavy as another."""
+ONSET_STEPS = 3
+"""The fewest steps that the fastest impact may take to cross `contact.smoothing`."""
 TURN_PER_STEP = 0.01
 """The most that a body may rotate in one step of `dt: auto` [rad]."""
 LONGEST_STEP = 2e-4
@@ -102,7 +107,10 @@ class RigidSubsystem(Subsystem):
         return speed + self.top_spin(body, numbers) * body.bounding_radius / 2
 
     def contact_smoothing(self, numbers: Numbers) -> float:
-        return power_of_two(self.sinking)
+        if not self._bears_heavy(numbers):
+            return power_of_two(self.sinking)
+        step = math.pi / self._steps / self.stiffness(numbers) ** 0.5
+        return power_of_two(min(self.sinking, ONSET_STEPS * step * self._top_speed(numbers)))
 
     def stiffness(self, numbers: Numbers) -> float:
         contact = self.scene.contact
@@ -113,13 +121,13 @@ class RigidSubsystem(Subsystem):
 
     def contact_stiffness(self, numbers: Numbers) -> float:
         """Returns the rigid contact stiffness [1/s²], lowered if a given `dt` cannot resolve it."""
-        system, dt = self.system, self.system.scene.dt
-        masses = [float(body.mass(numbers)) for body in self.bodies]
-        speeds = [system.top_speed(body, numbers) for body in system.bodies]
-        speed = max(*speeds, self.sinking / SINKING / system.scene.duration)
+        dt, ratio = self.scene.dt, self._mass_ratio(numbers)
         # A light body must also stop the heaviest that may pinch it.
-        squared = max(1 / self.sinking**2, max(masses) / min(masses) / self._deepest**2)
-        wanted = speed**2 * squared
+        squared = max(1 / self.sinking**2, ratio / self._deepest**2)
+        wanted = self._top_speed(numbers) ** 2 * squared
+        if self._bears_heavy(numbers):
+            weight = ratio * float(np.linalg.norm(numbers["gravity",]))
+            wanted = max(wanted, weight / (SETTLING / SINKING * self.sinking))
         return wanted if dt == "auto" else min(wanted, (math.pi / self._steps / dt) ** 2)
 
     def accurate_step(self, numbers: Numbers, contact: ContactValues) -> float:
@@ -166,6 +174,19 @@ class RigidSubsystem(Subsystem):
             torque * (scene.settle + scene.duration) / np.linalg.eigvalsh(body.inertia(numbers))[0]
         )
         return float(np.linalg.norm(self._spin(body, numbers)) + gained)
+
+    def _top_speed(self, numbers: Numbers) -> float:
+        speeds = (self.system.top_speed(body, numbers) for body in self.system.bodies)
+        return max(*speeds, self.sinking / SINKING / self.scene.duration)
+
+    def _mass_ratio(self, numbers: Numbers) -> float:
+        masses = [float(body.mass(numbers)) for body in self.bodies]
+        return max(masses) / min(masses)
+
+    def _bears_heavy(self, numbers: Numbers) -> bool:
+        """Returns whether one body may come to rest on a far lighter one, with no soft bodies."""
+        has_weight = bool(np.any(numbers["gravity",])) and not self.system.soft_bodies
+        return has_weight and self._mass_ratio(numbers) > HEAVY
 
     def _spin(self, body: RigidBody, numbers: Numbers) -> Any:
         """Returns the initial angular velocity [rad/s], (3,)."""

@@ -92,7 +92,7 @@ def edge_edge(Y: Matrix, reach: Scalar, *, fading: Scalar) -> tuple[Vector, Scal
     return np.array([1 - s, s, t - 1, -t]), 1 + fading * (share - 1)
 
 
-def _pressure(depth: Scalar, parting: Scalar, settings: Any) -> Scalar:
+def _pressure(depth: Scalar, parting: Scalar, landing: Scalar, settings: Any) -> Scalar:
     """Returns the acceleration [m/s²] along the normal, which never pulls.
 
     Looking ahead damps the spring in proportion to its slope. A damper brings that up to `landing`
@@ -101,14 +101,20 @@ def _pressure(depth: Scalar, parting: Scalar, settings: Any) -> Scalar:
     overlap, share = ramp(depth, settings.smoothing), depth / settings.smoothing
     hertz = sqrt(overlap / settings.smoothing + 1e-6)
     elastic = settings.stiffness * overlap * (1 + settings.hertz * (hertz - 1))
-    lacking = settings.landing * smoothstep(share * (1 / DAMPING_ONSET)) - smoothstep(share)
+    lacking = landing * smoothstep(share * (1 / DAMPING_ONSET)) - smoothstep(share)
     viscous = settings.stiffness * settings.lookahead * lacking * parting
     # This ramp is the sum of the two until the damper takes half the spring's force away.
     return ramp(1.5 * elastic - viscous, elastic + NEGLIGIBLE)
 
 
 def _response(
-    normal: Vector, depth: Scalar, v: Vector, slip: Vector, friction: Scalar, settings: Any
+    normal: Vector,
+    depth: Scalar,
+    v: Vector,
+    slip: Vector,
+    friction: Scalar,
+    landing: Scalar,
+    settings: Any,
 ) -> tuple[Vector, Vector, Scalar]:
     """Returns the relative acceleration [m/s²] of two points that overlap by `depth`, the change of
     their `slip` times their grip, and that grip [m/s²].
@@ -117,7 +123,7 @@ def _response(
     vertex do not overshoot within a step.
     """
     parting = v @ normal
-    pressure = _pressure(depth, parting, settings)
+    pressure = _pressure(depth, parting, landing, settings)
     grip, slip = friction * pressure, slip - (slip @ normal) * normal
     traction, later = rub(slip, v - parting * normal, settings.crowd * settings.dt * grip, settings)
     return pressure * normal - grip * traction, grip * (later - slip), grip
@@ -143,8 +149,11 @@ def repel(
     """
     gap = w[1:] @ (Y[1:] - Y[0])
     distance = sqrt(gap @ gap + TINY)
+    # Near a vertex, all its faces and edges meet the same feature, and their dampers would add up.
+    between = 1 - sum(select(a > 0, b * b, 0.0) for a, b in zip(inverse_masses, w, strict=True))
+    landing = 1 + (settings.landing - 1) * between
     push, change, grip = _response(
-        gap * (1 / distance), reach - distance, w @ V, w @ slips, friction, settings
+        gap * (1 / distance), reach - distance, w @ V, w @ slips, friction, landing, settings
     )
     mass = share / ((w * w) @ inverse_masses)
     changes = np.outer(w * inverse_masses, change * mass)
@@ -164,5 +173,7 @@ def rest_on(
     settings: Any,
 ) -> tuple[Vector, Vector]:
     """Returns the force [N] of an obstacle on a vertex, and the vertex's sums for `next_slip`."""
-    push, change, grip = _response(normal, radius - distance, v, slip, friction, settings)
+    push, change, grip = _response(
+        normal, radius - distance, v, slip, friction, settings.landing, settings
+    )
     return push * (1 / inverse_mass), np.append(change, grip)

@@ -292,7 +292,9 @@ def _settings(launch: Any, step: Any, crowd: Any, landing: Any) -> dict[str, Any
 
 
 def _pair_settings(launch: Any, step: Any, vertices: Any) -> dict[str, Any]:
-    """Returns a pair's settings. Below twice `CROWD`, friction chatters in a tight knot."""
-    crowd = 2 * CROWD + (CLOTH_CROWD - 2 * CROWD) * _is_layered(launch, vertices)
+    """Returns a pair's settings. Below twice `CROWD`, friction chatters in a tight knot, and
+    below `CLOTH_CROWD` on a box's corner."""
     is_feature = element(vertices, 0) >= launch.first_feature
+    is_crowded = ti.select(is_feature, 1.0, _is_layered(launch, vertices))
+    crowd = 2 * CROWD + (CLOTH_CROWD - 2 * CROWD) * is_crowded
     return _settings(launch, step, crowd, ti.select(is_feature, float(FEATURE_LANDING), 1.0))

@@ -33,11 +33,11 @@ POINTLIKE = 1e-3
 """A patch whose squared width is under this fraction of its squared arm twists as a point does."""
 
 SLIP = Record(shift=(3,), twist=(3,), roll=(3,))
-"""What friction remembers for a pair of pieces. A sample at the arm r has the slip `shift` + `twist`
-× r (see `friction.py`), so `twist` is in [1/m]. `roll` is the slip of rolling friction."""
+"""What friction remembers for a pair of pieces; see `contact/kernels/friction.py`. The slip at the
+arm r is `shift` + `twist` × r, so `twist` is in [1/m]. `roll` is the slip of rolling friction."""
 SLIP_SUMS = Record(load=(), arm=(3,), squared=(), shift=(3,), twist=(3,), roll=(3,))
-"""Sums over a pair's samples, each times its load [m/s²]: of 1, r and r², of the change of its slip,
-of r × that change, and of the change of `roll`."""
+"""Sums over a pair's samples, each times its load [m/s²]: of 1, r and r², of the change of its
+slip, of r × that change, and of the change of `roll`."""
 
 
 def _rotation(q: Vector) -> Matrix:
