@@ -109,7 +109,7 @@ def touch_pair_adjoint(launch: Ref, step: Index, partition: Index, index: Index)
     force_grads = launch.stacked("force_grads", "value", 0, vertices)
     at_grad = ti.Vector.zero(float, 3)
     if ti.static(launch.has_load_grads):
-        forces, _ = repel(*arguments, settings=_pair_settings(launch, step, vertices))
+        forces, _sums = repel(*arguments, settings=_pair_settings(launch, step, vertices))
         borne_grads, at_grad = features.react_adjoint(
             launch, step, partition, target, vertices, Y, w, forces
         )
