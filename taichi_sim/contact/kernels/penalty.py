@@ -11,7 +11,10 @@ from taichi_sim.formulas.symbolic import (
 )
 
 STICKING = 0.8
-"""Up to this fraction of Coulomb's limit, friction is an exact spring, and so nothing creeps."""
+"""Up to this fraction of Coulomb's limit, friction is an exact spring."""
+OVERSTRETCH = 1 / STICKING
+"""A friction spring may keep this many times the stretch of Coulomb's limit. So it loses none, and
+nothing creeps, until its force is within 4% of that limit."""
 NEGLIGIBLE = 1e-9
 """A length [m] or an acceleration [m/s²] that keeps a quotient finite."""
 
@@ -79,12 +82,13 @@ def touch(
     # pressure / slope, in a form that is finite where both vanish
     quotient = smoothing * t * (1 - 0.5 * t) / (3 - 2 * t) + maximum(depth - smoothing, 0.0)
 
-    def spring(time: Scalar) -> Vector:
+    def spring(time: Scalar, limit: Scalar) -> Vector:
         stretch = slip + time * v
-        return within(stretch - (stretch @ normal) * normal, friction * quotient)
+        return within(stretch - (stretch @ normal) * normal, limit * friction * quotient)
 
     grip = friction * pressure
-    return pressure * normal - slope * spring(dt + lookahead), grip * spring(dt), grip
+    push = pressure * normal - slope * spring(dt + lookahead, 1.0)
+    return push, grip * spring(dt, OVERSTRETCH), grip
 
 
 @law
