@@ -5,7 +5,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import taichi_sim as ts
-from builders import block, box, floor, gradient_errors, job, keyframes, sphere
+from builders import block, body, box, floor, gradient_errors, job, keyframes, sphere
 from rigid_builders import rigid
 from thin_builders import cloth, grid, line, pin, rope, scene
 
@@ -74,6 +74,14 @@ def test_a_body_slides_down_a_steeper_slope(kind, measured):
     along, normal, _ = tilted(1.5)
     ratio = (speed[4] - speed[2]) / 0.2 / (along + MU * normal)
     assert measured("acceleration / theory", ratio) == pytest.approx(1, abs=0.02)
+
+
+def test_an_elastic_block_stays_near_the_limit_of_friction(measured):
+    material = {"youngs_modulus": 1e5, "viscosity": 20}
+    task = block(duration=1, gravity=tilted(0.9)[:2], colliders={"floor": floor(friction=MU)})
+    task |= {"bodies": {"it": body(box([0, 0], [0.08, 0.03]), material=material)}, "markers": {}}
+    task["domain"]["cell"] = 0.01
+    assert measured("drift [m]", drift(ts.simulate(task), since=0.5)) < 5e-6
 
 
 TABLE = {"table": {"shape": box([0.02, -0.1, 0.02], [0.08, 0, 0.08]), "friction": MU}}

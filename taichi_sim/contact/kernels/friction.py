@@ -7,8 +7,8 @@ length. Its traction is the force of friction over Coulomb's limit, and points a
 from typing import Any
 
 from taichi_sim.backend.law import law
-from taichi_sim.contact.kernels.penalty import within
-from taichi_sim.formulas.symbolic import Scalar, Vector, exp, sqrt
+from taichi_sim.contact.kernels.penalty import smoothstep, within
+from taichi_sim.formulas.symbolic import Scalar, Vector, exp, select, sqrt
 
 LEAST_ONSET = 3e-4
 """The sliding speed [m/s] at which damping alone gives full friction under a light load."""
@@ -24,8 +24,12 @@ STRIBECK_ONSETS = 8
 """The excess of static friction has halved at this many times the onset."""
 STILL = 1e-6
 """The speed [m/s] below which LuGre's |v| is rounded off, to give it a slope at rest."""
-FAINT = 1e-4
-"""The acceleration [m/s²] below which a contact is too light to keep its slip."""
+LIGHT = 0.3
+"""The load [m/s²] below which slip builds up more slowly. Else a contact's first step would count
+in full however lightly it touched, and that jump would put spikes in the gradient."""
+FAINT, FORGETTING = 0.01, 0.02
+"""The load [m/s²] below which a contact forgets its slip, and the fraction that it forgets in a
+step without any load."""
 
 
 def law_settings(contact: Any, is_lugre: bool) -> dict[str, Any]:
@@ -79,15 +83,16 @@ def _capped(value: Scalar, inverse_limit: Scalar) -> Scalar:
     return value / sqrt(sqrt(1 + (value * inverse_limit) ** 4))
 
 
-def retained(load: Scalar) -> Scalar:
-    """Returns 1 / `load` [s²/m], but 0 without a load, so that a lost contact forgets its slip."""
-    return load / (load * load + FAINT**2)
+def carried(slip: Vector, changes: Vector, load: Scalar) -> Vector:
+    """Returns the slip after a step. `changes` is the sum of those that its contacts ask for, each
+    times its part of `load` [m/s²]."""
+    kept = 1 - FORGETTING * (1 - smoothstep(load * (1 / FAINT)))
+    # Left to decay, it would end in subnormal numbers, which are slow.
+    kept = select(slip @ slip + load > 1e-20, kept, 0.0)
+    return slip * kept + changes * (1 / sqrt(load * load + LIGHT**2))
 
 
 @law
 def next_slip(slip: Vector, sums: Vector) -> Vector:
-    """Returns a point's slip after a step, changed by the mean of what its contacts ask for.
-
-    `sums` are those changes, each times its contact's grip [m/s²], and then the sum of the grips.
-    """
-    return (slip * sums[-1] + sums[:-1]) * retained(sums[-1])
+    """Returns a point's next slip. `sums` holds the `changes` and the `load` of `carried`."""
+    return carried(slip, sums[:-1], sums[-1])

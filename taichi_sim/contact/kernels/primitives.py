@@ -100,9 +100,9 @@ def _pressure(depth: Scalar, parting: Scalar, landing: Scalar, settings: Any) ->
     """
     overlap, share = ramp(depth, settings.smoothing), depth / settings.smoothing
     hertz = sqrt(overlap / settings.smoothing + 1e-6)
-    elastic = settings.stiffness * overlap * (1 + settings.hertz * (hertz - 1))
+    stiffness = settings.stiffness * (1 + settings.hertz * (hertz - 1))
     lacking = landing * smoothstep(share * (1 / DAMPING_ONSET)) - smoothstep(share)
-    viscous = settings.stiffness * settings.lookahead * lacking * parting
+    elastic, viscous = stiffness * overlap, stiffness * settings.lookahead * lacking * parting
     # This ramp is the sum of the two until the damper takes half the spring's force away.
     return ramp(1.5 * elastic - viscous, elastic + NEGLIGIBLE)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from taichi_sim.backend.law import law
 from taichi_sim.backend.records import Record
-from taichi_sim.contact.kernels.friction import elastoplastic, retained, rub
+from taichi_sim.contact.kernels.friction import carried, elastoplastic, rub
 from taichi_sim.contact.kernels.obstacles.laws import velocity_at
 from taichi_sim.contact.kernels.obstacles.layout import PRESSING, obstacle_record
 from taichi_sim.contact.kernels.penalty import NEGLIGIBLE, ramp
@@ -154,12 +154,12 @@ def impact(
 def fit_slip(slip: Vector, sums: Vector) -> Vector:
     """Returns a pair's next `SLIP`, changed by the rigid motion that best fits its samples."""
     total = SLIP_SUMS.unpack(sums)
-    inverse = retained(total.load)
-    center, shift = total.arm * inverse, total.shift * inverse
+    inverse = 1 / (total.load + NEGLIGIBLE)
+    center = total.arm * inverse
     spread = total.squared * inverse * (1 + POINTLIKE) - center @ center + NEGLIGIBLE
-    twist = (total.twist * inverse - cross(center, shift)) * (1 / spread)
-    change = np.concatenate([shift - cross(twist, center), twist, total.roll * inverse])
-    return slip * (total.load * inverse) + change
+    twist = (total.twist - cross(center, total.shift)) * (1 / spread)
+    changes = np.concatenate([total.shift - cross(twist, center), twist, total.roll])
+    return carried(slip, changes, total.load)
 
 
 def _stroke(depth: Scalar, width: Scalar) -> Scalar:
