@@ -81,7 +81,8 @@ def _named_law(value: Any) -> Any:
 
 
 FrictionLaw = Annotated[
-    Annotated[Literal["elastoplastic"], Tag(tag("named"))] | Annotated[LuGre, Tag(tag("lugre"))],
+    Annotated[Literal["elastoplastic", "lugre"], Tag(tag("named"))]
+    | Annotated[LuGre, Tag(tag("lugre"))],
     choose(lambda value: "lugre" if isinstance(value, dict | LuGre) else "named"),
     one_of("lugre", key="model"),
     BeforeValidator(_named_law),

@@ -27,8 +27,8 @@ SINKING_BESIDE_SOFT, IMPACT_STEPS_BESIDE_SOFT = 0.1, 25
 DEEPEST = 0.25
 """The most penetration, as a fraction of the depth of the thinnest piece."""
 SETTLING, HEAVY = 5e-4, 8
-"""How far the smallest body may sink under the heaviest at rest, as a fraction of its half-size. It
-is kept to where there are no soft bodies, and one body is over `HEAVY` times as heavy as another."""
+"""How far the heaviest body's weight may compress one contact spring of the lightest, as a fraction
+of a half-size. It holds if there are no soft bodies, and one is over `HEAVY` times the other."""
 ONSET_STEPS = 3
 """The fewest steps that the fastest impact may take to cross `contact.smoothing`."""
 TURN_PER_STEP = 0.01
