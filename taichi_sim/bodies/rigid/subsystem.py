@@ -26,11 +26,17 @@ SINKING_BESIDE_SOFT, IMPACT_STEPS_BESIDE_SOFT = 0.1, 25
 """The same in a scene with soft bodies, where each step costs thousands of times as much."""
 DEEPEST = 0.25
 """The most penetration, as a fraction of the depth of the thinnest piece."""
+SETTLING, HEAVY = 5e-4, 8
+"""How far the heaviest body's weight may compress one contact spring of the lightest, as a fraction
+of a half-size. It holds if there are no soft bodies, and one is over `HEAVY` times the other."""
+ONSET_STEPS = 3
+"""The fewest steps that the fastest impact may take to cross `contact.smoothing`."""
 TURN_PER_STEP = 0.01
 """The most that a body may rotate in one step of `dt: auto` [rad]."""
-LONGEST_STEP, FALL_PER_STEP = 2e-4, 5e-4
-"""The longest step [s] without soft bodies, and the most speed [m/s] that gravity may add in it. A
-body that friction holds creeps at about that speed."""
+LONGEST_STEP = 2e-4
+"""The longest step [s] without soft bodies."""
+FRICTION_CROWD = 8
+"""About how many times more friction accelerates a point on a body's surface than its centre."""
 
 
 class RigidSubsystem(Subsystem):
@@ -75,7 +81,7 @@ class RigidSubsystem(Subsystem):
             "angular_momenta": anp.stack(momenta),  # [kg m²/s], (bodies, 3)
             # In the rest pose [1/(kg m²)], (bodies, 3, 3).
             "inverse_inertia": anp.stack([turning * anp.linalg.inv(each) for each in inertias]),
-            "coefficients": self.system.pairs.numbers(numbers),  # friction and loss, (pairs, 2)
+            "coefficients": self.system.pairs.numbers(numbers),  # see `PiecePairs`, (pairs, 3)
         }
 
     def channels(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
@@ -101,7 +107,10 @@ class RigidSubsystem(Subsystem):
         return speed + self.top_spin(body, numbers) * body.bounding_radius / 2
 
     def contact_smoothing(self, numbers: Numbers) -> float:
-        return power_of_two(self.sinking)
+        if not self._bears_heavy(numbers):
+            return power_of_two(self.sinking)
+        step = math.pi / self._steps / self.stiffness(numbers) ** 0.5
+        return power_of_two(min(self.sinking, ONSET_STEPS * step * self._top_speed(numbers)))
 
     def stiffness(self, numbers: Numbers) -> float:
         contact = self.scene.contact
@@ -112,20 +121,19 @@ class RigidSubsystem(Subsystem):
 
     def contact_stiffness(self, numbers: Numbers) -> float:
         """Returns the rigid contact stiffness [1/s²], lowered if a given `dt` cannot resolve it."""
-        system, dt = self.system, self.system.scene.dt
-        masses = [float(body.mass(numbers)) for body in self.bodies]
-        speeds = [system.top_speed(body, numbers) for body in system.bodies]
-        speed = max(*speeds, self.sinking / SINKING / system.scene.duration)
+        dt, ratio = self.scene.dt, self._mass_ratio(numbers)
         # A light body must also stop the heaviest that may pinch it.
-        squared = max(1 / self.sinking**2, max(masses) / min(masses) / self._deepest**2)
-        wanted = speed**2 * squared
+        squared = max(1 / self.sinking**2, ratio / self._deepest**2)
+        wanted = self._top_speed(numbers) ** 2 * squared
+        if self._bears_heavy(numbers):
+            weight = ratio * float(np.linalg.norm(numbers["gravity",]))
+            wanted = max(wanted, weight / (SETTLING / SINKING * self.sinking))
         return wanted if dt == "auto" else min(wanted, (math.pi / self._steps / dt) ** 2)
 
     def accurate_step(self, numbers: Numbers, contact: ContactValues) -> float:
         system, steps = self.system, [np.inf]
         if not system.soft_bodies:
-            gravity = float(np.linalg.norm(numbers["gravity",]))
-            steps += [LONGEST_STEP, FALL_PER_STEP / (gravity * bool(system.pairs) + 1e-30)]
+            steps.append(LONGEST_STEP)
         if system.pairs:
             steps.append(math.pi / self._steps / contact.of(self.stiffness_key) ** 0.5)
         rates = (self.top_spin(body, numbers) for body in self.bodies)
@@ -140,6 +148,8 @@ class RigidSubsystem(Subsystem):
                 *(contact.of(each.stiffness_key) for each in system.soft_subsystems),
             ]
         )
+        rubbing = self.scene.contact.friction_step(numbers["gravity",], FRICTION_CROWD)
+        longest = min(rubbing, 1.0) if system.pairs else 1.0
         for body in self.bodies:
             own = [index for index, each in enumerate(system.obstacles) if each.key == body.key]
             contact_samples = max(
@@ -153,7 +163,7 @@ class RigidSubsystem(Subsystem):
             soft += soft_stiffness * system.crowd(body)
             damping = 2 * system.scene.contact.damping * soft / max(soft_stiffness, 1e-30) ** 0.5
             turning = 20 * TURN_PER_STEP / (self.top_spin(body, numbers) + 1e-30)
-            steps.append(min(oscillator_step(hard + soft + 1e-30, damping), turning, 1.0))
+            steps.append(min(oscillator_step(hard + soft + 1e-30, damping), turning, longest))
         return steps
 
     def top_spin(self, body: RigidBody, numbers: Numbers) -> float:
@@ -164,6 +174,19 @@ class RigidSubsystem(Subsystem):
             torque * (scene.settle + scene.duration) / np.linalg.eigvalsh(body.inertia(numbers))[0]
         )
         return float(np.linalg.norm(self._spin(body, numbers)) + gained)
+
+    def _top_speed(self, numbers: Numbers) -> float:
+        speeds = (self.system.top_speed(body, numbers) for body in self.system.bodies)
+        return max(*speeds, self.sinking / SINKING / self.scene.duration)
+
+    def _mass_ratio(self, numbers: Numbers) -> float:
+        masses = [float(body.mass(numbers)) for body in self.bodies]
+        return max(masses) / min(masses)
+
+    def _bears_heavy(self, numbers: Numbers) -> bool:
+        """Returns whether one body may come to rest on a far lighter one, with no soft bodies."""
+        has_weight = bool(np.any(numbers["gravity",])) and not self.system.soft_bodies
+        return has_weight and self._mass_ratio(numbers) > HEAVY
 
     def _spin(self, body: RigidBody, numbers: Numbers) -> Any:
         """Returns the initial angular velocity [rad/s], (3,)."""
