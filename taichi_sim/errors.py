@@ -55,6 +55,13 @@ class CrossingError(DivergenceError):
         self.other, self.args = other, (body, time, other)
 
 
+def forced_through(body: str, time: float, drivers: str, other: str) -> DivergenceError:
+    """Returns the error for prescribed motion that no contact could stop."""
+    return DivergenceError(
+        body, time, f"{drivers} would press it through {other}. Change that motion."
+    )
+
+
 class SceneWarning(UserWarning):
     """The scene runs, but probably not as its author meant."""
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -146,7 +146,8 @@ def run_model(
     barrier of implicit steps.
     """
     first, own = solver.model, (solver, values, to, continuation)
-    for attempt in count():
+    attempt = 0
+    while True:
         try:
             run = _run_once(*own)
         except CrossingError as error:
@@ -154,7 +155,7 @@ def run_model(
             if attempt >= MAX_STIFFENINGS + has_barrier:
                 raise
             scene = first.resolved(values, continuation.sharpening, continuation.smoothing)
-            own = make_solver(_firmer(scene, attempt + 1, error)), {}, to, AS_STATED
+            own = make_solver(_firmer(scene, attempt := attempt + 1, error)), {}, to, AS_STATED
         else:
             if attempt:
                 warnings.warn(own[0].model.warnings[-1], SceneWarning, stacklevel=5)

@@ -16,7 +16,6 @@ from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 
-MAX_PINS = 31
 PIVOT, VELOCITY, TANGENT, SPIN, PIN_CHANNELS = 0, 1, 2, 3, 6
 """The offsets of a pin's channels: its pivot [m] from `origin`; its velocity [m/s] and the fraction
 of it that a vertex adopts in a step; its direction and its grip; three rows of (R - I) /

@@ -59,6 +59,11 @@ class Obstacle:
         return replace(self, solid=self.solid.moved(turn, pivot - turn @ self.pivot), pivot=pivot)
 
 
+def name_of(key: Key) -> str:
+    """Returns the words for a body, a collider or a wall in a message."""
+    return "a wall" if key[0] == "domain" else f"'{key[-1]}'"
+
+
 def pair_value(numbers: Numbers, *keys: Key | None, default: float = DEFAULT_FRICTION) -> Any:
     """Returns the geometric mean of two sides' coefficients, or the one given, or `default`."""
     given = [numbers[key] for key in keys if key in numbers]

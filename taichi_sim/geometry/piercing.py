@@ -48,14 +48,6 @@ class Obstruction:
         by_edges = core._pierced_edges(points[edges]).sum() if len(edges) else 0
         return sunk + int(by_edges) + (core._pierced_faces(points, faces) if len(faces) else 0)
 
-    def passages(self, before: np.ndarray, after: np.ndarray, radius: float) -> int:
-        """Counts the points that are outside at both times, but whose path leads through."""
-        if self._solid.kind == Kind.HALF_SPACE:
-            return 0
-        points, paths = np.vstack([before, after]), np.arange(2 * len(after)).reshape(2, -1).T
-        paths = _near(points, self.distance(points), paths)
-        return int(self._core(radius)._pierced_edges(points[paths]).sum()) if len(paths) else 0
-
     def _core(self, radius: float) -> "Obstruction":
         """Returns the solid without the skin of its round parts, which also push back what has
         dented them. At a sharp edge the force turns about as soon as the edge is passed."""

@@ -100,6 +100,10 @@ class Contributor:
         """Returns the constants that change, from `before`, when these pins close on `state`."""
         return {}
 
+    def pin_on(self, point: int, constants: Buffers, controls: np.ndarray) -> str | None:
+        """Returns the name of any closing pin that holds `point` in a step with these controls."""
+        return None
+
     def follow(self, states: Any, name: str, change: Any) -> None:
         """Changes its own parts of `states` to follow a `change` of the points' x or v."""
 

@@ -7,3 +7,5 @@ INVERTED = TORN = SUNK = 2
 TOO_FAST = 3
 DEPTH_UNIT = 1e-9
 """The unit in which a step reports its penetration depth [m]."""
+OVERCOME = 0.9
+"""Penalty contact counts as overcome at this fraction of the overlap that would be a crossing."""

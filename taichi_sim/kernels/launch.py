@@ -209,6 +209,10 @@ class Launch(Traced):
         """Reports `value` under `name`. Each step keeps the largest value."""
         ti.atomic_max(self.row("reports", step).place(name), value)
 
+    def report_crossing(self, step: Any, point: Any, column: Any) -> None:
+        """Reports that a soft `point` is passing through a column of `ForceSensors`."""
+        self.report(step, "crossing", point * self.contact_columns + column + 1)
+
     def count(self, array: str, index: Any) -> Any:
         return named(ti.cast(element(getattr(self, array), index), ti.i32))
 

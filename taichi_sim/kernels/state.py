@@ -66,7 +66,7 @@ class StateLayout:
         if system.is_coupled and system.collision_mesh.spheres:
             fields["friction_spring"] = vector
         self.skipped_rows = system.subsystems[0].transient_points
-        flags = system.is_coupled, model.scene.is_implicit, self.skipped_rows > 0
+        flags = system.is_coupled, self.skipped_rows > 0
         self.common = Common(
             self.setting, runtime.grid, model.dimensions, tuple(fields.items()), *flags
         )

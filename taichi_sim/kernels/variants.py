@@ -11,11 +11,12 @@ from taichi_sim.backend.runtime import ThreadGrid
 from taichi_sim.contact.kernels.obstacles.layout import ObstacleVariant
 
 REPORTS = Record(
-    **dict.fromkeys(("fault", "searching", "listing", "depth", "overlap"), ()),
+    **dict.fromkeys(("fault", "searching", "listing", "depth", "crossing"), ()),
     **dict.fromkeys(("partitions", "bucket_size", "candidate_room", "touching_room", "slots"), ()),
     **dict.fromkeys(("boundary_slots", "neighbours"), ()),
 )
-"""What a step reports. From `partitions` on, each is the size it needs of that capacity."""
+"""What a step reports. For `crossing`, see `report_crossing`. From `partitions` on, each is
+the size it needs of that capacity."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Common:
     """The names and shapes of the fields that a state's row has besides x, v and `pull`."""
     coupled: bool = False
     """Whether the constraints or the collision mesh leave a force `pull` [N] on each point."""
-    implicit: bool = False
     skips_rows: bool = False
     """Whether only a step range's first and last state have the `transient_points`."""
 
@@ -44,7 +44,7 @@ class Common:
                 f"{name}_beyond": (self.setting.dimensions - dimensions,),
             }
         record = Record(**fields, **dict(self.fields))
-        return record if self.implicit else self.for_packets(record)
+        return self.for_packets(record)
 
     def short_row(self, **shapes: tuple[int, ...]) -> Record:
         """Returns a layout that fills one vector of a state's row, as a rest grid's node does."""

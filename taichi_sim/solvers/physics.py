@@ -13,7 +13,8 @@ from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.constraints.kernels.physics import CouplingPhysics
 from taichi_sim.constraints.pins import PinConstraint
 from taichi_sim.contact.kernels.obstacles.arrays import ObstaclePhysics
-from taichi_sim.errors import DivergenceError, InstabilityError
+from taichi_sim.contact.obstacles import name_of
+from taichi_sim.errors import CrossingError, DivergenceError, InstabilityError, forced_through
 from taichi_sim.kernels.contributors import Contributor
 from taichi_sim.kernels.state import StateLayout
 from taichi_sim.model.inputs import Arrays, Inputs
@@ -106,6 +107,22 @@ class Physics(StateLayout):
         """Makes the rest of `states` follow a `change` that was made to the points' x or v."""
         for each in self.contributors:
             each.follow(states, name, change)
+
+    def crossing(
+        self, report: int, time: float, constants: Buffers, controls: np.ndarray
+    ) -> DivergenceError:
+        """Returns the error for a `Launch.report_crossing`, in a step with these controls."""
+        system = self.model.system
+        point, column = divmod(report - 1, system.force_sensors.columns)
+        body, other = (
+            self.model.body_of(point),
+            (*system.soft_bodies, *system.obstacles)[column].key,
+        )
+        name = "itself" if other == body.key else name_of(other)
+        pin = self.of_subsystem[system.subsystem_of[body.name]].pin_on(point, constants, controls)
+        if pin and other[0] != "bodies":  # Neither side can give way.
+            return forced_through(body.name, time, f"the pin '{pin}'", name)
+        return CrossingError(body.name, time, name)
 
     def failure(self, point: int, fault_kind: int, time: float) -> DivergenceError:
         body = self.model.body_of(point)

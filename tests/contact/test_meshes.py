@@ -16,6 +16,8 @@ from taichi_sim.contact.kernels.obstacles import triangles
 from taichi_sim.contact.kernels.obstacles.triangle_tables import triangle_tables
 from taichi_sim.geometry.distances import Sampled, Triangles
 from taichi_sim.geometry.solids import Kind
+from taichi_sim.kernels.variants import REPORTS
+from taichi_sim.solvers.explicit.solver import ExplicitSolver
 from thin_builders import cloth, grid, line, pin, rope, scene
 
 LONGER = pytest.mark.longer
@@ -140,13 +142,14 @@ def test_a_rope_hangs_on_a_thin_image(tmp_path):
     assert run.summary["crossings"] == 0
 
 
-def test_a_sheet_stops_a_fast_cloth_and_one_that_it_cannot_stop_is_reported(tmp_path):
+def test_a_sheet_stops_a_fast_cloth_and_is_stiffened_where_it_cannot(tmp_path):
     task = dropped(pane(tmp_path), 0.05, velocity=[0, -3.1, 0], self_collision=False)
     run = simulate(task)
     assert run.positions("it")[..., 1].min() > 0
     assert run.summary["crossings"] == 0
-    with pytest.warns(ts.SceneWarning, match="passed through 'thing' at 36 places"):
-        simulate(task | {"contact": {"stiffness": 2**21}})
+    with pytest.warns(ts.SceneWarning, match="would have passed through 'thing'"):
+        run = simulate(task | {"contact": {"stiffness": 2**21}})
+    assert run.positions("it")[..., 1].min() > 0
 
 
 def test_a_fine_grille_does_not_throw_cloth_back(tmp_path):
@@ -160,21 +163,30 @@ def test_a_fine_grille_does_not_throw_cloth_back(tmp_path):
 
 
 @pytest.mark.parametrize("is_mesh", [pytest.param(True, marks=LONGER), False])
-def test_a_moving_blade_that_cuts_through_is_counted(is_mesh, tmp_path):
+def test_a_moving_blade_that_cuts_through_stops_the_run(is_mesh, tmp_path):
     shape = block(tmp_path, *BLADE) if is_mesh else box(*BLADE)
     rising = {"motion": keyframes([0, 0.1], [[0, 0, 0], [0, 0.03, 0]])}
     task = dropped(shape, 0.1, collider=rising, pins={"all": pin(box([-1] * 3, [1] * 3))})
-    with pytest.warns(ts.SceneWarning, match="passed through 'thing'"):
-        assert simulate(task).summary["crossings"] >= 11
+    with pytest.raises(ts.DivergenceError, match="pin 'all' would press it through 'thing'"):
+        simulate(task)
 
 
-def test_a_steered_collider_is_checked_where_its_actions_took_it():
+def blind_to_crossings(troubles):
+    def blind(solver, saved, reports, peaks, step_range):
+        peaks["crossing"][...] = REPORTS.field(reports[0], "crossing")[...] = 0
+        return troubles(solver, saved, reports, peaks, step_range)
+
+    return blind
+
+
+def test_the_frames_are_checked_where_actions_took_a_collider(monkeypatch):
     """The cloth is held, and the blade rises into it only by its policy."""
     rising = {"type": "policy", "observe": ["it"], "range": [[0, 0.01, 0], [1e-4, 0.011, 1e-4]]}
     held = {"all": pin(box([-1] * 3, [1] * 3))}
-    with pytest.warns(ts.SceneWarning, match="passed through 'thing'"):
-        run = simulate(dropped(box(*BLADE), 0.1, collider={"motion": rising}, pins=held))
-    assert run.summary["crossings"] >= 11
+    task = dropped(box(*BLADE), 0.1, collider={"motion": rising}, pins=held)
+    monkeypatch.setattr(ExplicitSolver, "_troubles", blind_to_crossings(ExplicitSolver._troubles))
+    with pytest.raises(ts.DivergenceError, match="pass through 'thing'"):
+        simulate(task, integrator="explicit")
 
 
 def test_cloth_may_start_on_a_mesh_but_not_pierced_by_one(tmp_path):

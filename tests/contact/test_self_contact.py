@@ -128,14 +128,13 @@ def test_cloth_does_not_sink_over_a_boxs_corner():
     assert run.summary["penetration"] > 0
 
 
-def test_a_run_with_crossings_says_so():
+def test_a_run_with_a_crossing_stops_if_it_may_not_change_its_steps():
     bodies = {
         "a": cloth(SQUARE),
         "b": rope(line([0.053, 0.02, 0.041], [0.056, 0.12, 0.045], 4), velocity=[0, -2, 0]),
     }
-    with pytest.warns(ts.SceneWarning, match="passed through"):
-        run = simulate(scene(0.05, bodies, fps=100, contact={"stiffness": 100}))
-    assert run.summary["crossings"] == 1
+    with pytest.raises(ts.DivergenceError, match=r"'a'.*would pass through 'b'"):
+        simulate(scene(0.05, bodies, fps=100, contact={"stiffness": 100}, integrator="explicit"))
 
 
 @pytest.mark.parametrize(
@@ -258,11 +257,12 @@ def test_ropes_that_start_through_each_other_between_their_nodes_are_refused():
         ts.load_scene(scene(0.1, {"a": a, "b": b}))
 
 
-def test_what_passes_right_through_between_frames_is_warned_of():
+def test_what_passes_right_through_between_frames_is_caught():
     falling = rope(line([0.05, 0.02, -0.1], [0.05, 0.02, 0.1], 1), velocity=[0, -1, 0])
     bodies = {"a": rope(line([0, 0, 0], [0.1, 0, 0], 1)), "b": falling}
-    with pytest.warns(ts.SceneWarning, match="may have passed through"):
-        simulate(scene(0.1, bodies, fps=10, contact={"stiffness": 1e4, "damping": 0}))
+    with pytest.warns(ts.SceneWarning, match="would have passed through"):
+        run = simulate(scene(0.1, bodies, fps=10, contact={"stiffness": 1e4, "damping": 0}))
+    assert np.interp(0.05, *run.positions("a")[-1].T[:2]) < run.positions("b")[-1, :, 1].mean()
 
 
 def test_a_light_cloth_catches_a_heavy_rope():

@@ -22,6 +22,7 @@ from builders import (
 from thin_builders import cloth, folded_strip, grid, implicit_job, line, pin, rope, scene
 
 SQUARE = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [3, 3])
+BALL = {"type": "rigid", "shape": sphere([0, 1, 0], 0.1)}
 HOOK = {"hook": pin(sphere([0, 0, 0], 1e-3))}
 
 
@@ -288,7 +289,9 @@ def test_what_nothing_holds_has_no_equilibrium():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"bodies.ball": {"type": "rigid", "shape": sphere([0, 1, 0], 0.1)}}, "'ball' is rigid"),
+        ({"bodies.ball": BALL | {"material": {"restitution": 0.5}}}, "restitution.*no effect"),
+        ({"contact.friction_law": "lugre"}, "friction_law.*no effect"),
+        ({"integrator": "auto", "contact.law": "hertz", "solver.accuracy": 1e-3}, "solver.*`law`"),
         ({"contact.law": "hertz"}, "contact.law.*no effect"),
         ({"integrator": "explicit", "solver.tolerance": 1e-5}, "solver.*no effect"),
         ({"integrator": "static", "bodies.it.velocity": [1, 0, 0]}, "velocity.*no meaning"),

@@ -13,7 +13,7 @@ from taichi_sim.bodies.cloth_rope import elements as make
 from taichi_sim.bodies.cloth_rope.elements import ElementKind, Elements, Material
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.rest import Follower, RestShape, Varied, layout_of
-from taichi_sim.constraints.pins import MAX_PINS, PIN_CHANNELS, TANGENT, PinConstraint, build_pin
+from taichi_sim.constraints.pins import PIN_CHANNELS, TANGENT, PinConstraint, build_pin
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.forms import require_sized
@@ -138,9 +138,6 @@ class Builder:
         self.signals: list[Key] = []
         """The keys of the muscles and loads, whose channels follow those of the pins."""
         pins = sum(len(spec.pins) for spec in specs.values())
-        if pins > MAX_PINS:
-            fix = "One pin's region may be a union of many shapes."
-            raise scene.source.error(("bodies",), f"have more than {MAX_PINS} pins", fix)
         self._first_signal = first_pin + PIN_CHANNELS * pins
         self.bodies = [self._build(*each) for each in specs.items()]
         self.channel_stop = self._first_signal + len(self.signals)

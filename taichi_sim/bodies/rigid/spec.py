@@ -35,7 +35,7 @@ class Rigid(BodySpec):
 
     point_name = ""
     quantities = ("orientations", "angular_velocities")
-    honours = ("contact.friction_law", "contact.rigid_stiffness", "restitution")
+    honours = ("integrator", "contact.friction_law", "contact.rigid_stiffness", "restitution")
     is_obstacle = True
 
     type: Literal["rigid"]

@@ -22,6 +22,7 @@ from taichi_sim.constraints.kernels.layout import BUCKET_HEAD
 from taichi_sim.contact.kernels import spheres
 from taichi_sim.contact.kernels.penalty import remembered_slip
 from taichi_sim.contact.surface import RADIUS
+from taichi_sim.kernels.faults import OVERCOME
 from taichi_sim.kernels.launch import cell_at
 from taichi_sim.sensors.kernels.forces import body_column, contact_grad, record_contact
 
@@ -104,8 +105,8 @@ def _visit(launch: Ref, step: Index, partition: Index, p: Index, grads: Ref):
                             if ti.static(launch.is_forward):
                                 pair.spread(partition, pull=forces)
                                 record_contact(launch, partition, p, pair.column, forces[0, :])
-                                if size > 1 and overlap > 0.5:
-                                    launch.report(step, "overlap", launch.index(100 * overlap))
+                                if size > 1 and overlap > OVERCOME:
+                                    launch.report_crossing(step, p, pair.column)
     return weighted, grip
 
 

@@ -84,23 +84,32 @@ class ContactPoint(Traced, ABC):
 
 @ti.func
 def touch_obstacles(launch: Ref, step: Index, partition: Index, point: Index, kind: Ref):
-    """Adds the forces to a `ContactPoint` of that `kind`. Returns the deepest overlap [m]."""
+    """Adds the forces to a `ContactPoint` of that `kind`. Returns the deepest overlap [m], the
+    deepest that the point may come between two steps [m], and the obstacle of that."""
     own = kind(launch, step, partition, point)
-    state, deepest = launch.state(step, point), 0.0
+    state, deepest, furthest, obstacle = launch.state(step, point), 0.0, 0.0, 0
+    dt, radius = launch.dt(step), own.numbers().radius
     for index in range(launch.obstacle_count):
         ahead, v = look_ahead(launch, index, state.x, state.v)
-        depth = own.numbers().radius - distance_to(launch, index, ahead)
-        if depth > 0:
+        depth = radius - distance_to(launch, index, ahead)
+        # A point that is too fast for the contact may have skipped a wall.
+        unseen = (launch.contact.lookahead + dt) * v
+        if depth > 0 or (depth - radius) ** 2 < unseen.norm_sqr():
             distance, normal = surface(launch, index, ahead)
-            force, slip_sums = rest_on(
-                distance, normal, v, *own.resting(index), settings=own.settings()
-            )
-            own.add_force(force)
-            own.add_slip_sums(index, slip_sums)
-            add_reaction(launch, partition, index, state.x, force)
-            record_contact(launch, partition, point, obstacle_column(launch, index), force)
-            deepest = ti.max(deepest, depth)
-    return deepest
+            passed = radius - distance + unseen.dot(normal)
+            if depth > 0:
+                force, slip_sums = rest_on(
+                    distance, normal, v, *own.resting(index), settings=own.settings()
+                )
+                own.add_force(force)
+                own.add_slip_sums(index, slip_sums)
+                add_reaction(launch, partition, index, state.x, force)
+                record_contact(launch, partition, point, obstacle_column(launch, index), force)
+                deepest = ti.max(deepest, depth)
+                passed = ti.max(passed, depth + abs(v.dot(normal)) * dt / 2)
+            if passed > furthest:
+                furthest, obstacle = passed, index
+    return deepest, furthest, obstacle
 
 
 @ti.func

@@ -91,7 +91,7 @@ class ExplicitSolver(Solver[SavedSteps]):
             self._launch(saved, {"row_mask": row_mask}, step_range.alive, backward=False)
             reports = saved.buffers["reports"].by_world()
             peaks = dict(zip(REPORTS.shapes, reports.max(axis=1).T, strict=True))
-            lacking, failures = self._troubles(saved, reports, peaks, step_range.times)
+            lacking, failures = self._troubles(saved, reports, peaks, step_range)
             if not lacking:
                 break
             self.physics.capacities |= {name: need + need // 2 for name, need in lacking.items()}
@@ -244,20 +244,24 @@ class ExplicitSolver(Solver[SavedSteps]):
         saved: SavedSteps,
         reports: np.ndarray,
         peaks: dict[str, np.ndarray],
-        times: np.ndarray,
+        step_range: StepRange,
     ) -> tuple[dict[str, int], dict[int, DivergenceError]]:
         """Returns the capacities lacking in each world's first bad step, or else its failure."""
         rooms = {name: room for name, room in saved.capacities.items() if name in peaks}
         lacking: dict[str, int] = {}
         failures = {}
-        limits = rooms | {"fault": 0}
+        limits = rooms | {"fault": 0, "crossing": 0}
         troubled = np.any([peaks[name] > limit for name, limit in limits.items()], axis=0)
         for world in np.flatnonzero(troubled).tolist():
             own = {name: REPORTS.field(reports[world], name) for name in limits}
             step = np.any([own[name] > limits[name] for name in limits], axis=0).argmax()
             needs = {name: int(own[name][step]) for name in rooms if own[name][step] > rooms[name]}
             lacking |= {name: max(need, lacking.get(name, 0)) for name, need in needs.items()}
-            if not needs:
+            time = float(step_range.times[world, step + 1])
+            if not needs and own["fault"][step]:
                 point, kind = divmod(int(own["fault"][step]), FAULT_KINDS)
-                failures[world] = self.physics.failure(point, kind, float(times[world, step + 1]))
+                failures[world] = self.physics.failure(point, kind, time)
+            elif not needs:
+                held_by = step_range.constants[world], step_range.controls[world, step]
+                failures[world] = self.physics.crossing(int(own["crossing"][step]), time, *held_by)
         return lacking, failures

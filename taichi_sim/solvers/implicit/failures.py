@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from taichi_sim.errors import DivergenceError
+from taichi_sim.contact.obstacles import name_of
+from taichi_sim.errors import DivergenceError, forced_through
 from taichi_sim.solvers.implicit.newton import Limits, Newton
 from taichi_sim.solvers.implicit.step import ImplicitStep
 
@@ -17,8 +18,7 @@ def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
     step, model = newton.step, newton.step.at.model
     if newton.lag.any() and step.contacts.tightest:
         body, other = _tightest(step)
-        cause = f"{_drivers(newton)} would press it through {other}. Change that motion."
-        return DivergenceError(body, step.time, cause)
+        return forced_through(body, step.time, _drivers(newton), other)
     fix = "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
     if not step.is_dynamic:
         fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
@@ -37,7 +37,7 @@ def _tightest(step: ImplicitStep) -> tuple[str, str]:
     keys = [each.key for each in (*system.soft_bodies, *system.obstacles)]
     sides = [keys[each] for each in step.assembly.surfaces.groups_of(step.contacts.tightest)[0]]
     body, other = sorted(sides, key=lambda key: key[0] != "bodies")
-    return str(body[-1]), "itself" if body == other else f"'{other[-1]}'"
+    return str(body[-1]), "itself" if body == other else name_of(other)
 
 
 def _drivers(newton: Newton) -> str:

@@ -3,15 +3,12 @@
 A search lists all pairs within their contact distance plus a margin, and stays valid until some
 vertex has moved half that margin. On the CPU the list is sorted, and a pair out of contact adds
 nothing, so the result has the same bits whenever the searches happen.
-
-In an implicit step, all vertices may also move by one factor, from -1 to 1, times their `sweeps`.
 """
 
 import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref
 from taichi_sim.bodies.cloth_rope.kernels.contact import closest, contact_distance, pair_vertices
-from taichi_sim.contact.kernels.ccd import max_relative_displacement
 from taichi_sim.geometry.solids import FAR
 from taichi_sim.kernels.faults import FAULT_KINDS, TORN
 from taichi_sim.kernels.launch import cell_at
@@ -51,10 +48,6 @@ def insert_primitive(launch: Ref, step: Index, partition: Index, index: Index):
     room = launch.row("vertices", vertices[0]).radius + launch.margin / 2
     low = ti.min(Y[0, :], Y[1, :], Y[2, :]) - room
     high = ti.max(Y[0, :], Y[1, :], Y[2, :]) + room
-    if ti.static(launch.variant.common.implicit):
-        S = abs(launch.stacked("sweeps", "value", 0, vertices))
-        low = low - ti.max(S[0, :], S[1, :], S[2, :])
-        high = high + ti.max(S[0, :], S[1, :], S[2, :])
     launch.row("boxes", index).write(low=low, high=high)
     if index < launch.edge_stop:
         first, last = _cell(launch, low), _cell(launch, high)
@@ -126,9 +119,6 @@ def _consider(
         reach, cap = contact_distance(launch, vertices), FAR
         Y = launch.stacked("searched_at", "value", 0, vertices)
         _, _, distance = closest(launch, target, vertices, Y, reach)
-        if ti.static(launch.variant.common.implicit):
-            sweeps = launch.stacked("sweeps", "value", 0, vertices)
-            distance -= max_relative_displacement(sweeps, target >= launch.face_stop)
         # The regularisation in `edge_edge` overstates the distance by at most a sixth of the reach.
         if distance < 1.2 * reach + launch.margin:
             if same_body:

@@ -19,9 +19,10 @@ from taichi_sim.bodies.cloth_rope.kernels import features
 from taichi_sim.bodies.cloth_rope.steps import CLOTH_CROWD, CROWD, FEATURE_LANDING, LANDING
 from taichi_sim.contact.kernels import points
 from taichi_sim.contact.kernels.primitives import edge_edge, repel, vertex_face
-from taichi_sim.kernels.faults import DEPTH_UNIT
+from taichi_sim.kernels.faults import DEPTH_UNIT, OVERCOME
 from taichi_sim.sensors.kernels.forces import (
     contact_grad,
+    obstacle_column,
     record_contact,
 )
 
@@ -79,8 +80,12 @@ def touch_pair(launch: Ref, step: Index, partition: Index, index: Index):
         _report_depth(launch, step, reach - distance)
         closing = abs((w @ V).dot(w @ Y)) / ti.max(distance, 1e-3 * reach)
         nearest = ti.max(distance - closing * launch.dt(step) / 2, 0.0)  # within the step
-        if 2 * nearest < reach and pair.cap >= contact_distance(launch, vertices):
-            launch.report(step, "overlap", ti.cast(100 * (1 - nearest / reach), ti.i32))
+        # A rounded obstacle is crossed at its surface, long before its core.
+        limit = OVERCOME * reach
+        if vertices[0] >= launch.first_feature:
+            limit = ti.min(limit, launch.row("vertices", vertices[3]).radius)
+        if reach - nearest > limit and pair.cap >= contact_distance(launch, vertices):
+            launch.report_crossing(step, _nearest_of(vertices, w), _column(launch, vertices[0]))
         at = launch.partition_index(step, partition)
         slot = launch.take_slot("touching_counts", at)
         if slot < launch.touching_room:
@@ -229,7 +234,20 @@ class Vertex(points.ContactPoint):
 
 @ti.func
 def touch_obstacles(launch: Ref, step: Index, partition: Index, vertex: Index):
-    _report_depth(launch, step, points.touch_obstacles(launch, step, partition, vertex, Vertex))
+    depth, furthest, obstacle = points.touch_obstacles(launch, step, partition, vertex, Vertex)
+    _report_depth(launch, step, depth)
+    if furthest > launch.row("vertices", vertex).radius:
+        launch.report_crossing(step, vertex, obstacle_column(launch, obstacle))
+
+
+@ti.func
+def _nearest_of(vertices: Ref, w: Ref):
+    """Returns the vertex of a pair's second side that is nearest to the contact."""
+    nearest, least = vertices[3], w[3]
+    for index in ti.static((1, 2)):
+        if w[index] < least:
+            nearest, least = vertices[index], w[index]
+    return nearest
 
 
 @ti.func

@@ -95,6 +95,6 @@ def _acts(launch: Ref, index: Index, each: Ref):
     acts = True
     if ti.static(each.kind == ElementKind.CLAMP):
         member = launch.row("members", index)
-        differing = launch.held[member.vertices[0]] ^ launch.held[member.vertices[1]]
-        acts = (differing >> launch.gripper_of(member.channel)) & 1 == 1
+        pin = launch.gripper_of(member.channel)
+        acts = launch.holds(pin, member.vertices[0]) != launch.holds(pin, member.vertices[1])
     return acts

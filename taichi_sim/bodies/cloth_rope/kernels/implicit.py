@@ -38,6 +38,7 @@ class SpringEnergies(Energies):
         self, physics: SpringPhysics, at: StepInputs, points: Points, carriers: Carriers
     ) -> None:
         self._springs, self._at, self._points = physics.subsystem, at, points
+        self._physics = physics
         springs, count = self._springs, physics.points.stop - physics.points.start
         self._material = {
             name: at.constant(lambda inputs, name=name: inputs[springs][name])  # type: ignore[misc]
@@ -65,14 +66,14 @@ class SpringEnergies(Energies):
 
     def holding(self, constants: Buffers, controls: np.ndarray) -> Batches:
         """Where several pins hold a vertex, the firmest wins."""
-        held = constants["held"].read_all()
         shares = controls[self._channels + VELOCITY, 3]
         order = np.argsort(shares, kind="stable")
-        key = held.tobytes() + np.append(order, [shares > 0, shares > FIRM]).tobytes()
+        key = constants["held"].read_all().tobytes()
+        key += np.append(order, [shares > 0, shares > FIRM]).tobytes()
         if not self._latest or self._latest[0] != key:
-            pins = np.full(len(held), NONE)
+            pins = np.full(len(held := self._physics.held(constants)), NONE)
             for pin in order[shares[order] > 0]:
-                pins[(held >> pin) & 1 == 1] = pin
+                pins[held[:, pin]] = pin
             self._latest = key, self._holding(held, pins, np.append(shares > FIRM, False)[pins])
         return self._latest[1]
 
@@ -93,9 +94,9 @@ class SpringEnergies(Energies):
         reads["mass"] = self._points.mass[slipping]
         grips = TermBatch(at, potentials.slipping_grip, slipping[:, None], reads, loads)
         # A clamp acts on a segment that has one end in its pin.
-        owners = np.maximum(self._table["channel"] - self._springs.first_channel, 0) // PIN_CHANNELS
-        differing = np.bitwise_xor(*held[self._table["vertices"][:, :2].T])
-        chosen = self._of_kind(ElementKind.CLAMP) & ((differing >> owners) & 1 == 1)
+        owners = (self._table["channel"] - self._springs.first_channel) // PIN_CHANNELS
+        chosen = self._of_kind(ElementKind.CLAMP)
+        chosen[chosen] = np.not_equal(*held[self._table["vertices"][chosen, :2].T, owners[chosen]])
         clamps = self._batch(potentials.clamp, chosen, *self._of_pins(owners[chosen]))
         reads, loads = self._of_pins(pins[firm])
         own = {"old": at.old[firm], "gradient": at.gradient[firm], "mass": self._points.mass[firm]}

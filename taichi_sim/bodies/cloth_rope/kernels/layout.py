@@ -20,13 +20,29 @@ _SLIP_SUMS = Record(value=(4,))
 """See `friction.next_slip`."""
 
 
+PINS_PER_WORD = 16
+
+
+def held_bits(held: np.ndarray) -> np.ndarray:
+    """Packs a mask, (rows, pins), into the kernels' words. A row's first says if it has any pin."""
+    words = np.pad(held, ((0, 0), (0, -held.shape[1] % PINS_PER_WORD)))
+    packed = np.packbits(words, axis=1, bitorder="little").view("<u2")
+    return np.column_stack([held.any(axis=1), packed]).astype(np.int32)
+
+
+def held_mask(bits: np.ndarray, pins: int) -> np.ndarray:
+    """Returns the mask that `held_bits` has packed."""
+    words = bits.reshape(-1, 1 - (-pins // PINS_PER_WORD))[:, 1:].astype("<u2", order="C")
+    return np.unpackbits(words.view(np.uint8), axis=1, count=pins, bitorder="little") > 0
+
+
 def slips_per_vertex(common: Common) -> int:
     """Returns how many slips a vertex keeps: none if nothing can touch it.
 
     The first is against cloth, rope and all that is fixed. Obstacles that move have others, since a
     vertex may stick to one of them while it slides on another, or be sheared between the two.
     """
-    fields = {} if common.implicit else dict(common.fields)
+    fields = dict(common.fields)
     return ("slip" in fields) * (1 + fields.get("moving_slips", (0,))[0])
 
 
@@ -35,7 +51,7 @@ def records(common: Common) -> dict[str, Record]:
         # Sums are padded to fill a vector register.
         "state_grad_sums": Record(x=(3,), v=(3,), padding=(2,)),
         "force_sums": Record(value=(3,), padding=()),
-        **dict.fromkeys(("forces", "searched_at", "sweeps"), _VECTOR),
+        **dict.fromkeys(("forces", "searched_at"), _VECTOR),
         **dict.fromkeys(("candidates", "touching"), _PAIR),
         **dict.fromkeys(("slip_sums", "slip_totals", "slip_total_grads"), _SLIP_SUMS),
         "slip_grad_sums": Record(value=(3,), padding=()),
@@ -93,10 +109,16 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
         **rows_of(variant, ti.i32, "members"),  # [element]
         **rows_of(variant, ti.i32, "primitives"),  # faces, edges, the colliders' edges, vertices
         "kind_starts": array_of(ti.i32),  # where each kind of element starts
-        "held": array_of(ti.i32),  # [vertex]: a bit for each pin that holds it
+        "held": array_of(ti.i32),  # see `held_bits`
         "pair_friction": array_of(real),  # [body, group]: the bodies, then the obstacles
         **integers("first_free", "free_stop", "first_body", "body_count", "touching_room"),
-        **integers("gripper_count", "gripper_channel", "gripper_force_sensor", "spring_partitions"),
+        **integers(
+            "gripper_count",
+            "held_words",
+            "gripper_channel",
+            "gripper_force_sensor",
+            "spring_partitions",
+        ),
         **integers("face_stop", "edge_stop", "fixed_edge_stop", "primitive_count"),
         **integers("first_query", "first_feature", "feature_count"),
         **dict.fromkeys(("contact_hertz", "contact_static"), real),
@@ -122,6 +144,14 @@ class SpringLaunch(Launch):
     @property
     def slip_count(self) -> int:
         return slips_per_vertex(self.variant.common)
+
+    def is_held(self, vertex: Any) -> Any:
+        return element(self.held, vertex * self.held_words) != 0
+
+    def holds(self, pin: Any, vertex: Any) -> Any:
+        """Returns 1 if the pin has closed on the vertex, and else 0."""
+        word = element(self.held, vertex * self.held_words + 1 + pin // PINS_PER_WORD)
+        return (word >> pin % PINS_PER_WORD) & 1
 
     def gripper_of(self, channel: Any) -> Any:
         return (channel - self.gripper_channel) // PIN_CHANNELS

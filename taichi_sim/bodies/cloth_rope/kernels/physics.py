@@ -15,14 +15,16 @@ from taichi_sim.bodies.cloth_rope.kernels.broad_phase_plan import plan_search
 from taichi_sim.bodies.cloth_rope.kernels.layout import (
     SpringLaunch,
     argument_types,
+    held_bits,
+    held_mask,
     records,
     slips_per_vertex,
 )
 from taichi_sim.bodies.cloth_rope.subsystem import SpringSubsystem
-from taichi_sim.constraints.pins import PinConstraint
+from taichi_sim.constraints.pins import PIN_CHANNELS, VELOCITY, PinConstraint
 from taichi_sim.contact.obstacles import allowed_box
 from taichi_sim.errors import DivergenceError
-from taichi_sim.geometry.solids import in_space
+from taichi_sim.geometry.solids import FAR, in_space
 from taichi_sim.kernels.contributors import Contributor, DeviceTable
 from taichi_sim.kernels.faults import OUTSIDE, TORN
 from taichi_sim.kernels.state import StateLayout
@@ -124,7 +126,9 @@ class SpringPhysics(Contributor):
         }
 
     def constants(self, inputs: Inputs) -> Buffers:
-        return super().constants(inputs) | {"held": Buffer(self.runtime, self.rows, np.int32)}
+        return super().constants(inputs) | self._holding(
+            np.zeros((self.rows, len(self.closing_pins)), bool)
+        )
 
     def close(
         self,
@@ -135,7 +139,7 @@ class SpringPhysics(Contributor):
         before: Buffers,
     ) -> Buffers:
         """Returns new `held` bits: a closing pin holds exactly the vertices in its region."""
-        held, system = before["held"].read_all().copy(), self.model.system
+        held, system = self.held(before), self.model.system
         positions = self.layout.fields["x"].of(state) + self.origin[: self.model.dimensions]
         if time == -system.scene.settle:  # Reshaping must not change the choice.
             positions = system.start.positions
@@ -146,8 +150,19 @@ class SpringPhysics(Contributor):
             if not taken.any() and not self.model.action_space.steers(pin.key):
                 cause = f"its pin '{pin.key[-1]}' closed on no vertex. Move it, or enlarge it."
                 raise DivergenceError(str(pin.key[1]), time, cause)
-            held[pin.points] = held[pin.points] & ~(1 << bit) | taken.astype(np.int32) << bit
-        return {"held": Buffer.holding(self.runtime, held, np.int32)}
+            held[pin.points, bit] = taken
+        return self._holding(held)
+
+    def held(self, constants: Buffers) -> np.ndarray:
+        """Returns which pins have closed on each row of a state, (rows, pins)."""
+        return held_mask(constants["held"].read_all(), len(self.closing_pins))
+
+    def pin_on(self, point: int, constants: Buffers, controls: np.ndarray) -> str | None:
+        channels = self.subsystem.first_channel + PIN_CHANNELS * np.arange(len(self.closing_pins))
+        holding = np.flatnonzero(
+            self.held(constants)[point] & (controls[channels + VELOCITY, 3] > 0)
+        )
+        return next((str(self.closing_pins[each].key[-1]) for each in holding.tolist()), None)
 
     def scratch(self) -> dict[str, Shape]:
         partitions, buckets = self.partitions, self.structure["bucket_count"]
@@ -204,6 +219,9 @@ class SpringPhysics(Contributor):
             return "it was stretched to many times its length. A pin or a load pulls too far."
         return "it flew apart. A pin, load or impact is too violent for it, or `dt` is too long."
 
+    def _holding(self, held: np.ndarray) -> Buffers:
+        return {"held": Buffer.holding(self.runtime, held_bits(held), np.int32)}
+
     def _by_row(self, free: Any, fixed: Any = 0) -> Any:
         """Returns a value for each row of a state, from those of the vertices and the features."""
         shape, own, features = anp.shape(free)[1:], self.points, self.features
@@ -253,6 +271,7 @@ class SpringPhysics(Contributor):
             "first_feature": self.features.start,
             "feature_count": self.features.stop - self.features.start,
             "gripper_count": len(self.subsystem.pins),
+            "held_words": held_bits(np.zeros((1, len(self.closing_pins)), bool)).size,
             "body_count": len(self.subsystem.bodies),
         }
 

@@ -176,11 +176,11 @@ def _is_written(sums: Any) -> Any:
 def _pin_channel(launch: Ref, step: Index, vertex: Index):
     """Returns the first channel of the pin that grips the vertex hardest, or NONE."""
     chosen, hardest = NONE, 0.0
-    if launch.held[vertex]:
+    if launch.is_held(vertex):
         for pin in range(launch.gripper_count):
             channel = launch.gripper_channel + PIN_CHANNELS * pin
             share = launch.control(step, channel + VELOCITY)[1]
-            if (launch.held[vertex] >> pin) & 1 and share > 0 and share >= hardest:
+            if launch.holds(pin, vertex) and share > 0 and share >= hardest:
                 chosen, hardest = channel, share
     return chosen
 

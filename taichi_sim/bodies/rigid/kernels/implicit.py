@@ -11,7 +11,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.records import Record
-from taichi_sim.bodies.rigid.kernels.laws import _rotation, _turned
+from taichi_sim.bodies.rigid.kernels.laws import rotation_of, turned_quaternion
 from taichi_sim.bodies.rigid.kernels.physics import RigidPhysics
 from taichi_sim.contact.kernels.carriers import Carriers
 from taichi_sim.formulas.rotations import spin_of, turned_axes
@@ -92,10 +92,17 @@ def _rotational_inertia(it: Any, step: Any) -> Potential:
     inertia=MATRIX,
 )
 def _advance(it: Any, step: Any) -> dict[str, Any]:
-    q, turn = _turned(it.q, it.X * (1 / it.lever)), _turned_by(it, it.X, it.guess)
+    q, turn = turned_quaternion(it.q, it.X * (1 / it.lever)), _turned_by(it, it.X, it.guess)
     spin = (turn - it.last_turn * step.carry) * (step.dynamic / step.h)
     L = it.inertia @ spin
-    return {"q": q, "R": _rotation(q), "spin": spin, "L": L, "last_turn": turn, "last_dL": L - it.L}
+    return {
+        "q": q,
+        "R": rotation_of(q),
+        "spin": spin,
+        "L": L,
+        "last_turn": turn,
+        "last_dL": L - it.L,
+    }
 
 
 class RigidEnergies(Energies):

@@ -40,13 +40,13 @@ SLIP_SUMS = Record(load=(), arm=(3,), squared=(), shift=(3,), twist=(3,), roll=(
 slip, of r × that change, and of the change of `roll`."""
 
 
-def _rotation(q: Vector) -> Matrix:
+def rotation_of(q: Vector) -> Matrix:
     (x, y, z), w = q[:3], q[3]
     skew = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
     return np.eye(3) + 2 * (skew * w + skew @ skew)
 
 
-def _turned(q: Vector, turn: Vector) -> Vector:
+def turned_quaternion(q: Vector, turn: Vector) -> Vector:
     """Returns the quaternion q rotated by a small rotation vector, by the Cayley transform."""
     half = 0.5 * turn
     q = np.append(q[:3] + half * q[3] + cross(half, q[:3]), q[3] - half @ q[:3])
@@ -63,9 +63,9 @@ def integrate_rotation(
     def spin(R: Matrix) -> Vector:
         return R @ (inverse_inertia @ (L @ R))
 
-    halfway = _turned(q, spin(_rotation(q)) * (0.5 * dt))
-    q = _turned(q, spin(_rotation(halfway)) * dt)
-    R = _rotation(q)
+    halfway = turned_quaternion(q, spin(rotation_of(q)) * (0.5 * dt))
+    q = turned_quaternion(q, spin(rotation_of(halfway)) * dt)
+    R = rotation_of(q)
     return q, L, R, spin(R)
 
 
