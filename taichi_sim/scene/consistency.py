@@ -62,6 +62,10 @@ def _keys_suit_the_bodies(scene: Scene) -> None:
         others = (body for body in bodies if name not in body.honours and not body.is_obstacle)
         if name.endswith("_stiffness") and not any(others):
             raise scene.source.error(key, "has no effect on these bodies", "Use `stiffness`.")
+    for owner, body in scene.bodies.items() if contact.lugre else ():
+        if (name := "contact.friction_law") not in body.honours:
+            cause = f"'lugre' is for {_honouring(name)}, but '{owner}' is {body.type}"
+            raise scene.source.error(("contact", "friction_law"), cause, "Leave it out.")
 
 
 def _honouring(name: str) -> str:

@@ -1,5 +1,7 @@
 """Implicit steps that their error chooses, stable equilibria, and `integrator: auto`."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -178,7 +180,8 @@ def test_auto_takes_a_right_method_and_then_the_faster(changes, integrator):
 
 
 def test_pardiso_gives_what_superlu_does(monkeypatch):
-    pytest.importorskip("pypardiso")
+    if not (factorisation.HAS_PARDISO or os.environ.get("CI")):
+        pytest.skip("pypardiso is not installed")
     square = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [4, 4])
     sheet = cloth(square, pins={"edge": pin(box([-1] * 3, [0, 1, 1]))}, self_collision=False)
     task = scene(0.1, {"it": sheet}, integrator="implicit", dt=0.02)

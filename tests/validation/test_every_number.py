@@ -76,7 +76,9 @@ def jobs(folder):
             pin["grip"] = 0.6
     seen = [{"type": "clock", "frequency": 3}, {"type": "velocity", "of": "corner"}, "goal"]
     steered = job(twitching(policy(*seen, weights=[0.3] * 25), goal=[0.1, 0.2]))
-    return [steered, plain, rigid_job(2), soft_job(2, list(MATERIALS)), robot, thin, job(rest)]
+    hard = rigid_job(2)
+    hard["scene"]["bodies"]["ball"]["material"]["rolling_friction"] = 0.002
+    return [steered, plain, hard, soft_job(2, list(MATERIALS)), robot, thin, job(rest)]
 
 
 def without_gradients(folder):
@@ -94,6 +96,7 @@ def without_gradients(folder):
         pictured,
         later,
         tied,
+        rigid_job(2)["scene"] | {"contact": {"friction_law": "lugre"}},
         thin_builders.implicit_job(solver={"iterations": 9})["scene"],
         *(ROOT / "scenes" / f"{each}.yaml" for each in ("knot", "starfish")),
     ]

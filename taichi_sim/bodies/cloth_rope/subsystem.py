@@ -63,8 +63,14 @@ class SpringSubsystem(Subsystem):
         self.has_self_contact = self.has_kinks = len(self.bodies) > 1 or self.spec.self_collision
 
     def state_fields(self) -> dict[str, tuple[int, ...]]:
-        """`slip` is what friction remembers at a vertex, if anything may touch it."""
-        return {"slip": (3,)} if self.has_self_contact or self.system.obstacles else {}
+        """`slip` is what friction remembers at a vertex, if anything may touch it. Against
+        obstacles that move, it has the `moving_slips`."""
+        fields: dict[str, tuple[int, ...]] = {}
+        if self.has_self_contact or self.system.obstacles:
+            fields["slip"] = (3,)
+        if self.system.obstacles.are_moving and not self.scene.is_implicit:
+            fields["moving_slips"] = (2, 3)
+        return fields
 
     def surfaces(self) -> list[ContactSurface]:
         return [

@@ -24,7 +24,7 @@ from taichi_sim.bodies.cloth_rope.subsystem import SpringSubsystem
 from taichi_sim.constraints.pins import PIN_CHANNELS, VELOCITY, PinConstraint
 from taichi_sim.contact.obstacles import allowed_box
 from taichi_sim.errors import DivergenceError
-from taichi_sim.geometry.solids import FAR, in_space
+from taichi_sim.geometry.solids import in_space
 from taichi_sim.kernels.contributors import Contributor, DeviceTable
 from taichi_sim.kernels.faults import OUTSIDE, TORN
 from taichi_sim.kernels.state import StateLayout
