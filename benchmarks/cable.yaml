@@ -1,7 +1,6 @@
 # A steel cable, hinged at the top and released 10 degrees from vertical.
 scene:
   duration: 2
-  integrator: implicit
   bodies:
     cable:
       type: rope

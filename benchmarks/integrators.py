@@ -1,15 +1,18 @@
-"""Explicit against implicit steps: the gradient of a steel cable, and runs of softer things."""
+"""Explicit against implicit steps, what `auto` takes, and the cost of an implicit gradient."""
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import taichi_sim as ts
+from taichi_sim.model.jobs import build_job
+from taichi_sim.model.model import Model
 
 ROOT = Path(__file__).parents[1]
+METHODS = ("explicit", "implicit")
+CABLE = ROOT / "benchmarks/cable.yaml"
 DENIM = {
     "bodies.sheet.material": {
         "area_density": 0.4,
@@ -18,11 +21,18 @@ DENIM = {
         "thickness": 0.003,
     },
 }
-RUNS = {
-    "a soft knot": ("knot", {}),
-    "a soft drape": ("drape", {"duration": 0.4}),
-    "a drape of denim": ("drape", {"duration": 0.4, **DENIM}),
-}
+
+
+def scenes() -> dict[str, dict]:
+    def bundled(name: str, changes: dict) -> dict:
+        return ts.load_scene(ROOT / "scenes" / f"{name}.yaml", changes).as_data()
+
+    return {
+        "a steel cable": ts.load_job(CABLE).scene.as_data(),
+        "a soft knot": bundled("knot", {}),
+        "a soft drape": bundled("drape", {"duration": 0.4}),
+        "a drape of denim": bundled("drape", {"duration": 0.4, **DENIM}),
+    }
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -30,27 +40,55 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - began
 
 
-def cable(integrator: str) -> tuple[np.ndarray, dict, float]:
-    file, chosen = ROOT / "benchmarks/cable.yaml", {"scene.integrator": integrator}
-    ts.Problem(ts.load_job(file, chosen | {"scene.duration": 1e-3})).value_and_grad({})  # compiles
-    job = ts.load_job(file, chosen)
-    problem = ts.Problem(job)
-    (_, gradient), seconds = timed(lambda: problem.value_and_grad({}))
-    return ts.simulate(job.scene).marker("tip"), gradient, seconds
+def report(title: str, seconds: dict[str, float], chosen: str) -> None:
+    times = ", ".join(f"{name} {each:.1f} s" for name, each in seconds.items())
+    ratio = seconds[chosen] / min(seconds.values())
+    print(f"{title}: {times}; auto is {chosen}, {ratio:.2f} times the best")
+
+
+def runs(title: str, scene: dict) -> None:
+    seconds = {}
+    for method in METHODS:
+        # The start of the run compiles the kernels of most contacts.
+        ts.simulate(scene | {"integrator": method, "duration": scene["duration"] / 4})
+        run, seconds[method] = timed(partial(ts.simulate, scene | {"integrator": method}))
+        print(f"  {method}: {run.summary.get('solver') or format(run.summary['dt'], '.2g')}")
+    report(title, seconds, Model(ts.load_scene(scene)).scene.integrator)
+
+
+def cable_gradient() -> None:
+    seconds = {}
+    for method in METHODS:
+        chosen: dict = {"scene.integrator": method}
+        ts.Problem(ts.load_job(CABLE, chosen | {"scene.duration": 1e-3})).value_and_grad({})
+        problem = ts.Problem(ts.load_job(CABLE, chosen))
+        (_, gradient), seconds[method] = timed(partial(problem.value_and_grad, {}))
+        print(f"  {method}: {gradient}")
+    report("the cable's gradient", seconds, build_job(ts.load_job(CABLE)).model.scene.integrator)
+    forward = timed(partial(problem.value, {}))[1]
+    print(f"  the implicit gradient costs {seconds['implicit'] / forward:.2f} runs")
+
+
+def drape_gradient(scene: dict) -> None:
+    job = {
+        "scene": scene | {"integrator": "implicit", "duration": 0.2},
+        "parameters": {"bending": {"path": "bodies.sheet.material.bending_stiffness"}},
+        "objective": [{"type": "travel", "of": "sheet", "direction": [0, 1, 0]}],
+    }
+    job["scene"]["solver"] = {"for_gradients": False}
+    (problem := ts.Problem(job)).value_and_grad({})
+    whole, forward = (
+        timed(partial(each, {}))[1] for each in (problem.value_and_grad, problem.value)
+    )
+    print(f"the implicit gradient of the denim's first 0.2 s costs {whole / forward:.2f} runs")
 
 
 def main() -> None:
     ts.init("cpu", "f64")
-    (tip, gradient, fast), (path, exact, slow) = map(cable, ("implicit", "explicit"))
-    gap = np.linalg.norm(tip - path, axis=1).max()
-    print(f"cable gradient: explicit {slow:.1f} s, implicit {fast:.1f} s, ratio {slow / fast:.1f}")
-    print(f"  the tips are at most {1e3 * gap:.2f} mm apart; gradients {exact} and {gradient}")
-    for title, (name, changes) in RUNS.items():
-        for integrator in ("explicit", "implicit"):
-            file, own = ROOT / "scenes" / f"{name}.yaml", changes | {"integrator": integrator}
-            ts.simulate(ts.load_scene(file, own | {"duration": 1e-3}))
-            summary = ts.simulate(ts.load_scene(file, own)).summary
-            print(f"{title}, {integrator}: dt {summary['dt']:.2g} s, {summary['seconds']:.1f} s")
+    for title, scene in (every := scenes()).items():
+        runs(title, scene)
+    cable_gradient()
+    drape_gradient(every["a drape of denim"])
 
 
 if __name__ == "__main__":

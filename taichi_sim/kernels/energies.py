@@ -36,7 +36,7 @@ class Batches:
 NO_BATCHES = Batches()
 
 
-class Surface(NamedTuple):
+class SoftSurface(NamedTuple):
     """The vertices, edges and faces with which a subsystem's bodies touch. Vertices are points."""
 
     edges: np.ndarray
@@ -50,7 +50,7 @@ class Surface(NamedTuple):
     """The radius of each of the subsystem's points [m]."""
 
 
-class Features(NamedTuple):
+class CarriedPoints(NamedTuple):
     """The corners and edges of the obstacles, which could poke between a surface's vertices."""
 
     owners: np.ndarray
@@ -70,8 +70,8 @@ class Energies:
 
     batches = NO_BATCHES
     """What it does in every step."""
-    surface: Surface | None = None
-    features: Features | None = None
+    surface: SoftSurface | None = None
+    features: CarriedPoints | None = None
     friction: Callable[[Inputs], Any] | None = None
     """Coulomb's coefficients: with a `surface`, (its bodies, its bodies and then the obstacles);
     and for bodies that are obstacles, that of each `PiecePair`."""

@@ -67,7 +67,7 @@ def load(it: Any, step: Any) -> Potential:
     return convex(-it.scale * (it.force @ (it.X - it.old)[0]), it.X)
 
 
-class Points:
+class PointNodes:
     """The model's points as the first nodes."""
 
     def __init__(self, at: StepInputs) -> None:

@@ -23,7 +23,8 @@ COPIES_OF_CONTROLS = 4
 STEPS_PER_SPAN = 20
 """The fewest steps in a signal's shortest rise and fall."""
 DRIVEN_STEP, GRIPPING_STEP = 1 / 60, 1 / 120
-"""The longest implicit `dt: auto` [s] where a signal varies, and where a pin opens or closes."""
+"""The longest implicit `dt: auto` [s] where a signal varies, and where a pin opens or closes or no
+error divides the step."""
 TURN_PER_STEP = 15.0
 """The most that a pin or a collider turns in an implicit `dt: auto` [degrees]."""
 TINY_STEP = 1e-5
@@ -49,6 +50,8 @@ class Timing:
         if scene.integrator == "static":
             return max(1 / scene.fps, scene.settle)
         period = min(self._system.signals.shortest_periods(numbers).values(), default=math.inf)
+        if scene.is_implicit and not scene.has_adaptive_steps:
+            return min(GRIPPING_STEP, min(scene.duration, period) / STEPS_PER_SPAN)
         if scene.is_implicit:
             return self._straightening(min(self._longest_implicit_step(), period / STEPS_PER_SPAN))
         stable = self._contact.longest_step(numbers, self._contact.at(numbers))

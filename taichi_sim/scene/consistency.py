@@ -13,6 +13,7 @@ from taichi_sim.scene.settings import Contact
 from taichi_sim.scene.shapes import (
     turns_about_its_box,
 )
+from taichi_sim.scene.solver_settings import SolverSettings
 from taichi_sim.scene.spec import (
     Spec,
     is_physical,
@@ -69,7 +70,8 @@ def _keys_suit_the_bodies(scene: Scene) -> None:
 
 
 def _honouring(name: str) -> str:
-    return " and ".join(each for each, kind in BODY_KINDS.items() if name in kind.spec.honours)
+    *others, last = (each for each, kind in BODY_KINDS.items() if name in kind.spec.honours)
+    return " and ".join(filter(None, (", ".join(others), last)))
 
 
 def explicit_only(scene: Scene) -> Iterator[Key]:
@@ -89,12 +91,21 @@ def _keys_suit_the_integrator(scene: Scene) -> None:
     for key in explicit_only(scene) if scene.is_implicit else ():
         cause = f"has no effect on the barrier of {chosen}"
         raise scene.source.error(key, cause, "Use `integrator: explicit`.")
-    if scene.solver and scene.solver.times and not scene.has_adaptive_steps:
-        raise scene.source.error(("solver", "times"), "are for implicit steps with an `accuracy`")
+    for name in ("times", "for_gradients", "refinement") if scene.solver else ():
+        is_given = getattr(scene.solver, name) != getattr(SolverSettings(), name)
+        is_static = name == "refinement" and scene.integrator == "static"
+        if is_given and not (is_static or _as_implicit(scene).has_adaptive_steps):
+            cause = "is for steps in time that their error chooses"
+            raise scene.source.error(("solver", name), cause, "Give `solver.accuracy` too.")
     for place, is_given in _of_motion(scene) if scene.integrator == "static" else ():
         if is_given:
             fix = "Leave it out, or use `integrator: implicit`."
             raise scene.source.error(place, f"has no meaning for {chosen}", fix)
+
+
+def _as_implicit(scene: Scene) -> Scene:
+    """Returns a scene that has a `solver` with the integrator that `auto` then stands for."""
+    return scene.model_copy(update={"integrator": "implicit"} if scene.integrator == "auto" else {})
 
 
 def _of_motion(scene: Scene) -> Iterator[tuple[Key, bool]]:

@@ -149,8 +149,10 @@ class Scene(FileSpec):
     @property
     def has_adaptive_steps(self) -> bool:
         """Whether implicit steps in time are divided by an estimate of their error."""
-        is_asked = self.dt == "auto" or bool(self.solver and self.solver.accuracy)
-        return is_asked and self.integrator in ("implicit", "implicit_euler")
+        if self.solver and self.solver.accuracy:
+            return self.integrator in ("implicit", "implicit_euler")
+        # Backward Euler is chosen for its damping, which is its error.
+        return self.integrator == "implicit" and self.dt == "auto"
 
     @property
     def grid(self) -> Domain:

@@ -16,7 +16,7 @@ from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnes
 from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
 from taichi_sim.bodies.cloth_rope.features import find_features
 from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor
-from taichi_sim.bodies.cloth_rope.steps import CROWD, stable_steps
+from taichi_sim.bodies.cloth_rope.steps import CROWD, FEATURE_LANDING, stable_steps
 from taichi_sim.bodies.subsystem import Finding, Monitor, Subsystem
 from taichi_sim.contact.obstacles import pair_table
 from taichi_sim.contact.surface import ContactSurface
@@ -30,6 +30,7 @@ from taichi_sim.model.steps import oscillator_step, power_of_two
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.settings import Contact
 
 BEARERS = 6
 """About how many contacts share the impact of a rigid body."""
@@ -141,7 +142,8 @@ class SpringSubsystem(Subsystem):
         load = max(self._load(body, numbers) for body in self.bodies)
         energy = max(mass.max() * speed**2 for mass, speed in zip(masses, speeds, strict=True))
         gravity = float(np.linalg.norm(numbers["gravity",]))
-        needed = 1.0
+        # Without its usual damping, a landing goes up to twice as deep.
+        needed, elastic = 1.0, 2 - min(self.scene.contact.damping / Contact().damping, 1)
         for rigid in self.system.obstacle_bodies:
             pushed = self.signals.largest((*rigid.key, "force"), numbers)
             load = max(load, float(rigid.mass(numbers)) * gravity + pushed)
@@ -155,7 +157,7 @@ class SpringSubsystem(Subsystem):
                 (energy * spring) ** 0.5
                 * bool(self.has_self_contact or self.system.obstacle_bodies),
             )
-            impact = speed * (THIN_WALL if self._thinnest_wall < reach else 1)
+            impact = speed * max(THIN_WALL if self._thinnest_wall < reach else 1, elastic)
             needed = max(needed, (2 * impact / reach) ** 2, force / (mass * reach), spring / mass)
         return power_of_two(needed)
 
@@ -163,7 +165,7 @@ class SpringSubsystem(Subsystem):
         steps, contact = stable_steps(self, numbers, values), self.scene.contact
         for at, body in enumerate(self.bodies):
             if crowd := self._ridge_crowds[body.spacing] * (3 if contact.law == "hertz" else 1):
-                damping = 2 * contact.damping * crowd * values.stiffness**0.5
+                damping = 2 * FEATURE_LANDING * contact.damping * crowd * values.stiffness**0.5
                 steps[at] = min(steps[at], oscillator_step(crowd * values.stiffness, damping))
         return steps
 

@@ -32,7 +32,7 @@ SWEPT = Record(
 times their `sweep`, and then each by its `room` [m]."""
 
 
-class Hierarchy:
+class SweptTree:
     def __init__(self, runtime: Runtime, primitives: np.ndarray, rest: np.ndarray) -> None:
         """`primitives` are the vertices of edges or of faces, and `rest` their positions [m]."""
         self._runtime, self._are_edges = runtime, primitives.shape[1] == 2

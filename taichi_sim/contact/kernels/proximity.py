@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from taichi_sim.contact.kernels.bvh import SWEPT, Hierarchy
+from taichi_sim.contact.kernels.bvh import SWEPT, SweptTree
 from taichi_sim.contact.kernels.ccd import MOVING, PATH, clearance_kernel
 from taichi_sim.contact.kernels.surfaces import (
     EDGE_EDGE,
@@ -40,7 +40,7 @@ class Proximity:
         """`numbers` are any step inputs that hold the constants."""
         self._surfaces, self._runtime = surfaces, surfaces.at.runtime
         self._carriers = surfaces.carriers.of_obstacle[surfaces.owners]
-        self._searches: list[tuple[int, np.ndarray, Hierarchy]] = []
+        self._searches: list[tuple[int, np.ndarray, SweptTree]] = []
         if surfaces.surface:
             self._plan_searches(numbers)
         self.forget()
@@ -120,7 +120,7 @@ class Proximity:
         # Carriers move apart, so each one's vertices are given a place of their own in the tree.
         rest[surfaces.points :] = numbers[surfaces.arms] + 1e3 * self._carriers[:, None]
         faces, edges, meshes = (
-            Hierarchy(self._runtime, each, rest)
+            SweptTree(self._runtime, each, rest)
             for each in (surface.faces, surface.edges, surfaces.mesh_faces)
         )
         touches_itself = len(surface.collides) > 1 or surface.collides.any()

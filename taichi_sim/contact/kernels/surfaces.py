@@ -18,7 +18,7 @@ from taichi_sim.contact.kernels.carriers import OBSTACLE, Carriers
 from taichi_sim.contact.kernels.sides import Side, Sides
 from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.solids import FAR, in_space
-from taichi_sim.kernels.energies import Batches, Energies, Features
+from taichi_sim.kernels.energies import Batches, CarriedPoints, Energies
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.rules import RuleBatch
 from taichi_sim.kernels.step_inputs import StepInputs
@@ -81,7 +81,7 @@ class Surfaces:
         self.at, self.carriers, self._system = at, carriers, at.model.system
         system, self.points = self._system, at.model.points
         self.surface = next((each.surface for each in parts if each.surface), None)
-        none = Features(np.zeros(0, int), np.zeros((0, 2), int), _no_rows, _no_radii)
+        none = CarriedPoints(np.zeros(0, int), np.zeros((0, 2), int), _no_rows, _no_radii)
         features = next((each.features for each in parts if each.features), none)
         self._friction = {
             each.surface is None: at.constant(each.friction) for each in parts if each.friction
@@ -206,13 +206,13 @@ class Surfaces:
         moving = None if self.carriers.moves.any() else sides.soft_nodes
         return TermBatch(at, term, nodes, reads, reports, own, self.table, moving)
 
-    def _mesh_corners(self) -> Features:
+    def _mesh_corners(self) -> CarriedPoints:
         corners = [each.vertices for each in self._triangles.values()]
         owners = np.repeat(list(self._triangles), [len(each) for each in corners])
         local, radii = np.vstack([np.zeros((0, 3)), *corners]), np.zeros(len(owners))
-        return Features(owners, np.zeros((0, 2), int), lambda _: local, lambda _: radii)
+        return CarriedPoints(owners, np.zeros((0, 2), int), lambda _: local, lambda _: radii)
 
-    def _contact_samples(self) -> Features:
+    def _contact_samples(self) -> CarriedPoints:
         samples = self._system.pairs.contact_samples
         owners = np.repeat(np.arange(len(samples)), [len(each.inset) for each in samples])
         places = np.vstack([np.zeros((0, 3)), *(in_space(each.places) for each in samples)])
@@ -224,7 +224,7 @@ class Surfaces:
         def balls(inputs: Inputs) -> Any:
             return insets * anp.minimum(*of_piece(inputs, "half").T[:2])
 
-        return Features(
+        return CarriedPoints(
             owners,
             np.zeros((0, 2), int),
             lambda inputs: places * (of_piece(inputs, "half") - balls(inputs)[:, None]),

@@ -27,7 +27,7 @@ FINEST = 1e-6
 
 class ErrorEstimate:
     def __init__(self, model: Model) -> None:
-        scene, system = model.scene, model.system
+        scene = model.scene
         given = scene.solver or SolverSettings()
         self._given = given.accuracy if isinstance(given.accuracy, float) else None
         self._refinement = given.refinement
@@ -37,8 +37,7 @@ class ErrorEstimate:
         self._bodies = np.repeat(
             range(len(model.bodies)), [len(body.sizes) for body in model.bodies]
         )
-        self._is_recorded = any(key[-1] in POSES for key in system.signals.tables)
-        self._noise = 0.0
+        self._noise = _noise_of(model, self._size)
 
     def accuracy(self, travel: float = 0.0) -> float:
         """Returns the accuracy [m], once the bodies have gone as far as `travel` [m]."""
@@ -53,7 +52,7 @@ class ErrorEstimate:
         allowed = share * self._accuracy_after(step)
         if not self._given:
             finer = FOR_GRADIENTS if self._is_for_gradients and not is_touching else 1
-            allowed = max(max(allowed, FINEST * self._size) / finer, self._noise_in(step))
+            allowed = max(max(allowed, FINEST * self._size) / finer, self._noise)
         errors = np.linalg.norm(_truncation(step), axis=1)
         if is_touching:
             np.maximum(errors, _unchecked(step), out=errors)
@@ -88,23 +87,22 @@ class ErrorEstimate:
         )
         return self.accuracy(float(step.numbers[travel.new]))
 
-    def _noise_in(self, step: ImplicitStep) -> float:
-        """Returns how far [m] recorded pins and colliders jitter within a scheduled step. Shorter
-        steps would follow that noise, and come no nearer to the true motion."""
-        if self._is_recorded and step.substep.start == 0:
-            last = step.first - step.numbers[step.at.older]
-            last_dt = float(step.numbers[step.assembly.last_dt.old])
-            change = (step.q - step.first) / step.dt - last / (last_dt or np.inf)
-            self._noise = (
-                float(np.abs(change * ~step.free).max()) * step.scheduled.length / 2 * bool(last_dt)
-            )
-        return self._noise
-
     def _size_of(self, step: ImplicitStep, values: np.ndarray) -> float:
         """Returns the largest of the bodies' root mean squares, weighted by mass."""
         masses, bodies = step.scheduled.world.masses, self._bodies[step.at.owners]
         squares = np.bincount(bodies, masses * values**2)
         return float(np.max(squares / np.bincount(bodies, masses))) ** 0.5
+
+
+def _noise_of(model: Model, size: float) -> float:
+    """Returns how far [m] recorded pins and colliders jitter from one scheduled step to the next.
+    Shorter steps would follow that noise, and come no nearer to the true motion."""
+    signals, times, found = model.system.signals, model.schedule.step_times, [0.0]
+    for key in (key for key in signals.tables if key[-1] in POSES and len(times) > 3):
+        jerks = np.diff(signals.sample(key, model.parameters.numbers, times), 3, axis=0)
+        scale = 1.0 if key[-1] == "motion" else np.radians(size)
+        found.append(2 * scale * float(np.median(np.linalg.norm(jerks, axis=1))))
+    return max(found)
 
 
 def _truncation(step: ImplicitStep) -> np.ndarray:

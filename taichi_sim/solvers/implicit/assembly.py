@@ -10,7 +10,7 @@ from taichi_sim.contact.kernels.carriers import Carriers
 from taichi_sim.contact.kernels.proximity import Proximity
 from taichi_sim.contact.kernels.surfaces import Surfaces
 from taichi_sim.kernels.energies import Batches, Energies
-from taichi_sim.kernels.potentials import Points
+from taichi_sim.kernels.potentials import PointNodes
 from taichi_sim.kernels.step_inputs import SETTINGS, StepInputs
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.solvers.base import Constants
@@ -41,7 +41,7 @@ class Lasting(NamedTuple):
 class StepAssembly:
     def __init__(self, physics: Physics) -> None:
         self.at = at = StepInputs(physics)
-        points, carriers = Points(at), Carriers(at)
+        points, carriers = PointNodes(at), Carriers(at)
         self._parts: list[Energies] = [
             BODY_KINDS[own.subsystem.spec.type].load("energies")(own, at, points, carriers)
             for own in physics.of_subsystem.values()

@@ -13,9 +13,9 @@ from taichi_sim.bodies.cloth_rope.kernels.physics import SpringPhysics
 from taichi_sim.constraints.pins import PIN_CHANNELS, PIVOT, SPIN, VELOCITY
 from taichi_sim.contact.kernels.carriers import OBSTACLE, Carriers
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.kernels.energies import Batches, Energies, Features, Surface
+from taichi_sim.kernels.energies import Batches, CarriedPoints, Energies, SoftSurface
 from taichi_sim.kernels.launch import NONE
-from taichi_sim.kernels.potentials import Points, load
+from taichi_sim.kernels.potentials import PointNodes, load
 from taichi_sim.kernels.rules import Rule, RuleBatch
 from taichi_sim.kernels.step_inputs import StepInputs
 from taichi_sim.kernels.terms import TermBatch
@@ -35,7 +35,7 @@ FIRM = 1 - 1e-9
 
 class SpringEnergies(Energies):
     def __init__(
-        self, physics: SpringPhysics, at: StepInputs, points: Points, carriers: Carriers
+        self, physics: SpringPhysics, at: StepInputs, points: PointNodes, carriers: Carriers
     ) -> None:
         self._springs, self._at, self._points = physics.subsystem, at, points
         self._physics = physics
@@ -47,14 +47,14 @@ class SpringEnergies(Energies):
         terms = [self._batch(term, self._of_kind(kind)) for kind, term in _TERMS.items()]
         curls = self._of_kind(ElementKind.BEND) & (self._table["curved"] > 0)
         self.batches = Batches(terms=[*terms, self._batch(potentials.curl, curls)])
-        self.surface = Surface(
+        self.surface = SoftSurface(
             springs.edges,
             springs.faces,
             in_space(springs.per_point(lambda body: body.positions)),
             np.array([body.spec.self_collision for body in springs.bodies]),
             lambda inputs: inputs[springs]["radius"][:count],
         )
-        self.features = Features(
+        self.features = CarriedPoints(
             springs.features.owners,
             springs.features.edges,
             self._corners,

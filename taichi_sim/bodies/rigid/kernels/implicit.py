@@ -24,7 +24,7 @@ from taichi_sim.formulas.symbolic import (
     sqrt,
 )
 from taichi_sim.kernels.energies import Batches, Energies
-from taichi_sim.kernels.potentials import Points, load
+from taichi_sim.kernels.potentials import PointNodes, load
 from taichi_sim.kernels.rules import MATRIX, ONE, VECTOR, RuleBatch, rule
 from taichi_sim.kernels.step_inputs import StepInputs
 from taichi_sim.kernels.terms import Potential, TermBatch, convex, term
@@ -107,7 +107,7 @@ def _advance(it: Any, step: Any) -> dict[str, Any]:
 
 class RigidEnergies(Energies):
     def __init__(
-        self, physics: RigidPhysics, at: StepInputs, points: Points, carriers: Carriers
+        self, physics: RigidPhysics, at: StepInputs, points: PointNodes, carriers: Carriers
     ) -> None:
         self._rigids, bodies = physics.subsystem, slice(carriers.first_body, None)
         count = len(self._rigids.bodies)
