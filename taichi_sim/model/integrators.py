@@ -15,7 +15,9 @@ IMPLICIT_ITERATION = 7e-4, 7e-6
 """The same for one Newton iteration."""
 ITERATIONS, ITERATIONS_IN_CONTACT, ITERATIONS_FOR_GRADIENTS = 700, 5000, 6000
 """About how many Newton iterations a simulated second takes."""
-EXPLICIT_GRADIENT, IMPLICIT_GRADIENT = 3, 1.3
+FIRST_ITERATIONS = 30
+"""How many more a run takes at its start, where its steps are short."""
+EXPLICIT_GRADIENT, IMPLICIT_GRADIENT = 3, 1.6
 """What a run with its gradient costs, in runs."""
 
 
@@ -50,7 +52,9 @@ def choose_integrator(system: System, parameters: Parameters, cover_ranges: bool
         iterations = max(iterations, ITERATIONS_FOR_GRADIENTS)
         explicit, implicit = EXPLICIT_GRADIENT * explicit, IMPLICIT_GRADIENT * implicit
     # A scheduled step takes two iterations at the least.
-    if max(iterations, 2 * scene.fps) * implicit < explicit / step:
+    iterations = max(iterations, 2 * scene.fps)
+    seconds = scene.settle + scene.duration
+    if (FIRST_ITERATIONS + iterations * seconds) * implicit < explicit * seconds / step:
         return Choice("implicit", f"explicit steps of {step:.2g} s would take longer")
     return Choice("explicit", f"its steps of {step:.2g} s are the faster")
 

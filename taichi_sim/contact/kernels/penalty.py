@@ -12,9 +12,10 @@ from taichi_sim.formulas.symbolic import (
 
 STICKING = 0.8
 """Up to this fraction of Coulomb's limit, friction is an exact spring."""
-OVERSTRETCH = 1 / STICKING
-"""A friction spring may keep this many times the stretch of Coulomb's limit. So it loses none, and
-nothing creeps, until its force is within 4% of that limit."""
+OVERSTRETCH = 1.5
+"""A friction spring that slides has this many times the stretch of Coulomb's limit."""
+STILL = 1e-3
+"""The sliding in one step, over that stretch, below which its length is rounded off."""
 NEGLIGIBLE = 1e-9
 """A length [m] or an acceleration [m/s²] that keeps a quotient finite."""
 
@@ -82,13 +83,25 @@ def touch(
     # pressure / slope, in a form that is finite where both vanish
     quotient = smoothing * t * (1 - 0.5 * t) / (3 - 2 * t) + maximum(depth - smoothing, 0.0)
 
-    def spring(time: Scalar, limit: Scalar) -> Vector:
-        stretch = slip + time * v
-        return within(stretch - (stretch @ normal) * normal, limit * friction * quotient)
+    def stretch(time: Scalar) -> Vector:
+        whole = slip + time * v
+        return whole - (whole @ normal) * normal
 
-    grip = friction * pressure
-    push = pressure * normal - slope * spring(dt + lookahead, 1.0)
-    return push, grip * spring(dt, OVERSTRETCH), grip
+    grip, limit = friction * pressure, friction * quotient
+    push = pressure * normal - slope * within(stretch(dt + lookahead), limit)
+    slid = (v - (v @ normal) * normal) * dt
+    return push, grip * _yielded(stretch(dt), slid, limit + 1e-15), grip
+
+
+def _yielded(stretch: Vector, slid: Vector, limit: Scalar) -> Vector:
+    """Returns what is left of a spring's stretch after a step in which it has `slid` [m].
+
+    It loses stretch only beyond its `limit`, and only while it slides (Dupont et al. 2002). The
+    contacts of a particle share one spring, which the lightest would else drain in every step.
+    """
+    yielding = smoothstep((_length(stretch) / limit - 1) * (1 / (OVERSTRETCH - 1)))
+    way = (slid @ slid) / sqrt(slid @ slid + (STILL * limit) ** 2)
+    return stretch * (1 / (1 + yielding * way / (OVERSTRETCH * limit)))
 
 
 @law

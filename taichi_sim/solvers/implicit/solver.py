@@ -141,6 +141,8 @@ class ImplicitSolver(Solver[list[WorldSteps]]):
         control_grads = np.zeros((len(saved), len(saved[0].weights) + 1, *at.now.shape))
         for world in np.flatnonzero(alive):
             for index, scheduled, substep, state, q, pairs in reversed(saved[world].solved):
+                if substep.stop == 1:  # As on the way forward, so that checkpoints change no bit.
+                    self._linear.forget()
                 grads = np.zeros(at.size, at.runtime.dtype)
                 grads[assembly.state.new] = found[world]
                 if load_grads is not None:

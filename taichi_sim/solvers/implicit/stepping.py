@@ -155,8 +155,9 @@ class Stepper:
         """Friction depends on the path. So where contact changes, the loads rise in parts, and the
         bodies creep towards their rest as through a viscous fluid, which then thins to nothing."""
         assembly, start, part, relaxation = self._scheduled.assembly, 0.0, 1.0, 0.0
-        is_first = not self._recalled(assembly.last_dt)
-        if is_first and self._model.system.has_contact:
+        # Friction has no load in a first step, so a body that only friction holds would slide off.
+        may_rest = self._model.system.obstacles or len(self._model.bodies) > 1
+        if may_rest and not self._recalled(assembly.last_dt):
             part, relaxation = 2.0**-8, power_of_two(WEIGHT / self._errors.accuracy())
         failures = 0
         for _ in range(MAX_LOAD_STEPS):

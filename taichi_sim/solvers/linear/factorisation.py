@@ -1,6 +1,7 @@
 """Linear solves on the CPU, by a sparse factorisation that is kept while it preconditions well."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +14,8 @@ HAS_PARDISO, LARGE = bool(find_spec("pypardiso")), 6000
 """Whether PARDISO is installed, and the number of DOFs from which it is faster than SuperLU."""
 WEAKEST = 0.05
 """A preconditioner leaves out couplings under this fraction of the inertia, which only add fill."""
+WORTH_REUSING, EXACT = 1000, 1e-9
+"""The number of DOFs from which a full solve reuses a factor too, and its relative error."""
 MAX_ROUNDS = 4
 """How many times one solve may run out of its iterations, and start again with a new factor."""
 
@@ -26,17 +29,20 @@ class Factor:
         if is_definite and len(self._dofs) >= LARGE and HAS_PARDISO:
             from taichi_sim.solvers.linear.pardiso import Pardiso  # slow to load
 
-            self._factors: Any = Pardiso(sparse)
+            factors: Any = Pardiso(sparse)
+            self._substitute = factors.solve
         else:
             pivoting, symmetric = 0.0 if is_definite else 0.001, {"SymmetricMode": True}
-            self._factors = splu(sparse, "MMD_AT_PLUS_A", pivoting, options=symmetric)
-        self.cost = 10 + self._factors.nnz // (10 * len(self._dofs))
+            factors = splu(sparse, "MMD_AT_PLUS_A", pivoting, panel_size=4, options=symmetric)
+            # The matrix is its own transpose, for which SuperLU substitutes faster.
+            self._substitute = partial(factors.solve, trans="T")
+        self.cost = 10 + factors.nnz // (10 * len(self._dofs))
         """About how many CG iterations take as long as making it. It is a count and not a time, so
         that a run repeats to the bit."""
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         solution = np.zeros(right.size)
-        solution[self._dofs] = self._factors.solve(right.ravel()[self._dofs])
+        solution[self._dofs] = self._substitute(right.ravel()[self._dofs])
         return solution.reshape(right.shape)
 
 
@@ -93,8 +99,19 @@ class FactorisingSolver(LinearSolver):
         return Descent(x)
 
     def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
+        """A large system takes CG, with the factor of an earlier one. That fails where the matrix
+        is not definite, or is so ill-conditioned that the residual drifts."""
+        if matrix.free.sum() >= WORTH_REUSING:
+            found = self.descend(matrix, lambda: matrix, right, lambda _: EXACT / 10)
+            if found and found.downhill is None and self._is_solved(matrix, right, found.step):
+                return found.step
         try:
             solution = Factor(matrix, is_definite=False).solve(right)
         except RuntimeError:
             return None
         return solution if np.isfinite(solution).all() else None
+
+    def _is_solved(self, matrix: BlockMatrix, right: np.ndarray, x: np.ndarray) -> bool:
+        left = right - matrix @ x
+        error = self._factor.solve(left) if self._factor else left
+        return bool(np.abs(error).max() <= 10 * EXACT * np.abs(x).max())

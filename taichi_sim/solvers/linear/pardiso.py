@@ -1,9 +1,11 @@
 """Intel's PARDISO as the sparse factorisation, where the package pypardiso is installed."""
 
+import os
+import weakref
 from typing import Any
 
 import numpy as np
-from pypardiso import PyPardisoSolver
+from pypardiso import PyPardisoSolver, ps
 from pypardiso.pardiso_wrapper import PyPardisoError
 from scipy import sparse
 from threadpoolctl import ThreadpoolController
@@ -14,6 +16,9 @@ FACTORISE, SUBSTITUTE = 12, 33
 OWN_SETTINGS, ORDERING, FILL = 1, 2, 18
 """The numbers of some of its settings and results, counted from 1."""
 NESTED_DISSECTION = 2
+
+# Else each new solver would search all installed packages for the library.
+os.environ.setdefault("PYPARDISO_MKL_RT", ps.libmkl._name)
 
 
 class Pardiso:
@@ -27,11 +32,9 @@ class Pardiso:
         # With its own settings, PARDISO leaves out the refinement that a preconditioner can spare.
         for number, value in ((OWN_SETTINGS, 1), (ORDERING, NESTED_DISSECTION), (FILL, -1)):
             self._solver.set_iparm(number, value)
+        weakref.finalize(self, self._solver.free_memory, everything=True)
         self._run(FACTORISE, np.zeros(matrix.shape[0]))
         self.nnz = int(self._solver.get_iparm(FILL))
-
-    def __del__(self) -> None:
-        self._solver.free_memory(everything=True)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         return self._run(SUBSTITUTE, right)
