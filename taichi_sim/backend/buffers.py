@@ -78,6 +78,11 @@ class Buffer:
         values = np.stack([each.read_all() for each in buffers])
         return cls.holding(runtime, values, buffers[0].dtype, buffers[0].width, len(buffers))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled buffer lies on the host, since a runtime belongs to one process."""
+        own = {"array": self.read_all(), "on_host": True, "_on_cuda": False, "_runtime": None}
+        return {name: each for name, each in vars(self).items() if name != "flat"} | own
+
     def read_all(self) -> np.ndarray:
         """Returns all rows. On the CPU this and `by_world` are views, which kernels may change."""
         if not self.on_host:

@@ -58,6 +58,16 @@ def anchor_in(body: Body, at: Any, size: tuple = WIDE) -> Anchors:
     return Anchors(near + body.points.start, weights)
 
 
+def anchor_on(body: Body, at: np.ndarray) -> Anchors:
+    """Returns anchors at the nearest points of a cloth's faces or a rope's segments."""
+    found, width = [body.nearest(each) for each in at], body.intrinsic_dimensions + 1
+    points, weights = (
+        np.array([np.pad(each, (0, width - len(each))) for each in column])
+        for column in zip(*found, strict=True)
+    )
+    return Anchors(points + body.points.start, weights)
+
+
 def least_fill(body: Body, anchors: Anchors, numbers: Numbers) -> float:
     """Returns the least fraction of material that `occupancy` leaves around any of the anchors."""
     fill = body.material_fraction(numbers)

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from taichi_sim.bodies.base import Body, describe_bounds
 from taichi_sim.bodies.subsystem import Finding
-from taichi_sim.constraints.anchors import Anchors, anchor_in, gaps_to
+from taichi_sim.constraints.anchors import Anchors, anchor_in, anchor_on, gaps_to
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import Kind, Primitive, Solid, Union, in_space
@@ -140,12 +140,7 @@ class AttachmentSprings:
             pulled = np.minimum(1 / np.maximum(gaps_to(body, at), 1e-9), 1)[:, None]
             near = body.positions[KDTree(body.positions).query(at)[1]]
             return anchor_in(body, near + pulled * (at - near))
-        found = [body.nearest(each) for each in at]
-        points, weights = (
-            np.array([np.pad(each, (0, 3 - len(each))) for each in column])
-            for column in zip(*found, strict=True)
-        )
-        return Anchors(points + body.points.start, weights)
+        return anchor_on(body, at)
 
     def _error(self, key: str, cause: str, fix: str) -> Exception:
         return self._system.scene.source.error((*self.key, key), cause, fix)

@@ -100,10 +100,8 @@ class Constraints:
             start, own = next(starts), next(channels)
             rows += ([Bond.FACE, own, *start + face, 0][:5] for face in chamber.faces)
         for key in self.tendons:
-            start = next(starts)
-            rows.append(
-                [Bond.TENDON, next(channels), start, start + len(numbers[(*key, "via")]), 0]
-            )
+            start, count = next(starts), len(self.tendons.via(key, numbers))
+            rows.append([Bond.TENDON, next(channels), start, start + count, 0])
         for each in self.attachments:
             first, second = next(starts), next(starts)
             rows += ([Bond.TIE, 0, first + i, second + i, 0] for i in range(len(each)))

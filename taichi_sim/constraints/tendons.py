@@ -8,17 +8,21 @@ import numpy as np
 from autograd.tracer import getval
 
 from taichi_sim.bodies.base import Body
-from taichi_sim.constraints.anchors import Anchors, anchor_in, gaps_to, least_fill
+from taichi_sim.constraints.anchors import Anchors, anchor_in, anchor_on, gaps_to, least_fill
 from taichi_sim.errors import DivergenceError
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
 FURTHEST = 1.5
 """The largest distance from a via point to the nearest particle, in spacings."""
+FURTHEST_FROM_THIN = 0.1
+"""The same to a cloth or a rope, which has no frame that could hold a point beside it."""
 
 
 class Tendons(dict[Key, Body]):
     def __init__(self, bodies: Sequence[Body]) -> None:
+        self._fixed: dict[Key, Anchors] = {}
+        """The anchors on cloth and rope, where `via` is no parameter."""
         super().__init__(
             ((*body.key, "tendons", name), body)
             for body in bodies
@@ -31,12 +35,23 @@ class Tendons(dict[Key, Body]):
             "tension" if self[key].rest.spec.tendons[str(key[-1])].pull is None else "pull",
         )
 
+    def via(self, key: Key, numbers: Numbers) -> Any:
+        return numbers.get((*key, "via"), np.array(self[key].rest.spec.tendons[str(key[-1])].via))
+
     def anchors(self, key: Key, numbers: Numbers) -> Anchors:
-        body, via = self[key], numbers[(*key, "via")]
-        if (gaps := gaps_to(body, getval(via))).max() > FURTHEST:
+        body, via = self[key], self.via(key, numbers)
+        if body.interior:
+            found, gaps = None, gaps_to(body, getval(via)) / FURTHEST
+        else:
+            found = self._fixed[key] = self._fixed.get(key) or anchor_on(body, via)
+            on = np.einsum(
+                "ak,akd->ad", found.weights, body.positions[found.points - body.points.start]
+            )
+            gaps = np.linalg.norm(on - via, axis=1) / (FURTHEST_FROM_THIN * body.spacing)
+        if gaps.max() > 1:
             cause = f"point {gaps.argmax()} of the tendon '{key[-1]}' lies outside the material."
             raise DivergenceError(body.name, 0.0, cause)
-        return anchor_in(body, via)
+        return found or anchor_in(body, via)
 
     def spring(self, key: Key, numbers: Numbers, path: Any) -> tuple[Any, Any]:
         """Returns a tendon's stiffness [N/m], or 0 if its tension is given, and its length [m]."""
@@ -53,4 +68,13 @@ class Tendons(dict[Key, Body]):
             if np.min(body.occupancy(numbers)) < 1:
                 mobility /= least_fill(body, self.anchors(key, numbers), numbers)
             total += float(self.spring(key, numbers, via)[0]) * mobility
+        return total
+
+    def squared_frequency_on(self, body: Body, numbers: Numbers, mass: np.ndarray) -> float:
+        """Returns the same for a cloth or a rope, whose vertices have that `mass` [kg]."""
+        total = 0.0
+        for key in (key for key, owner in self.items() if owner.name == body.name):
+            via = self.via(key, numbers)
+            # A point at which the cable turns back feels its tension twice.
+            total += float(self.spring(key, numbers, via)[0]) * (4 * len(via) - 6) / mass.min()
         return total

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, Tag, ValidationInfo, model_validator
 
 from taichi_sim.scene.bodies import BodySpec
-from taichi_sim.scene.constraints import Load, Pin
+from taichi_sim.scene.constraints import Load, Pin, Tendon
 from taichi_sim.scene.fields import PositiveField, SizeField
 from taichi_sim.scene.lattice import Lattice
 from taichi_sim.scene.net_shapes import Grid, Line, Polyline
@@ -106,6 +106,13 @@ class SpringMuscle(Spec):
     """+1 contracts, -1 extends."""
 
 
+class Drawstring(Tendon):
+    """A massless cable. It is fixed at its ends, and slides freely through the points between."""
+
+    via: tuple[Vector, ...] = Field(min_length=2)
+    """The points on the cloth or the rope [m] that the cable runs through."""
+
+
 class _ThinSpec(BodySpec):
     reserved = ("regions", "occupancy", "angular_velocity")
     point_name = "vertices"
@@ -123,6 +130,7 @@ class _ThinSpec(BodySpec):
     self_collision: Annotated[bool, Field(strict=True)] = True
     pins: dict[Name, Gripper] = {}
     muscles: dict[Name, SpringMuscle] = {}
+    tendons: dict[Name, Drawstring] = {}
     loads: dict[Name, Load] = {}
 
 

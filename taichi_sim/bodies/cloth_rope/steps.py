@@ -45,6 +45,7 @@ def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) ->
         contact_damping = 2 * springs.scene.contact.damping * damped * values.stiffness**0.5
         material = body.material(numbers)
         mass = body.mass(numbers)
+        contact += springs.system.constraints.tendons.squared_frequency_on(body, numbers, mass)
         rows = 0 * body.sizes
         for group in body.elements:
             levers = np.broadcast_to(group.levers, group.vertices.shape)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taichi_sim.bodies.registry import BODY_KINDS
-from taichi_sim.constraints.kernels.potentials import attachment_batches
+from taichi_sim.constraints.kernels.potentials import bond_batches
 from taichi_sim.contact.kernels.carriers import Carriers
 from taichi_sim.contact.kernels.proximity import Proximity
 from taichi_sim.contact.kernels.surfaces import Surfaces
@@ -48,7 +48,7 @@ class StepAssembly:
         ]
         self.surfaces = Surfaces(at, carriers, self._parts)
         parts: list[Any] = [points, carriers, *self._parts, self.surfaces]
-        self._batches = sum((each.batches for each in parts), attachment_batches(at, carriers))
+        self._batches = sum((each.batches for each in parts), bond_batches(at, carriers))
         self.last_dt, self.next_dt, self.travel = map(at.history(3).of, range(3))
         """The last step's length and the next one's [s], and how far the bodies have gone [m]."""
         self.was_impact = at.history(1).of(0)

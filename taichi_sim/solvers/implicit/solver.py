@@ -1,57 +1,27 @@
-"""Implicit steps, and their adjoint by the implicit function theorem."""
+"""The implicit and static solver, for a batch of worlds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from functools import cache
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from taichi_sim.backend.buffers import like, on_host
 from taichi_sim.bodies.subsystem import Monitor
-from taichi_sim.contact.kernels.surfaces import Pairs
-from taichi_sim.contact.obstacles import allowed_box
-from taichi_sim.errors import DivergenceError
-from taichi_sim.kernels.faults import DEPTH_UNIT, OUTSIDE
+from taichi_sim.kernels.faults import DEPTH_UNIT
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.model import Model
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.base import Constants, Solver, StepRange, StepResult
-from taichi_sim.solvers.implicit.assembly import StepAssembly
-from taichi_sim.solvers.implicit.step import ImplicitStep, ScheduledStep, Substep
-from taichi_sim.solvers.implicit.stepping import Effort, Stepper
-from taichi_sim.solvers.linear.factorisation import FactorisingSolver
-from taichi_sim.solvers.linear.matrices import LinearSolver
-from taichi_sim.solvers.linear.pcg import ConjugateGradients
+from taichi_sim.solvers.implicit.stepping import Effort
+from taichi_sim.solvers.implicit.workers import WorldWorkers
+from taichi_sim.solvers.implicit.world import WorldGrads, WorldRange, WorldSolver, WorldSteps
 
 USUAL_SUBSTEPS = 8
 """About how many substeps a scheduled step has, where their error or the load divides it."""
 
-
-class Solved(NamedTuple):
-    """What the adjoint needs of a substep."""
-
-    index: int  # type: ignore[assignment]
-    scheduled: ScheduledStep
-    substep: Substep
-    state: np.ndarray
-    """The state that it began in."""
-    q: np.ndarray
-    pairs: Pairs
-
-
-@dataclass(eq=False)
-class WorldSteps:
-    """One world's part of a step range, and what came of it."""
-
-    state: np.ndarray
-    """The state after the latest substep."""
-    weights: np.ndarray
-    loads: np.ndarray
-    efforts: list[Effort]
-    solved: list[Solved] = field(default_factory=list)
+SavedWorlds = list[tuple[WorldRange, WorldSteps]]
 
 
 class _NewtonMonitor(Monitor):
@@ -68,15 +38,11 @@ class _NewtonMonitor(Monitor):
         }
 
 
-class ImplicitSolver(Solver[list[WorldSteps]]):
+class ImplicitSolver(Solver[SavedWorlds]):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._assembly = StepAssembly(self.physics)
-        self._allowed = allowed_box(model.scene, 3) - self.physics.origin
-        self._linear: LinearSolver = (
-            ConjugateGradients() if self.runtime.grid else FactorisingSolver()
-        )
-        self._stepper = Stepper(model, self._linear, self.physics.runtime.dtype)
+        one = WorldSolver(self.physics)
+        self._assembly, self._workers = one.assembly, WorldWorkers(self.physics, one)
         self._times: list[float] | None = None
 
     @property
@@ -92,67 +58,65 @@ class ImplicitSolver(Solver[list[WorldSteps]]):
     def arrays(self, inputs: Inputs) -> dict[Any, Any]:
         return {"constants": self._assembly.at.constants(inputs)}
 
-    def advance(self, step_range: StepRange, keep: bool) -> StepResult[list[WorldSteps]]:
+    def advance(self, step_range: StepRange, keep: bool) -> StepResult[SavedWorlds]:
         self.runtime.require_alive()
-        worlds, failures = [], {}
         shape = len(step_range.alive), self.model.system.force_sensors.sum_count, 6
-        loads = np.broadcast_to(step_range.loads, shape)
-        for world, state in enumerate(on_host(step_range.states)):
-            efforts = [Effort() for _ in range(step_range.steps)]
-            worlds.append(
-                own := WorldSteps(state, step_range.weights, loads[world].copy(), efforts)
-            )
-            try:
-                with _one_thread():
-                    for index in range(step_range.steps * step_range.alive[world]):
-                        self._take_step(step_range, world, index, own, keep)
-            except DivergenceError as error:
-                failures[world], own.state, own.loads = error, state, loads[world]
+        states, loads = on_host(step_range.states), np.broadcast_to(step_range.loads, shape)
+        own = zip(step_range.constants, step_range.times, step_range.controls, strict=True)
+        ranges = [WorldRange(*each, step_range.weights) for each in own]
+        alive = np.flatnonzero(step_range.alive).tolist()
+        tasks = {each: (ranges[each], states[each], loads[each], keep) for each in alive}
+        done, idle = self._workers.map(WorldSolver.advance, tasks), [Effort()] * step_range.steps
+        worlds = [
+            done.get(world) or WorldSteps(state, loads[world], idle)
+            for world, state in enumerate(states)
+        ]
+        if self._times is not None:
+            self._times += worlds[0].times
+        saved = list(zip(ranges, worlds, strict=True))
         by_name = {
             name: np.array([[getattr(each, name) for each in own.efforts] for own in worlds])
             for name in asdict(Effort())
         }
         by_name["depth"] = by_name["depth"] / DEPTH_UNIT
         return StepResult(
-            like(step_range.states, self.last_states(worlds)),
+            like(step_range.states, self.last_states(saved)),
             np.stack([each.loads for each in worlds]),
             {name: each.max(axis=1) for name, each in by_name.items()},
             {name: each.sum(axis=1) for name, each in by_name.items()},
-            failures,
-            worlds if keep else None,
+            {world: each.failure for world, each in enumerate(worlds) if each.failure},
+            saved if keep else None,
         )
 
-    def last_states(self, saved: list[WorldSteps]) -> np.ndarray:
-        return np.stack([each.state for each in saved])
+    def last_states(self, saved: SavedWorlds) -> np.ndarray:
+        return np.stack([each.state for _, each in saved])
 
     def empty_sums(self, worlds: int) -> np.ndarray:
         return np.zeros((worlds, len(self._assembly.constant)))
 
     def vjp(
         self,
-        saved: list[WorldSteps],
+        saved: SavedWorlds,
         state_grads: Any,
         load_grads: np.ndarray | None,
         sums: Any,
         alive: Any,
     ) -> tuple[Any, np.ndarray]:
         self.runtime.require_alive()
-        assembly, at, found = self._assembly, self._assembly.at, on_host(state_grads).astype(float)
-        control_grads = np.zeros((len(saved), len(saved[0].weights) + 1, *at.now.shape))
-        for world in np.flatnonzero(alive):
-            for index, scheduled, substep, state, q, pairs in reversed(saved[world].solved):
-                if substep.stop == 1:  # As on the way forward, so that checkpoints change no bit.
-                    self._linear.forget()
-                grads = np.zeros(at.size, at.runtime.dtype)
-                grads[assembly.state.new] = found[world]
-                if load_grads is not None:
-                    share = saved[world].weights[index] * self._share_of_loads(substep)
-                    grads[at.loads] = share * load_grads[world]
-                with _one_thread():
-                    ImplicitStep(scheduled, substep, state).vjp(q, pairs, grads, self._linear)
-                found[world] = grads[assembly.state.old]
-                sums[world] += grads[assembly.constant]
-                control_grads[world, index : index + 2] += grads[[at.during, at.after],]
+        found, channels = on_host(state_grads).astype(float), self._assembly.at.now.shape
+        control_grads = np.zeros((len(saved), len(saved[0][0].weights) + 1, *channels))
+        tasks = {
+            world: (
+                given,
+                done.solved,
+                WorldGrads(found[world], sums[world], control_grads[world]),
+                None if load_grads is None else load_grads[world],
+            )
+            for world, (given, done) in enumerate(saved)
+            if alive[world]
+        }
+        for world, grads in self._workers.map(WorldSolver.vjp, tasks).items():
+            found[world], sums[world], control_grads[world] = grads
         return like(state_grads, found), control_grads
 
     def read_sums(self, sums: Any) -> list[Any]:
@@ -170,42 +134,3 @@ class ImplicitSolver(Solver[list[WorldSteps]]):
 
     def monitors(self) -> list[Monitor]:
         return [_NewtonMonitor()]
-
-    def _take_step(
-        self, step_range: StepRange, world: int, index: int, own: WorldSteps, keep: bool
-    ) -> None:
-        assembly, constants = self._assembly, step_range.constants[world]
-        times, controls = (
-            each[world, index : index + 2] for each in (step_range.times, step_range.controls)
-        )
-        lasting = assembly.lasting(constants, controls[0])
-        scheduled = ScheduledStep(assembly, constants["numbers"], lasting, times, controls)
-        for step, state in self._stepper.substeps(scheduled, own.state, own.efforts[index]):
-            own.state = state
-            x, (low, high) = step.q[: self.model.points], self._allowed
-            for point in np.nonzero((x < low) | (x > high))[0][:1]:
-                raise self.physics.failure(point, OUTSIDE, step.time)
-            share = own.weights[index] * self._share_of_loads(step.substep)
-            own.loads += share * step.numbers[assembly.at.loads]
-            if self._times is not None:
-                self._times.append(round(step.time, 12))
-            if keep:
-                solution = step.q, step.contacts.pairs
-                own.solved.append(Solved(index, scheduled, step.substep, step.state, *solution))
-
-    def _share_of_loads(self, substep: Substep) -> float:
-        """Returns a substep's share in the loads of its scheduled step. A static step's loads are
-        those of the equilibrium at its end."""
-        if self.model.scene.integrator == "static":
-            return float(substep.stop == 1 and not substep.relaxation)
-        return substep.stop - substep.start
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def _one_thread() -> Any:
-    """Limits BLAS to one thread. More would change a result's bits, and spin on Taichi's cores."""
-    return _libraries().limit(limits=1, user_api="blas")
