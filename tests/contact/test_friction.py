@@ -76,10 +76,25 @@ def test_a_body_slides_down_a_steeper_slope(kind, measured):
     assert measured("acceleration / theory", ratio) == pytest.approx(1, abs=0.02)
 
 
-def test_an_elastic_block_stays_near_the_limit_of_friction(measured):
-    material = {"youngs_modulus": 1e5, "viscosity": 20}
-    task = block(duration=1, gravity=tilted(0.9)[:2], colliders={"floor": floor(friction=MU)})
-    task |= {"bodies": {"it": body(box([0, 0], [0.08, 0.03]), material=material)}, "markers": {}}
+def elastic(low, high, viscosity, **keys):
+    material = {"youngs_modulus": 1e5, "viscosity": viscosity, "friction": MU}
+    return body(box(low, high), material=material, **keys)
+
+
+HELD = {"all": pin(box([-1, -1], [1, -0.003]))}
+SUPPORTS = {
+    "floor": ({}, 20),
+    "block": ({"under": elastic([-0.02, -0.02], [0.1, 0], 200, pins=HELD)}, 200),
+    "rope": ({"under": cord([-0.02, -0.004], [0.1, -0.004], 7, pins=HELD)}, 200),
+}
+
+
+@pytest.mark.parametrize("on", ["floor", "block", pytest.param("rope", marks=LONGER)])
+def test_an_elastic_block_stays_near_the_limit_of_friction(on, measured):
+    under, viscosity = SUPPORTS[on]
+    colliders = {} if under else {"floor": floor(friction=MU)}
+    task = block(duration=1, gravity=tilted(0.9)[:2], colliders=colliders)
+    task |= {"bodies": {"it": elastic([0, 0], [0.08, 0.03], viscosity), **under}, "markers": {}}
     task["domain"]["cell"] = 0.01
     assert measured("drift [m]", drift(ts.simulate(task), since=0.5)) < 5e-6
 

@@ -4,6 +4,8 @@ import os
 
 import numpy as np
 import pytest
+import trimesh
+from scipy.spatial import Delaunay
 
 import taichi_sim as ts
 from builders import box, floor, gradient_errors, job, keyframes, relative_error, simulate, sphere
@@ -177,6 +179,21 @@ def test_auto_takes_a_right_method_and_then_the_faster(changes, integrator):
 
     task = scene(0.01, {"it": rope(line([0, 0, 0], [0.1, 0, 0], 10), STEEL, pins=HOOK)})
     assert Model(ts.load_scene(task, changes)).scene.integrator == integrator
+
+
+def test_a_disc_on_a_pedestal_leaves_its_symmetric_equilibrium(tmp_path, measured):
+    """Cusick's drape. In the symmetric state, which is unstable, the rim hardly drops."""
+    turns = [np.arange(count) / count * 2 * np.pi for count in range(6, 61, 6)]
+    rings = [0.015 * at * np.c_[np.cos(each), np.sin(each)] for at, each in enumerate(turns, 1)]
+    flat = np.vstack([[0, 0], *rings])
+    disc = trimesh.Trimesh(np.insert(flat, 1, 0, axis=1), Delaunay(flat).simplices, process=False)
+    disc.export(tmp_path / "disc.obj")
+    material = {"area_density": 0.15, "stretch_stiffness": 1500, "bending_stiffness": 1.2e-5}
+    pins = {"pedestal": pin(sphere([0, 0, 0], 0.0901))}
+    sheet = cloth({"type": "mesh", "file": tmp_path / "disc.obj"}, material, pins=pins)
+    x = simulate(scene(1, {"it": sheet}, integrator="static", fps=1)).positions("it")
+    rim = x[-1, np.linalg.norm(x[0], axis=1) > 0.149]
+    assert measured("mean drop of the rim [m]", -rim[:, 1].mean()) > 0.03
 
 
 def test_pardiso_gives_what_superlu_does(monkeypatch):

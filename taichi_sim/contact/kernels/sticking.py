@@ -37,6 +37,8 @@ DAMPED = 0.01
 EASING = 2 * (1 - STICKING)
 SLIDING = STICKING + EASING
 """The stretch from which the force is Coulomb's."""
+FAINT = 1e-3
+"""The load per mass [m/s²] below which a point hardly touches."""
 LAGGED = {"dual": VECTOR, "stretch": VECTOR, "is_known": ONE}
 """What a contact keeps between Newton iterations."""
 SUMS = Record(slip=VECTOR, loads=(2,))
@@ -119,8 +121,9 @@ def friction(
     )
 
 
-@rule(Record(slip=VECTOR), sums=(SUMS.size,))
+@rule(Record(slip=VECTOR), sums=(SUMS.size,), mass=ONE)
 def remember(it: Any, step: Any) -> dict[str, Vector]:
-    """A point that nothing touches forgets its slip."""
+    """A point that nothing touches forgets its slip. That sets in smoothly, or the loss would jump
+    wherever a body starts exactly in touch."""
     sums = SUMS.unpack(it.sums)
-    return {"slip": sums.slip * (1 / (sums.loads[0] + 1e-18))}
+    return {"slip": sums.slip * (1 / sqrt(sums.loads[0] ** 2 + (FAINT * it.mass) ** 2))}

@@ -277,7 +277,11 @@ class Surfaces:
             at.history(len(holding), 3),
             at.reserve(len(holding), sticking.SUMS.size),
         )
-        reads, writes = {"sums": self.sums}, {"slip": self._slips.new}
+        points = self.points_of(holding)
+        points = np.where(points == NONE, np.argmin(at.model.inputs().mass), points)
+        self.holding_masses = at.constant(lambda inputs: inputs.mass[points])
+        """The indices of their points' masses. A collider's vertex counts as the lightest."""
+        reads, writes = {"sums": self.sums, "mass": self.holding_masses}, {"slip": self._slips.new}
         return Batches(
             after=[RuleBatch(at.runtime, sticking.remember, len(holding), reads, writes)]
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from taichi_sim.contact.kernels.barrier import REBOUND
-from taichi_sim.contact.kernels.sticking import SUMS
+from taichi_sim.contact.kernels.sticking import FAINT, SUMS
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.model.model import Model
 from taichi_sim.model.signals import POSES
@@ -72,9 +72,10 @@ class ErrorEstimate:
         """Returns whether contact has changed a body's velocity so much that BDF2, which gives back
         a third of that, would make it rebound faster than the contact's own damping does."""
         surfaces, loads = step.assembly.surfaces, _loads(step).sum(axis=0)
-        if not loads.any():
+        loaded = surfaces.holding[loads > FAINT * step.numbers[surfaces.holding_masses]]
+        if not len(loaded):
             return False
-        is_touching = np.isin(step.at.owners, surfaces.points_of(surfaces.holding[loads > 0]))
+        is_touching = np.isin(step.at.owners, surfaces.points_of(loaded))
         change = np.linalg.norm(step.q - step.guess, axis=1) * is_touching / step.dt
         return self._size_of(step, change) > 2 * REBOUND
 
