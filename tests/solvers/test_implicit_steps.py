@@ -149,6 +149,26 @@ def test_cloth_slides_down_a_steeper_slope(measured):
     assert measured("ratio", rate / (gravity[0] + 0.6 * gravity[1])) == pytest.approx(1, abs=0.02)
 
 
+def test_a_wire_that_runs_fast_over_a_drum_has_the_capstans_friction(measured):
+    """Atwood's machine. Each contact's path curves, which must not count as a parting."""
+    turns = np.linspace(np.pi, 0, 25)
+    arc = 0.0437 * np.c_[np.cos(turns), np.sin(turns), 0 * turns]
+    drop = np.outer(np.arange(1, 25), [0, -0.0057, 0])
+    points = np.vstack([arc[0] + drop[::-1], arc, arc[-1] + drop])
+    loads = {
+        name: {"region": sphere(points[at], 1e-3), "mass": mass}
+        for name, at, mass in (("light", 0, 0.3), ("heavy", -1, 0.9))
+    }
+    wire = rope({"type": "polyline", "points": points.tolist()}, STEEL, loads=loads)
+    drum = {"type": "cylinder", "from": [0, 0, -0.03], "to": [0, 0, 0.05], "radius": 0.043}
+    colliders = {"drum": {"shape": drum, "friction": 0.13}}
+    run = ts.simulate(scene(0.25, {"it": wire}, colliders=colliders, fps=100))
+    found = -2 * np.polyfit(run.times[5:], run.positions("it")[5:, -1, 1], 2)[0]
+    held = 0.3 * np.exp(0.13 * np.pi)
+    ratio = found / (G * (0.9 - held) / (0.9 + held))
+    assert measured("acceleration / theory", ratio) == pytest.approx(1, abs=0.02)
+
+
 @pytest.mark.parametrize("dt", ["auto", 0.005])
 def test_cloth_lands_without_bouncing(dt, measured):
     body = cloth(grid([0, 0.5, 0], [0.1, 0, 0], [0, 0, 0.1], [2, 2]))

@@ -94,6 +94,9 @@ class Geometry(NamedTuple):
     """The weights of the sides' points: positive for the first side, negative for the second."""
     at: Vector
     """The point at which the carriers' motion is taken [m]."""
+    approach: Scalar
+    """How much the distance fell in the step before [m]. The motion along the normal would differ
+    from that wherever a contact slides round a curve."""
 
 
 def closest_points(X: Matrix, width: Scalar, are_edges: bool) -> Vector:
@@ -165,7 +168,7 @@ def _contact(
         return spring.damped(now, old.distance, select(step.dynamic > 0, REBOUND * step.dt, FAR))
 
     normal = composed(it.X, distance, energy, step.curvature)
-    closing = (moved(it.older) @ old.normal) * step.last_rate * step.dynamic
+    closing = old.approach * step.last_rate * step.dynamic
     load = spring.force(old.distance) * maximum(1 + closing * (1 / REBOUND), 0.0)
     weights, presliding = old.weights[holders(sides)], sticking.PRESLIDING * spring.smoothing
     friction = sticking.friction(it, step, moved, old.normal, weights, load, presliding)
@@ -193,11 +196,13 @@ def pair_term(sides: Sides) -> Rule:
         Y = sides.points(it, it.old)
         weights = closest_points(Y, width, are_edges)
         gap, at = weights[1:] @ (Y[1:] - Y[0]), weights[soft] @ Y[soft]
+        before, Z = pair_distance(Y, weights, width, are_edges), sides.points(it, it.older)
         old = Geometry(
-            pair_distance(Y, weights, width, are_edges) - core,
+            before - core,
             gap * (1 / sqrt(gap @ gap + TINY)),
             weights,
             at if sides.second.is_carried else -at,
+            pair_distance(Z, closest_points(Z, width, are_edges), width, are_edges) - before,
         )
 
         def distance(X: Matrix) -> Scalar:
@@ -238,7 +243,9 @@ def distance_term(sides: Sides, is_sampled: bool) -> Rule:
         before = distance_of(x := scale_gradient(sides.points(it, it.old)[0]), it.old)
         slope = gradient(before, x)
         normal = slope * (1 / sqrt(slope @ slope + TINY))
-        old = Geometry(before, normal, np.ones(1), x - normal * (it.radius * float(is_rigid)))
+        at = x - normal * (it.radius * float(is_rigid))
+        approach = distance_of(sides.points(it, it.older)[0], it.older) - before
+        old = Geometry(before, normal, np.ones(1), at, approach)
         return _contact(
             it, step, sides, spring, lambda X: distance_of(sides.points(it, X)[0], X), old
         )
