@@ -15,8 +15,6 @@ from taichi_sim.scene.numbers import Numbers
 
 FURTHEST = 1.5
 """The largest distance from a via point to the nearest particle, in spacings."""
-FURTHEST_FROM_THIN = 0.1
-"""The same to a cloth or a rope, which has no frame that could hold a point beside it."""
 
 
 class Tendons(dict[Key, Body]):
@@ -40,18 +38,13 @@ class Tendons(dict[Key, Body]):
 
     def anchors(self, key: Key, numbers: Numbers) -> Anchors:
         body, via = self[key], self.via(key, numbers)
-        if body.interior:
-            found, gaps = None, gaps_to(body, getval(via)) / FURTHEST
-        else:
-            found = self._fixed[key] = self._fixed.get(key) or anchor_on(body, via)
-            on = np.einsum(
-                "ak,akd->ad", found.weights, body.positions[found.points - body.points.start]
-            )
-            gaps = np.linalg.norm(on - via, axis=1) / (FURTHEST_FROM_THIN * body.spacing)
-        if gaps.max() > 1:
+        if not body.interior:
+            self._fixed[key] = self._fixed.get(key) or _anchors_on(body, key, via, numbers)
+            return self._fixed[key]
+        if (gaps := gaps_to(body, getval(via))).max() > FURTHEST:
             cause = f"point {gaps.argmax()} of the tendon '{key[-1]}' lies outside the material."
             raise DivergenceError(body.name, 0.0, cause)
-        return found or anchor_in(body, via)
+        return anchor_in(body, via)
 
     def spring(self, key: Key, numbers: Numbers, path: Any) -> tuple[Any, Any]:
         """Returns a tendon's stiffness [N/m], or 0 if its tension is given, and its length [m]."""
@@ -78,3 +71,19 @@ class Tendons(dict[Key, Body]):
             # A point at which the cable turns back feels its tension twice.
             total += float(self.spring(key, numbers, via)[0]) * (4 * len(via) - 6) / mass.min()
         return total
+
+
+def _anchors_on(body: Any, key: Key, via: np.ndarray, numbers: Numbers) -> Anchors:
+    """A cloth or a rope has no frame that could hold a point beside its middle."""
+    found, allowed = anchor_on(body, via), getval(body.radius(numbers)) / 2
+    on = found._replace(points=found.points - body.points.start).locate(body.positions)
+    if (gaps := np.linalg.norm(on - via, axis=1)).max() > allowed:
+        middle = "centre line" if body.intrinsic_dimensions == 1 else "middle surface"
+        cause = f"lies {gaps.max():.2g} m from the body's {middle}, and must be on it."
+        raise DivergenceError(
+            body.name, 0.0, f"point {gaps.argmax()} of the tendon '{key[-1]}' {cause}"
+        )
+    if (spans := np.linalg.norm(np.diff(on, axis=0), axis=1)).min() < 1e-6 * body.spacing:
+        cause = f"point {spans.argmin()} of the tendon '{key[-1]}' and the next are at one place."
+        raise DivergenceError(body.name, 0.0, cause)
+    return found

@@ -72,6 +72,20 @@ class Sampled(Primitive):
     def bounds(self) -> Bounds:
         return Primitive(Kind.BOX, self.center, self.axes, self.half - self.margin).bounds
 
+    @property
+    def swelling(self) -> float:
+        """How far [m] the field's surface lies outside most of a mesh's triangles, by area."""
+        if not self.triangles:
+            return 0.0
+        corners = self.triangles.vertices[self.triangles.faces]
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        areas, off = np.linalg.norm(normals, axis=1), 2 * self.step.max()
+        # The field is rounded off at a sheet itself, so it is read beside it.
+        beside = corners.mean(axis=1) + normals * (off / areas[:, None])
+        depths = off - self.distance(self.center + beside @ self.axes)
+        order = np.argsort(depths)
+        return float(depths[order[np.searchsorted(np.cumsum(areas[order]), areas.sum() / 2)]])
+
     def extruded(self) -> Primitive:
         if len(self.center) == 3:
             return self

@@ -87,7 +87,7 @@ def explicit_only(scene: Scene) -> Iterator[Key]:
 def _keys_suit_the_integrator(scene: Scene) -> None:
     chosen = f"`integrator: {scene.integrator}`"
     if scene.solver and scene.integrator == "explicit":
-        raise scene.source.error(("solver",), f"has no effect on {chosen}")
+        raise scene.source.error(("solver",), f"has no effect on {chosen}", "Leave it out.")
     for key in explicit_only(scene) if scene.is_implicit else ():
         cause = f"has no effect on the barrier of {chosen}"
         raise scene.source.error(key, cause, "Use `integrator: explicit`.")
@@ -96,7 +96,10 @@ def _keys_suit_the_integrator(scene: Scene) -> None:
         is_static = name == "refinement" and scene.integrator == "static"
         if is_given and not (is_static or _as_implicit(scene).has_adaptive_steps):
             cause = "is for steps in time that their error chooses"
-            raise scene.source.error(("solver", name), cause, "Give `solver.accuracy` too.")
+            fix = (
+                "Leave it out" + (scene.integrator != "static") * ", or give `solver.accuracy` too"
+            )
+            raise scene.source.error(("solver", name), cause, f"{fix}.")
     for place, is_given in _of_motion(scene) if scene.integrator == "static" else ():
         if is_given:
             fix = "Leave it out, or use `integrator: implicit`."

@@ -79,9 +79,13 @@ def test_gradcheck_through_tendons(integrator, measured):
     assert measured("error", max(errors.values())) < 1e-5, errors
 
 
-def test_a_point_beside_the_cloth_is_refused():
-    beside = {"bodies.it.tendons.hem.via": [[0, -0.1, 0.03], [0.05, -0.05, 0.03]]}
-    with pytest.raises(ts.InputError, match=r"point 1 of the tendon 'hem' lies outside"):
+@pytest.mark.parametrize(
+    ("point", "words"),
+    [([0.05, -0.05, 0.016], "1 of the tendon 'hem' lies"), ([-1e-4, -0.1, 0.03], "at one place")],
+)
+def test_a_route_that_the_cloth_cannot_hold_is_refused(point, words):
+    beside = {"bodies.it.tendons.hem.via": [[0, -0.1, 0.03], point]}
+    with pytest.raises(ts.InputError, match=words):
         ts.simulate(ts.load_scene(curtain("auto"), beside))
 
 

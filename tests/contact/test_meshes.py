@@ -179,6 +179,14 @@ def blind_to_crossings(troubles):
     return blind
 
 
+def test_a_rigid_body_that_would_float_above_a_wide_sheet_is_refused(tmp_path):
+    ground = trimesh.Trimesh([[-1, 0, -1], [1, 0, -1], [0, 0, 1]], [[0, 2, 1]])
+    colliders = {"ground": {"shape": write_mesh(tmp_path / "ground.obj", ground)}}
+    ball = {"type": "rigid", "shape": {"type": "sphere", "center": [0, 0.1, 0], "radius": 0.02}}
+    with pytest.raises(ts.InputError, match=r"'ball' would stop 0.03\d* m short"):
+        ts.simulate(scene(0.1, {"ball": ball}, colliders=colliders))
+
+
 def test_the_frames_are_checked_where_actions_took_a_collider(monkeypatch):
     """The cloth is held, and the blade rises into it only by its policy."""
     rising = {"type": "policy", "observe": ["it"], "range": [[0, 0.01, 0], [1e-4, 0.011, 1e-4]]}

@@ -280,10 +280,11 @@ def test_a_pin_that_presses_through_a_floor_stops_the_run():
     assert stop.value.time == pytest.approx(0.05, abs=1e-3)
 
 
-def test_what_nothing_holds_has_no_equilibrium():
+@pytest.mark.parametrize("iterations", [50, 400])
+def test_what_nothing_holds_has_no_equilibrium(iterations):
     task = scene(1, {"it": rope(line([0, 0, 0], [0.1, 0, 0], 2))}, integrator="static")
     with pytest.raises(ts.DivergenceError, match="no equilibrium"):
-        simulate(task, solver={"iterations": 50})
+        simulate(task, solver={"iterations": iterations})
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from taichi_sim.bodies.subsystem import Fault, Finding
-from taichi_sim.geometry.distances import depth_of
+from taichi_sim.geometry.distances import Sampled, depth_of
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -25,6 +25,7 @@ def find_warnings(system: System, numbers: Numbers, sinking: float) -> Iterator[
             raise scene.source.error((*key, "shape"), cause, "Move one of them.")
         if depth > sinking / 2 and scene.initial is None:
             yield Fault((*key, "shape"), f"{cause}, and would be thrown out", "Move one of them.")
+    yield from _swollen_walls(system)
     for body in system.obstacle_bodies:
         at = system.positions(body.formed(numbers))
         if scene.domain and np.any((at < scene.domain.min) | (at > scene.domain.max)):
@@ -35,3 +36,19 @@ def find_warnings(system: System, numbers: Numbers, sinking: float) -> Iterator[
         if moments.size == 3 and 2 * moments.max() > 1.001 * moments.sum():
             cause = "has one moment above the other two together, as no body has"
             yield Fault((*body.key, "inertia"), cause, "Correct it, or leave it to the shape.")
+
+
+def _swollen_walls(system: System) -> Iterator[Finding]:
+    """Yields the thin meshes whose distance fields would hold a body visibly far from them."""
+    body = min(system.obstacle_bodies, key=lambda each: each.bounding_radius)
+    radius = np.ptp(body.rest.bounds, axis=0).max() / 2
+    for each in system.obstacles:
+        gap = each.solid.swelling if isinstance(each.solid, Sampled) else 0.0
+        if each.key != body.key and gap > radius / 4:
+            cause = (
+                f"has walls so thin for its size that '{body.name}' would stop {gap:.2g} m short"
+            )
+            fix = "Build it from planes, boxes or smaller meshes, or give the walls a `thickness`."
+            is_wrong = gap > radius
+            key = (*each.key, "shape")
+            yield Fault(key, cause, fix) if is_wrong else (key, f"{cause}. {fix}")

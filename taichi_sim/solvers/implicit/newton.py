@@ -98,7 +98,7 @@ class Newton:
     def _forcing(self, size: float) -> float:
         """Returns the relative residual that a linear solve needs, for a solution's size [m]."""
         if size <= self._limits.tolerance:
-            return max(TIGHTEST * self._limits.tolerance / max(size, 1e-300), TIGHTEST)
+            return TIGHTEST / max(size / self._limits.tolerance, TIGHTEST)
         return min(LOOSEST, (size / self._limits.spacing) ** 0.5)
 
     def _leave_saddle(self) -> bool:

@@ -63,7 +63,7 @@ class FactorisingSolver(LinearSolver):
         tolerance: Callable[[float], float],
     ) -> Descent | None:
         x, residual = np.zeros(right.shape), right * matrix.free
-        if not residual.any():
+        if np.abs(residual).max() < 1e-100:  # Its square would underflow.
             return Descent(x)
         factor, is_new = self._factor, False
         if not factor or self._spent > factor.cost or not np.array_equal(factor.free, matrix.free):
@@ -81,7 +81,7 @@ class FactorisingSolver(LinearSolver):
             for iteration in range(factor.cost * (10 if is_new else 1)):
                 image = (matrix @ direction) * matrix.free
                 curvature = np.vdot(direction, image)
-                if not np.isfinite(curvature):
+                if not (fit and np.isfinite(curvature)):
                     return None
                 if curvature <= 0:
                     return Descent(x, direction * min(fit / max(-curvature, 1e-300), 1))
