@@ -71,16 +71,31 @@ def cable_gradient() -> None:
 
 def drape_gradient(scene: dict) -> None:
     job = {
-        "scene": scene | {"integrator": "implicit", "duration": 0.2},
+        "scene": scene | {"integrator": "implicit"},
         "parameters": {"bending": {"path": "bodies.sheet.material.bending_stiffness"}},
         "objective": [{"type": "travel", "of": "sheet", "direction": [0, 1, 0]}],
     }
     job["scene"]["solver"] = {"for_gradients": False}
-    (problem := ts.Problem(job)).value_and_grad({})
+    ts.Problem(job | {"scene": job["scene"] | {"duration": 0.25}}).value_and_grad({})
+    problem = ts.Problem(job)
     whole, forward = (
         timed(partial(each, {}))[1] for each in (problem.value_and_grad, problem.value)
     )
-    print(f"the implicit gradient of the denim's first 0.2 s costs {whole / forward:.2f} runs")
+    print(f"the implicit gradient of the denim costs {whole / forward:.2f} runs")
+
+
+def worlds() -> None:
+    job = ts.load_job(CABLE, {"scene.duration": 0.4}).as_data()
+    path = "bodies.cable.material.stretch_stiffness"
+    job |= {"randomize": {"stretch": {"path": path, "bounds": [5e4, 2e5]}}, "worlds": 4}
+    seconds = []
+    for threads in (1, 2):
+        ts.init("cpu", "f64", threads)
+        (problem := ts.Problem(job)).value_and_grad({})
+        seconds.append(timed(partial(problem.value_and_grad, {}))[1])
+    print(
+        f"the gradient of four cables is {seconds[0] / seconds[1]:.2f} times as fast on two cores"
+    )
 
 
 def main() -> None:
@@ -89,6 +104,7 @@ def main() -> None:
         runs(title, scene)
     cable_gradient()
     drape_gradient(every["a drape of denim"])
+    worlds()
 
 
 if __name__ == "__main__":

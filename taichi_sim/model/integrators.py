@@ -47,7 +47,7 @@ def choose_integrator(system: System, parameters: Parameters, cover_ranges: bool
     explicit, implicit = (
         fixed + each * system.points for fixed, each in (EXPLICIT_STEP, IMPLICIT_ITERATION)
     )
-    iterations = ITERATIONS_IN_CONTACT if system.has_contact else ITERATIONS
+    iterations: float = ITERATIONS_IN_CONTACT if system.has_contact else ITERATIONS
     if parameters.keys:
         iterations = max(iterations, ITERATIONS_FOR_GRADIENTS)
         explicit, implicit = EXPLICIT_GRADIENT * explicit, IMPLICIT_GRADIENT * implicit

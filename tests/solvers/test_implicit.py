@@ -168,7 +168,8 @@ def test_gradcheck_on_cloth_that_slides_on_itself(tmp_path, measured):
 def test_gradcheck_on_the_knot(measured):
     paths = {name: f"bodies.cord.material.{name}" for name in ("friction", "radius")}
     objective = [{"type": "position", "of": "middle", "target": [0.01, 0, 0]}]
-    knot = ts.load_scene(ROOT / "scenes/knot.yaml", {"integrator": "implicit"}).as_data()
+    knot = ts.load_scene(ROOT / "scenes/knot.yaml", {"integrator": "implicit", "dt": 1 / 120})
+    knot = knot.as_data()
     assert measured("error", max(gradient_errors(job(knot, paths, objective)).values())) < 1e-3
 
 

@@ -160,6 +160,7 @@ def test_gradients_through_a_rigid_body_on_cloth(shape, tmp_path, measured):
     assert measured("error", max(errors.values())) < 1e-3, errors
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize("push", [0.5, 2.0])
 def test_gradients_through_a_box_that_sticks_or_slides(push, measured):
     brick = rigid(box([0, 0, 0], [0.1, 0.04, 0.07]), force=[push, 0, 0.2], velocity=[0.1, 0, 0])

@@ -77,6 +77,7 @@ def test_a_recordings_noise_does_not_shorten_the_steps(tmp_path):
     assert substeps[1] < 1.5 * substeps[0]
 
 
+@pytest.mark.longer
 def test_a_job_fixes_its_steps_and_its_best_scene_repeats_them(tmp_path):
     task = pendulum(0.5) | {"markers": {"end": {"body": "it", "at": [0.05, -0.3, 0]}}}
     aim = [{"type": "position", "of": "end", "target": [-0.03, -0.3, 0]}]
@@ -149,6 +150,7 @@ def test_cloth_slides_down_a_steeper_slope(measured):
     assert measured("ratio", rate / (gravity[0] + 0.6 * gravity[1])) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.longer
 def test_a_wire_that_runs_fast_over_a_drum_has_the_capstans_friction(measured):
     """Atwood's machine. Each contact's path curves, which must not count as a parting."""
     turns = np.linspace(np.pi, 0, 25)

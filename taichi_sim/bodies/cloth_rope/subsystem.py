@@ -1,6 +1,7 @@
 """The cloths and ropes of a scene as arrays, and their stable step."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -164,7 +165,8 @@ class SpringSubsystem(Subsystem):
     def stable_steps(self, numbers: Numbers, values: ContactValues) -> list[float]:
         steps, contact = stable_steps(self, numbers, values), self.scene.contact
         for at, body in enumerate(self.bodies):
-            if crowd := self._ridge_crowds[body.spacing] * (3 if contact.law == "hertz" else 1):
+            if crowd := max(self._ridge_crowds[body.spacing].values(), default=0):
+                crowd *= 3 if contact.law == "hertz" else 1
                 damping = 2 * FEATURE_LANDING * contact.damping * crowd * values.stiffness**0.5
                 steps[at] = min(steps[at], oscillator_step(crowd * values.stiffness, damping))
         return steps
@@ -221,7 +223,7 @@ class SpringSubsystem(Subsystem):
             mass = each.mass(numbers)
             cover = 2 * np.sum(extent.prod() / extent if each.is_cloth else extent)
             wrapped = cover * np.max(mass / each.sizes) + 4 * mass.max()
-            crowd = max(CROWD, self._ridge_crowds[each.spacing])
+            crowd = max(CROWD, self._ridge_crowds[each.spacing].get(body.key, 0))
             masses.append(crowd * min(wrapped, mass.sum()))
         return float(sum(masses))
 
@@ -246,10 +248,15 @@ class SpringSubsystem(Subsystem):
         return thinnest_wall([each.solid for each in self.system.obstacles])
 
     @cached_property
-    def _ridge_crowds(self) -> dict[float, float]:
-        """`ridge_crowd` by the spacing of a body."""
-        solids = [each.solid for each in self.system.obstacles]
-        return {each: ridge_crowd(solids, each) for each in {body.spacing for body in self.bodies}}
+    def _ridge_crowds(self) -> dict[float, dict[Key, float]]:
+        """`ridge_crowd` by the spacing of a body, and by the collider or the rigid body."""
+        solids = defaultdict(list)
+        for each in self.system.obstacles:
+            solids[each.key].append(each.solid)
+        return {
+            spacing: {key: ridge_crowd(own, spacing) for key, own in solids.items()}
+            for spacing in {body.spacing for body in self.bodies}
+        }
 
     def _load(self, body: ThinBody, numbers: Numbers) -> float:
         """Returns the body's weight plus the largest loads and wind force on it [N]."""
