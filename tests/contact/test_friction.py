@@ -283,7 +283,7 @@ def test_lugre_sticks_and_slips_behind_a_spring(measured):
 @pytest.mark.parametrize(
     ("task", "words"),
     [
-        (block(), "friction_law.*only on cloth and rope and rigid"),
+        (block(), "friction_law.*only on cloth, rope and rigid"),
         (
             block(3, bodies=block(3)["bodies"] | {"it": sheet(0.2)}),
             "friction_law.*'block' is mpm",

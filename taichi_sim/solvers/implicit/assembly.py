@@ -14,6 +14,7 @@ from taichi_sim.kernels.potentials import PointNodes
 from taichi_sim.kernels.step_inputs import SETTINGS, StepInputs
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.solvers.base import Constants
+from taichi_sim.solvers.implicit.resident import ResidentInputs
 from taichi_sim.solvers.linear.matrices import Pattern
 from taichi_sim.solvers.physics import Physics
 
@@ -56,6 +57,7 @@ class StepAssembly:
         self.accelerations = at.history(len(at.X), 3)
         """Each node's acceleration in the last step [m/s²], from which an error is estimated."""
         self.state, self.constant = at.state, at.constant_indices
+        self.resident = ResidentInputs(at)
         self.proximity = Proximity(self.surfaces, self.numbers_of(at.model.inputs(), 1.0).blank)
         self._latest: tuple[list[Batches], Lasting] | None = None
 

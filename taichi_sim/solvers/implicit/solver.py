@@ -16,7 +16,7 @@ from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.base import Constants, Solver, StepRange, StepResult
 from taichi_sim.solvers.implicit.stepping import Effort
 from taichi_sim.solvers.implicit.workers import WorldWorkers
-from taichi_sim.solvers.implicit.world import WorldGrads, WorldRange, WorldSolver, WorldSteps
+from taichi_sim.solvers.implicit.world import RangeGrads, WorldRange, WorldSolver, WorldSteps
 
 USUAL_SUBSTEPS = 8
 """About how many substeps a scheduled step has, where their error or the load divides it."""
@@ -109,7 +109,7 @@ class ImplicitSolver(Solver[SavedWorlds]):
             world: (
                 given,
                 done.solved,
-                WorldGrads(found[world], sums[world], control_grads[world]),
+                RangeGrads(found[world], sums[world], control_grads[world]),
                 None if load_grads is None else load_grads[world],
             )
             for world, (given, done) in enumerate(saved)

@@ -121,7 +121,8 @@ class ImplicitStep:
             patterns.append(self._contact_pattern)
         masses, h = self.scheduled.world.masses, self.numbers[SETTINGS.offsets["h"]]
         inertia = masses * (self.is_dynamic / h**2 + self.substep.relaxation + shift)
-        return BlockMatrix(patterns, self.numbers, shift * masses, inertia, self.free)
+        numbers = self.assembly.resident.sent(self.numbers)
+        return BlockMatrix(patterns, numbers, shift * masses, inertia, self.free)
 
     def finish(self, q: np.ndarray) -> None:
         """Takes q as the solution, and works out the next state and the loads."""
@@ -161,8 +162,11 @@ class ImplicitStep:
     def _evaluate(self, q: np.ndarray, reporting: bool) -> None:
         numbers, at, self.q = self.numbers, self.at, q
         numbers[at.X], numbers[at.gradient], numbers[at.energy] = q, 0, 0
+        given = numbers if reporting else self.assembly.resident.sent(numbers)
         for batch in self._terms:
-            batch.apply(numbers, reporting)
+            batch.apply(given, reporting)
+        if not reporting:
+            self.assembly.resident.fetch(numbers)
 
     def _terms_vjp(self, grads: np.ndarray) -> None:
         """Takes back the gradients of what the terms write, and then clears those."""

@@ -58,7 +58,7 @@ class WorldSteps:
     failure: DivergenceError | None = None
 
 
-class WorldGrads(NamedTuple):
+class RangeGrads(NamedTuple):
     state: np.ndarray
     constants: np.ndarray
     controls: np.ndarray
@@ -91,9 +91,9 @@ class WorldSolver:
         self,
         given: WorldRange,
         solved: list[list[Solved]],
-        later: WorldGrads,
+        later: RangeGrads,
         load_grads: np.ndarray | None,
-    ) -> WorldGrads:
+    ) -> RangeGrads:
         """Takes the last state's gradient back to the first, and adds to the other gradients."""
         assembly, at = self.assembly, self.assembly.at
         state_grads, constants, controls = (each.astype(float) for each in later)
@@ -111,7 +111,7 @@ class WorldSolver:
                 state_grads = grads[assembly.state.old]
                 constants += grads[assembly.constant]
                 controls[index : index + 2] += grads[[at.during, at.after],]
-        return WorldGrads(state_grads, constants, controls)
+        return RangeGrads(state_grads, constants, controls)
 
     def _scheduled(self, given: WorldRange, index: int) -> ScheduledStep:
         times, controls = (each[index : index + 2] for each in (given.times, given.controls))
