@@ -127,6 +127,7 @@ def test_the_example_residual_halves_the_held_out_error(measured):
 
 
 @pytest.mark.parametrize("device", GPUS)
+@pytest.mark.longer
 def test_tensors_reach_a_gpu(device):
     def slopes():
         path, sim = noise(3, 2, 3), ts.torch.Simulator(hanging(fps=200), 3, [HAND])

@@ -126,6 +126,7 @@ def test_a_simulator_takes_the_implicit_steps_of_a_run_in_single_precision():
 
 
 @pytest.mark.parametrize("device", GPUS)
+@pytest.mark.longer
 def test_rigid_bodies_and_their_forces_match_the_cpu(device, measured):
     brick = rigid(box([0, 0], [0.08, 0.05]), velocity=[0.3, -1], angular_velocity=2)
     ball = rigid(sphere([0.03, 0.07], 0.02), velocity=[0, -2])

@@ -60,6 +60,7 @@ def test_fields_and_tensors_stay_in_f32_where_the_engine_takes_f64():
     assert ts.torch.Simulator(scene).reset().marker("tip").dtype == torch.float32
 
 
+@pytest.mark.longer
 def test_a_gradient_in_f64_is_the_same_whatever_taichi_was_started_in():
     task = reaching()
     task["scene"]["precision"] = "f64"

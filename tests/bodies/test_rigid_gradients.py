@@ -22,7 +22,7 @@ JOBS = {
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [
-        ("rigid 2D", 1e-5),
+        pytest.param("rigid 2D", 1e-5, marks=LONGER),
         pytest.param("rigid 3D", 1e-5, marks=LONGER),
         pytest.param("mpm 2D", 1e-3, marks=pytest.mark.slow),
         pytest.param("mpm 3D", 1e-3, marks=pytest.mark.slow),

@@ -24,6 +24,7 @@ from thin_builders import cloth, everything_job, folded_strip, grid, line, rope,
 SQUARE = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [6, 6])
 
 
+@pytest.mark.longer
 def test_every_kind_of_parameter_through_contact(measured):
     problem, random, errors = ts.Problem(everything_job()), np.random.default_rng(0), {}
     gradient = problem.value_and_grad({})[1]

@@ -157,6 +157,7 @@ def test_gradcheck_with_sliding_friction(integrator, measured):
     assert measured("error", max(gradient_errors(job(task, paths, travel)).values())) < 1e-5
 
 
+@pytest.mark.longer
 def test_gradcheck_on_cloth_that_slides_on_itself(tmp_path, measured):
     task = folded_strip(tmp_path)
     task["scene"]["integrator"] = "implicit"
@@ -322,6 +323,7 @@ def test_check_says_why_and_the_summary_counts_its_work(command, tmp_path):
 
 
 @pytest.mark.runtime("cpu", "f32")
+@pytest.mark.longer
 def test_single_precision_only_rounds_what_is_recorded():
     cable = ts.load_job(ROOT / "benchmarks/cable.yaml", {"scene.duration": 0.1})
     single = ts.Problem(cable).value_and_grad({})[1]

@@ -95,6 +95,7 @@ def test_a_run_folder_repeats_its_steps(tmp_path):
     assert ts.simulate(tmp_path / "scene.yaml").positions("it").tolist() == first.tolist()
 
 
+@pytest.mark.longer
 def test_checkpoints_change_no_bit_of_steps_that_their_error_chose():
     square = grid([0, 0.01, 0], [0.1, 0, 0], [0, 0.01, 0.1], [2, 2])
     task = scene(0.15, {"it": cloth(square)}, colliders={"floor": floor(3)}, integrator="implicit")

@@ -30,8 +30,9 @@ def display():
 
 @pytest.mark.parametrize(
     "window",
-    [pytest.param("ggui", marks=[pytest.mark.runtime("vulkan", "f32"), pytest.mark.longer]), "gui"],
+    [pytest.param("ggui", marks=pytest.mark.runtime("vulkan", "f32")), "gui"],
 )
+@pytest.mark.longer
 def test_a_user_at_the_window(window, display, tmp_path):
     done = subprocess.run(
         [sys.executable, ROOT / "tests/driving.py", window],

@@ -191,6 +191,7 @@ def test_every_colour_mode_on_cloth_and_rope(tmp_path):
         for name in ("vulkan", "cuda", "metal")
     ],
 )
+@pytest.mark.longer
 def test_a_gpu_draws_what_the_cpu_does(device, tmp_path):
     ts.init("cpu", "f32")
     ts.simulate(block(3, colliders={"ball": {"shape": sphere([0.2, 0, 0], 0.05)}}), tmp_path)
