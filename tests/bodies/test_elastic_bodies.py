@@ -208,11 +208,14 @@ def test_a_thin_tube_that_is_thrown_flat_opens_again(speed, measured):
     rubber = {"youngs_modulus": 6e4, "poisson_ratio": 0.48, "density": 1070}
     scene = scene_of(3, 0.1, tube=body(shape, material=rubber, velocity=[0, -speed, 0]))
     scene |= {"domain": open_domain(3, 0.005, 0.3), "colliders": {"floor": floor(3)}}
-    run = ts.simulate(scene)
+    run = ts.simulate(scene | {"fps": 400})
     energies = np.mean(np.sum(run.velocities("tube") ** 2, axis=2), axis=1) / speed**2
-    assert measured("energy that is left", energies[1:].max()) < 0.5
-    first, last = (np.linalg.eigvalsh(np.cov(x.T)) for x in run.positions("tube")[[0, -1]])
-    assert last**0.5 == pytest.approx(first**0.5, rel=0.25)
+    assert measured("energy that is left", energies[run.times > 0.019].max()) < 0.5
+    spreads = np.array([np.linalg.eigvalsh(np.cov(x.T)) ** 0.5 for x in run.positions("tube")])
+    assert spreads[:, 0].min() < 0.6 * spreads[0, 0]
+    # The open tube rings between two ovals, and is round only as it passes from one to the other.
+    late = spreads[run.times > 0.06]
+    assert late[late[:, 0].argmax()] == pytest.approx(spreads[0], rel=0.15)
 
 
 def test_a_sheet_thinner_than_the_particles_spacing_bears_a_press(measured):

@@ -71,6 +71,11 @@ class ParticleBody(Body):
     def interior(self) -> Solid:
         return self.solid
 
+    @property
+    def extent(self) -> np.ndarray:
+        """The size [m] along `axes`, (dimensions,). Turning the body does not change it."""
+        return np.ptp(self.local_solid.bounds, axis=0)
+
     def material_fraction(self, numbers: Numbers) -> np.ndarray:
         return fill_of(self.occupancy(numbers))
 

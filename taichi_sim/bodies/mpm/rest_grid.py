@@ -147,7 +147,7 @@ class RestGrid:
 
         operator = LinearOperator((len(scales),) * 2, apply, dtype=float)
         start = np.random.default_rng(0).normal(size=len(scales))
-        found = eigsh(operator, 1, v0=start, ncv=min(12, len(scales)), tol=0.02)[0]
+        found = eigsh(operator, 1, v0=start, ncv=min(12, len(scales)), tol=1e-4)[0]
         return float(f"{1.02 * found[0]:.3g}")
 
     @cached_property

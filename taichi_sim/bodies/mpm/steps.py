@@ -111,7 +111,7 @@ def estimated_stress(
     system, controls = particles.system, particles.controls
     shear, lam, densities, _ = particles.material_of(body, numbers)
     mu, density = np.where(shear > 0, shear, lam / 2).min(), densities.min()
-    length = float(np.ptp(body.solid.bounds, axis=0).max())
+    length = float(body.extent.max())
     forces = (key for key in controls.forces if key in body.selections)
     force = sum(particles.signals.largest((*key, "force"), numbers) for key in forces)
     return float(
@@ -133,7 +133,7 @@ def estimated_strain(particles: Particles, body: ParticleBody, numbers: Numbers)
         2.5 * body.moduli(numbers)[0] + 1e-30
     )
     holders = system.pin_keys(body) + list(dict.fromkeys(each.key for each in system.obstacles))
-    size = np.ptp(body.solid.bounds, axis=0)
+    size = body.extent
     for key in holders if len(holders) > 1 else ():
         way = signals.largest((*key, "motion"), numbers) if signals.has((*key, "motion")) else 0
         strain = np.maximum(strain, way / size.max() if "pins" in key else 2 * way / size.min())

@@ -132,7 +132,7 @@ class MpmSubsystem(Particles):
         for body in self.bodies:
             shear, lam = body.moduli(numbers)
             mu = np.where(shear > 0, shear, lam / 2).min()
-            length = float(np.ptp(body.solid.bounds, axis=0).max())
+            length = float(body.extent.max())
             speed = self.system.top_speed(body, numbers, 0.0)
             stress = steps.estimated_stress(self, body, numbers, speed)
             if 0 < (strain := stress / (2 * mu)) < 1e-4:
