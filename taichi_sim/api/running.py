@@ -185,7 +185,6 @@ def _run_once(
 
     own = (each.monitors(world.numbers, world.inputs) for each in model.system.subsystems)
     monitors, known = [*chain(*own), *solver.monitors()], facts["warnings"]
-    faces = {body.name: body.faces for body in model.bodies if len(body.faces)}
 
     def frames() -> Iterator[np.ndarray]:
         times = model.schedule.frame_times
@@ -200,7 +199,7 @@ def _run_once(
                 yield np.array(tuple(fields.values()), frame_dtype(fields, device.dtype))
 
     scene = model.scene_with(world.numbers, continuation.smoothing)
-    run = record(frames(), scene, facts, faces, to.folder)
+    run = record(frames(), scene, facts, model.bodies, to.folder)
     for message in facts["warnings"][len(known) :]:
         warnings.warn(message, SceneWarning, stacklevel=3)
     return run

@@ -9,6 +9,7 @@ import numpy as np
 
 from taichi_sim.bodies.rest import RestShape
 from taichi_sim.geometry.solids import Primitive, Solid
+from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
@@ -45,6 +46,11 @@ class Body:
         return None
 
     @property
+    def volume_mesh(self) -> VolumeMesh | None:
+        """Its finite elements in the layout, if its points are their nodes."""
+        return None
+
+    @property
     def intrinsic_dimensions(self) -> int:
         """1 for a line, 2 for a sheet, and otherwise the scene's dimensions."""
         return self.positions.shape[1]
@@ -58,6 +64,10 @@ class Body:
     def selection_margin(self) -> float:
         """How far outside a region a point still counts as on it, in spacings."""
         return 0.6 if self.interior else 1e-4
+
+    def spacing_at(self, at: np.ndarray) -> np.ndarray:
+        """Returns the distance between its points around each of `at` [m]."""
+        return np.full(len(at), self.spacing)
 
     def size_fractions(self, key: Key) -> np.ndarray:
         """Returns each point's fraction of the total size of a selection, (points,)."""
@@ -128,3 +138,7 @@ class ObstacleBody(Body, ABC):
 def describe_bounds(low: np.ndarray, high: np.ndarray) -> str:
     spans = zip("xyz", np.round(low, 12) + 0, np.round(high, 12) + 0, strict=False)
     return ", ".join(f"{axis} {start:.4g} to {end:.4g}" for axis, start, end in spans)
+
+
+def describe_point(point: np.ndarray) -> str:
+    return f"[{', '.join(f'{each:.3g}' for each in np.round(point, 9) + 0)}]"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.mpm.spec import MpmBody
 from taichi_sim.bodies.rigid.spec import Rigid
+from taichi_sim.bodies.solid.spec import FiniteElementSolid
 from taichi_sim.scene.bodies import BodySpec
 
 _MODULES = {
@@ -45,4 +46,5 @@ def register(spec: type[BodySpec], *classes: type | str) -> None:
 register(MpmBody, "MpmSubsystem", "MpmView", "MpmPhysics")
 register(Cloth, "SpringSubsystem", "ClothView", "SpringPhysics", "SpringEnergies")
 register(Rope, "SpringSubsystem", "RopeView", "SpringPhysics", "SpringEnergies")
+register(FiniteElementSolid, "SolidSubsystem", "SolidView", "SolidPhysics", "SolidEnergies")
 register(Rigid, "RigidSubsystem", "RigidView", "RigidPhysics", "RigidEnergies")

@@ -1,12 +1,15 @@
 """A body's rest shape: its layout, warped by its dimensions, its pose and its lattice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from taichi_sim.geometry.solids import Bounds
+from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.geometry.warps import LatticeWarp, Reshaping
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers, with_numbers
@@ -53,6 +56,19 @@ class RestShape:
             return moves
 
         return displacements
+
+
+GIVEN_MESHES: ContextVar[Mapping[str, VolumeMesh] | None] = ContextVar("meshes", default=None)
+
+
+@contextmanager
+def using_meshes(meshes: Mapping[str, VolumeMesh]) -> Iterator[None]:
+    """Gives the bodies of these names, in models made within its block, these finite elements."""
+    token = GIVEN_MESHES.set(meshes)
+    try:
+        yield
+    finally:
+        GIVEN_MESHES.reset(token)
 
 
 def layout_of(spec: Any) -> Any:

@@ -78,6 +78,12 @@ class Subsystem(ABC):
     """The state field of the matrices, such as F, that deform an offset from a point."""
     spin_field: str | None = None
     """The state field of the angular velocities [rad/s] with which those offsets turn."""
+    is_continuum = False
+    """Whether it is finite elements, whose Hessian has no convex model. See `Newton`."""
+    is_self_supporting = False
+    """Whether its bodies have an equilibrium without contact, and stiffness against any move."""
+    chambers: Sequence[Any] = ()
+    """The chambers whose walls are its own faces. Each has a `key` and a `volume(positions)`."""
     transient_points = 0
     """How many leading points it recomputes and need not save, if it is the first subsystem."""
 
@@ -160,6 +166,11 @@ class Subsystem(ABC):
         """Returns the most mass [kg] of these bodies that may touch `body` at once."""
         return float(np.sum(self.mass(numbers, self.formed(numbers))))
 
+    def friction_keys(self) -> tuple[list[Key], np.ndarray]:
+        """Returns the keys of its coefficients of friction, and each point's index into those."""
+        keys: list[Key] = [(*body.key, "material", "friction") for body in self.bodies]
+        return keys, np.repeat(range(len(keys)), [len(body.sizes) for body in self.bodies])
+
     def force_owners(self) -> list[tuple[Key, object]]:
         """Returns for each body the key that its contact forces are booked to, and a label.
         No force is recorded between two bodies of one label."""
@@ -190,6 +201,10 @@ class Subsystem(ABC):
 
     def finer(self, contact: ContactValues) -> dict[Key, Any]:
         """Returns the changes to the scene that double its resolution."""
+        return {}
+
+    def chosen(self) -> dict[Key, Any]:
+        """Returns what it has chosen for each `auto` of its own, for a stored scene."""
         return {}
 
     # Its checks.

@@ -44,6 +44,7 @@ def _describe(summary: dict[str, Any], parameter_sizes: dict[str, int]) -> Itera
     for name, body in summary["bodies"].items():
         point_name = BODY_KINDS[body["type"]].spec.point_name
         points = f"{body['count']:,} {point_name}" if point_name else body["type"]
+        points += f" in {body['elements']:,} elements" if "elements" in body else ""
         yield f"  body {name}: {points}, {body['mass']:.4g} kg"
     for name, size in parameter_sizes.items():
         yield f"  parameter {name}: {size} number{'s' * (size > 1)}"

@@ -43,7 +43,9 @@ def anchor_in(body: Body, at: Any, size: tuple = WIDE) -> Anchors:
     `at` must be within a spacing of the body.
     """
     dimensions = body.positions.shape[1]
-    reach = size[0] * body.spacing
+    # An implicit step couples all points of a term, so a solid's anchors have few.
+    size = NARROW if body.volume_mesh else size
+    reach = size[0] * body.spacing_at(getval(at))[:, None, None]
     count = min(size[1][dimensions], len(body.sizes))
     near = KDTree(body.positions).query(getval(at), range(1, count + 1))[1]
     arms = (body.positions[near] - at[:, None]) / reach
@@ -79,7 +81,7 @@ def least_fill(body: Body, anchors: Anchors, numbers: Numbers) -> float:
 
 def gaps_to(body: Body, at: np.ndarray) -> np.ndarray:
     """Returns the distance from each of `at` to the body's nearest particle, in spacings."""
-    return KDTree(body.positions).query(at)[0] / body.spacing
+    return KDTree(body.positions).query(at)[0] / body.spacing_at(at)
 
 
 def as_inputs(sets: Sequence[Anchors]) -> dict[str, Any]:

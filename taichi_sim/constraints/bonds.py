@@ -40,7 +40,8 @@ class Constraints:
 
     def __init__(self, system: Assembly) -> None:
         self._system, self._first_channel, scene = system, system.soft_channel_stop, system.scene
-        self.chambers = [each for body in system.bodies for each in build_chambers(scene, body)]
+        unmeshed = (body for body in system.bodies if not body.volume_mesh)
+        self.chambers = [each for body in unmeshed for each in build_chambers(scene, body)]
         self.tendons = Tendons(system.bodies)
         self.attachments = [AttachmentSprings(system, name) for name in scene.attachments]
         self._ties: Counter[Key] = Counter(chain(*(each.ends for each in self.attachments)))

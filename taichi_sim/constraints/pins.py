@@ -95,12 +95,13 @@ class PinConstraint:
         ]
 
 
-def build_pin(scene: Scene, body: Body, name: str) -> PinConstraint:
+def build_pin(scene: Scene, body: Body, name: str, margin: float = 1e-4) -> PinConstraint:
+    """`margin` is how far outside its region a point still counts as inside, in spacings."""
     spec = scene.bodies[body.name].pins[name]
     region = build_solid(spec.region, scene.dimensions)
     if (spec.release or 0) >= scene.duration:
         spec = spec.model_copy(update={"release": None})
     pivot = in_space(np.array(spec.pivot or region.middle))
     return PinConstraint(
-        (*body.key, "pins", name), spec, region, pivot, body.points, 1e-4 * body.spacing
+        (*body.key, "pins", name), spec, region, pivot, body.points, margin * body.spacing
     )

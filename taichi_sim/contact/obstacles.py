@@ -83,6 +83,12 @@ def pair_table(numbers: Numbers, keys: Sequence[Key]) -> Any:
     return anp.where(are_both, anp.outer(root(own), root(own)), one_sided)
 
 
+def friction_table(numbers: Numbers, keys: Sequence[Key], obstacles: Sequence[Obstacle]) -> Any:
+    """Returns the coefficients of friction, (keys, keys and then obstacles)."""
+    against = [[each.friction(numbers, key) for each in obstacles] for key in keys]
+    return anp.hstack([pair_table(numbers, keys), anp.reshape(anp.array(against), (len(keys), -1))])
+
+
 @extend.primitive
 def root(x: Any) -> Any:
     """Returns √x. Its VJP is 0 where the incoming gradient is 0, even at the infinite slope."""

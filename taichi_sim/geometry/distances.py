@@ -1,19 +1,16 @@
 """Signed distance fields: any solid as samples on a grid, which the kernels can look up."""
 
 import hashlib
-import os
 import pickle
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from platformdirs import user_cache_path
 from scipy import ndimage
 
 from taichi_sim.errors import InputError
+from taichi_sim.geometry.cache import cache_file, store
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import FAR, Bounds, Difference, Kind, Primitive, Solid, Union
 
@@ -22,7 +19,6 @@ ALONG = {2: 256, 3: 80}
 MAX_SAMPLES = 3_000_000
 ACROSS = 3
 """The number of samples across the thinnest wall. With fewer, interpolation would wipe it out."""
-MAX_CACHED = 40
 
 
 class Triangles(NamedTuple):
@@ -149,20 +145,13 @@ def _thickened(values: np.ndarray, step: float, thickness: float) -> np.ndarray:
 def _cached(
     digest: str, solid: Solid, points: np.ndarray, counts: np.ndarray, step: float, thickness: float
 ) -> np.ndarray:
-    """Returns the thickened distances, cached on disk. A damaged or read-only cache is no error."""
-    folder = Path(os.environ.get("TAICHI_SIM_CACHE") or user_cache_path("taichi-sim"), "distances")
-    file = folder / f"{digest}.npy"
+    """Returns the thickened distances, cached on disk."""
+    file = cache_file("distances", f"{digest}.npy")
     with suppress(OSError, ValueError, EOFError):
         if (values := np.load(file)).shape == tuple(counts) and np.isfinite(values).all():
             return values.astype(float)
     values = _thickened(solid.distance(points).reshape(counts), step, thickness).astype(np.float32)
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".draft", delete=False) as draft:
-            np.save(draft, values)
-        Path(draft.name).replace(file)
-        for old in sorted(folder.iterdir(), key=lambda each: each.stat().st_mtime)[:-MAX_CACHED]:
-            old.unlink()
+    store(file, lambda stream: np.save(stream, values))
     return values.astype(float)
 
 

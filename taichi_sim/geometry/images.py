@@ -44,6 +44,18 @@ class MaskSolid(Solid):
         reach = np.abs(self.rotation).sum(axis=1) * self.pixel / 2
         return centers.min(axis=0) - reach, centers.max(axis=0) + reach
 
+    def outlines(self) -> list[tuple[float, np.ndarray]]:
+        """Returns each closed outline [m], after the area within it [m²]. A hole's is negative."""
+        from skimage.measure import approximate_polygon, find_contours  # slow to load
+
+        found = []
+        smooth = ndimage.gaussian_filter(np.pad(self.mask, 3).astype(float), 0.6)
+        for pixels in find_contours(smooth, 0.5, positive_orientation="high"):
+            curve = (approximate_polygon(pixels, 0.6) - 2.5) * self.pixel @ self.rotation.T
+            area = np.linalg.det(np.stack([curve[:-1], curve[1:]], axis=1)).sum() / 2
+            found += [(float(area), curve + self.corner)] * (len(curve) > 3)
+        return found
+
     def volume(self, seed: int) -> float:
         return float(self.mask.sum() * self.pixel**2)
 

@@ -15,7 +15,10 @@ import numpy as np
 import trimesh
 
 from taichi_sim.errors import InputError
+from taichi_sim.geometry.cell_files import CELL_KINDS, read_cells
+from taichi_sim.geometry.meshing import process
 from taichi_sim.geometry.ply import read_ply
+from taichi_sim.geometry.volume_mesh import split
 from taichi_sim.scene.gltf import self_contained
 from taichi_sim.scene.text import as_text, read_bytes, read_text
 
@@ -30,8 +33,15 @@ _OBJ_ELEMENTS = {"f": 0, "l": 0, "p": 0, "curv": 2, "surf": 4}
 """The OBJ statements that use vertices, and how many other numbers precede the indices."""
 
 
+STEP_KINDS = ("step", "stp")
+
+
+def kind_of(file: Path) -> str:
+    return file.suffix.lower().lstrip(".")
+
+
 def read_triangles(file: Path) -> Triangles:
-    kind = file.suffix.lower().lstrip(".")
+    kind = kind_of(file)
     if kind not in READERS:
         raise InputError(f"is not a mesh of a known kind ({', '.join(READERS)})", file=file)
     try:
@@ -159,6 +169,23 @@ def _by_trimesh(data: bytes, kind: str) -> Triangles:
     return np.asarray(mesh.vertices, dtype=float), np.asarray(mesh.faces)
 
 
+def _step(file: Path) -> Triangles:
+    """Returns the surface in millimetres, whatever unit the file states."""
+    data = read_bytes(file)
+    if b"END-ISO-10303-21" not in data:
+        raise _cut_short(file, "it has no `END-ISO-10303-21`")
+    try:
+        found = process.call("cad:step_triangles", data)
+    except InputError as error:
+        raise type(error)(error.cause, file=file, fix=error.fix) from None
+    return found["vertices"], found["faces"]
+
+
+def _of_cells(file: Path) -> Triangles:
+    mesh = read_cells(file)
+    return mesh.nodes, split(mesh.boundary, 2)
+
+
 READERS: dict[str, Callable[[Path], Triangles]] = {
     "obj": _obj,
     "stl": _stl,
@@ -166,4 +193,6 @@ READERS: dict[str, Callable[[Path], Triangles]] = {
     "off": _off,
     "glb": lambda file: _by_trimesh(read_bytes(file), "glb"),
     "gltf": lambda file: _by_trimesh(self_contained(file), "gltf"),
+    **dict.fromkeys(STEP_KINDS, _step),
+    **dict.fromkeys(CELL_KINDS, _of_cells),
 }

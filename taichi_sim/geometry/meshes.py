@@ -9,7 +9,8 @@ import igl
 import numpy as np
 
 from taichi_sim.errors import InputError
-from taichi_sim.geometry.mesh_files import read_triangles
+from taichi_sim.geometry.cell_files import CELL_KINDS
+from taichi_sim.geometry.mesh_files import STEP_KINDS, kind_of, read_triangles
 from taichi_sim.geometry.solids import Bounds, Solid
 
 MIN_ENCLOSED = 0.8
@@ -36,6 +37,8 @@ class MeshSolid(Solid):
     """Whether the mesh is only a surface, with nothing inside."""
     unused: float = 0.0
     """The fraction of the file's vertices that no face uses."""
+    file: Path | None = None
+    """The file, if it holds more than these triangles: exact surfaces, or tetrahedra."""
 
     @property
     def is_open(self) -> bool:
@@ -110,7 +113,18 @@ class MeshSolid(Solid):
 def read_mesh(file: Path) -> MeshSolid:
     """Reads a mesh in the file's units, with its vertices welded and its faces turned outwards."""
     vertices, faces = read_triangles(file)
-    return _repaired(vertices.astype(float).tobytes(), faces.astype(np.int64).tobytes())
+    mesh = _repaired(vertices.astype(float).tobytes(), faces.astype(np.int64).tobytes())
+    holds_more = kind_of(file) in (*STEP_KINDS, *CELL_KINDS)
+    return replace(mesh, file=file, unused=0.0) if holds_more else mesh
+
+
+def placement_of(solid: MeshSolid) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the matrix and the shift [m] that have taken a solid's `file` to where it is."""
+    assert solid.file is not None
+    before, after = read_mesh(solid.file).vertices, solid.vertices
+    matrix = np.linalg.lstsq(before - before.mean(axis=0), after - after.mean(axis=0))[0].T
+    matrix[np.abs(matrix) < 1e-13 * np.abs(matrix).max()] = 0
+    return matrix, after.mean(axis=0) - matrix @ before.mean(axis=0)
 
 
 @lru_cache(maxsize=2)

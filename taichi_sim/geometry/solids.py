@@ -199,3 +199,12 @@ def _gaps_to_box(points: np.ndarray, bounds: Bounds) -> np.ndarray:
 def in_space(points: np.ndarray) -> np.ndarray:
     """Returns the points in 3D. Those of a 2D scene lie in the plane z = 0."""
     return anp.concatenate([points, np.zeros((*points.shape[:-1], 3 - points.shape[-1]))], axis=-1)
+
+
+def leaves(solid: Solid) -> list[Solid]:
+    """Returns the shapes that a solid is combined from."""
+    if isinstance(solid, Difference):
+        return leaves(solid.kept) + leaves(solid.removed)
+    if isinstance(solid, Union):
+        return [leaf for part in solid.parts for leaf in leaves(part)]
+    return [solid]

@@ -9,7 +9,7 @@ from scipy.special import comb
 
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.placement import pose, primitive, segment
-from taichi_sim.geometry.solids import Bounds, Difference, Kind, Primitive, Solid, Union
+from taichi_sim.geometry.solids import Bounds, Kind, Primitive, leaves
 from taichi_sim.scene.net_shapes import Grid, Line
 from taichi_sim.scene.shapes import Box, Capsule, Combination, Plane, Sphere
 
@@ -25,7 +25,7 @@ class Reshaping:
         self._frames = list(_frames(layout, dimensions))
         self._weights = np.ones((1, 1))
         if len(self._frames) > 1:
-            parts = _leaves(build_solid(layout, dimensions))
+            parts = leaves(build_solid(layout, dimensions))
             gaps = np.array([part.distance(points) for part in parts])
             closeness = 1 / (gaps**2 + (spacing / 4) ** 2)
             self._weights = closeness / closeness.sum(axis=0)
@@ -36,6 +36,11 @@ class Reshaping:
             weight[:, None] * (self._carry(old, new) - self._carry(old, old))
             for weight, old, new in moves
         )
+
+    def with_each_part(self, shape: Any) -> list[Any]:
+        """Returns for each part the displacements if the points followed it alone."""
+        pairs = zip(self._frames, _frames(shape, self._points.shape[1]), strict=True)
+        return [self._carry(old, new) - self._carry(old, old) for old, new in pairs]
 
     def _carry(self, old: Primitive, new: Primitive) -> Any:
         local = (self._points - old.center) @ np.linalg.inv(old.axes)
@@ -83,11 +88,3 @@ def _frames(shape: Any, dimensions: int, outer: tuple | None = None) -> Iterator
         yield Primitive(Kind.BOX, origin, axes, 0 * world[0]).moved(*placed)
     else:
         yield Primitive(Kind.BOX, 0 * world[0], world, 0 * world[0]).moved(*placed)
-
-
-def _leaves(solid: Solid) -> list[Solid]:
-    if isinstance(solid, Difference):
-        return _leaves(solid.kept) + _leaves(solid.removed)
-    if isinstance(solid, Union):
-        return [leaf for part in solid.parts for leaf in _leaves(part)]
-    return [solid]

@@ -18,7 +18,9 @@ from taichi_sim.model.inputs import Inputs
 SETTINGS = Record(
     **dict.fromkeys(("whole", "start", "stop", "dt", "h", "carry", "last_rate"), ()),
     **dict.fromkeys(("dynamic", "relaxation", "stiffness", "rigid_stiffness", "smoothing"), ()),
-    **dict.fromkeys(("curvature", "searching", "taken"), ()),
+    **dict.fromkeys(
+        ("curvature", "searching", "taken", "regularisation", "loading", "is_first_load"), ()
+    ),
 )
 """The first numbers of the array, which have no gradient.
 
@@ -27,7 +29,8 @@ A velocity is (x - old - carry (old - older)) / h, and `last_rate` is 1 over the
 `relaxation` [1/s²] times its mass ties a node to its old position, in a static step. Without
 `curvature` the Hessian is a convex model, and while `searching` friction's is too. `taken` is the
 fraction of the last Newton step that was taken, 0 if the iterate has not moved since,
-and -1 before the first.
+and -1 before the first. A term that has no convex model makes its Hessian more nearly definite by
+`regularisation`. A solid's loads are times `loading`, which rises to 1 while `is_first_load`.
 """
 NODE_FIELDS = ("X", "old", "older", "guess", "target", "gradient")
 """What each node has, (3,) each: its DOFs now, at the step's start and a step before; a first guess
@@ -75,6 +78,8 @@ class StepInputs:
         self._constants: list[tuple[Callable[[Inputs], Any], np.ndarray]] = []
         self._rows = StateIndices(*self.reserve(2, layout.rows, layout.state.size))
         self._states = [self._rows]
+        self.changing: list[np.ndarray] = []
+        """The indices of any further numbers that the host changes between Newton iterations."""
         self._masses: list[Callable[[Inputs], Any]] = []
         for name in NODE_FIELDS:
             setattr(self, name, np.zeros((0, 3), np.int32))

@@ -17,6 +17,7 @@ from taichi_sim.formulas.symbolic import (
     Matrix,
     Node,
     Scalar,
+    Vector,
     absolute,
     gradient,
     scale_gradient,
@@ -39,6 +40,8 @@ class Potential:
     """What it adds to the step inputs once the step is solved, such as a sensor's load."""
     lagged: Mapping[str, Any] = field(default_factory=dict)
     """New values of its `own` numbers, which are stored whenever its Hessian is taken."""
+    magnitude: Scalar = 0.0
+    """The size [J] of any parts of the energy that cancel, and so add to its rounding error."""
 
     def __add__(self, other: "Potential") -> "Potential":
         lagged = {**self.lagged, **other.lagged}
@@ -86,6 +89,26 @@ def stretched(it: Any, step: Any, length: Callable, energy: Callable, first: Sca
     rates = directions * gradient(pull, value)[()]
     kept = {"tension": [lagged], "offset": [pull], "rates": rates, "past": X}
     return Potential(total, np.reshape(slopes, it.X.shape), {}, kept)
+
+
+def mixed(inputs: int, measures: int) -> Record:
+    """Returns the `own` numbers that `lag_of` needs."""
+    return Record(past=(inputs,), offset=(measures,))
+
+
+def lag_of(
+    it: Any, step: Any, measure: Callable, now: np.ndarray, old: np.ndarray
+) -> tuple[Vector, dict[str, Any]]:
+    """Returns how far a mixed method's own value of a stiff `measure` of `now` differs from it, and
+    what the term must keep. That is zero but in a Hessian to search with. See `stretched`."""
+    past = scale_gradient(it.past).reshape(now.shape)
+    linear = [each + np.sum(gradient(each, past) * (now - past)) for each in measure(past)]
+    lagged = zip(measure(old), linear + it.offset * (1 - step.taken), measure(now), strict=True)
+    lags = [
+        stop_gradient(select(step.searching > 0, select(step.taken < 0, first, later) - own, 0.0))
+        for first, later, own in lagged
+    ]
+    return np.array(lags), {"past": now.ravel(), "offset": lags}
 
 
 def term(
@@ -191,6 +214,7 @@ class _TermTracer(RuleTracer):
     def add_gradient(self) -> None:
         energy, slopes = self.found.energy, self.found.gradient.ravel()
         size = absolute(energy) + sum(map(absolute, slopes * self.read[: len(slopes)]))
+        size = size + self.found.magnitude
         places = [self.energy, self.energy + 1, *self._written()[: len(slopes)]]
         self.add(self.numbers, places, [energy, size, *slopes])
 

@@ -1,4 +1,4 @@
-"""Kirchhoff stresses τ [Pa], as functions of the deformation gradient F."""
+"""Kirchhoff stresses τ [Pa] and energies W [J/m³], as functions of the deformation gradient F."""
 
 import numpy as np
 
@@ -7,7 +7,6 @@ from taichi_sim.formulas.symbolic import (
     Scalar,
     Vector,
     det,
-    exp,
     first_order,
     gram,
     identity_like,
@@ -30,10 +29,20 @@ def neo_hookean(F: Matrix, mu: Scalar, lam: Scalar) -> Matrix:
     return mu * (gram(F) - eye) + lam * log(det(F)) * eye
 
 
+def neo_hookean_energy(F: Matrix, mu: Scalar, lam: Scalar) -> Scalar:
+    log_J = log(det(F))
+    return 0.5 * mu * (np.sum(F * F) - len(F)) + (0.5 * lam * log_J - mu) * log_J
+
+
 def corotated(F: Matrix, mu: Scalar, lam: Scalar) -> Matrix:
     """τ = 2μ (F - R) Fᵀ + λ J (J - 1) I, where F = V R (Stomakhin et al. 2012)."""
     B, J = gram(F), det(F)
     return 2 * mu * (B - _left_stretch(B, J)) + lam * J * (J - 1) * identity_like(F)
+
+
+def corotated_energy(F: Matrix, mu: Scalar, lam: Scalar) -> Scalar:
+    B, J = gram(F), det(F)
+    return mu * (np.trace(B - 2 * _left_stretch(B, J)) + len(F)) + 0.5 * lam * (J - 1) ** 2
 
 
 def _left_stretch(B: Matrix, J: Scalar) -> Matrix:
@@ -61,28 +70,6 @@ def _stretch_trace(first: Scalar, second: Scalar, J: Scalar) -> Scalar:
         excess = s * s - first
         s = s - (excess * excess - 8 * J * s - 4 * second) / (4 * s * excess - 8 * J)
     return s
-
-
-def yeoh(
-    F: Matrix, c1: Scalar, c2: Scalar = 0.0, c3: Scalar = 0.0, poisson_ratio: Scalar = 0.45
-) -> Matrix:
-    """Returns τ of the energy Σ cᵢ (Ī - 3)ⁱ + ½ κ ln²(J), where Ī = tr(F Fᵀ) / J^⅔ (Yeoh 1993)."""
-    B, eye, log_J = gram(F), identity_like(F), log(det(F))
-    shrink = exp(log_J * (-2 / 3))
-    trace = np.trace(B) + (3 - len(F))
-    excess = shrink * trace - 3
-    mu, lam = yeoh_moduli(c1, poisson_ratio)
-    slope = c1 + excess * (2 * c2 + 3 * c3 * excess)
-    return (2 * slope * shrink) * (B - trace * (1 / 3) * eye) + (lam + 2 / 3 * mu) * log_J * eye
-
-
-def yeoh_moduli(c1: Scalar, poisson_ratio: Scalar, **_: Scalar) -> tuple[Scalar, Scalar]:
-    return lame(4 * c1 * (1 + poisson_ratio), poisson_ratio)
-
-
-def yeoh_stiffening(c1: Scalar, c2: Scalar, c3: Scalar, **_: Scalar) -> Scalar:
-    """Returns how much the Yeoh model's modulus [Pa] has grown at a stretch of 2."""
-    return 6 * c1 + 64 * np.maximum(c2, 0) + 290 * np.maximum(c3, 0)
 
 
 def muscle(F: Matrix, fibre: Vector, activation: Scalar) -> Matrix:

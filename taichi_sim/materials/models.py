@@ -11,7 +11,7 @@ import numpy as np
 
 from taichi_sim.errors import InputError
 from taichi_sim.formulas.symbolic import Matrix, Node, Scalar, each, log, of_arrays
-from taichi_sim.materials import elastic, plastic
+from taichi_sim.materials import elastic, plastic, rubber
 
 REQUIRED = inspect.Parameter.empty
 PROBE = 1e-5
@@ -48,6 +48,10 @@ class MaterialModel:
     """Whether its pressure acts through the cells of the grid, in place of its stress."""
     volume_strain: Callable[[Scalar], Scalar] | None = None
     """Maps J to the volume strain that λ acts on, in a model that may be nearly incompressible."""
+    energy: Callable[..., Scalar] | None = None
+    """Maps F and the constants to the stored energy [J/m³]. A solid needs it."""
+    lists: tuple[str, ...] = ()
+    """The constants that a scene gives as lists. The function has mu1, mu2 and so on for `mu`."""
 
     @cached_property
     def _parameters(self) -> dict[str, Any]:
@@ -95,6 +99,17 @@ class MaterialModel:
         parts = found if isinstance(found, tuple) else (found,)
         return Response(*parts, *(F, memory)[len(parts) - 1 :])
 
+    def stored(self, F: Matrix, numbers: Any) -> Scalar:
+        """Returns the energy [J/m³], for the same `numbers` as `respond` takes."""
+        assert self.energy is not None
+        return self.energy(F, **dict(zip(self._parameters, numbers, strict=False)))
+
+    def place_of(self, constant: str) -> tuple[str, int | None]:
+        """Returns a constant's name in a scene, and its index if that is a list."""
+        if constant[:-1] in self.lists:
+            return constant[:-1], int(constant[-1]) - 1
+        return constant, None
+
     def stress(self, F: np.ndarray, memory: np.ndarray, numbers: Any, numpy: Any = np) -> Any:
         """Returns the Kirchhoff stress [Pa], for arrays whose last axis runs over particles."""
         return of_arrays(lambda *each: self.respond(*each).stress, F, memory, numbers, numpy=numpy)
@@ -113,19 +128,30 @@ class MaterialModel:
         return (along - across) / (2 * PROBE), across / PROBE
 
 
+def _rubber(name: str, *lists: str) -> MaterialModel:
+    stress, moduli, stiffening, energy = (
+        getattr(rubber, name + part) for part in ("", "_moduli", "_stiffening", "_energy")
+    )
+    return MaterialModel(
+        name, stress, moduli, stiffening, volume_strain=log, energy=energy, lists=lists
+    )
+
+
+RUBBERS = [*map(_rubber, ("yeoh", "mooney_rivlin", "gent")), _rubber("ogden", "mu", "alpha")]
 MODELS = {
     model.name: model
     for model in (
-        MaterialModel("neo_hookean", elastic.neo_hookean, volume_strain=log),
+        MaterialModel(
+            "neo_hookean", elastic.neo_hookean, volume_strain=log, energy=elastic.neo_hookean_energy
+        ),
         MaterialModel(
             "corotated",
             elastic.corotated,
             survives_inversion=True,
             volume_strain=lambda J: J * (J - 1),
+            energy=elastic.corotated_energy,
         ),
-        MaterialModel(
-            "yeoh", elastic.yeoh, elastic.yeoh_moduli, elastic.yeoh_stiffening, volume_strain=log
-        ),
+        *RUBBERS,
         MaterialModel("plasticine", plastic.plasticine, volume_strain=log),
         MaterialModel("sand", plastic.sand, is_loose=True, keeps_volume=True),
         MaterialModel("snow", plastic.snow, stiffening=plastic.snow_stiffening, is_loose=True),
@@ -141,17 +167,18 @@ MODELS = {
 }
 
 
-def register_material(function: Function) -> Function:
-    """Lets scenes use `function` as an MPM `model`, by its name. It serves as a decorator too.
+def register_material(function: Function, energy: Callable | None = None) -> Function:
+    """Lets scenes use `function` as a `model`, by its name. It serves as a decorator too.
 
-    It takes F and its own constants, and returns the Kirchhoff stress [Pa]. See docs/materials.md.
+    It takes F and its own constants, and returns the Kirchhoff stress [Pa]. A solid also needs
+    `energy`, which takes the same and returns J/m³. See docs/materials.md.
     """
     name = getattr(function, "__name__", "")
     if not (callable(function) and name.isidentifier()):
         raise InputError(f"a material must be a function with a name, but is {function!r}")
     if name in MODELS and MODELS[name].is_built_in:
         raise InputError("is a built-in model", key=name, fix="Rename the function.")
-    model = MaterialModel(name, function, moduli=None)
+    model = MaterialModel(name, function, moduli=None, energy=energy)
     for constant, default in model.constants.items():
         if default is not REQUIRED and not isinstance(default, int | float):
             raise InputError(f"the default of `{constant}` must be a number", key=name)
@@ -159,6 +186,11 @@ def register_material(function: Function) -> Function:
         model.yields(3)
     except InputError:
         model.yields(2)  # it may be meant for plane scenes only
+    try:
+        if energy and np.shape(model.stored(_symbols(3, 3), _symbols(len(model.constants)))):
+            raise TypeError("it must return one number")
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise InputError(f"its `energy` cannot be traced: {error}", key=name) from error
     MODELS[name] = model
     return function
 

@@ -67,7 +67,8 @@ def _muted(model: Model, numbers: Numbers) -> list[Key]:
             if not system.has_contact
         ]
         if model.scene.integrator == "static":
-            muted += [(*body.key, "velocity"), (*body.key, "material", "damping")]
+            muted += [(*body.key, "material", name) for name in ("damping", "viscosity")]
+            muted.append((*body.key, "velocity"))
         for key in (key for key in body.selections if key[-2] == "muscles"):
             if not (
                 np.any(numbers[(*key, "strength")])

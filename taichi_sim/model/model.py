@@ -27,6 +27,7 @@ from taichi_sim.model.steps import LEEWAY
 from taichi_sim.model.system import System
 from taichi_sim.model.timing import Timing
 from taichi_sim.scene.changing import with_values
+from taichi_sim.scene.consistency import needing_implicit_steps
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
 from taichi_sim.scene.keys import Key, matches, parse_pattern
@@ -67,9 +68,14 @@ class Model:
             )
 
         self.is_integrator_automatic = scene.integrator == "auto"
-        assemble(_with_integrator(scene, "explicit") if self.is_integrator_automatic else scene)
         self.integrator_because = "the scene asks for it"
-        if self.is_integrator_automatic:
+        if not self.is_integrator_automatic:
+            assemble(scene)
+        elif name := needing_implicit_steps(scene):
+            assemble(_with_integrator(scene, "implicit"))
+            self.integrator_because = f"'{name}' takes no explicit steps"
+        else:
+            assemble(_with_integrator(scene, "explicit"))
             chosen, self.integrator_because = choose_integrator(
                 self.system, self.parameters, cover_ranges
             )
@@ -172,6 +178,8 @@ class Model:
             if body.rest.varied:
                 layout = layout_of(body.rest.spec).model_dump(mode="json", by_alias=True)
                 changes[(*body.key, "laid_out_as")] = layout
+        for subsystem in self.system.subsystems:
+            changes |= subsystem.chosen()
         contact = self._contact.at(numbers)
         changes["dt",] = self.schedule.dt
         if self.scene.has_adaptive_steps:

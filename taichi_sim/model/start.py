@@ -41,8 +41,12 @@ def find_start(scene: Scene, bodies: Sequence[Body]) -> Start:
     found = {name: frame[name].astype(float) for name in frame.dtype.names if frame[name].size}
     fits = found["positions"].shape == at_rest.shape
     for spec, *_ in BODY_KINDS.values():
-        count = sum(len(each.sizes) for each in bodies if isinstance(each.rest.spec, spec))
-        fits &= count == max((len(found.get(name, ())) for name in spec.quantities), default=count)
+        # Kinds that are never in one scene may have a quantity in common.
+        sharing = (each for each in bodies if {*each.rest.spec.quantities} & {*spec.quantities})
+        count = sum(len(each.sizes) for each in sharing)
+        stored = max((len(found.get(name, ())) for name in spec.quantities), default=count)
+        is_here = any(isinstance(each.rest.spec, spec) for each in bodies)
+        fits &= count == stored or bool(count and not is_here)
     if not fits:
         cause = (
             f"has other bodies: {len(found['positions']):,} points, and this scene {len(at_rest):,}"

@@ -10,7 +10,7 @@ from taichi_sim.bodies.rest import Varied
 from taichi_sim.bodies.subsystem import Finding
 from taichi_sim.constraints.bonds import Constraints
 from taichi_sim.contact.collision_mesh import CollisionMesh
-from taichi_sim.contact.obstacles import as_rows
+from taichi_sim.contact.obstacles import as_rows, friction_table
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.assembly import Assembly
 from taichi_sim.model.channels import channel
@@ -31,6 +31,8 @@ class System(Assembly):
         self.force_sensors = ForceSensors(self)
         self.collision_mesh = CollisionMesh(self)
         self.constraints = Constraints(self)
+        own = (each.chambers for each in self.subsystems)
+        self.chambers: list[Any] = [*self.constraints.chambers, *chain(*own)]
         self.is_coupled = bool(self.constraints.kinds) or self.collision_mesh.is_needed
         """Whether the soft bodies take forces from the constraints or the collision mesh."""
         self.computes_in_3d = scene.is_implicit or any(
@@ -70,6 +72,8 @@ class System(Assembly):
         if owner and owner.is_stiffness_differentiable:
             stiffness = owner.stiffness(numbers)
         parts[self.constraints] = self.constraints.inputs(numbers, bodies, mass, stiffness)
+        if self.scene.is_implicit and self.soft_bodies:
+            parts[self] = {"friction": self._friction(numbers)}
         return Inputs(
             positions=anp.concatenate([self.positions(body) for body in bodies]),
             velocities=anp.concatenate([self.velocities(body, numbers) for body in bodies]),
@@ -80,6 +84,11 @@ class System(Assembly):
             contact=contact,
             parts=parts,
         )
+
+    def _friction(self, numbers: Numbers) -> Any:
+        """Returns Coulomb's coefficients, (soft `friction_keys`, those and then the obstacles)."""
+        own = [key for each in self.soft_subsystems for key in each.friction_keys()[0]]
+        return friction_table(numbers, own, self.obstacles)
 
     def control_times(self, times: np.ndarray) -> np.ndarray:
         """Returns `times`, with one more appended for implicit steps, which read their end."""

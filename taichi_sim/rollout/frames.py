@@ -105,9 +105,11 @@ class Frame(StateView):
     def stored(self) -> dict[str, np.ndarray]:
         """Returns all that a trajectory keeps of this frame."""
         model, fields, pressures = self._model, self.fields(), []
-        chambers = model.system.constraints.chambers
-        for key in ((*each.key, "pressure") for each in chambers):
-            if key in model.action_space.columns:
+        chambers = model.system.chambers
+        for index, key in enumerate((*each.key, "pressure") for each in chambers):
+            if not model.system.signals.has(key):  # Its volume is given.
+                pressures.append(self["chamber_pressures"][index])
+            elif key in model.action_space.columns:
                 pressures += [*self.actions[model.action_space.columns[key], 0]]
             else:
                 pressures += [

@@ -16,6 +16,7 @@ SCENE = "scene.yaml"
 MARKERS = "markers.csv"
 FORCES = "forces.csv"
 FACES = "faces.npy"
+ELEMENTS = "elements.npz"
 
 # In a job folder, while the job runs
 JOB = "job.yaml"
@@ -56,7 +57,7 @@ FINAL_FILES = (LOSS_PLOT, PICTURE, REPORT)
 """`RUN_FILES`, `JOB_FILES` and `FINAL_FILES` list the files that are always written."""
 ALL_FILES = {
     *(*RUN_FILES, *JOB_FILES, *FINAL_FILES, *DESIGNS),
-    *(FACES, VIDEO, PREVIEW, SENSITIVITIES, THRESHOLDED, VERIFICATION, RESULTS),
+    *(FACES, ELEMENTS, VIDEO, PREVIEW, SENSITIVITIES, THRESHOLDED, VERIFICATION, RESULTS),
 }
 
 

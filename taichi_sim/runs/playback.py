@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.bodies.rest import using_meshes
 from taichi_sim.bodies.view import BodyView, view_of
 from taichi_sim.errors import InputError
 from taichi_sim.model.model import Model
 from taichi_sim.runs import folders
+from taichi_sim.runs.elements import read_elements
 from taichi_sim.runs.run import load_run
 from taichi_sim.runs.summary import read_summary
 from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, empty_quantities, read_trajectory
@@ -73,7 +75,10 @@ class RunPlayback(Playback):
     def __init__(
         self, folder: Path, style: str | None = None, overrides: Mapping[str, Any] | None = None
     ) -> None:
-        self.model = Model(styled(load_run(folder).scene, style, overrides or {}))
+        run = load_run(folder)
+        meshes = read_elements(folders.current(folder, folders.ELEMENTS), run.summary["bodies"])
+        with using_meshes(meshes):
+            self.model = Model(styled(run.scene, style, overrides or {}))
         self.numbers = self.model.parameters.numbers
         self._frames = read_trajectory(folder / TRAJECTORY)
         self.times = np.array(self._frames["time"])

@@ -1,7 +1,7 @@
 """Keeping frames as they come, in memory or in a run folder."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, compress
 from pathlib import Path
@@ -9,12 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.bodies.base import Body
 from taichi_sim.constraints.chambers import chamber_names
 from taichi_sim.errors import DivergenceError, writing_to
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.model import Model
 from taichi_sim.runs import manifest
-from taichi_sim.runs.folders import FACES, FORCES, FORMAT_VERSION, MARKERS, RUN_FILES, SCENE, VIDEO
+from taichi_sim.runs.elements import write_elements
+from taichi_sim.runs.folders import (
+    ELEMENTS,
+    FACES,
+    FORCES,
+    FORMAT_VERSION,
+    MARKERS,
+    RUN_FILES,
+    SCENE,
+    VIDEO,
+)
 from taichi_sim.runs.run import Run
 from taichi_sim.runs.summary import write_summary
 from taichi_sim.scene.frames import TRAJECTORY, TrajectoryWriter
@@ -26,7 +37,8 @@ from taichi_sim.scene.writing import write_scene
 
 def run_files(model: Model, video: bool) -> list[str]:
     has_cloth = any(len(body.faces) for body in model.bodies)
-    return [*RUN_FILES, *[FACES] * has_cloth, *[VIDEO] * video]
+    has_elements = any(body.volume_mesh for body in model.bodies)
+    return [*RUN_FILES, *[FACES] * has_cloth, *[ELEMENTS] * has_elements, *[VIDEO] * video]
 
 
 def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
@@ -46,13 +58,14 @@ def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
                 "count": len(body.sizes),
                 "mass": float(mass[body.points].sum()),
                 body.measure: float(body.sizes.sum()),
+                **({"elements": len(body.volume_mesh.cells)} if body.volume_mesh else {}),
             }
             for body in bodies
         },
         "markers": list(model.probes.markers),
         "gauges": model.system.force_sensors.names,
         "contacts": model.system.force_sensors.contacts,
-        "chambers": chamber_names(model.system.constraints.chambers),
+        "chambers": chamber_names(model.system.chambers),
         "warnings": model.warnings,
     }
 
@@ -69,7 +82,7 @@ def record(
     frames: Iterator[np.ndarray],
     scene: Scene,
     facts: dict[str, Any],
-    faces: dict[str, np.ndarray],
+    bodies: Sequence[Body],
     folder: Path | None,
 ) -> Run | None:
     """Writes the frames to `folder`, or returns them as a `Run` if there is no folder.
@@ -78,20 +91,24 @@ def record(
     so far, and its summary says why they end.
     """
     summary = {"format_version": FORMAT_VERSION, "status": "running", **facts}
+    faces = {body.name: body.faces for body in bodies if len(body.faces)}
+    meshes = {body.name: body.volume_mesh for body in bodies if body.volume_mesh}
     began = time.perf_counter()
     if folder is None:
         first = next(frames)
         kept = np.fromiter(chain([first], frames), first.dtype, facts["frames"])
         summary |= facts | {"status": "done", "seconds": time.perf_counter() - began}
-        return Run(summary, kept, faces, lambda: scene)
+        return Run(summary, kept, faces, meshes, lambda: scene)
 
-    manifest.claim(folder, [*RUN_FILES, *[FACES] * bool(faces)])
+    manifest.claim(folder, [*RUN_FILES, *[FACES] * bool(faces), *[ELEMENTS] * bool(meshes)])
     write_summary(folder, summary)
     write_scene(scene, folder / SCENE)
     if faces:
         triangles = np.vstack([own + facts["bodies"][name]["start"] for name, own in faces.items()])
         with writing_to(folder / FACES):
             np.save(folder / FACES, triangles.astype(np.int32))
+    if meshes:
+        write_elements(folder / ELEMENTS, meshes, facts["bodies"])
     summary["frames"] = 0
     try:
         with ExitStack() as files:

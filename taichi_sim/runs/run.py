@@ -9,8 +9,10 @@ import numpy as np
 
 from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.errors import InputError
+from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.model.start import as_matrices
-from taichi_sim.runs.folders import BEST_RUN, FACES, SCENE, SUMMARY, current
+from taichi_sim.runs.elements import read_elements
+from taichi_sim.runs.folders import BEST_RUN, ELEMENTS, FACES, SCENE, SUMMARY, current
 from taichi_sim.runs.summary import check_summary, read_summary
 from taichi_sim.scene.document import open_document
 from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, read_trajectory
@@ -28,11 +30,13 @@ class Run:
         summary: dict[str, Any],
         frames: np.ndarray,
         faces: dict[str, np.ndarray],
+        meshes: dict[str, VolumeMesh],
         scene: Callable[[], Scene],
     ) -> None:
         self.summary = summary
         """What `summary.json` holds."""
         self._frames, self._faces, self._scene = frames, faces, scene
+        self._meshes = meshes
 
     @cached_property
     def scene(self) -> Scene:
@@ -62,9 +66,19 @@ class Run:
         return np.array(self._frames[name][:, start : start + counts[body]])
 
     def faces(self, body: str) -> np.ndarray:
-        """Returns a cloth's triangles as point indices, (faces, 3). Other bodies have none."""
+        """Returns the triangles of a cloth or of a solid's surface as point indices, (faces, 3)."""
         require_name("body", body, self.summary["bodies"])
         return self._faces.get(body, np.zeros((0, 3), dtype=int)).copy()
+
+    def cells(self, body: str) -> np.ndarray:
+        """Returns a solid's elements as point indices in VTK's order: (elements, 10), in 2D 6."""
+        require_name("solid body", body, self._meshes)
+        return self._meshes[body].cells.copy()
+
+    def stress(self, body: str) -> np.ndarray:
+        """Returns Cauchy's stress at a solid's points [Pa], (frames, points, 3, 3)."""
+        require_name("solid body", body, self._meshes)
+        return self.quantity(body, "stresses")
 
     def marker(self, name: str) -> np.ndarray:
         """Returns a marker's position [m], (frames, dimensions)."""
@@ -162,7 +176,9 @@ def load_run(folder: Path | str) -> Run:
     check_summary(summary, frames, folder / SUMMARY)
     scene = open_document(current(folder, SCENE))  # Read it now: a later run may replace it.
     faces = _read_faces(current(folder, FACES), summary["bodies"])
-    return Run(summary | {"frames": len(frames)}, frames, faces, lambda: validate_scene(scene))
+    meshes = read_elements(current(folder, ELEMENTS), summary["bodies"])
+    summary = summary | {"frames": len(frames)}
+    return Run(summary, frames, faces, meshes, lambda: validate_scene(scene))
 
 
 def _read_faces(file: Path, bodies: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -23,6 +23,7 @@ class BodySpec(Spec):
     has_faces: ClassVar[bool] = False
     """Whether its points are the corners of triangles, which a run folder then keeps."""
     needs_domain: ClassVar[bool] = False
+    needs_implicit_steps: ClassVar[bool] = False
     is_obstacle: ClassVar[bool] = False
     """Whether it keeps its shape, so that the other bodies meet it as they meet a collider."""
 

@@ -26,12 +26,34 @@ _HINTS = {
 
 
 def require_consistent(scene: Scene) -> None:
-    _keys_suit_the_bodies(scene)
-    _keys_suit_the_integrator(scene)
+    stepped = _with_needed_steps(scene)
+    _keys_suit_the_bodies(stepped)
+    _keys_suit_the_integrator(stepped)
     _layouts_match_their_shapes(scene)
     _colors_have_owners(scene)
     _attachments_have_two_ends(scene)
     _markers_have_bodies(scene)
+
+
+def needing_implicit_steps(scene: Scene) -> str | None:
+    """Returns the name of a body that has no explicit steps, or None."""
+    return next((name for name, body in scene.bodies.items() if body.needs_implicit_steps), None)
+
+
+def _with_needed_steps(scene: Scene) -> Scene:
+    """Returns the scene with implicit steps in place of `auto`, if a body needs those."""
+    if not (name := needing_implicit_steps(scene)):
+        return scene
+    own = f"'{name}' is {scene.bodies[name].type}"
+    for other, body in scene.bodies.items():
+        if "integrator" not in body.honours:
+            cause = f"{body.type} takes only explicit steps, and {own}, which takes none"
+            raise scene.source.error(("bodies", other, "type"), cause, "Make both of one type.")
+    if scene.integrator == "explicit":
+        raise scene.source.error(
+            ("integrator",), f"{own}, which has no explicit steps", "Leave it out."
+        )
+    return _as_implicit(scene)
 
 
 def _keys_suit_the_bodies(scene: Scene) -> None:
@@ -90,7 +112,8 @@ def _keys_suit_the_integrator(scene: Scene) -> None:
         raise scene.source.error(("solver",), f"has no effect on {chosen}", "Leave it out.")
     for key in explicit_only(scene) if scene.is_implicit else ():
         cause = f"has no effect on the barrier of {chosen}"
-        raise scene.source.error(key, cause, "Use `integrator: explicit`.")
+        fix = "Leave it out." if needing_implicit_steps(scene) else "Use `integrator: explicit`."
+        raise scene.source.error(key, cause, fix)
     for name in ("times", "for_gradients", "refinement") if scene.solver else ():
         is_given = getattr(scene.solver, name) != getattr(SolverSettings(), name)
         is_static = name == "refinement" and scene.integrator == "static"
@@ -107,7 +130,7 @@ def _keys_suit_the_integrator(scene: Scene) -> None:
 
 
 def _as_implicit(scene: Scene) -> Scene:
-    """Returns a scene that has a `solver` with the integrator that `auto` then stands for."""
+    """Returns the scene with `implicit` in place of `auto`."""
     return scene.model_copy(update={"integrator": "implicit"} if scene.integrator == "auto" else {})
 
 

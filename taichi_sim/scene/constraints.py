@@ -1,15 +1,19 @@
-"""The loads, pins, chambers and tendons that a body may have."""
+"""The loads, pins, muscles, chambers and tendons that a body may have."""
 
 from itertools import pairwise
+from typing import ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
+from taichi_sim.scene.fields import SizeField
 from taichi_sim.scene.shapes import Shape
 from taichi_sim.scene.signals import AngleSignal, ScalarSignal, VectorSignal, refuse_jumps
 from taichi_sim.scene.spec import (
+    Direction,
     Number,
     Spec,
     Vector,
+    context,
     physical,
     refusal,
 )
@@ -50,6 +54,35 @@ class Pin(Spec):
         if self.release is not None and self.release <= (self.grab or 0):
             raise refusal("must come after `grab`", "release")
         return self
+
+
+class MaterialPin(Pin):
+    """Holds the material inside or on its region at the time `grab`. The region moves with it."""
+
+    reserved = ("grip", "direction")
+    grip: ClassVar[None] = None
+    direction: ClassVar[None] = None
+
+    axes: tuple[Literal["x", "y", "z"], ...] | None = Field(None, min_length=1)
+    """The directions in which it holds, as on a plane of symmetry; by default all."""
+
+    @model_validator(mode="after")
+    def _has_those_axes(self, info: ValidationInfo) -> "MaterialPin":
+        if context(info).dimensions == 2 and "z" in (self.axes or ()):
+            raise refusal("a 2D scene has no z", "axes")
+        return self
+
+
+class Muscle(Spec):
+    """Fibres that pull with `strength` times `signal` on each unit of rest cross-section."""
+
+    region: Shape
+    direction: Direction = physical()
+    """The direction of the fibres at rest. They turn with the material."""
+    strength: SizeField = physical()
+    """The stress at a signal of 1 [Pa]. As a field, it is the muscle's layout."""
+    signal: ScalarSignal = physical()
+    """The activation: +1 contracts, -1 extends."""
 
 
 class Chamber(Spec):

@@ -20,7 +20,7 @@ from taichi_sim.scene.tables.signals import SignalTable
 from taichi_sim.scene.tables.table import Series
 
 Numbers = dict[Key, np.ndarray]
-SCALAR_SIGNALS = ("signal", "grip", "pressure", "tension", "pull")
+SCALAR_SIGNALS = ("signal", "grip", "pressure", "volume", "tension", "pull")
 SpecType = TypeVar("SpecType", bound=Spec)
 
 

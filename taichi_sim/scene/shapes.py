@@ -1,6 +1,6 @@
 """Shapes, which describe bodies, regions and colliders alike. Lengths are in metres."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, Tag, ValidationInfo, field_validator, model_validator
 
@@ -107,9 +107,23 @@ class Imported(Placed):
 
 
 class Mesh(Imported):
-    """The inside of a surface mesh (OBJ, STL, PLY, OFF, glTF or GLB), in 3D."""
+    """In 3D: the inside of a surface mesh (OBJ, STL, PLY, OFF, glTF or GLB), a STEP file's solids,
+    or tetrahedra (VTK, VTU, MSH or INP)."""
 
     type: Literal["mesh"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _step_has_units(cls, data: Any) -> Any:
+        """A STEP file is read in millimetres, whatever unit it states."""
+        if not (
+            isinstance(data, dict) and str(data.get("file")).lower().endswith((".step", ".stp"))
+        ):
+            return data
+        for key, fitting in (("units", "mm"), ("scale", None)):
+            if data.get(key) not in (None, fitting):
+                raise refusal("a STEP file states its own units", key, fix="Leave it out.")
+        return data if data.get("size") else data | {"units": "mm"}
 
     @model_validator(mode="after")
     def _is_3d(self, info: ValidationInfo) -> "Mesh":

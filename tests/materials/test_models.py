@@ -8,12 +8,12 @@ import taichi_sim as ts
 from builders import MATERIAL, bouncing, gradient_errors, job
 from taichi_sim.formulas import Principal, det, log
 from taichi_sim.formulas.symbolic import gradient, of_arrays
-from taichi_sim.materials import elastic, plastic
+from taichi_sim.materials import elastic, plastic, rubber
 
 E, NU = 2.0, 0.3
 MU, LAM = elastic.lame(E, NU)
 LAWS = {
-    "yeoh": lambda F: elastic.yeoh(F, 1.0, 0.2, 0.05),
+    "yeoh": lambda F: rubber.yeoh(F, 1.0, 0.2, 0.05),
     "plasticine": lambda F: plastic.plasticine(F, E, 0.1)[:2],
     "sand": lambda F: plastic.sand(F, 0.0, E, 30.0, 0.05)[:2],
     "snow": lambda F: plastic.snow(F, -0.01, E)[:2],

@@ -9,7 +9,7 @@ from scipy.spatial import Delaunay
 
 import taichi_sim as ts
 from builders import box, floor, gradient_errors, job, keyframes, relative_error, simulate, sphere
-from taichi_sim.solvers.linear import factorisation
+from taichi_sim.solvers.linear import cholesky
 from thin_builders import cloth, grid, line, pin, rope, scene
 
 G = 9.81
@@ -220,13 +220,13 @@ def test_a_disc_on_a_pedestal_leaves_its_symmetric_equilibrium(tmp_path, measure
 
 
 def test_pardiso_gives_what_superlu_does(monkeypatch):
-    if not (factorisation.HAS_PARDISO or os.environ.get("CI")):
+    if not (cholesky.HAS_PARDISO or os.environ.get("CI")):
         pytest.skip("pypardiso is not installed")
     square = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [4, 4])
     sheet = cloth(square, pins={"edge": pin(box([-1] * 3, [0, 1, 1]))}, self_collision=False)
     task = scene(0.1, {"it": sheet}, integrator="implicit", dt=0.02)
     expected = simulate(task).positions("it")
-    monkeypatch.setattr(factorisation, "LARGE", 0)
+    monkeypatch.setattr(cholesky, "LARGE", 0)
     monkeypatch.setattr(factorisation, "splu", None)
     assert relative_error(simulate(task).positions("it"), expected) < 1e-8
 

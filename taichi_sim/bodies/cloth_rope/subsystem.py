@@ -15,11 +15,11 @@ from taichi_sim.bodies.cloth_rope.body import Builder, ThinBody
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
 from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnest_wall
 from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
-from taichi_sim.bodies.cloth_rope.features import find_features
 from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor
 from taichi_sim.bodies.cloth_rope.steps import CROWD, FEATURE_LANDING, stable_steps
 from taichi_sim.bodies.subsystem import Finding, Monitor, Subsystem
-from taichi_sim.contact.obstacles import pair_table
+from taichi_sim.contact.features import find_features
+from taichi_sim.contact.obstacles import friction_table
 from taichi_sim.contact.surface import ContactSurface
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.crossings import find_crossings
@@ -181,11 +181,7 @@ class SpringSubsystem(Subsystem):
             groups.append((group.stiffness(material), damping, group.rest * ones))
         solids = [obstacle.solid for obstacle in self.system.obstacles.placed(numbers)]
         features = find_features(solids)
-        own = [(*body.key, "material", "friction") for body in self.bodies]
-        against = [[each.friction(numbers, key) for each in self.system.obstacles] for key in own]
-        friction = anp.hstack(
-            [pair_table(numbers, own), anp.reshape(anp.array(against), (len(own), -1))]
-        )
+        friction = friction_table(numbers, self.friction_keys()[0], self.system.obstacles)
         stiffness, damping, rest = map(anp.concatenate, zip(*groups, strict=True))
         radii = self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes)))
         return {

@@ -11,7 +11,7 @@ from autograd.tracer import getval
 from scipy.spatial import KDTree
 
 from taichi_sim.bodies.base import Body, describe_bounds
-from taichi_sim.bodies.mpm.material_spec import COMMON, MaterialChange, places
+from taichi_sim.bodies.materials import MaterialRegion, divide
 from taichi_sim.bodies.mpm.spec import MpmBody
 from taichi_sim.bodies.rest import Follower, RestShape, Varied, layout_of
 from taichi_sim.errors import DivergenceError, InputError
@@ -19,8 +19,8 @@ from taichi_sim.geometry.alignment import face_axes
 from taichi_sim.geometry.building import build_along, build_solid
 from taichi_sim.geometry.sampling import Quadrature, fill, lattice_counts
 from taichi_sim.geometry.solids import FAR, Difference, Solid, Union
+from taichi_sim.geometry.volume_mesh import determinants
 from taichi_sim.machine import lacking_memory
-from taichi_sim.materials.models import MODELS, MaterialModel
 from taichi_sim.scene.fields import Samples as Field
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers, walk
@@ -35,23 +35,6 @@ PENALTY, VOID = 3, 1e-4
 Mass is scaled like stiffness, which keeps the wave speed and so the time step."""
 FLATTEST = 0.05
 """The smallest fraction of its volume that reshaping may leave to a particle."""
-
-
-@dataclass(frozen=True)
-class MaterialRegion:
-    """The particles of a body that lie in the same regions, and so have one material."""
-
-    model: MaterialModel
-    keys: dict[str, Key]
-    """The scene keys of the properties that every model has, such as `density`."""
-    constant_keys: dict[str, Key]
-    """The scene keys of this model's own constants."""
-
-    def constants(self, numbers: Numbers) -> dict[str, Any]:
-        """Returns the model's constants by name, in the model's order."""
-        return self.model.constants | {
-            name: numbers[key] for name, key in self.constant_keys.items()
-        }
 
 
 @dataclass(frozen=True)
@@ -82,7 +65,7 @@ class ParticleBody(Body):
     def users(self, key: Key) -> np.ndarray:
         if key[-2] != "material":
             return super().users(key)
-        used = [key in (*part.keys.values(), *part.constant_keys.values()) for part in self.parts]
+        used = [part.uses(key) for part in self.parts]
         return np.array(used)[self.part_of]
 
     def given(self, key: Key) -> Any:
@@ -143,7 +126,7 @@ class ParticleBody(Body):
         if not self.rest.differs:
             return replace(self, sizes=sizes)
         moves, slopes = self.reshaping(numbers)
-        growth = _determinants(slopes)
+        growth = determinants(slopes)
         if np.min(getval(growth)) < FLATTEST:
             raise DivergenceError(self.name, 0.0, "its rest shape is folded or flattened.")
         return replace(self, positions=self.positions + moves, sizes=sizes * growth)
@@ -174,13 +157,6 @@ class ParticleBody(Body):
 
 def fill_of(occupancy: Any) -> Any:
     return 1 - (1 - VOID) * (1 - occupancy**PENALTY)
-
-
-def _determinants(matrices: Any) -> Any:
-    a, b = matrices[:, 0], matrices[:, 1]
-    if matrices.shape[1] == 2:
-        return a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]
-    return anp.sum(anp.cross(a, b) * matrices[:, 2], axis=1)
 
 
 def build_bodies(scene: Scene, names: Iterable[str], varied: Varied) -> list[ParticleBody]:
@@ -227,7 +203,7 @@ def _build_body(scene: Scene, name: str, start: int, varied: Varied) -> Particle
         samples, positions = samples.only(kept), positions[kept]
     rest = RestShape(key, spec, solid.bounds, spacing, varied((*key, "shape")))
     points = slice(start, start + len(samples.volumes))
-    parts, part_of = _divide(spec, key, selections, len(samples.volumes))
+    parts, part_of = divide(spec, key, selections, len(samples.volumes))
     common = (name, points, positions, samples.volumes, spacing, selections, rest)
     return ParticleBody(*common, spec, solid, axes, local_solid, samples, parts, part_of)
 
@@ -284,25 +260,3 @@ def _outside(scene: Scene, name: str, solid: Solid) -> InputError:
     if is_larger and any(not mesh.sized_by for mesh in meshes):
         fix = "The mesh was read in metres. If it is in millimetres, add `units: mm`."
     return scene.source.error(("bodies", name, "shape"), cause, fix)
-
-
-def _divide(
-    spec: MpmBody, key: Key, selections: dict[Key, np.ndarray], count: int
-) -> tuple[list[MaterialRegion], np.ndarray]:
-    selections = {at: selected for at, selected in selections.items() if at[-2] == "regions"}
-    memberships = np.column_stack([np.ones(count, dtype=bool), *selections.values()])
-    kinds, part_of = np.unique(memberships, axis=0, return_inverse=True)
-    parts = []
-    for kind in kinds:
-        holders = [holder for holder, holds in zip(selections, kind[1:], strict=True) if holds]
-        layers: dict[Key, MaterialChange] = {key: spec.material} | {
-            holder: spec.regions[str(holder[-1])].material for holder in holders
-        }
-        model = [layer.model for layer in layers.values() if layer.model][-1]
-        given = {
-            own: (*at, "material", *own) for at, layer in layers.items() for own in layer.numbers
-        }
-        common = {name: given[name,] for name in COMMON if (name,) in given}
-        constants = {name: given[own] for name, own in places(model).items() if own in given}
-        parts.append(MaterialRegion(MODELS[model], common, constants))
-    return parts, part_of.ravel()

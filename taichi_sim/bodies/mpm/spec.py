@@ -1,26 +1,22 @@
 """MPM bodies, and the parts that act on them."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import Field, model_validator
 
-from taichi_sim.bodies.mpm.material_spec import Material, MaterialChange, misfits
 from taichi_sim.scene.bodies import BodySpec
-from taichi_sim.scene.constraints import Chamber, Load, Pin, Tendon
-from taichi_sim.scene.fields import ShareField, SizeField
+from taichi_sim.scene.constraints import Chamber, Load, MaterialPin, Muscle, Tendon
+from taichi_sim.scene.fields import ShareField
 from taichi_sim.scene.lattice import Lattice
+from taichi_sim.scene.materials import Material, MaterialChange, require_fitting
 from taichi_sim.scene.shapes import Shape
-from taichi_sim.scene.signals import ScalarSignal
 from taichi_sim.scene.spec import (
     Count,
-    Direction,
     Name,
     Spec,
     Vector,
     by_default,
-    context,
     physical,
-    refusal,
 )
 
 
@@ -29,29 +25,6 @@ class Region(Spec):
 
     region: Shape
     material: MaterialChange
-
-
-class Muscle(Spec):
-    """Fibres that pull with `strength` times `signal` on each unit of rest cross-section."""
-
-    region: Shape
-    direction: Direction = physical()
-    """The direction of the fibres at rest. They turn with the material."""
-    strength: SizeField = physical()
-    """The stress at a signal of 1 [Pa]. As a field, it is the muscle's layout."""
-    signal: ScalarSignal = physical()
-    """The activation: +1 contracts, -1 extends."""
-
-
-class MpmPin(Pin):
-    """Holds the material inside or on its region at the time `grab`. The region moves with it."""
-
-    reserved = ("grip", "direction")
-    grip: ClassVar[None] = None
-    direction: ClassVar[None] = None
-
-    axes: tuple[Literal["x", "y", "z"], ...] | None = Field(None, min_length=1)
-    """The directions in which it holds, as on a plane of symmetry; by default all."""
 
 
 class MpmBody(BodySpec):
@@ -84,16 +57,9 @@ class MpmBody(BodySpec):
     chambers: dict[Name, Chamber] = {}
     tendons: dict[Name, Tendon] = {}
     loads: dict[Name, Load] = {}
-    pins: dict[Name, MpmPin] = {}
+    pins: dict[Name, MaterialPin] = {}
 
     @model_validator(mode="after")
-    def _makes_sense(self, info: ValidationInfo) -> "MpmBody":
-        for name, pin in self.pins.items():
-            if context(info).dimensions == 2 and "z" in (pin.axes or ()):
-                raise refusal("a 2D scene has no z", "pins", name, "axes")
-        for name, region in self.regions.items():
-            own = region.material.numbers
-            model = region.material.model or self.material.model
-            for key, cause, fix in misfits(model, own, own + self.material.numbers):
-                raise refusal(cause, "regions", name, "material", *key, fix=fix)
+    def _makes_sense(self) -> "MpmBody":
+        require_fitting(self.material, self.regions)
         return self

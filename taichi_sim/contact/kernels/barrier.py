@@ -30,6 +30,7 @@ from taichi_sim.formulas.symbolic import (
     scale_gradient,
     select,
     sqrt,
+    stop_gradient,
 )
 from taichi_sim.geometry.solids import FAR
 from taichi_sim.kernels.potentials import PAST
@@ -175,7 +176,10 @@ def _contact(
     total, pressing = normal + friction, spring.force(distance(it.X))
     first = sides.split(total.gradient)[0]
     force = (first[0] if sides.first.is_carried else first.sum(axis=0)) * it.sign
-    sums = np.column_stack([friction.reports["sums"], weights * weights * pressing])
+    sliding = stop_gradient(friction.reports["slid"] * (load + pressing))
+    sums = np.column_stack(
+        [friction.reports["sums"], np.outer(weights * weights, [pressing, sliding])]
+    )
     return total.reporting(force=force, sums=sums)
 
 
@@ -221,7 +225,7 @@ def distance_term(sides: Sides, is_sampled: bool) -> Rule:
     of its contact samples lies `width` [m] beyond their radius.
     """
     is_rigid = sides.first.is_carried
-    own = {"start": ONE, "shape": VECTOR, "width": ONE, "weight": ONE}
+    own = {"start": ONE, "shape": VECTOR, "width": ONE, "weight": ONE, "inset": ONE}
 
     @_contact_term(sides, own, radius=ONE, inverse_masses=(2,), obstacle=(OBSTACLE.size,))
     def point(it: Any, step: Any) -> Potential:
@@ -238,7 +242,7 @@ def distance_term(sides: Sides, is_sampled: bool) -> Rule:
                 found = field_distance(own, it.obstacle, it.start, it.shape)
             else:
                 found = laws.exact_distance.formula(own, it.obstacle)
-            return found + (it.width - it.radius) * float(is_rigid)
+            return found + (it.width - it.radius if is_rigid else it.inset)
 
         before = distance_of(x := scale_gradient(sides.points(it, it.old)[0]), it.old)
         slope = gradient(before, x)

@@ -124,11 +124,11 @@ class Proximity:
             for each in (surface.faces, surface.edges, surfaces.mesh_faces)
         )
         touches_itself = len(surface.collides) > 1 or surface.collides.any()
-        seekers = np.append(soft[: None if touches_itself else 0], surfaces.features)
+        seekers = np.append(surface.vertices[: None if touches_itself else 0], surfaces.features)
         crossing = np.vstack([edges.primitives, surfaces.feature_edges])
         searches = [
             (VERTEX_FACE, seekers[:, None], faces),
-            (VERTEX_MESH, soft[:, None], meshes),
+            (VERTEX_MESH, surface.vertices[:, None], meshes),
             (EDGE_EDGE, crossing[: None if touches_itself or len(surfaces.features) else 0], edges),
         ]
         self._searches = [each for each in searches if len(each[1]) and len(each[2].primitives)]

@@ -41,9 +41,9 @@ FAINT = 1e-3
 """The load per mass [m/s²] below which a point hardly touches."""
 LAGGED = {"dual": VECTOR, "stretch": VECTOR, "is_known": ONE}
 """What a contact keeps between Newton iterations."""
-SUMS = Record(slip=VECTOR, loads=(2,))
+SUMS = Record(slip=VECTOR, loads=(2,), sliding=ONE)
 """What the contacts of a point add up: its next slip times their loads [N], and those loads at the
-start of the step and at its end."""
+start of the step and at its end. `sliding` is how far they slid [m], times the sum of those two."""
 
 
 def _length(v: Vector) -> Scalar:
@@ -116,7 +116,10 @@ def friction(
     return Potential(
         grip * _stored(size) / slope,
         slopes,
-        {"sums": np.column_stack([slips * shares[:, None], shares])},
+        {
+            "sums": np.column_stack([slips * shares[:, None], shares]),
+            "slid": sqrt(slid @ slid + 1e-30),
+        },
         {"dual": dual, "stretch": stretch, "is_known": [1.0]},
     )
 

@@ -18,7 +18,7 @@ from taichi_sim.contact.kernels.carriers import OBSTACLE, Carriers
 from taichi_sim.contact.kernels.sides import Side, Sides
 from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.solids import FAR, in_space
-from taichi_sim.kernels.energies import Batches, CarriedPoints, Energies
+from taichi_sim.kernels.energies import Batches, CarriedPoints, Energies, SoftSurface
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.rules import RuleBatch
 from taichi_sim.kernels.step_inputs import StepInputs
@@ -80,12 +80,12 @@ class Surfaces:
     def __init__(self, at: StepInputs, carriers: Carriers, parts: Sequence[Energies]) -> None:
         self.at, self.carriers, self._system = at, carriers, at.model.system
         system, self.points = self._system, at.model.points
-        self.surface = next((each.surface for each in parts if each.surface), None)
+        soft = [each.surface for each in parts if each.surface]
+        self.surface = SoftSurface.joining(soft) if soft else None
+        self._soft = self.surface.vertices if self.surface else np.zeros(0, int)
         none = CarriedPoints(np.zeros(0, int), np.zeros((0, 2), int), _no_rows, _no_radii)
         features = next((each.features for each in parts if each.features), none)
-        self._friction = {
-            each.surface is None: at.constant(each.friction) for each in parts if each.friction
-        }
+        self._rigid_friction = [at.constant(each.friction) for each in parts if each.friction]
         self._rigid_width = min((each.overlap for each in parts if each.overlap), default=FAR)
         self._triangles = {
             index: each.solid.triangles
@@ -105,6 +105,11 @@ class Surfaces:
             np.repeat(range(len(sizes)), sizes), len(system.soft_bodies) + self.owners
         )
         """Each vertex's column in `ForceSensors`: its soft body, or its obstacle."""
+
+        self._insets = np.zeros(len(self.groups))
+        if self.surface:
+            self._insets[: system.soft_points] = self.surface.insets
+            self._lay_out_friction()
 
         def arms(inputs: Inputs) -> Any:
             local = anp.concatenate([each.positions(inputs) for each in sets])
@@ -137,7 +142,7 @@ class Surfaces:
         is_carried = first >= self.points
         if pairs.are_to_obstacles:
             width = np.where(is_carried, self._rigid_width, radii[first])
-            return np.column_stack([radii[first] - width, width])
+            return np.column_stack([radii[first] - width - self._insets[first], width])
         core = radii[first] * is_carried
         return np.column_stack([core, np.minimum(radii[first] + radii[last], pairs.caps) - core])
 
@@ -192,12 +197,19 @@ class Surfaces:
             }
             own |= {"start": self.field_starts[obstacles], "shape": self.field_shapes[obstacles]}
             own |= {"width": self._rigid_width, "weight": self._weights[vertices[:, 0]]}
+            own["inset"] = self._insets[vertices[:, 0]]
         sensors = system.force_sensors
         if sides.soft_nodes:
             by, on = (second, first) if sides.first.is_carried else (first, second)
-            reads["friction"], parts = self._friction[False][by, on], by * sensors.columns + on
+            ends = self._materials[vertices[:, [0, -1]]].T
+            if not sides.second.points:
+                ends[1] = len(self._friction) + obstacles
+            reads["friction"] = self._friction[
+                tuple(ends[::-1] if sides.first.is_carried else ends)
+            ]
+            parts = by * sensors.columns + on
         else:
-            reads["friction"] = self._friction[True][pairs.members[:, 2]]
+            reads["friction"] = self._rigid_friction[0][pairs.members[:, 2]]
             parts = sensors.soft_parts + pairs.members[:, 2]
         own["sign"] = -1.0 if sides.first.is_carried and sides.soft_nodes else 1.0
         slots = self._slots[vertices[:, holders(sides)]]
@@ -205,6 +217,16 @@ class Surfaces:
         reports = {"force": at.loads[len(sensors.names) + parts, :3], "sums": self.sums[slots]}
         moving = None if self.carriers.moves.any() else sides.soft_nodes
         return TermBatch(at, term, nodes, reads, reports, own, self.table, moving)
+
+    def _lay_out_friction(self) -> None:
+        """Gives each soft vertex its row in the table of friction, and each vertex its column."""
+        system, rows, count = self._system, [], 0
+        for keys, indices in (each.friction_keys() for each in system.soft_subsystems):
+            rows.append(count + indices)
+            count += len(keys)
+        centres = np.zeros(self.points - system.soft_points, int)
+        self._materials = np.concatenate([*rows, centres, count + self.owners])
+        self._friction = self.at.constant(lambda inputs: inputs[system]["friction"])
 
     def _mesh_corners(self) -> CarriedPoints:
         corners = [each.vertices for each in self._triangles.values()]
@@ -251,7 +273,7 @@ class Surfaces:
     def _find_obstacle_pairs(self) -> Iterator[Pairs]:
         system, owners = self._system, self.owners[self._samples - self.points]
         others = (each for each in range(len(system.obstacles)) if each not in self._triangles)
-        meetings = [(np.arange(system.soft_points), obstacle, NONE) for obstacle in others]
+        meetings = [(self._soft, obstacle, NONE) for obstacle in others]
         meetings += [
             (self._samples[owners == pair.first], pair.second, index)
             for index, pair in enumerate(system.pairs)
@@ -266,9 +288,7 @@ class Surfaces:
     def _lay_out_memory(self) -> Batches:
         """Gives each soft point and each contact sample a slip."""
         at, system = self.at, self._system
-        holding = np.append(np.arange(system.soft_points), self._samples)[
-            : None if system.has_contact else 0
-        ]
+        holding = np.append(self._soft, self._samples)[: None if system.has_contact else 0]
         self._slots = np.full(len(self.groups), NONE)
         self._slots[holding] = np.arange(len(holding))
         self.holding = holding

@@ -22,6 +22,7 @@ DIMENSIONS = {
     "rotation": Dimension.ANGLE,
     "torque": Dimension.TORQUE,
     "pressure": Dimension.PRESSURE,
+    "volume": Dimension.VOLUME,
 }
 """What each signal measures, by its name."""
 _PREFIXES = {"force": "f", "torque": "t", "motion": "", "rotation": "r"}

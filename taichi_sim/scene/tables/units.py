@@ -17,6 +17,7 @@ class Dimension(Enum):
     FORCE = "N"
     TORQUE = "N·m"
     PRESSURE = "Pa"
+    VOLUME = "m³"
     ANGLE = "deg"
     NUMBER = "dimensionless"
 

@@ -124,6 +124,10 @@ def _slid(step: ImplicitStep) -> np.ndarray:
     (before, now), assembly = _loads(step), step.assembly
     first, last = (assembly.proximity.positions(step.numbers, q) for q in (step.first, step.q))
     moved, both = np.linalg.norm((last - first)[assembly.surfaces.holding], axis=1), before + now
+    if any(each.is_continuum for each in step.at.model.system.subsystems):
+        # A solid's walls may go far together, and hardly slide.
+        sliding = step.numbers[SUMS.field(assembly.surfaces.sums, "sliding")]
+        moved = np.minimum(moved, sliding / (both + 1e-300))
     return moved * np.abs(now - before) / (both + both[both > 0].mean())
 
 

@@ -43,13 +43,14 @@ class StepAssembly:
     def __init__(self, physics: Physics) -> None:
         self.at = at = StepInputs(physics)
         points, carriers = PointNodes(at), Carriers(at)
-        self._parts: list[Energies] = [
+        self.parts: list[Energies] = [
             BODY_KINDS[own.subsystem.spec.type].load("energies")(own, at, points, carriers)
             for own in physics.of_subsystem.values()
         ]
-        self.surfaces = Surfaces(at, carriers, self._parts)
-        parts: list[Any] = [points, carriers, *self._parts, self.surfaces]
+        self.surfaces = Surfaces(at, carriers, self.parts)
+        parts: list[Any] = [points, carriers, *self.parts, self.surfaces]
         self._batches = sum((each.batches for each in parts), bond_batches(at, carriers))
+        self.has_sums = bool(self._batches.sums)
         self.last_dt, self.next_dt, self.travel = map(at.history(3).of, range(3))
         """The last step's length and the next one's [s], and how far the bodies have gone [m]."""
         self.was_impact = at.history(1).of(0)
@@ -77,10 +78,10 @@ class StepAssembly:
         return WorldNumbers(blank, at.masses(inputs), start)
 
     def lasting(self, constants: Constants, controls: np.ndarray) -> Lasting:
-        holdings = [each.holding(constants, controls) for each in self._parts]
+        holdings = [each.holding(constants, controls) for each in self.parts]
         if not self._latest or self._latest[0] != holdings:
             batches, free = sum(holdings, self._batches), self.at.free.copy()
-            free[list(batches.held)] = False
+            free.flat[list(batches.held)] = False
             pattern = Pattern(self.at.runtime, len(free), batches.terms)
             self._latest = holdings, Lasting(batches, pattern, free)
         return self._latest[1]

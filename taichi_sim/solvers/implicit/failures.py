@@ -11,11 +11,16 @@ from taichi_sim.solvers.implicit.step import ImplicitStep
 def starts_too_close(step: ImplicitStep) -> DivergenceError:
     body, other = _tightest(step)
     time = float(step.scheduled.times[0])
-    return DivergenceError(body, time, f"it starts too deep in {other}. Part the two.")
+    assert step.contacts.tightest is not None
+    gap = step.assembly.surfaces.sizes(step.contacts.tightest, step.numbers)[0, 1]
+    fix = "" if step.contacts.tightest.are_to_obstacles else f" by {gap:.2g} m"
+    return DivergenceError(body, time, f"it starts too deep in {other}. Part the two{fix}.")
 
 
 def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
     step, model = newton.step, newton.step.at.model
+    if newton.mishap:
+        return newton.mishap
     if newton.lag.any() and step.contacts.tightest:
         body, other = _tightest(step)
         return forced_through(body, step.time, _drivers(newton), other)
@@ -44,7 +49,8 @@ def _drivers(newton: Newton) -> str:
     """Names the pins that hold the tightest pair, or else all pins and colliders that move."""
     step = newton.step
     assert step.contacts.tightest is not None
-    held, surfaces = step.scheduled.lasting.batches.held, step.assembly.surfaces
+    held = {dof // 3: name for dof, name in step.scheduled.lasting.batches.held.items()}
+    surfaces = step.assembly.surfaces
     lagging = np.flatnonzero(newton.lag.any(axis=1)).tolist()
     pressed = np.intersect1d(lagging, surfaces.vertices_of(step.contacts.tightest)).tolist()
     names = [f"the pin '{held[node]}'" for node in pressed if node in held]

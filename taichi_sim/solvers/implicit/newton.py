@@ -1,12 +1,15 @@
 """Newton's method on the potential of a step, along a path that never crosses a barrier."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from taichi_sim.errors import DivergenceError
 from taichi_sim.solvers.implicit.step import MIN_SHIFT, ImplicitStep
-from taichi_sim.solvers.linear.matrices import BlockMatrix, LinearSolver
+from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
 KEEP, KEEP_IN_A_GUESS = 0.2, 0.5
 """The fraction of its clearance that a pair keeps in one move."""
@@ -19,8 +22,17 @@ FIRST_SHIFT = 100.0
 """The shift of the Hessian [1/s²] with which a static solve begins."""
 LOOSEST, TIGHTEST = 0.05, 1e-6
 """The relative residuals of a linear solve far from the minimum, and at it."""
+STALE, LOOSEST_IN_RUBBER = 0.05, 1e-3
+"""A solid's factor is renewed after a move of this many spacings, and its solves are this exact.
+Its stiff volume dominates the residual, and would hide the error in its soft modes."""
 NUDGE = 0.1
 """The first move away from a saddle, in vertex spacings."""
+SETTLED = 1e3
+"""A residual counts as none if its work over a spacing is under this many rounding errors."""
+LEAPS = 5
+"""How many full steps may pass before the energy must have fallen."""
+LEAST_REGULARISATION, MOST_REGULARISATION, REGULARISING = 0.02, 20.0, 4.0
+"""The range of `regularisation` in `SETTINGS`, and the factor by which it rises and falls."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +42,25 @@ class Limits:
     iterations: int
     spacing: float
     """The smallest of the bodies' vertex spacings [m]."""
+    is_continuum: bool = False
+    is_self_supporting: bool = False
+    """Whether any subsystem is the first, and whether all are the second."""
+
+
+class _Foothold(NamedTuple):
+    """The last iterate that lowered the energy."""
+
+    q: np.ndarray
+    ceiling: float
+    correction: np.ndarray
+    iteration: int
 
 
 class Newton:
-    """One Newton solve. Afterwards, `correction` is the last full Newton step of each DOF [m]."""
+    """One Newton solve. Afterwards, `correction` is the last full Newton step of each DOF [m].
+
+    Finite elements search with their true Hessian, which is regularised where it is not definite.
+    """
 
     def __init__(self, step: ImplicitStep, solver: LinearSolver, limits: Limits) -> None:
         self.step, self._solver, self._limits = step, solver, limits
@@ -42,7 +69,13 @@ class Newton:
         self.lag = self.correction * ~step.free
         """How far the prescribed DOFs have yet to go [m]."""
         self.has_left_a_saddle = False
-        self._shift = 0.0 if step.is_dynamic or step.substep.relaxation else FIRST_SHIFT
+        self.mishap: DivergenceError | None = None
+        is_held = step.is_dynamic or step.substep.relaxation or limits.is_self_supporting
+        self._shift = 0.0 if is_held else FIRST_SHIFT
+        self._regularisation = 0.0
+        self._foothold: _Foothold | None = None
+        self._leaps_from = 0 if limits.is_continuum else limits.iterations + 1
+        """The first iteration that may leap."""
         self._least_shift = 0.0 if step.is_dynamic else MIN_SHIFT
         self._taken = -1.0
         self._is_concave = False
@@ -60,7 +93,14 @@ class Newton:
                 step.free, step.contacts.stopped(step.q, guessed, KEEP_IN_A_GUESS), guessed
             )
         goes_on = self._move(guessed, KEEP_IN_A_GUESS)
+        if goes_on and self._is_settled:
+            self.correction = 0 * step.q
+            step.finish(step.q)
+            return True
         while goes_on and self.iterations < self._limits.iterations:
+            if not self._foothold and (mishap := step.mishap()):
+                self.mishap = mishap
+                return False
             self.iterations += 1
             self.lag = (step.guess - step.q) * ~step.free
             if not self._find_correction():
@@ -68,7 +108,7 @@ class Newton:
             if self.lag.any():
                 goes_on = self._move(self.correction, KEEP)
             elif self.residual > self._limits.tolerance:
-                goes_on = self._search_line(self.correction, step.energy + step.rounding)
+                goes_on = self._descend()
             elif self._shift > MIN_SHIFT:
                 self._shift = MIN_SHIFT
             elif step.is_dynamic or not self._leave_saddle():
@@ -78,18 +118,45 @@ class Newton:
                 return is_clear
         return False
 
+    @property
+    def _is_settled(self) -> bool:
+        """Whether a static step's loads are those of the last, which spares a factorisation."""
+        step = self.step
+        if step.is_dynamic or not self._limits.is_continuum or self.lag.any():
+            return False
+        is_same = step.numbers[step.assembly.last_dt.old] and np.array_equal(
+            *step.scheduled.controls
+        )
+        work = np.abs(step.gradient * step.free).sum() * self._limits.spacing
+        return bool(is_same and work <= SETTLED * step.rounding)
+
     def _hessian(self, curvature: bool) -> BlockMatrix:
         taken, self._taken = self._taken, 0.0
-        return self.step.hessian(curvature, max(self._shift, self._least_shift), taken)
+        shift = max(self._shift, self._least_shift)
+        return self.step.hessian(curvature, shift, taken, self._regularisation * (not curvature))
+
+    def _solve(self, curvature: bool, forces: np.ndarray, tolerance: Callable) -> Descent | None:
+        """Solves with the true Hessian or with its convex model, as the prescribed DOFs move."""
+        is_needed = self._regularisation > LEAST_REGULARISATION
+        self._regularisation = self._regularisation / REGULARISING if is_needed else 0.0
+        while True:
+            hessian = self._hessian(curvature)
+            right = forces - hessian @ self.lag if self.lag.any() else forces
+            convex = partial(self._hessian, False) if curvature else lambda own=hessian: own
+            found = self._solver.descend(hessian, convex, right, tolerance)
+            is_definite = found and (curvature or found.downhill is None)
+            may_rise = self._limits.is_continuum and self._regularisation < MOST_REGULARISATION
+            if is_definite or not may_rise:
+                return found
+            self._solver.refresh()
+            self._regularisation = max(REGULARISING * self._regularisation, LEAST_REGULARISATION)
 
     def _find_correction(self) -> bool:
         """Sets `correction`, in which free DOFs follow the `lag` of prescribed ones, or fails."""
         is_near = self.iterations > 1 and self.residual < NEARLY * self._limits.spacing
-        hessian, right = self._hessian(is_near), -self.step.gradient
-        if self.lag.any():
-            right -= hessian @ self.lag
-        convex = partial(self._hessian, False) if is_near else lambda: hessian
-        found = self._solver.descend(hessian, convex, right, self._forcing)
+        if self._limits.is_continuum and self.residual > STALE * self._limits.spacing:
+            self._solver.refresh()
+        found = self._solve(is_near, -self.step.gradient, self._forcing)
         if found:
             self._is_concave = found.downhill is not None
             self.correction = self.lag + found.step + (found.downhill if self._is_concave else 0)
@@ -99,7 +166,10 @@ class Newton:
         """Returns the relative residual that a linear solve needs, for a solution's size [m]."""
         if size <= self._limits.tolerance:
             return TIGHTEST / max(size / self._limits.tolerance, TIGHTEST)
-        return min(LOOSEST, (size / self._limits.spacing) ** 0.5)
+        return min(
+            LOOSEST_IN_RUBBER if self._limits.is_continuum else LOOSEST,
+            (size / self._limits.spacing) ** 0.5,
+        )
 
     def _leave_saddle(self) -> bool:
         """Moves downhill from an unstable equilibrium. Returns False at a stable one.
@@ -111,8 +181,7 @@ class Newton:
             np.random.default_rng(0).normal(size=step.q.shape)
             * step.scheduled.world.masses[:, None]
         )
-        convex, here = partial(self._hessian, False), step.q
-        found = self._solver.descend(self._hessian(True), convex, forces, lambda _: TIGHTEST)
+        here, found = step.q, self._solve(True, forces, lambda _: TIGHTEST)
         if not found or found.downhill is None:
             return False
         change = found.downhill * (NUDGE * self._limits.spacing / np.abs(found.downhill).max())
@@ -120,7 +189,8 @@ class Newton:
         if not self._search_line(change, step.energy - step.rounding):
             step.move_to(here)
             return False
-        self.has_left_a_saddle, self._shift = True, FIRST_SHIFT
+        self.has_left_a_saddle, self._foothold = True, None
+        self._shift = 0.0 if self._limits.is_self_supporting else FIRST_SHIFT
         return True
 
     def _max_step(self, change: np.ndarray, keep: float) -> float:
@@ -134,13 +204,48 @@ class Newton:
         return part * step.contacts.max_step(step.q, part * change, keep)
 
     def _move(self, change: np.ndarray, keep: float) -> bool:
-        """Moves along `change` as far as CCD allows, even if the energy rises."""
-        step, part = self.step, self._max_step(change, keep)
-        q = step.q + part * change
-        if part == 1 and change[~step.free].any():
-            q[~step.free] = step.guess[~step.free]
-        self._taken = self._taken if self._taken < 0 else part
-        return step.move_to(q)
+        """Moves along `change` as far as CCD and the elements allow, even if the energy rises."""
+        step, part, here = self.step, self._max_step(change, keep), self.step.q
+        for _ in range(HALVINGS if self._limits.is_continuum else 1):
+            q = here + part * change
+            if part == 1 and change[~step.free].any():
+                q[~step.free] = step.guess[~step.free]
+            if step.move_to(q):
+                self._taken = self._taken if self._taken < 0 else part
+                return True
+            part /= 2
+        return False
+
+    def _descend(self) -> bool:
+        """Moves along the `correction`, to lower the energy now or within a few iterations.
+
+        A step that turns an element also changes its volume, in the second order. Rubber resists
+        that so much that a line search would cut every step short, though the next would mend it.
+        So this leaps, and goes back if that fails (the watchdog of Chamberlain et al. 1982).
+        """
+        step = self.step
+        if self.iterations < self._leaps_from or self._is_concave:
+            self._foothold = None
+            return self._search_line(self.correction, step.energy + step.rounding)
+        here = _Foothold(step.q, step.energy + step.rounding, self.correction, self.iterations)
+        foothold, self._foothold = self._foothold or here, None
+        has_moved = self._move(self.correction, KEEP)
+        if has_moved and step.energy <= foothold.ceiling:
+            self._adapt_shift(self._taken)
+            return True
+        if has_moved and self.iterations < foothold.iteration + LEAPS:
+            self._foothold = foothold
+            return True
+        self._leaps_from = self.iterations + LEAPS
+        goes_on = step.move_to(foothold.q) and self._search_line(
+            foothold.correction, foothold.ceiling
+        )
+        self._taken = -1.0
+        return goes_on
+
+    def _adapt_shift(self, part: float) -> None:
+        if self._shift:
+            self._shift = max(self._shift * (0.25 if part == 1 else 2), MIN_SHIFT)
 
     def _search_line(self, change: np.ndarray, ceiling: float) -> bool:
         """Moves along `change` until the energy is at most `ceiling` [J]."""
@@ -149,8 +254,7 @@ class Newton:
         for _ in range(HALVINGS):
             if step.move_to(here + part * change) and step.energy <= ceiling:
                 self._taken = part
-                if self._shift:
-                    self._shift = max(self._shift * (0.25 if part == 1 else 2), MIN_SHIFT)
+                self._adapt_shift(part)
                 if part == 1 and self._is_concave:
                     self._go_further(change, step.rounding)
                 return True

@@ -24,7 +24,7 @@ class ResidentInputs:
     def __init__(self, at: StepInputs) -> None:
         self._runtime: Runtime = at.runtime
         changing = [np.arange(SETTINGS.size), at.energy, at.X.ravel(), at.gradient.ravel()]
-        self._changing = np.concatenate(changing)
+        self._changing = np.concatenate(changing + at.changing)
         """The indices of the numbers that differ between iterations."""
         self._indices = Buffer.holding(at.runtime, self._changing, np.int32)
         self._source: np.ndarray | None = None

@@ -6,7 +6,9 @@ import numpy as np
 
 from taichi_sim.contact.kernels.active_set import ActiveSet
 from taichi_sim.contact.kernels.surfaces import Pairs
+from taichi_sim.errors import DivergenceError
 from taichi_sim.kernels.step_inputs import SETTINGS
+from taichi_sim.kernels.sums import LaggedForce
 from taichi_sim.kernels.terms import TermBatch
 from taichi_sim.solvers.implicit.assembly import Lasting, StepAssembly, WorldNumbers
 from taichi_sim.solvers.linear.matrices import BlockMatrix, LinearSolver, Pattern
@@ -27,6 +29,8 @@ class Substep(NamedTuple):
     """See `SETTINGS`."""
     is_impact: bool = False
     """Whether it is taken by backward Euler, since BDF2 would turn an impact into a rebound."""
+    is_repeated: bool = False
+    """Whether another static step with the same loads follows it."""
 
 
 class ScheduledStep(NamedTuple):
@@ -73,6 +77,8 @@ class ImplicitStep:
             carry=growth**2 / (1 + 2 * growth),
             last_rate=last_dt and 1 / last_dt,
             dynamic=self.is_dynamic,
+            is_first_load=self._is_first_load,
+            loading=substep.stop if self._is_first_load else 1.0,
         )
         numbers[at.during], numbers[at.after] = during, after = scheduled.controls
         numbers[at.now] = during + substep.stop * (after - during)
@@ -83,6 +89,13 @@ class ImplicitStep:
         """A first guess of q. It is exact for the prescribed DOFs."""
         self.contacts = ActiveSet(assembly.surfaces, assembly.proximity, numbers)
         self._contact_pattern: Pattern | None = None
+        self._sums = {each: LaggedForce(each, numbers) for each in scheduled.lasting.batches.sums}
+
+    @property
+    def _is_first_load(self) -> bool:
+        model = self.at.model
+        is_first = self.scheduled.times[0] <= model.schedule.step_times[0]
+        return bool(is_first and not (self.is_dynamic or model.scene.initial))
 
     @property
     def time(self) -> float:
@@ -105,15 +118,23 @@ class ImplicitStep:
         return self.numbers[self.at.gradient].astype(float)
 
     def move_to(self, q: np.ndarray) -> bool:
-        """Evaluates the potential at q. It fails beyond a barrier, where only rounding can lead."""
+        """Evaluates the potential at q. It fails beyond a barrier, where only rounding can lead, and
+        where an element is inside out."""
         if is_clear := self.contacts.update(q):
             self._evaluate(q, reporting=False)
-        return is_clear
+        return is_clear and bool(np.isfinite(self.energy))
 
-    def hessian(self, curvature: bool, shift: float, taken: float | None) -> BlockMatrix:
+    def mishap(self) -> DivergenceError | None:
+        found = (each.mishap(self.first, self.q, self.time) for each in self.assembly.parts)
+        return next(filter(None, found), None)
+
+    def hessian(
+        self, curvature: bool, shift: float, taken: float | None, regularisation: float = 0.0
+    ) -> BlockMatrix:
         """Returns the Hessian at `q`, plus `shift` [1/s²] times the masses. With `taken` it is the
         one to search with. See `SETTINGS` for those."""
         self._set(curvature=curvature, searching=taken is not None, taken=taken or 0.0)
+        self._set(regularisation=regularisation)
         patterns, contacts = [self.scheduled.lasting.pattern], self.contacts.batches
         if contacts:
             if not self._contact_pattern or self._contact_pattern.batches != contacts:
@@ -121,8 +142,18 @@ class ImplicitStep:
             patterns.append(self._contact_pattern)
         masses, h = self.scheduled.world.masses, self.numbers[SETTINGS.offsets["h"]]
         inertia = masses * (self.is_dynamic / h**2 + self.substep.relaxation + shift)
-        numbers = self.assembly.resident.sent(self.numbers)
-        return BlockMatrix(patterns, numbers, shift * masses, inertia, self.free)
+        numbers, updates, forces = self.numbers, [], [each.force for each in self._sums]
+        true_forces = numbers[forces]
+        for spring, lagged in self._sums.items():
+            slopes = spring.slopes(self.at, numbers)
+            updates.append(slopes * numbers[spring.stiffness] ** 0.5)
+            if taken is not None:
+                numbers[spring.force] = lagged.at(numbers, self.q, slopes, taken)
+        given = self.assembly.resident.sent(numbers)
+        matrix = BlockMatrix(patterns, given, shift * masses, inertia, self.free, updates)
+        numbers[forces] = true_forces
+        self._set(searching=False, regularisation=0.0)
+        return matrix
 
     def finish(self, q: np.ndarray) -> None:
         """Takes q as the solution, and works out the next state and the loads."""
@@ -162,6 +193,8 @@ class ImplicitStep:
     def _evaluate(self, q: np.ndarray, reporting: bool) -> None:
         numbers, at, self.q = self.numbers, self.at, q
         numbers[at.X], numbers[at.gradient], numbers[at.energy] = q, 0, 0
+        for spring in self._sums:
+            numbers[at.energy] += spring.evaluate(numbers)
         given = numbers if reporting else self.assembly.resident.sent(numbers)
         for batch in self._terms:
             batch.apply(given, reporting)
@@ -175,6 +208,8 @@ class ImplicitStep:
             batch.vjp(self.numbers, grads)
         for batch in seeded:
             grads[batch.written] = 0
+        for spring in self._sums:
+            spring.vjp(self.numbers, grads)
 
     def _set(self, **settings: float) -> None:
         for name, value in settings.items():

@@ -23,6 +23,7 @@ from taichi_sim.solvers.implicit.step import MIN_SHIFT, ImplicitStep, ScheduledS
 from taichi_sim.solvers.linear.matrices import LinearSolver
 
 ITERATIONS, STATIC_ITERATIONS = 100, 1000
+"""The second is for a static step of anything but solids, which can halve their loads instead."""
 DRIFT, LOOSEST = 1e-6, 1e-8
 """The default tolerance is this speed [m/s] times the step, and at most that length [m]."""
 SPLITS, STATIC_SPLITS = 8, 3
@@ -36,6 +37,8 @@ EASY = 0.2
 LEEWAY = 4
 """How many times the allowed error a step may have that a job has fixed."""
 MAX_LOAD_STEPS = 5000
+FOLLOWING = 0.01
+"""Follower loads have settled once a static step moves this fraction of the finest accuracy."""
 WEIGHT = 10.0
 """A typical load per mass [m/s²], which gives a static step's `relaxation` its scale."""
 
@@ -61,10 +64,17 @@ class Stepper:
             np.ptp(model.system.start.positions, axis=0).max(), *(b.spacing for b in model.bodies)
         )
         tolerance = given.tolerance or min(DRIFT * model.schedule.dt, LOOSEST)
+        subsystems = model.system.subsystems
+        self._can_halve = all(each.is_continuum for each in model.system.soft_subsystems) and any(
+            each.is_continuum for each in subsystems
+        )
+        is_long = self._is_static and not self._can_halve
         self._limits = Limits(
             max(tolerance, 8 * float(np.finfo(dtype).eps * extent)),
-            given.iterations or (STATIC_ITERATIONS if self._is_static else ITERATIONS),
+            given.iterations or (STATIC_ITERATIONS if is_long else ITERATIONS),
             min(body.spacing for body in model.bodies),
+            any(each.is_continuum for each in subsystems),
+            all(each.is_self_supporting for each in subsystems),
         )
 
     def substeps(
@@ -157,24 +167,31 @@ class Stepper:
         assembly, start, part, relaxation = self._scheduled.assembly, 0.0, 1.0, 0.0
         # Friction has no load in a first step, so a body that only friction holds would slide off.
         may_rest = self._model.system.obstacles or len(self._model.bodies) > 1
-        if may_rest and not self._recalled(assembly.last_dt):
+        is_held = self._limits.is_self_supporting
+        if may_rest and not is_held and not self._recalled(assembly.last_dt):
             part, relaxation = 2.0**-8, power_of_two(WEIGHT / self._errors.accuracy())
         failures = 0
         for _ in range(MAX_LOAD_STEPS):
             newton, is_solved = self._attempt(Substep(start, min(start + part, 1), relaxation))
             step, failures = newton.step, failures + (not is_solved)
-            if failures > STATIC_SPLITS:
+            if failures > (SPLITS if self._can_halve else STATIC_SPLITS):
                 break
             moved = max(float(np.abs(step.q - step.first).max()), 1e-30)
             error = self._errors.of_friction(step) if is_solved else 2.0
             if error > 1 and not (is_solved and newton.has_left_a_saddle):
                 part = max((step.substep.stop - start or part) / 2, FINEST)
-                relaxation = 4 * relaxation or power_of_two(2 * WEIGHT / moved)
+                if not is_held or (failures > STATIC_SPLITS and not newton.mishap):
+                    relaxation = 4 * relaxation or power_of_two(2 * WEIGHT / moved)
                 self._effort.splits += 1
                 continue
+            if any(each.has_follower_loads for each in assembly.parts):
+                is_repeated = moved > max(
+                    FOLLOWING * self._errors.accuracy(), self._limits.tolerance
+                )
+                step.substep = step.substep._replace(is_repeated=is_repeated)
             yield newton
             start = step.substep.stop
-            if start == 1 and not relaxation:
+            if start == 1 and not (relaxation or step.substep.is_repeated):
                 return
             if error < 0.5:
                 is_at_rest = relaxation * moved < 0.01 * WEIGHT or relaxation < MIN_SHIFT

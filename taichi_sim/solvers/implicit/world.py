@@ -69,9 +69,10 @@ class WorldSolver:
         self._physics, self._model = physics, physics.model
         self.assembly = StepAssembly(physics)
         self._allowed = allowed_box(self._model.scene, 3) - physics.origin
-        self._linear: LinearSolver = (
-            ConjugateGradients() if physics.runtime.grid else FactorisingSolver()
-        )
+        is_continuum = any(each.is_continuum for each in self._model.system.subsystems)
+        self._linear: LinearSolver = FactorisingSolver(is_continuum)
+        if physics.runtime.grid and not self.assembly.has_sums:
+            self._linear = ConjugateGradients()
         self._stepper = Stepper(self._model, self._linear, physics.runtime.dtype)
 
     def advance(
@@ -136,7 +137,7 @@ class WorldSolver:
         """Returns a substep's share in the loads of its scheduled step. A static step's loads are
         those of the equilibrium at its end."""
         if self._model.scene.integrator == "static":
-            return float(substep.stop == 1 and not substep.relaxation)
+            return float(substep.stop == 1 and not (substep.relaxation or substep.is_repeated))
         return substep.stop - substep.start
 
 

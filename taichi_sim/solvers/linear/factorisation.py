@@ -1,19 +1,12 @@
 """Linear solves on the CPU, by a sparse factorisation that is kept while it preconditions well."""
 
-from collections.abc import Callable
-from functools import partial
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.sparse.linalg import splu
 
+from taichi_sim.solvers.linear.cholesky import Factors, WholeFactors, by_superlu, pruned_factors
 from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
-HAS_PARDISO, LARGE = bool(find_spec("pypardiso")), 6000
-"""Whether PARDISO is installed, and the number of DOFs from which it is faster than SuperLU."""
-WEAKEST = 0.05
-"""A preconditioner leaves out couplings under this fraction of the inertia, which only add fill."""
 WORTH_REUSING, EXACT = 1000, 1e-9
 """The number of DOFs from which a full solve reuses a factor too, and its relative error."""
 MAX_ROUNDS = 4
@@ -21,33 +14,38 @@ MAX_ROUNDS = 4
 
 
 class Factor:
-    """The factorisation of a matrix's free DOFs. Raises RuntimeError if it is singular."""
+    """The inverse of a matrix's free DOFs, by its sparse factors."""
 
-    def __init__(self, matrix: BlockMatrix, is_definite: bool) -> None:
+    def __init__(self, matrix: BlockMatrix, factors: Factors) -> None:
         self.free, self._dofs = matrix.free, np.flatnonzero(matrix.free)
-        sparse = matrix.as_sparse(WEAKEST * is_definite)
-        if is_definite and len(self._dofs) >= LARGE and HAS_PARDISO:
-            from taichi_sim.solvers.linear.pardiso import Pardiso  # slow to load
-
-            factors: Any = Pardiso(sparse)
-            self._substitute = factors.solve
-        else:
-            pivoting, symmetric = 0.0 if is_definite else 0.001, {"SymmetricMode": True}
-            factors = splu(sparse, "MMD_AT_PLUS_A", pivoting, panel_size=4, options=symmetric)
-            # The matrix is its own transpose, for which SuperLU substitutes faster.
-            self._substitute = partial(factors.solve, trans="T")
-        self.cost = 10 + factors.nnz // (10 * len(self._dofs))
+        self._substitute = factors.substitute
+        self.cost = 10 + factors.size // (10 * len(self._dofs))
         """About how many CG iterations take as long as making it. It is a count and not a time, so
         that a run repeats to the bit."""
+        self.include(matrix.updates)
+
+    def include(self, updates: Sequence[np.ndarray]) -> None:
+        """Makes `solve` add these updates of rank one, by Woodbury's formula."""
+        self._updates = np.array([each.ravel()[self._dofs] for each in updates])
+        if len(updates):
+            solved = np.array([self._substitute(each) for each in self._updates])
+            self._weights = np.linalg.solve(np.eye(len(solved)) + self._updates @ solved.T, solved)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        solution = np.zeros(right.size)
-        solution[self._dofs] = self._substitute(right.ravel()[self._dofs])
+        solution, found = np.zeros(right.size), self._substitute(right.ravel()[self._dofs])
+        if len(self._updates):
+            found = found - (self._updates @ found) @ self._weights
+        solution[self._dofs] = found
         return solution.reshape(right.shape)
 
 
 class FactorisingSolver(LinearSolver):
-    def __init__(self) -> None:
+    def __init__(self, is_continuum: bool = False) -> None:
+        """A solid's Hessian may not be definite, and none of its couplings is weak."""
+        self._factorise = WholeFactors() if is_continuum else pruned_factors
+        self.forget()
+
+    def refresh(self) -> None:
         self.forget()
 
     def forget(self) -> None:
@@ -70,11 +68,13 @@ class FactorisingSolver(LinearSolver):
             factor = None
         for _ in range(MAX_ROUNDS):
             if not factor:
+                self._factor, model = None, convex()
                 try:
-                    factor = self._factor = Factor(convex(), is_definite=True)
+                    factor = self._factor = Factor(model, self._factorise(model))
                 except RuntimeError:
                     return None
                 self._spent, is_new = 0, True
+            factor.include(matrix.updates)
             direction = factor.solve(residual)
             fit = np.vdot(residual, direction)
             first = np.vdot(right, factor.solve(right)) if x.any() else fit
@@ -106,7 +106,7 @@ class FactorisingSolver(LinearSolver):
             if found and found.downhill is None and self._is_solved(matrix, right, found.step):
                 return found.step
         try:
-            solution = Factor(matrix, is_definite=False).solve(right)
+            solution = Factor(matrix, by_superlu(matrix.as_sparse(), 0.001)).solve(right)
         except RuntimeError:
             return None
         return solution if np.isfinite(solution).all() else None

@@ -57,10 +57,12 @@ class BlockMatrix:
         diagonal: np.ndarray,
         inertia: np.ndarray,
         free: np.ndarray,
+        updates: Sequence[np.ndarray] = (),
     ) -> None:
         """`free` says which DOFs are unknowns. `diagonal` has a number for each node, and so has
-        `inertia`, the stiffness [N/m] that the node has by its mass alone."""
-        self.inertia = inertia
+        `inertia`, the stiffness [N/m] that the node has by its mass alone. Each u of `updates` adds
+        u uᵀ, which only `@` includes."""
+        self.inertia, self.updates = inertia, updates
         self.runtime, self.free, self.diagonal = patterns[0].runtime, free, diagonal
         self.parts: list[tuple[Pattern, Buffer]] = []
         for pattern in patterns:
@@ -77,7 +79,7 @@ class BlockMatrix:
         x = np.ascontiguousarray(x, self.runtime.dtype)
         y = (self.diagonal[:, None] * x).astype(x.dtype, copy=False)
         self.add_product(x.ravel(), y.ravel())
-        return y
+        return sum((each * np.vdot(each, x) for each in self.updates), y)
 
     def add_product(self, x: Any, y: Any) -> None:
         """Adds the blocks' product with x to y. Both are flat arrays, on the host or the device."""
@@ -95,11 +97,10 @@ class BlockMatrix:
     def as_sparse(self, weakest: float = 0.0) -> sparse.csc_array:
         """Returns the matrix of the free DOFs, less blocks under `weakest` times the `inertia`."""
         places = np.vstack([pattern.places for pattern, _ in self.parts]).T
-        values = np.concatenate([blocks.read_all() for _, blocks in self.parts]).reshape(-1, 9)
+        values = self.values()
         least = weakest * self.inertia[places].min(axis=0) * (places[0] != places[1])
         kept = ~(np.einsum("bi,bi->b", values, values) <= least**2)
         kept[: len(self.diagonal)] = True
-        values[: len(self.diagonal), ::4] += self.diagonal[:, None] / 2
         ranks = np.where(self.free, self.free.cumsum(dtype=np.int32).reshape(-1, 3) - 1, NONE)
         rows, columns = ranks[places[:, kept]]
         rows, columns, values = rows.repeat(3, axis=1), np.tile(columns, 3), values[kept]
@@ -107,6 +108,12 @@ class BlockMatrix:
         rows, columns, values = rows[used], columns[used], values[used]
         both = np.append(rows, columns), np.append(columns, rows)
         return sparse.csc_array((np.tile(values, 2), both), (int(self.free.sum()),) * 2)
+
+    def values(self) -> np.ndarray:
+        """Returns the numbers of all its patterns' blocks in order, with the diagonal added."""
+        values = np.concatenate([blocks.read_all() for _, blocks in self.parts]).reshape(-1, 9)
+        values[: len(self.diagonal), ::4] += self.diagonal[:, None] / 2
+        return values
 
     def _kernel(self, body: Any) -> Callable:
         return _kernel(body, self.runtime.precision, bool(self.runtime.grid))
@@ -181,6 +188,9 @@ class Descent(NamedTuple):
 class LinearSolver(ABC):
     def forget(self) -> None:  # noqa: B027 (most remember nothing)
         """Drops what earlier systems left, so that a repeated step gives the same bits."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Makes the next solve compute its preconditioner anew."""
 
     @abstractmethod
     def descend(

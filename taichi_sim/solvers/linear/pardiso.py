@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 DEFINITE = 2
 """PARDISO's code for a real, symmetric, positive definite matrix."""
-FACTORISE, SUBSTITUTE = 12, 33
+ANALYSE, FACTORISE, SUBSTITUTE = 11, 22, 33
 OWN_SETTINGS, ORDERING, FILL = 1, 2, 18
 """The numbers of some of its settings and results, counted from 1."""
 NESTED_DISSECTION = 2
@@ -22,19 +22,23 @@ os.environ.setdefault("PYPARDISO_MKL_RT", ps.libmkl._name)
 
 
 class Pardiso:
-    """A Cholesky factor, with the part of SuperLU's interface that is used. Raises RuntimeError for
-    a matrix that is not positive definite."""
+    """The Cholesky factor of matrices of one pattern, given by their upper triangles."""
 
     _libraries = ThreadpoolController()
 
-    def __init__(self, matrix: sparse.csc_array) -> None:
-        self._upper, self._solver = sparse.triu(matrix, format="csr"), PyPardisoSolver(DEFINITE)
+    def __init__(self, upper: sparse.csr_array) -> None:
+        self._upper, self._solver = upper, PyPardisoSolver(DEFINITE)
         # With its own settings, PARDISO leaves out the refinement that a preconditioner can spare.
         for number, value in ((OWN_SETTINGS, 1), (ORDERING, NESTED_DISSECTION), (FILL, -1)):
             self._solver.set_iparm(number, value)
         weakref.finalize(self, self._solver.free_memory, everything=True)
-        self._run(FACTORISE, np.zeros(matrix.shape[0]))
+        self._run(ANALYSE, np.zeros(upper.shape[0]))
         self.nnz = int(self._solver.get_iparm(FILL))
+
+    def factorise(self, upper: sparse.csr_array) -> None:
+        """Raises RuntimeError for a matrix that is not positive definite."""
+        self._upper = upper
+        self._run(FACTORISE, np.zeros(upper.shape[0]))
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         return self._run(SUBSTITUTE, right)

@@ -10,13 +10,14 @@ from taichi_sim.backend.buffers import Buffers
 from taichi_sim.bodies.cloth_rope.elements import ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import potentials
 from taichi_sim.bodies.cloth_rope.kernels.physics import SpringPhysics
-from taichi_sim.constraints.pins import PIN_CHANNELS, PIVOT, SPIN, VELOCITY
+from taichi_sim.constraints.kernels.pins import PinIndices
+from taichi_sim.constraints.pins import PIN_CHANNELS
 from taichi_sim.contact.kernels.carriers import OBSTACLE, Carriers
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.kernels.energies import Batches, CarriedPoints, Energies, SoftSurface
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.potentials import PointNodes, load
-from taichi_sim.kernels.rules import Rule, RuleBatch
+from taichi_sim.kernels.rules import Rule
 from taichi_sim.kernels.step_inputs import StepInputs
 from taichi_sim.kernels.terms import TermBatch
 from taichi_sim.model.inputs import Inputs
@@ -48,10 +49,12 @@ class SpringEnergies(Energies):
         curls = self._of_kind(ElementKind.BEND) & (self._table["curved"] > 0)
         self.batches = Batches(terms=[*terms, self._batch(potentials.curl, curls)])
         self.surface = SoftSurface(
+            np.arange(physics.points.start, physics.points.stop),
             springs.edges,
             springs.faces,
             in_space(springs.per_point(lambda body: body.positions)),
             np.array([body.spec.self_collision for body in springs.bodies]),
+            np.zeros(count),
             lambda inputs: inputs[springs]["radius"][:count],
         )
         self.features = CarriedPoints(
@@ -60,13 +63,12 @@ class SpringEnergies(Energies):
             self._corners,
             lambda inputs: inputs[springs]["radius"][count:],
         )
-        self.friction = lambda inputs: inputs[springs]["pair_friction"]
-        self._channels = springs.first_channel + PIN_CHANNELS * np.arange(len(springs.pins))
+        self._pins = PinIndices(at, springs.pins, springs.first_channel)
         self._latest: tuple[bytes, Batches] | None = None
 
     def holding(self, constants: Buffers, controls: np.ndarray) -> Batches:
         """Where several pins hold a vertex, the firmest wins."""
-        shares = controls[self._channels + VELOCITY, 3]
+        shares = self._pins.shares(controls)
         order = np.argsort(shares, kind="stable")
         key = constants["held"].read_all().tobytes()
         key += np.append(order, [shares > 0, shares > FIRM]).tobytes()
@@ -90,37 +92,16 @@ class SpringEnergies(Energies):
     def _holding(self, held: np.ndarray, pins: np.ndarray, is_firm: np.ndarray) -> Batches:
         at, firm = self._at, np.flatnonzero(is_firm)
         slipping = np.flatnonzero((pins != NONE) & ~is_firm)
-        reads, loads = self._of_pins(pins[slipping])
+        reads, loads = self._pins.of(pins[slipping])
         reads["mass"] = self._points.mass[slipping]
         grips = TermBatch(at, potentials.slipping_grip, slipping[:, None], reads, loads)
         # A clamp acts on a segment that has one end in its pin.
         owners = (self._table["channel"] - self._springs.first_channel) // PIN_CHANNELS
         chosen = self._of_kind(ElementKind.CLAMP)
         chosen[chosen] = np.not_equal(*held[self._table["vertices"][chosen, :2].T, owners[chosen]])
-        clamps = self._batch(potentials.clamp, chosen, *self._of_pins(owners[chosen]))
-        reads, loads = self._of_pins(pins[firm])
-        own = {"old": at.old[firm], "gradient": at.gradient[firm], "mass": self._points.mass[firm]}
-        solved = {"X": at.X[firm, None], "gradient": at.gradient[firm, None]}
-        targets = {"target": at.target[firm]}
-        return Batches(
-            [RuleBatch(at.runtime, potentials.hold, len(firm), reads | own, targets)],
-            [grips, clamps],
-            [RuleBatch(at.runtime, potentials.bear, len(firm), reads | solved, loads)],
-            {int(each): str(self._springs.pins[pins[each]].key[-1]) for each in firm},
-        )
-
-    def _of_pins(self, pins: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Returns the indices of each pin's motion, and of the load on it."""
-        own = self._at.during[self._channels[pins, None] + np.arange(PIN_CHANNELS)]
-        motion = {
-            "pivot": own[:, PIVOT, :3],
-            "velocity": own[:, VELOCITY, :3],
-            "spin": own[:, SPIN : SPIN + 3, :3],
-            "share": own[:, VELOCITY, 3],
-        }
-        keys = self._springs.system.force_sensors.keys
-        sensors = np.array([keys.index(pin.key) for pin in self._springs.pins], int)
-        return motion, {"load": self._at.loads[sensors[pins]]}
+        clamps = self._batch(potentials.clamp, chosen, *self._pins.of(owners[chosen]))
+        held_firmly = self._pins.prescribing(firm, pins[firm], self._points.mass)
+        return held_firmly + Batches(terms=[grips, clamps])
 
     @cached_property
     def _table(self) -> dict[str, np.ndarray]:

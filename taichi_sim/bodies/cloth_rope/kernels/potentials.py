@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from taichi_sim.backend.records import Record
 from taichi_sim.bodies.cloth_rope.kernels import energies
 from taichi_sim.bodies.cloth_rope.kernels.energies import (
@@ -13,7 +11,7 @@ from taichi_sim.bodies.cloth_rope.kernels.energies import (
     turning_rate,
     unit,
 )
-from taichi_sim.formulas.rotations import turn_of, turned
+from taichi_sim.constraints.kernels.pins import LOAD, PIN, carried, pivot_at
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
@@ -24,12 +22,10 @@ from taichi_sim.formulas.symbolic import (
     scale_gradient,
 )
 from taichi_sim.kernels.potentials import PAST, rate, velocities, wrench
-from taichi_sim.kernels.rules import MATRIX, ONE, VECTOR, WRENCH, rule
+from taichi_sim.kernels.rules import MATRIX, ONE, VECTOR
 from taichi_sim.kernels.terms import Potential, composed, convex, stretched, tensioned, term
 
 _MATERIAL: dict[str, Any] = {"stiffness": ONE, "damping": ONE}
-_PIN: dict[str, Any] = {"pivot": VECTOR, "velocity": VECTOR, "spin": MATRIX, "share": ONE}
-_LOAD = Record(load=WRENCH)
 
 
 def _viscoelastic(it: Any, step: Any, measure: Callable) -> Callable[[Scalar], Scalar]:
@@ -94,14 +90,14 @@ def curl(it: Any, step: Any) -> Potential:
     return Potential(energy, gradient(energy, X))
 
 
-@term(2, *PAST, **_MATERIAL, **_PIN, direction=VECTOR, grip=ONE, reports=_LOAD)
+@term(2, *PAST, **_MATERIAL, **PIN, direction=VECTOR, grip=ONE, reports=LOAD)
 def clamp(it: Any, step: Any) -> Potential:
     tangent, length = unit(it.old[1] - it.old[0])
     spin = turning_rate(tangent, length, velocities(it, step))
     it.stiffness = it.stiffness * it.grip
     axis = cross(it.direction, tangent)
     bent = _turning(it, step, lambda X: unit(X[1] - X[0])[0] - it.direction, axis, spin)
-    return bent.reporting(load=wrench(it.X, bent.gradient, _pivot(it, step, step.stop)))
+    return bent.reporting(load=wrench(it.X, bent.gradient, pivot_at(it, step, step.stop)))
 
 
 @term(2, "old", stiffness=ONE, signal=ONE, own=tensioned(2))
@@ -120,35 +116,11 @@ def sail(it: Any, step: Any) -> Potential:
     return convex(1.5 * step.h * it.stiffness * drag * across * across, it.X)
 
 
-def _pivot(it: Any, step: Any, part: Scalar) -> Vector:
-    return it.pivot + it.velocity * (part * step.whole)
-
-
-def _carried(it: Any, step: Any, x: Vector) -> Vector:
-    """Returns where the pin takes a point that is at x when the substep begins."""
-    turn = turn_of(np.eye(3) + it.spin * step.whole)
-    arm = turned(turn * -step.start, x - _pivot(it, step, step.start))
-    return _pivot(it, step, step.stop) + turned(turn * step.stop, arm)
-
-
-@rule(Record(target=VECTOR), **_PIN, old=VECTOR, gradient=VECTOR, mass=ONE)
-def hold(it: Any, step: Any) -> dict[str, Vector]:
-    """A grip with a slightly lower share would let its vertex give way to its load. That adds
-    nothing at a share of 1, but it is the derivative by the share."""
-    give = (1 - it.share) * step.h * step.whole * step.dynamic / it.mass
-    return {"target": _carried(it, step, it.old) - it.gradient * give}
-
-
-@rule(_LOAD, **_PIN, X=(1, 3), gradient=(1, 3))
-def bear(it: Any, step: Any) -> dict[str, Vector]:
-    return {"load": wrench(it.X, -it.gradient, _pivot(it, step, step.stop))}
-
-
-@term(1, *PAST, **_PIN, mass=ONE, reports=_LOAD)
+@term(1, *PAST, **PIN, mass=ONE, reports=LOAD)
 def slipping_grip(it: Any, step: Any) -> Potential:
     """Returns a drag to the pin's velocity, which removes `share` of the slip in a whole step."""
     (v,), (old,) = velocities(it, step), it.old
-    slip = v - (_carried(it, step, old) - old) * (1 / step.dt)
+    slip = v - (carried(it, step, old) - old) * (1 / step.dt)
     drag = it.share * it.mass / ((1 - it.share) * step.whole)
     dragged = convex(0.5 * step.h * drag * (slip @ slip), it.X)
-    return dragged.reporting(load=wrench(it.X, dragged.gradient, _pivot(it, step, step.stop)))
+    return dragged.reporting(load=wrench(it.X, dragged.gradient, pivot_at(it, step, step.stop)))

@@ -1,11 +1,11 @@
-"""What an MPM body is made of."""
+"""What an MPM body or a solid is made of."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from taichi_sim.materials.models import MODELS, REQUIRED
+from taichi_sim.materials.models import MODELS, REQUIRED, RUBBERS
 from taichi_sim.scene.fields import (
     AngleField,
     AnyField,
@@ -17,7 +17,7 @@ from taichi_sim.scene.fields import (
 from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.spec import Name, Number, Spec, physical, refusal
 
-COMMON = ("density", "viscosity", "friction")
+COMMON = ("density", "viscosity", "friction", "relaxation")
 """The properties that every material model has."""
 
 
@@ -36,6 +36,8 @@ ModelName = Annotated[
 class MaterialChange(Spec):
     """The keys in which a region differs from its body."""
 
+    reserved: ClassVar[tuple[str, ...]] = ("relaxation",)
+
     model: ModelName | None = None
     youngs_modulus: PositiveField | None = physical(None)
     """Young's modulus [Pa]."""
@@ -50,6 +52,18 @@ class MaterialChange(Spec):
     """`yeoh`: the second coefficient [Pa]; 0 by default."""
     c3: AnyField | None = physical(None)
     """`yeoh`: the third coefficient [Pa]; 0 by default."""
+    c10: AnyField | None = physical(None)
+    """`mooney_rivlin`: the first invariant's coefficient [Pa]."""
+    c01: AnyField | None = physical(None)
+    """`mooney_rivlin`: the second invariant's coefficient [Pa]."""
+    mu: Annotated[tuple[Number, ...], Field(min_length=1, max_length=3)] | None = physical(None)
+    """`ogden`: up to three moduli [Pa]. The shear modulus is half the sum of `mu` times `alpha`."""
+    alpha: Annotated[tuple[Number, ...], Field(min_length=1, max_length=3)] | None = physical(None)
+    """`ogden`: the exponent for each of `mu`."""
+    shear_modulus: PositiveField | None = physical(None)
+    """`gent`: the shear modulus at rest [Pa]."""
+    jm: PositiveField | None = physical(None)
+    """`gent`: the value of I₁ - 3 at which the material locks."""
     yield_stress: PositiveField | None = physical(None)
     """`plasticine`: the yield stress in a uniaxial test [Pa]."""
     friction_angle: AngleField | None = physical(None)
@@ -67,6 +81,18 @@ class MaterialChange(Spec):
     constants: dict[Name, Number] = physical({})
     """The constants of a model that was registered from Python, by the names of its arguments."""
 
+    @model_validator(mode="after")
+    def _resists_shear(self) -> "MaterialChange":
+        mu, alpha, pair = self.mu or (), self.alpha or (), (self.c10, self.c01)
+        if len(mu) != len(alpha) or 0 in alpha:
+            raise refusal("needs one number for each of `mu`, and none of them 0", "alpha")
+        if mu and sum(a * b for a, b in zip(mu, alpha, strict=True)) <= 0:
+            raise refusal("times `alpha` must have a sum above 0, or nothing resists shear", "mu")
+        numbers = [each for each in pair if isinstance(each, float)]
+        if len(numbers) == 2 and sum(numbers) <= 0:
+            raise refusal("plus `c01` must be above 0, or nothing resists shear", "c10")
+        return self
+
     @property
     def numbers(self) -> list[Key]:
         """The keys of the numbers that this material gives."""
@@ -78,9 +104,12 @@ class MaterialChange(Spec):
 class Material(MaterialChange):
     """A material model with its constants. The constants of other models are refused."""
 
+    for_rubber: ClassVar[dict[str, float]] = {}
+    """The defaults in which this kind of body differs for the models of rubber."""
+
     model: ModelName = "neo_hookean"
     poisson_ratio: PoissonField | None = physical(0.3)
-    """Poisson's ratio. The default is 0.45 for `yeoh`, and 0.2 for `snow`."""
+    """Poisson's ratio. The default is 0.2 for `snow`, and 0.45 for the models of rubber."""
     density: PositiveField = physical(1000.0)
     """The density [kg/m³]."""
     viscosity: SizeField = physical(0.0)
@@ -94,8 +123,12 @@ class Material(MaterialChange):
         if not isinstance(name, str) or name not in MODELS:
             return data
         defaults = {
-            key: each for key, each in MODELS[name].constants.items() if each is not REQUIRED
+            key: each
+            for key, each in MODELS[name].constants.items()
+            if each is not REQUIRED and MODELS[name].place_of(key)[1] is None
         }
+        if MODELS[name] in RUBBERS:
+            defaults |= cls.for_rubber
         if not MODELS[name].is_built_in and isinstance(own := data.get("constants", {}), dict):
             return {"poisson_ratio": None} | data | {"constants": defaults | own}
         return {"poisson_ratio": None} | defaults | data
@@ -110,7 +143,7 @@ class Material(MaterialChange):
 def places(model: str) -> Mapping[str, Key]:
     """Returns the key, within a material, of each of the model's constants."""
     prefix = () if MODELS[model].is_built_in else ("constants",)
-    return {name: (*prefix, name) for name in MODELS[model].constants}
+    return {name: (*prefix, MODELS[model].place_of(name)[0]) for name in MODELS[model].constants}
 
 
 def misfits(model: str, own: Iterable[Key], known: Iterable[Key]) -> Iterator[tuple[Key, str, str]]:
@@ -118,8 +151,16 @@ def misfits(model: str, own: Iterable[Key], known: Iterable[Key]) -> Iterator[tu
     wanted = places(model)
     for key in own:
         if key not in wanted.values() and key[0] not in COMMON:
-            names = ", ".join(".".join(map(str, each)) for each in wanted.values())
+            names = ", ".join(".".join(map(str, each)) for each in dict.fromkeys(wanted.values()))
             yield key, f"has no effect on {model}", f"Its constants are {names or 'none'}."
     for name, key in wanted.items():
         if key not in known and MODELS[model].constants[name] is REQUIRED:
             yield key, "is required but missing", ""
+
+
+def require_fitting(material: Material, regions: Mapping[str, Any]) -> None:
+    """Raises a refusal if a region has keys that its model lacks, or lacks some that it needs."""
+    for name, region in regions.items():
+        own, model = region.material.numbers, region.material.model or material.model
+        for key, cause, fix in misfits(model, own, own + material.numbers):
+            raise refusal(cause, "regions", name, "material", *key, fix=fix)

@@ -1,0 +1,1 @@
+"""Solids: quadratic finite elements, in implicit and static steps."""

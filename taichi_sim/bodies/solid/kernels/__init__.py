@@ -1,0 +1,1 @@
+"""The terms that solids add to the potential of an implicit step."""

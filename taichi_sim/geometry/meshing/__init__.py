@@ -1,0 +1,1 @@
+"""Filling a solid with finite elements, by Netgen and fTetWild."""
