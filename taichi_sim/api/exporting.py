@@ -96,7 +96,7 @@ def _export_design(
     model = Model(read_scene(next((each for each in scenes if each.is_file()), scenes[1])))
     if not (solids := [body for body in model.bodies if body.interior]):
         fix = "A job writes a design of cloth or rope as design.obj, or in 2D as design.svg."
-        raise InputError("has no MPM body", file=folder, fix=fix)
+        raise InputError("has no solid or MPM body", file=folder, fix=fix)
     _check_thickness(model, thickness, folder)
     numbers = model.parameters.numbers
     pieces = [(body, body.solid_points(numbers)) for body in solids]

@@ -190,9 +190,8 @@ def write_final_results(
 ) -> dict[str, Any]:
     """Writes the plot, the designs and the runs of a finished job. Returns summary entries."""
     folder = to.folder
-    model = loss.model
     best = optimization.best
-    base = loss.cases[0]
+    model = loss.cases[0].meshed_for(best.values).case.model
     assert folder is not None
     manifest.claim(folder, [*folders.FINAL_FILES, *[folders.PREVIEW] * (not to.video)])
     plot = plot_losses([each.point.loss for each in optimization.history], best.number)
@@ -210,6 +209,7 @@ def write_final_results(
         if (run := folder / name).is_symlink() or run.is_file():
             manifest.set_aside(run)
         run.mkdir(exist_ok=True)
+        base = loss.cases[0].meshed_for(values)
         run_model(base.solver, values, replace(to, folder=run), continuation)
         if np.isfinite(
             sizes := base.sensitivities(values, continuation)[1].astype(np.float32)

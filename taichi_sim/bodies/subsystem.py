@@ -207,6 +207,10 @@ class Subsystem(ABC):
         """Returns what it has chosen for each `auto` of its own, for a stored scene."""
         return {}
 
+    def new_layouts(self, numbers: Numbers) -> dict[Key, Any]:
+        """Returns the changes to the scene that lay out anew any body that `numbers` distort."""
+        return {}
+
     # Its checks.
 
     def findings(self, numbers: Numbers) -> list[Finding]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from taichi_sim.cli import computing, evidence, inspecting, showing, sweeping
+from taichi_sim.cli import computing, evidence, fitting, inspecting, showing, sweeping
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 for command in (
@@ -17,6 +17,7 @@ for command in (
     evidence.gradcheck,
     evidence.verify,
     sweeping.sweep,
+    fitting.material,
     showing.view,
     showing.render,
     showing.export,

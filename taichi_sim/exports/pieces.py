@@ -30,6 +30,8 @@ class Piece:
         last = self._frame(len(playback.times) - 1).own("positions")
         self._surface = view.surface(last=last) if surface or view.needs_surface else None
         self.faces = self._surface.faces if self._surface else body.faces
+        self.mesh = None if self._surface else body.volume_mesh
+        """Its finite elements, if the vertices are their nodes."""
         self.edges = view.edges[:0] if self._surface else view.edges
         self.width = view.width
         """The width of a line or a point [m]."""
@@ -46,6 +48,10 @@ class Piece:
         velocities = surface.velocities(frame) if surface else in_space(frame.own("velocities"))
         stress = surface.spread(stress) if surface else stress
         return Sample(self.positions(index), velocities.astype("<f4"), stress.astype("<f4"))
+
+    def stress_tensors(self, index: int) -> np.ndarray:
+        """Returns Cauchy's stress at the nodes of its `mesh` [Pa], (nodes, 9)."""
+        return self._frame(index).own("stresses").reshape(-1, 9).astype("<f4")
 
     def _frame(self, index: int) -> BodyFrame:
         return BodyFrame(self._view, self._playback.frame(index), self._playback.times[index])

@@ -15,12 +15,15 @@ from taichi_sim.exports.pieces import Piece, Sample
 from taichi_sim.runs.playback import Playback
 
 VTK_VERTEX, VTK_LINE, VTK_TRIANGLE = 1, 3, 5
+VTK_QUADRATIC = {2: 22, 3: 24}
+"""The types of finite elements, by their dimensions."""
 
 
 class Joined:
     """All pieces of a frame as one mesh."""
 
     def __init__(self, pieces: list[Piece], index: int) -> None:
+        self.index = index
         samples = [piece.sample(index) for piece in pieces]
         self.counts = [len(each.positions) for each in samples]
         self.starts = np.cumsum([0, *self.counts[:-1]])
@@ -125,9 +128,17 @@ def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
         shape = f'type="{kind}" Name="{name}" NumberOfComponents="{values[0].size}"'
         return f'<DataArray {shape} format="binary">{text}</DataArray>'
 
-    loose = np.setdiff1d(np.arange(len(mesh.owners)), np.append(mesh.faces, mesh.edges))
-    cells = {VTK_VERTEX: loose[:, None], VTK_LINE: mesh.edges, VTK_TRIANGLE: mesh.faces}
-    counts = [len(each) for each in cells.values()]
+    is_meshed = np.array([bool(each.mesh) for each in pieces])[mesh.owners]
+    loose = np.setdiff1d(np.flatnonzero(~is_meshed), np.append(mesh.faces, mesh.edges))
+    faces = mesh.faces[~is_meshed[mesh.faces[:, 0]]]
+    cells = {VTK_VERTEX: loose[:, None], VTK_LINE: mesh.edges, VTK_TRIANGLE: faces}
+    tensors = np.zeros((len(is_meshed), 9), "<f4")
+    for piece, start in zip(pieces, mesh.starts, strict=True):
+        if piece.mesh:
+            kind, own = VTK_QUADRATIC[piece.mesh.dimensions], piece.mesh.cells + start
+            cells[kind] = np.vstack([cells.get(kind, own[:0]), own])
+            tensors[start : start + len(piece.mesh.nodes)] = piece.stress_tensors(mesh.index)
+    counts, widths = np.transpose([each.shape for each in cells.values()])
     lines = [
         '<?xml version="1.0"?>',
         '<VTKFile type="UnstructuredGrid" version="1.0" byte_order="LittleEndian"',
@@ -137,12 +148,13 @@ def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
         array(
             "connectivity", np.concatenate([each.ravel() for each in cells.values()]).astype("<i4")
         ),
-        array("offsets", np.cumsum(np.repeat([1, 2, 3], counts)).astype("<i4")),
+        array("offsets", np.cumsum(np.repeat(widths, counts)).astype("<i4")),
         array("types", np.repeat(list(cells), counts).astype("u1")),
         '</Cells><PointData Scalars="stress" Vectors="velocity">',
         array("velocity", mesh.sample.velocities),
         array("stress", mesh.sample.stress),
         array("body", mesh.owners),
+        *([array("cauchy_stress", tensors)] if is_meshed.any() else []),
         "</PointData></Piece></UnstructuredGrid></VTKFile>",
     ]
     return (f"{line}\n".encode() for line in lines)

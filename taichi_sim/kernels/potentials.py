@@ -58,7 +58,7 @@ def inertia(it: Any, step: Any) -> Potential:
     (v,), (moved,) = velocities(it, step), it.X - it.old
     change = v - it.carried
     kinetic = step.dynamic * (change @ change + it.drag * step.h * (v @ v))
-    work = (it.gravity + it.wind * it.drag) @ moved
+    work = (it.gravity * step.weighing + it.wind * it.drag) @ moved
     return convex(it.mass * (0.5 * (kinetic + step.relaxation * (moved @ moved)) - work), it.X)
 
 

@@ -19,7 +19,16 @@ SETTINGS = Record(
     **dict.fromkeys(("whole", "start", "stop", "dt", "h", "carry", "last_rate"), ()),
     **dict.fromkeys(("dynamic", "relaxation", "stiffness", "rigid_stiffness", "smoothing"), ()),
     **dict.fromkeys(
-        ("curvature", "searching", "taken", "regularisation", "loading", "is_first_load"), ()
+        (
+            "curvature",
+            "searching",
+            "taken",
+            "regularisation",
+            "loading",
+            "is_first_load",
+            "weighing",
+        ),
+        (),
     ),
 )
 """The first numbers of the array, which have no gradient.
@@ -31,6 +40,7 @@ A velocity is (x - old - carry (old - older)) / h, and `last_rate` is 1 over the
 fraction of the last Newton step that was taken, 0 if the iterate has not moved since,
 and -1 before the first. A term that has no convex model makes its Hessian more nearly definite by
 `regularisation`. A solid's loads are times `loading`, which rises to 1 while `is_first_load`.
+Gravity is times `weighing`, which does the same if all bodies are self-supporting.
 """
 NODE_FIELDS = ("X", "old", "older", "guess", "target", "gradient")
 """What each node has, (3,) each: its DOFs now, at the step's start and a step before; a first guess

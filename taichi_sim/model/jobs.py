@@ -8,7 +8,7 @@ import numpy as np
 
 from taichi_sim.model.influence import influential
 from taichi_sim.model.model import Model
-from taichi_sim.model.objectives import motion
+from taichi_sim.model.objectives import deformation, motion
 from taichi_sim.model.objectives.measurements import read_measurements
 from taichi_sim.model.objectives.regularisers import regulariser
 from taichi_sim.model.objectives.shape import shape
@@ -34,6 +34,9 @@ _TERMS: dict = {
     "force": motion.load,
     "torque": motion.load,
     "shape": shape,
+    "strain": deformation.peak,
+    "stress": deformation.peak,
+    "bend": deformation.bend,
     "effort": regulariser,
     "smoothness": regulariser,
 }

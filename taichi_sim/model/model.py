@@ -174,12 +174,7 @@ class Model:
     def scene_with(self, numbers: Numbers, smoothing: float = 1.0) -> Scene:
         """Returns the resolved scene with `numbers`. `smoothing` scales `contact.smoothing`."""
         changes = {key: self.as_written(key, numbers[key]) for key in self.parameters.keys}
-        for body in self.bodies:
-            if body.rest.varied:
-                layout = layout_of(body.rest.spec).model_dump(mode="json", by_alias=True)
-                changes[(*body.key, "laid_out_as")] = layout
-        for subsystem in self.system.subsystems:
-            changes |= subsystem.chosen()
+        changes |= self._layouts() | self._new_layouts(numbers)
         contact = self._contact.at(numbers)
         changes["dt",] = self.schedule.dt
         if self.scene.has_adaptive_steps:
@@ -192,6 +187,28 @@ class Model:
         changes["contact", "smoothing"] = smoothing * contact.smoothing
         changes |= {("contact", key): each for key, each in contact.stiffnesses.items()}
         return with_values(self.scene, changes)
+
+    def laid_out_anew(self, numbers: Numbers) -> Scene | None:
+        """Returns the scene with the shapes of `numbers`, if those need a new mesh."""
+        if not (changes := self._new_layouts(numbers)):
+            return None
+        shapes = {key: numbers[key] for key in self.parameters.keys if shapes_something(key)}
+        return with_values(self.scene, shapes | self._layouts() | changes)
+
+    def _layouts(self) -> dict[Key, Any]:
+        """Returns what a scene with other numbers needs, to have the same points."""
+        changes = {
+            key: each for own in self.system.subsystems for key, each in own.chosen().items()
+        }
+        for body in self.bodies:
+            if body.rest.varied:
+                layout = layout_of(body.rest.spec).model_dump(mode="json", by_alias=True)
+                changes[(*body.key, "laid_out_as")] = layout
+        return changes
+
+    def _new_layouts(self, numbers: Numbers) -> dict[Key, Any]:
+        own = (each.new_layouts(numbers) for each in self.system.subsystems)
+        return {key: value for each in own for key, value in each.items()}
 
     def as_written(self, key: Key, value: np.ndarray) -> Any:
         """Returns a number or a field in the form that a scene file has."""

@@ -51,6 +51,14 @@ class System(Assembly):
         between = self.collision_mesh.is_needed or (self.soft_bodies and self.obstacles)
         return bool(between or any(each.has_self_contact for each in self.subsystems))
 
+    @property
+    def is_self_supporting(self) -> bool:
+        return all(each.is_self_supporting for each in self.subsystems)
+
+    @property
+    def has_continuum(self) -> bool:
+        return any(each.is_continuum for each in self.subsystems)
+
     def crowd(self, body: Any) -> float:
         """Returns how many ties, and contacts of spheres with thin surfaces, act on one point."""
         return self.collision_mesh.crowd(body) + self.constraints.crowd(body)

@@ -10,7 +10,7 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.backend.tape_fields import borrow_field
-from taichi_sim.errors import CrossingError, DivergenceError
+from taichi_sim.errors import CrossingError, DivergenceError, InputError
 from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.jobs import CaseModel, JobModel
 from taichi_sim.model.objectives.terms import Series
@@ -53,8 +53,30 @@ class CaseLoss:
             self.solver, {"probes", *self._read, *(IN_FIELDS if own else ())}
         )
         self._own_loss = borrow_field(self, self.solver.runtime, (), None) if own else None
+        self._remeshed: tuple[Scene, CaseLoss] | None = None
+        self.latest = self
+        """The loss whose `recording` has the latest frames. See `meshed_for`."""
         # The weights' common factor is kept out of the solver, where it might not fit in f32.
         self.scale = 1.0 if own else max(map(abs, case.weights.values()), default=0) or 1.0
+
+    def meshed_for(self, values: Mapping[str, Any]) -> "CaseLoss":
+        """Returns itself, or the same loss on a new mesh if `values` distort its own too much."""
+        model, self.latest = self.case.model, self
+        if not any(body.volume_mesh and body.rest.varied for body in model.bodies):
+            return self
+        try:
+            if scene := model.laid_out_anew(model.parameters.apply(values, 1.0)):
+                if not (self._remeshed and self._remeshed[0] == scene):
+                    case = CaseModel(
+                        self.case.job.model_copy(update={"scene": scene}), self.case.name
+                    )
+                    self._remeshed = scene, CaseLoss(case, self._checkpoints, self._own)
+                self.latest = self._remeshed[1]
+        except InputError as error:
+            raise DivergenceError(
+                model.bodies[0].name, 0.0, f"{error.key} {error.cause}."
+            ) from None
+        return self.latest
 
     def evaluate(
         self, values: Mapping[str, Any], continuation: Continuation = AS_STATED
@@ -185,7 +207,7 @@ def _evaluate(
                 World.of(
                     each.solver, each.case.model.parameters.completed(values) | draw, continuation
                 ): each
-                for each in cases
+                for each in (case.meshed_for(values) for case in cases)
                 for draw in each.case.draws
             }
         except DivergenceError as error:
@@ -237,7 +259,7 @@ def _total(parts: list[tuple[CaseModel, Evaluation]]) -> Evaluation:
     gradient = defaultdict[str, Any](float)
     for case, part in parts:
         share = 1 / len(case.draws)
-        prefix = "" if case is parts[0][0] else f"{case.name}."
+        prefix = "" if case.name == parts[0][0].name else f"{case.name}."
         loss += share * part.loss
         for name, value in part.terms.items():
             terms[prefix + name] += share * value

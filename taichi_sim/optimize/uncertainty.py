@@ -170,7 +170,7 @@ def _counted(cases: Sequence[CaseLoss]) -> list[tuple[float, Term]]:
 def _latest(cases: Sequence[CaseLoss]) -> list[np.ndarray]:
     """Returns the residuals of each term in the cases' latest runs."""
     return [
-        term.residuals(each.recording.series[term.series])
+        term.residuals(each.latest.recording.series[term.series])
         for each in cases
         for term in _terms_of(each).values()
         if term.residuals and term.series

@@ -12,6 +12,7 @@ from taichi_sim.geometry.outlines import Outline
 from taichi_sim.model.model import Model
 from taichi_sim.model.parameters import shapes_something
 from taichi_sim.runs import manifest
+from taichi_sim.runs.folders import design_of
 from taichi_sim.scene.numbers import Numbers
 
 MILLIMETRES = 1000
@@ -39,6 +40,9 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
             high = np.any([body.users(key) & (numbers[key] == end) for key, end in binary], axis=0)
             parts["design_low"].append((body, solid & ~high))
             parts["design_high"].append((body, solid & high))
+    if len(parts["design"]) > 1 and model.dimensions == 3:
+        own = (each for each in parts["design"] if each[0].interior)
+        parts |= {design_of(index, each[0].name): [each] for index, each in enumerate(own, 1)}
     names = []
     for name, pieces in parts.items():
         solids = [each for each in pieces if each[0].interior]
@@ -74,7 +78,9 @@ def solids_as_stl(
 
     meshes = []
     for body, chosen in pieces:
-        if thickness is None:
+        if thickness is None and body.volume_mesh and chosen.all():
+            vertices, faces = MILLIMETRES * body.formed(numbers).positions, body.faces
+        elif thickness is None:
             vertices, faces = _outline(body, chosen).triangles()
             vertices = _at_rest(body, vertices, numbers)
         else:

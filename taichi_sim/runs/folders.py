@@ -1,5 +1,6 @@
 """The names of the files in output folders."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,16 @@ ALL_FILES = {
     *(*RUN_FILES, *JOB_FILES, *FINAL_FILES, *DESIGNS),
     *(FACES, ELEMENTS, VIDEO, PREVIEW, SENSITIVITIES, THRESHOLDED, VERIFICATION, RESULTS),
 }
+
+
+def design_of(number: int, body: str) -> str:
+    """Returns the stem of the STL of one among several designed bodies."""
+    return f"design_{number}_{re.sub(r'[^A-Za-z0-9-]', '_', body)[:60]}"
+
+
+def is_ours(name: str) -> bool:
+    """Returns whether taichi-sim ever writes a file of this name."""
+    return name in ALL_FILES or bool(re.fullmatch(r"design_\d+_[\w-]+\.stl", name))
 
 
 def is_empty(folder: Path) -> bool:

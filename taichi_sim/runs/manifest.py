@@ -91,7 +91,7 @@ def _write(folder: Path, manifest: Manifest) -> None:
 def _read(folder: Path) -> Manifest:
     """Reads the manifest, keeping only names that taichi-sim writes, whatever else it lists."""
     manifest = _json(folder / folders.MANIFEST) or dict.fromkeys(_inferred(folder))
-    return {name: each for name, each in manifest.items() if name in folders.ALL_FILES}
+    return {name: each for name, each in manifest.items() if folders.is_ours(name)}
 
 
 def _inferred(folder: Path) -> list[str]:

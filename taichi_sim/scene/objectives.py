@@ -156,10 +156,36 @@ class ShapeMatch(TimedTerm):
     of: Name
     """A body."""
     target: Annotated[
-        Annotated[Points, Tag(tag("points"))] | Annotated[Shape, Tag(tag("solid"))],
-        choose(lambda value: "points" if type_of(value) == "points" else "solid"),
+        Annotated[Points, Tag(tag("points"))] | Annotated[Shape, Tag(tag("shape"))],
+        choose(lambda value: "points" if type_of(value) == "points" else "shape"),
     ]
     """Any shape, or `points`. For cloth and rope, a mesh stands for its surface."""
+
+
+class Peak(TimedTerm):
+    """The greatest principal strain, or von Mises stress [Pa], anywhere in a body."""
+
+    type: Literal["strain", "stress"]
+    of: Name
+    """A body. Only a solid has a `stress`."""
+    limit: Number | None = Field(None, gt=0)
+    """If given, the term is the sum over the points of (value / limit - 1)², where that is above."""
+    time: Moment | None = None
+    """The time [s] at which the term is evaluated; by default it is the greatest of the run."""
+    interval: tuple[Moment, Moment] | None = None
+    """A start and an end [s] to take the greatest within, in place of `time`."""
+
+
+class BendAngle(TimedTerm):
+    """The squared error [rad²] of the angle through which the line between two markers has turned."""
+
+    type: Literal["bend"]
+    of: tuple[Name, Name]
+    """Two markers. They must turn by less than 180° from one frame to the next."""
+    axis: Direction | None = None
+    """In 3D, the axis about which the angle is anticlockwise; by default z."""
+    target: Number
+    """The angle [degrees]. It may be more than 180."""
 
 
 class Regulariser(TimedTerm):
@@ -172,7 +198,7 @@ class Regulariser(TimedTerm):
     """The time [s] at which the term is evaluated; by default it is the mean over the run."""
 
 
-_SHARED_SPECS = {"smoothness": "effort", "torque": "force"}
+_SHARED_SPECS = {"smoothness": "effort", "torque": "force", "stress": "strain"}
 
 Term = Annotated[
     Annotated[Position, Tag(tag("position"))]
@@ -182,6 +208,8 @@ Term = Annotated[
     | Annotated[Force, Tag(tag("force"))]
     | Annotated[Track, Tag(tag("track"))]
     | Annotated[ShapeMatch, Tag(tag("shape"))]
+    | Annotated[Peak, Tag(tag("strain"))]
+    | Annotated[BendAngle, Tag(tag("bend"))]
     | Annotated[Regulariser, Tag(tag("effort"))],
     choose(lambda value: _SHARED_SPECS.get(type_of(value), type_of(value))),
     one_of(
@@ -193,6 +221,9 @@ Term = Annotated[
         "torque",
         "track",
         "shape",
+        "strain",
+        "stress",
+        "bend",
         "effort",
         "smoothness",
     ),

@@ -8,6 +8,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from taichi_sim.materials.fitting import Curve
 from taichi_sim.scene.tables.table import Series
 
 MAX_CURVES = 12
@@ -28,6 +29,25 @@ def plot_losses(losses: Sequence[float], best: int) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.3)
     axes.legend()
+    return figure
+
+
+def plot_curves(
+    names: Sequence[str], curves: Sequence[Curve], fits: Sequence[np.ndarray], model: str
+) -> Figure:
+    """Plots a material's test curves, and the stresses that a model gives for each."""
+    figure = _figure(6.5, 4.2)
+    axes = figure.subplots()
+    for name, curve, fit in zip(names, curves, fits, strict=True):
+        order, strains = np.argsort(curve.stretches), 100 * (curve.stretches - 1)
+        (dots,) = axes.plot(
+            strains, curve.stresses / 1e3, ".", alpha=0.3, label=f"{curve.test}: {name}"
+        )
+        axes.plot(strains[order], fit[order] / 1e3, color=dots.get_color(), label=model)
+    axes.set(xlabel="engineering strain (%)", ylabel="engineering stress (kPa)")
+    axes.grid(alpha=0.3)
+    for text in axes.legend().get_texts():
+        text.set_parse_math(False)
     return figure
 
 

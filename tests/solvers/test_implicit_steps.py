@@ -227,7 +227,7 @@ def test_pardiso_gives_what_superlu_does(monkeypatch):
     task = scene(0.1, {"it": sheet}, integrator="implicit", dt=0.02)
     expected = simulate(task).positions("it")
     monkeypatch.setattr(cholesky, "LARGE", 0)
-    monkeypatch.setattr(factorisation, "splu", None)
+    monkeypatch.setattr(cholesky, "splu", None)
     assert relative_error(simulate(task).positions("it"), expected) < 1e-8
 
 

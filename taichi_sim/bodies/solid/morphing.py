@@ -13,7 +13,7 @@ from scipy.sparse.linalg import splu
 from taichi_sim.bodies.rest import Follower, RestShape, layout_of
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.placement import pose
-from taichi_sim.geometry.simplices import GAUSS, node_coordinates, shape_slopes, shape_values
+from taichi_sim.geometry.simplices import EDGES, GAUSS, node_coordinates, shape_slopes, shape_values
 from taichi_sim.geometry.solids import Primitive, leaves
 from taichi_sim.geometry.volume_mesh import VolumeMesh, determinants, on_faces
 from taichi_sim.geometry.warps import LatticeWarp, Reshaping
@@ -74,7 +74,9 @@ class Morph:
         self._reshaping = Reshaping(_unposed(layout), own.nodes, spacing)
         self._holds: list[Any] = []
         if len(getattr(layout, "of", ())):
-            self._holds = _holds(own, leaves(build_solid(_unposed(layout), size)), spacing)
+            parts = leaves(build_solid(_unposed(layout), size))
+            self._holds, curved = _holds(own, parts, spacing)
+            self.spread = sparse.kron(_straight_edges(own, curved), sparse.eye(size), "csr")
 
     def displacements(self, shape: Any) -> Any:
         moves = self._reshaping.with_each_part(_unposed(shape))
@@ -89,7 +91,7 @@ class Morph:
     @cached_property
     def factor(self) -> Any:
         smoothing = sparse.kron(_laplacian(self._mesh), sparse.eye(self._mesh.dimensions))
-        matrix = sparse.csc_array(smoothing + sum(self._holds))
+        matrix = sparse.csc_array(self.spread.T @ (smoothing + sum(self._holds)) @ self.spread)
         matrix.eliminate_zeros()
         return splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
@@ -100,10 +102,10 @@ class Morph:
 
 @primitive
 def _solved(morph: Morph, right: np.ndarray) -> Any:
-    return morph.factor.solve(right)
+    return morph.spread @ morph.factor.solve(morph.spread.T @ right)
 
 
-defvjp(_solved, None, lambda _, morph, right: morph.factor.solve)
+defvjp(_solved, None, lambda _, morph, right: lambda grad: _solved(morph, grad))
 
 
 def _unposed(shape: Any) -> Any:
@@ -117,6 +119,17 @@ def _pose(shape: Any, size: int) -> tuple[Any, Any]:
     return pose(own, np.eye(size), np.zeros(size))
 
 
+def _straight_edges(mesh: VolumeMesh, curved: np.ndarray) -> Any:
+    """Returns the matrix that moves all nodes by the corners and the `curved` nodes. The others stay
+    in the middle of their edges, where they cannot fold an element."""
+    size, count = mesh.dimensions, len(mesh.nodes)
+    ends = np.repeat(np.arange(count)[:, None], 2, axis=1)
+    ends[mesh.cells[:, size + 1 :]] = mesh.cells[:, EDGES[size]]
+    ends[curved] = curved[:, None]
+    columns = np.unique(ends.ravel(), return_inverse=True)[1]
+    return sparse.csr_array((np.full(2 * count, 0.5), (np.repeat(np.arange(count), 2), columns)))
+
+
 def _laplacian(mesh: VolumeMesh) -> Any:
     """Returns the stiffness matrix of Laplace's equation, scaled to a mean of 1 on its diagonal."""
     jacobians = mesh.jacobians(mesh.nodes)
@@ -127,8 +140,9 @@ def _laplacian(mesh: VolumeMesh) -> Any:
     return matrix / matrix.diagonal().mean()
 
 
-def _holds(mesh: VolumeMesh, parts: list[Any], spacing: float) -> list[Any]:
-    """Returns for each part the matrix of the springs that tie the nodes of its faces to it."""
+def _holds(mesh: VolumeMesh, parts: list[Any], spacing: float) -> tuple[list[Any], np.ndarray]:
+    """Returns for each part the matrix of the springs that tie the nodes of its faces to it, and
+    the nodes of curved faces."""
     size, faces = mesh.dimensions, mesh.boundary
     middles = on_faces(mesh.nodes[faces], np.full((1, size), 1 / size))[0][:, 0]
     gaps = np.maximum([np.abs(part.distance(middles)) for part in parts], 1e-6 * spacing)
@@ -146,4 +160,4 @@ def _holds(mesh: VolumeMesh, parts: list[Any], spacing: float) -> list[Any]:
         rows, columns = np.broadcast_arrays(dofs[..., None], dofs[..., None, :])
         places = rows.ravel(), columns.ravel()
         holds.append(sparse.csr_array((blocks.ravel(), places), (mesh.nodes.size,) * 2))
-    return holds
+    return holds, np.unique(faces[is_curved])

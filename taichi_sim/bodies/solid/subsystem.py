@@ -15,6 +15,7 @@ from taichi_sim.bodies.solid.building import build_body
 from taichi_sim.bodies.solid.checks import find_faults, free_motions
 from taichi_sim.bodies.solid.monitors import SurfaceMonitor
 from taichi_sim.bodies.solid.patches import ON, Cavity
+from taichi_sim.bodies.solid.remeshing import new_layout
 from taichi_sim.bodies.subsystem import Finding, Footprint, Monitor, Subsystem
 from taichi_sim.constraints.pins import PIN_CHANNELS, PinConstraint, build_pin
 from taichi_sim.contact.surface import ContactSurface
@@ -162,6 +163,10 @@ class SolidSubsystem(Subsystem):
 
     def chosen(self) -> dict[Key, Any]:
         return {(*body.key, "element_size"): body.element_size or "auto" for body in self.bodies}
+
+    def new_layouts(self, numbers: Numbers) -> dict[Key, Any]:
+        own = (new_layout(self.scene, body, numbers) for body in self.bodies)
+        return {key: value for each in own for key, value in each.items()}
 
     def finer(self, contact: ContactValues) -> dict[Key, Any]:
         changes: dict[Key, Any] = {("contact", "smoothing"): contact.smoothing / 2}

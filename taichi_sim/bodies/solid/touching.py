@@ -97,8 +97,10 @@ def overlaps(body: SolidBody, faces: np.ndarray, system: Any, numbers: Numbers) 
             yield Fault((*body.key, "shape"), cause, "Move one of them, or attach them.")
     tied = [{each.body, each.to} for each in system.scene.attachments.values()]
     for other in system.soft_bodies if not (system.scene.initial or body.rest.differs) else ():
-        if other.name != body.name and {body.name, other.name} not in tied:
-            if (gaps := body.solid.distance(other.positions)).min() < -radius:
+        is_apart = other.name != body.name and {body.name, other.name} not in tied
+        if is_apart:
+            gaps = body.solid.distance(other.positions)
+            if gaps.min() < -radius:
                 cause = (
                     f"starts in '{body.name}', at {describe_point(other.positions[gaps.argmin()])}"
                 )

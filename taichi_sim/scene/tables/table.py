@@ -112,6 +112,10 @@ class DataTable:
                 raise self._error(cause, line=rows[order[wrong][0]][0], key="time")
         return Series(times[order], values[order])
 
+    def values(self, column: Column, dimension: Dimension) -> np.ndarray:
+        """Returns a column in the file's order, with NaN in its gaps."""
+        return self._numbers(self.rows, [self.columns.index(column)], dimension)[:, 0]
+
     def positions(self, marker: str | None) -> Series:
         """Returns a marker's x, y and z [m], with NaN for a missing axis and while it is hidden."""
         series = self.vectors("", Dimension.LENGTH, marker)

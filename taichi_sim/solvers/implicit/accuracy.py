@@ -124,7 +124,7 @@ def _slid(step: ImplicitStep) -> np.ndarray:
     (before, now), assembly = _loads(step), step.assembly
     first, last = (assembly.proximity.positions(step.numbers, q) for q in (step.first, step.q))
     moved, both = np.linalg.norm((last - first)[assembly.surfaces.holding], axis=1), before + now
-    if any(each.is_continuum for each in step.at.model.system.subsystems):
+    if step.at.model.system.has_continuum:
         # A solid's walls may go far together, and hardly slide.
         sliding = step.numbers[SUMS.field(assembly.surfaces.sums, "sliding")]
         moved = np.minimum(moved, sliding / (both + 1e-300))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from taichi_sim.bodies.base import describe_point
 from taichi_sim.contact.obstacles import name_of
 from taichi_sim.errors import DivergenceError, forced_through
 from taichi_sim.solvers.implicit.newton import Limits, Newton
@@ -27,12 +28,15 @@ def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
     fix = "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
     if not step.is_dynamic:
         fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
+    point = step.at.owners[
+        np.nan_to_num(np.abs(newton.correction) * step.free).max(axis=1).argmax()
+    ]
+    place = describe_point(model.system.start.positions[point])
     cause = (
         f"Newton's method did not converge, even in a step of {step.dt:.3g} s. Its residual is "
-        f"{newton.residual:.3g} m, and the tolerance {limits.tolerance:.3g} m. {fix}"
+        f"{newton.residual:.3g} m, at {place}, and the tolerance {limits.tolerance:.3g} m. {fix}"
     )
-    node = np.nan_to_num(np.abs(newton.correction) * step.free).max(axis=1).argmax()
-    return DivergenceError(model.body_of(step.at.owners[node]).name, step.time, cause)
+    return DivergenceError(model.body_of(point).name, step.time, cause)
 
 
 def _tightest(step: ImplicitStep) -> tuple[str, str]:

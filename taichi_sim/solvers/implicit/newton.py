@@ -44,7 +44,7 @@ class Limits:
     """The smallest of the bodies' vertex spacings [m]."""
     is_continuum: bool = False
     is_self_supporting: bool = False
-    """Whether any subsystem is the first, and whether all are the second."""
+    """See `System.has_continuum` and `System.is_self_supporting`."""
 
 
 class _Foothold(NamedTuple):

@@ -78,7 +78,8 @@ class ImplicitStep:
             last_rate=last_dt and 1 / last_dt,
             dynamic=self.is_dynamic,
             is_first_load=self._is_first_load,
-            loading=substep.stop if self._is_first_load else 1.0,
+            loading=(loading := substep.stop if self._is_first_load else 1.0),
+            weighing=loading if at.model.system.is_self_supporting else 1.0,
         )
         numbers[at.during], numbers[at.after] = during, after = scheduled.controls
         numbers[at.now] = during + substep.stop * (after - during)

@@ -28,6 +28,8 @@ DRIFT, LOOSEST = 1e-6, 1e-8
 """The default tolerance is this speed [m/s] times the step, and at most that length [m]."""
 SPLITS, STATIC_SPLITS = 8, 3
 """How often a step may be halved because Newton's method fails."""
+HELD_SPLITS = 5
+"""How often self-supporting bodies halve their step of load, before they creep as well."""
 FINEST = 2.0**-16
 """The shortest substep that accuracy may ask for, as a fraction of the scheduled step."""
 FIRST_STEP = 5e-4
@@ -64,17 +66,15 @@ class Stepper:
             np.ptp(model.system.start.positions, axis=0).max(), *(b.spacing for b in model.bodies)
         )
         tolerance = given.tolerance or min(DRIFT * model.schedule.dt, LOOSEST)
-        subsystems = model.system.subsystems
-        self._can_halve = all(each.is_continuum for each in model.system.soft_subsystems) and any(
-            each.is_continuum for each in subsystems
-        )
+        system = model.system
+        self._can_halve = system.has_continuum and len(system.soft_subsystems) == 1
         is_long = self._is_static and not self._can_halve
         self._limits = Limits(
             max(tolerance, 8 * float(np.finfo(dtype).eps * extent)),
             given.iterations or (STATIC_ITERATIONS if is_long else ITERATIONS),
             min(body.spacing for body in model.bodies),
-            any(each.is_continuum for each in subsystems),
-            all(each.is_self_supporting for each in subsystems),
+            system.has_continuum,
+            system.is_self_supporting,
         )
 
     def substeps(
@@ -170,17 +170,18 @@ class Stepper:
         is_held = self._limits.is_self_supporting
         if may_rest and not is_held and not self._recalled(assembly.last_dt):
             part, relaxation = 2.0**-8, power_of_two(WEIGHT / self._errors.accuracy())
-        failures = 0
+        failures, mishap = 0, None
         for _ in range(MAX_LOAD_STEPS):
             newton, is_solved = self._attempt(Substep(start, min(start + part, 1), relaxation))
             step, failures = newton.step, failures + (not is_solved)
+            mishap = newton.mishap or mishap
             if failures > (SPLITS if self._can_halve else STATIC_SPLITS):
                 break
             moved = max(float(np.abs(step.q - step.first).max()), 1e-30)
             error = self._errors.of_friction(step) if is_solved else 2.0
             if error > 1 and not (is_solved and newton.has_left_a_saddle):
                 part = max((step.substep.stop - start or part) / 2, FINEST)
-                if not is_held or (failures > STATIC_SPLITS and not newton.mishap):
+                if not is_held or (part < 0.5**HELD_SPLITS and not newton.mishap):
                     relaxation = 4 * relaxation or power_of_two(2 * WEIGHT / moved)
                 self._effort.splits += 1
                 continue
@@ -196,4 +197,4 @@ class Stepper:
             if error < 0.5:
                 is_at_rest = relaxation * moved < 0.01 * WEIGHT or relaxation < MIN_SHIFT
                 part, relaxation = 2 * part, 0.0 if is_at_rest else relaxation / 4
-        raise no_convergence(newton, self._limits)
+        raise mishap or no_convergence(newton, self._limits)

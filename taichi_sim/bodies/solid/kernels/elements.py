@@ -18,10 +18,12 @@ from taichi_sim.formulas.symbolic import (
     cross,
     det,
     exp,
+    gradient,
     gram,
     log,
     maximum,
     minimum,
+    scale_gradient,
     select,
     sqrt,
     stop_gradient,
@@ -38,6 +40,8 @@ UPPER = np.triu_indices(3)
 """The six entries by which a symmetric matrix is stored."""
 _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 EYE = np.eye(3)
+CRUSHED = 0.25
+"""A Gauss point keeps half of a difference of volume that is this large, and more of a larger."""
 
 
 def _geometry(size: int) -> dict[str, Any]:
@@ -145,17 +149,19 @@ def _hyperelastic(
     or in a Hessian to search with its lagged value."""
     size, shares = F.shape[1], it.volumes * (1 / np.sum(it.volumes))
 
-    def blended(values: Vector) -> Vector:
-        return values * it.blend + (shares @ values) * (1 - it.blend)
-
+    excess = scale_gradient(seen - (mean := shares @ seen))
+    kept = [
+        own * (it.blend + (1 - it.blend) * own * own / (own * own + CRUSHED**2)) for own in excess
+    ]
+    volumes, slopes = np.add(kept, mean), gradient(sum(kept), excess)
     # The logarithms make the energy NaN for an element that is inside out.
-    volumes = blended(seen)
     scaled = [
         _in_space(own) for own in F * exp((log(volumes) - log(J)) * (1 / size))[:, None, None]
     ]
     stresses = [model.respond(each, 0.0, it.constants).stress for each in scaled]
     means = np.array([np.trace(each[:size, :size]) * (1 / size) for each in stresses])
-    changes = J * blended(means / volumes) - means
+    pressures = means / volumes
+    changes = J * (pressures * slopes + shares @ (pressures * (1 - slopes))) - means
     return (
         [stress + change * EYE for stress, change in zip(stresses, changes, strict=True)],
         [model.stored(each, it.constants) for each in scaled],

@@ -54,7 +54,8 @@ class SolidPhysics(Contributor):
 
     def held(self, constants: Buffers) -> np.ndarray:
         """Returns which points each pin has closed on, (pins, points)."""
-        return constants[PINNED].read_all().reshape(-1, self.model.points) > 0
+        shape = len(self.closing_pins), self.model.points
+        return constants[PINNED].read_all()[: shape[0] * shape[1]].reshape(shape) > 0
 
     def cause(self, fault_kind: int) -> str:
         return "it left the domain. Enlarge `domain`, or leave it out."

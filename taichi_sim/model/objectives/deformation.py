@@ -1,0 +1,68 @@
+"""Objective terms on how far a body is strained, stressed and bent."""
+
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.geometry.solids import in_space
+from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.sparse import product
+from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.objectives import BendAngle, Peak
+
+
+def peak(site: Site, spec: Peak) -> Term:
+    model, series = site.model, "deformations" if spec.type == "strain" else "stresses"
+    body = model.probes.bodies[site.known("of", spec.of, list(model.probes.bodies), "body")]
+    if series not in body.rest.spec.quantities:
+        raise site.error("of", f"is {body.rest.spec.type}, which keeps no {spec.type}")
+    start = body.points.start - model.system.subsystem_of[body.name].points.start
+    frames = model.schedule.frame_times
+    sampler = site.sampler(site.moments(spec)[0] if site.span(spec) else frames[1:])
+
+    def value(recorded: Any, numbers: Numbers) -> Any:
+        rows = recorded[:, start : start + len(body.sizes)]
+        size = round(rows.shape[2] ** 0.5)
+        sampled = product(sampler, anp.reshape(rows, (len(rows), -1)))
+        matrices = anp.reshape(sampled, (-1, len(body.sizes), size, size))
+        values = _strains(matrices) if spec.type == "strain" else _von_mises(matrices)
+        if not spec.limit:
+            return anp.max(values)
+        return anp.sum(anp.maximum(anp.max(values, axis=0) / spec.limit - 1, 0.0) ** 2)
+
+    return Term(series, value, sampler.indices.max())
+
+
+def _strains(F: Any) -> Any:
+    """Returns the greatest principal stretch less 1, as a tensile test measures strain."""
+    return anp.sqrt(anp.linalg.eigh(anp.einsum("tpki,tpkj->tpij", F, F))[0][..., -1]) - 1
+
+
+def _von_mises(stress: Any) -> Any:
+    deviator = stress - anp.sum(stress * np.eye(3), axis=(2, 3), keepdims=True) * np.eye(3) / 3
+    return anp.sqrt(1.5 * anp.sum(deviator**2, axis=(2, 3)) + 1e-30)
+
+
+def bend(site: Site, spec: BendAngle) -> Term:
+    probes = site.model.probes
+    first, second = (probes.names.index(site.known("of", each, probes.names)) for each in spec.of)
+    if spec.axis and site.model.dimensions == 2:
+        raise site.error("axis", "is always z in 2D", "Leave it out.")
+    axis = np.array(spec.axis or (0, 0, 1.0))
+    axis, at_rest = axis / np.linalg.norm(axis), probes.at_rest(site.model.parameters.numbers)
+    line = in_space(at_rest[second] - at_rest[first])
+    if np.linalg.norm(np.cross(line, axis)) <= 0.01 * np.linalg.norm(line):
+        raise site.error("of", "has no angle, since the two markers do not lie apart across `axis`")
+    times, shares = site.moments(spec)
+    sampler = site.sampler(times)
+    last = int(sampler.indices.max())
+
+    def value(series: Any, numbers: Numbers) -> Any:
+        lines = anp.cross(in_space(series[: last + 1, second] - series[: last + 1, first]), axis)
+        sines = anp.dot(anp.cross(lines[:-1], lines[1:]), axis)
+        turns = anp.arctan2(sines, anp.sum(lines[:-1] * lines[1:], axis=1))
+        angles = product(sampler[:, : last + 1], anp.concatenate([np.zeros(1), anp.cumsum(turns)]))
+        return anp.sum(shares * (angles - np.radians(spec.target)) ** 2)
+
+    return Term("probes", value, last)

@@ -1,0 +1,184 @@
+"""Solids against other people's measurements and parts, which are not part of this project."""
+
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import taichi_sim as ts
+from builders import ROOT, box, job, keyframes
+from solid_builders import behind, has_crossing, mirrors, ramp, solid, static, without
+from taichi_sim.cli.main import app
+
+DATA = ROOT.parent / "shared/data"
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the measurements are not here")
+
+
+@pytest.mark.parametrize("name", ["Dragon Skin 10 MEDIUM", "Dragon Skin 30", "Ecoflex 00-30"])
+def test_a_silicones_tensile_test_is_fitted_as_its_lab_saved_it(name, tmp_path, measured):
+    """The tests are those of Marechal et al. 2021."""
+    options = ["--up-to", "3", "--json", "--plot", str(tmp_path / "fit.png")]
+    done = CliRunner().invoke(app, ["material", str(DATA / f"silicones/{name}.csv"), *options])
+    assert measured("error", json.loads(done.stdout)["relative_error"]) < 0.03
+
+
+def lifting(rows, constants):
+    """A quarter of the disc. Frame by frame, its centre is at a row's height under its pressure."""
+
+    def disc(radius):
+        return {"type": "cylinder", "from": [0, 0, 0], "to": [0, 0.002, 0], "radius": radius}
+
+    times = np.linspace(0, 1, len(rows) + 1).tolist()
+    lift = keyframes(times, [[0, height, 0] for height in (0, *rows[:, 1].tolist())])
+    rim = without(box([-1] * 3, [1] * 3), disc(0.07) | {"from": [0, -1, 0], "to": [0, 1, 0]})
+    sheet = solid(
+        without(disc(0.07), behind(0), behind(2)),
+        {"model": "yeoh", "density": 1070} | constants,
+        pins=mirrors("xz")
+        | {"rim": {"region": rim}, "centre": {"region": disc(0.0254), "motion": lift}},
+        pressures={
+            "air": {"region": behind(1), "pressure": keyframes(times, [0, *rows[:, 2].tolist()])}
+        },
+    )
+    return static(fps=len(rows), bodies={"sheet": sheet})
+
+
+@pytest.mark.slow
+def test_a_membrane_fitted_to_one_load_lifts_another_at_the_measured_pressures(measured):
+    """The measurements are those of Campbell et al. 2025."""
+    rows = np.loadtxt(DATA / "membrane/lift.csv", delimiter=",", skiprows=1)
+    light, heavy = rows[:9], rows[9:]
+
+    def lifted(own, constants):
+        return 4 * ts.simulate(lifting(own, constants)).force("centre")[1:, 1]
+
+    found = np.array([12e3, 400.0])
+    for _ in range(3):  # Gauss-Newton
+        base, *others = (
+            lifted(light, {"c1": c1, "c2": c2})
+            for c1, c2 in (found + np.diag([100, 10], -1)[:, :2]).tolist()
+        )
+        found += np.linalg.lstsq((others - base).T / [100, 10], light[:, 0] - base)[0]
+    constants = {"c1": measured("c1", float(found[0])), "c2": measured("c2", float(found[1]))}
+    base, more = (lifted(heavy * [1, 1, factor], constants) for factor in (1, 1.02))
+    errors = 0.02 * (heavy[:, 0] - base) / (more - base)
+    assert measured("error of the pressure", np.abs(errors).max()) < 0.05
+
+
+TIPS = {
+    "tip_top": [0.1, 0.015, 0.036],
+    "tip_left": [0.1, -0.006, 0.024],
+    "tip_right": [0.1, 0.036, 0.006],
+}
+
+
+@pytest.mark.slow
+def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
+    """The takes are those of Dubied et al. 2022."""
+    from validation.test_measured_beam import swing_of
+
+    material = {"youngs_modulus": 2.6e5, "poisson_ratio": 0.499, "density": 1070, "viscosity": 100}
+    material["relaxation"] = {"fractions": [0.1], "times": [0.1]}
+    scene = {
+        "duration": 0.5,
+        "fps": 100,
+        "dt": 0.002,
+        "gravity": [0, 0, -9.807],
+        "bodies": {
+            "beam": solid(
+                box([0, 0, 0], [0.1, 0.03, 0.03]), material, pins={"clamp": {"region": behind(0)}}
+            )
+        },
+        "markers": {name: {"body": "beam", "at": at} for name, at in TIPS.items()},
+    }
+    bounds = {
+        "youngs_modulus": [1e5, 5e5],
+        "viscosity": [5, 500],
+        "relaxation.fractions": [0.01, 0.5],
+    }
+    parameters = {
+        name.replace(".", "_"): {
+            "path": f"bodies.beam.material.{name}",
+            "bounds": own,
+            "scale": "log",
+        }
+        for name, own in bounds.items()
+    }
+    track = [
+        {"type": "track", "data": DATA / "beam/gravity_a.csv", "axes": ["z"], "relative": True}
+    ]
+    result = ts.solve(
+        job(scene, parameters, track, optimizer={"method": "lbfgs", "iterations": 12})
+    )
+    for name, value in result.parameters.items():
+        measured(name, np.ravel(value)[0])
+    measured("RMS [m]", result.best_loss**0.5)
+    # Its authors put the load on the tip's upper edge.
+    weight = {"region": box([0.1, -1, 0.03], [1, 1, 1]), "mass": 0.052}
+    sag, frequency = swing_of(
+        ts.load_scene(result.scene, {"bodies.beam.loads.weight": weight, "duration": 0.7}), 4.3
+    )
+    measured("sag [m]", sag), measured("frequency [Hz]", frequency)
+    assert result.best_loss**0.5 <= 0.25e-3
+    assert (sag, frequency) == pytest.approx((0.0173, 4.34), rel=0.05)
+
+
+def bent(pressure, fps, **keys):
+    """Returns the run of SofaDefrost's PneuNet, on paper, and its angles [degrees]."""
+    finger = solid(
+        {"type": "mesh", "file": DATA / "actuators/pneunet.stl", "units": "mm"},
+        {"model": "yeoh", "c1": 110e3, "c2": 20e3},
+        layers={"paper": {"region": behind(1), "material": {"stretch_stiffness": 6.5e5}}},
+        chambers={"air": {"pressure": ramp(pressure)}},
+        pins={"base": {"region": behind(0, 0, -1)}},
+        **keys,
+    )
+    markers = {
+        name: {"body": "finger", "at": [-0.115, y, 0]} for name, y in (("a", 0), ("b", 0.004))
+    }
+    run = ts.simulate(static(fps=fps, bodies={"finger": finger}, markers=markers))
+    x, y, _ = (run.marker("b") - run.marker("a")).T
+    return run, np.degrees(np.unwrap(np.arctan2(-x, y)))
+
+
+@pytest.mark.slow
+def test_a_pneunet_curls_through_half_a_turn_with_its_walls_in_contact(measured):
+    run, angles = bent(1e5, 10)
+    assert measured("angle", angles[-1]) > 180
+    assert run.summary["penetration"] > 0
+    assert not has_crossing(run, "finger")
+    coarse = measured("pressure for 90°", np.interp(90, angles, run.pressure("air")))
+    run, angles = bent(1.02 * coarse, 6, element_size=run.scene.bodies["finger"].element_size / 2)
+    fine = np.polyval(np.polyfit(angles[-2:], run.pressure("air")[-2:], 1), 90)
+    assert abs(measured("change at half the size", fine / coarse - 1)) < 0.03
+
+
+@pytest.mark.slow
+def test_each_chamber_of_sopra_bends_it_away_from_itself():
+    from taichi_sim.bodies.solid.patches import voids
+    from taichi_sim.geometry.cell_files import read_cells
+
+    mesh = read_cells(file := DATA / "actuators/sopra.vtk")
+    low, high = mesh.nodes.min(axis=0), mesh.nodes.max(axis=0)
+    middles = [mesh.nodes[mesh.boundary[each]].mean(axis=(0, 1)) for each in voids(mesh)]
+    assert len(middles) == 6
+    chambers = {
+        f"c{index}": {
+            "at": at.tolist(),
+            "pressure": keyframes(
+                np.linspace(0, 1, 7).tolist(), (5e3 * np.eye(7)[index + 1]).tolist()
+            ),
+        }
+        for index, at in enumerate(middles)
+    }
+    arm = solid(
+        {"type": "mesh", "file": file},
+        chambers=chambers,
+        pins={"base": {"region": behind(2, high[2] - 1e-3, -1)}},
+    )
+    run = ts.simulate(static(fps=6, bodies={"arm": arm}))
+    tips = run.positions("arm")[:, mesh.nodes[:, 2] < low[2] + 1e-3, :2].mean(axis=1)
+    for move, at in zip(tips[1:] - tips[0], middles, strict=True):
+        side = at[:2] - tips[0]
+        assert move @ side < -0.9 * np.linalg.norm(move) * np.linalg.norm(side) < -1e-6
