@@ -43,3 +43,4 @@ bodies:
 markers:
   heel: {body: finger, at: [0.107, 0, 0]}
   tip: {body: finger, at: [0.107, 0.003, 0]}
+view: {color: stress}

@@ -39,10 +39,7 @@ def fit_material(
     require_free(plot, force or _is_our_plot(plot))
     curves = [_curve(test, file, up_to, specimen) for test, file in files]
     found = fit(model, curves)
-    if not any(
-        found.constants.get(name, 0) > 0
-        for name in list(found.constants)[: 1 + (model == "mooney_rivlin")]
-    ):
+    if not found.shear_modulus > 0:
         raise InputError(
             f"has no stiffness at rest as {model}", file=files[0][1], fix="Try another --model."
         )

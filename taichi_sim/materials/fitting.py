@@ -56,6 +56,11 @@ class FittedMaterial:
         stress = model.stress(F, np.zeros(1), np.reshape(numbers, (-1, 1)))
         return stress[[0, 1], [0, 1]] - stress[2, 2]
 
+    @property
+    def shear_modulus(self) -> float:
+        """The shear modulus at rest [Pa]."""
+        return float(self.differences(np.array([[1e-4], [0], [-1e-4]]))[0, 0] / 4e-4)
+
     def stresses(self, curve: Curve) -> np.ndarray:
         """Returns the nominal stresses [Pa] at a curve's stretches."""
         return self.differences(curve.strains)[0] / curve.stretches
@@ -99,7 +104,7 @@ class FittedMaterial:
         for name, value in self.constants.items():
             key, index = model.place_of(name)
             found[key] = value if index is None else [*found.get(key, ()), value]
-        shear = self.differences(np.array([[1e-4], [0], [-1e-4]]))[0, 0] / 4e-4
+        shear = self.shear_modulus
         needed = FIRMNESS * max(np.abs(each.stresses * each.stretches).max() for each in curves)
         ratio = next((each for each in RATIOS if shear / (1 - 2 * each) > needed), RATIOS[-1])
         return {"model": self.model, **found, "poisson_ratio": ratio}

@@ -14,6 +14,8 @@ from taichi_sim.formulas.symbolic import Matrix, Node, Scalar, each, log, of_arr
 from taichi_sim.materials import elastic, plastic, rubber
 
 REQUIRED = inspect.Parameter.empty
+REPLACEABLE = ("mooney_rivlin", "gent", "ogden")
+"""These have several forms in the literature, so a user's function may take their name."""
 PROBE = 1e-5
 """The compression at which the moduli of a user's model are measured."""
 
@@ -176,7 +178,7 @@ def register_material(function: Function, energy: Callable | None = None) -> Fun
     name = getattr(function, "__name__", "")
     if not (callable(function) and name.isidentifier()):
         raise InputError(f"a material must be a function with a name, but is {function!r}")
-    if name in MODELS and MODELS[name].is_built_in:
+    if name in MODELS and MODELS[name].is_built_in and name not in REPLACEABLE:
         raise InputError("is a built-in model", key=name, fix="Rename the function.")
     model = MaterialModel(name, function, moduli=None, energy=energy)
     for constant, default in model.constants.items():

@@ -176,8 +176,12 @@ class _SolidBuilder:
             at: patches.facing(mesh, each, ON * self._spacing)
             for at, each in self._of("chambers").items()
         }
+        closed, pockets = patches.voids(mesh), self._pockets() if self._spec.chambers else []
         for name, spec in self._spec.chambers.items():
-            key, voids = (*self._key, "chambers", name), patches.voids(mesh)
+            key, voids = (
+                (*self._key, "chambers", name),
+                closed + pockets * bool(spec.at or not closed),
+            )
             if spec.region:
                 own = [cut[key]]
             elif spec.at:
@@ -206,6 +210,15 @@ class _SolidBuilder:
                 raise error(key, cause, "Leave a wall between them, or make them one.")
             walls[key] = np.any(own, axis=0)
         return walls
+
+    def _pockets(self) -> list[np.ndarray]:
+        is_pinned, margin = np.zeros(len(self._mesh.nodes), bool), ON * self._spacing
+        for name, pin in self._spec.pins.items():
+            if not pin.grab and pin.release is None:
+                is_pinned |= (
+                    self._regions[(*self._key, "pins", name)].distance(self._mesh.nodes) <= margin
+                )
+        return patches.pockets(self._mesh, is_pinned, margin)
 
     def _threads(self, outer: np.ndarray) -> dict[Key, Any]:
         threads: dict[Key, Any] = {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from scipy.spatial import ConvexHull
 
 from taichi_sim.geometry.simplices import FACES, GAUSS, VOLUME, even_points, shape_slopes
 from taichi_sim.geometry.solids import Solid
@@ -80,13 +81,36 @@ def voids(mesh: VolumeMesh) -> list[np.ndarray]:
     ]
 
 
+def pockets(mesh: VolumeMesh, is_pinned: np.ndarray, margin: float) -> list[np.ndarray]:
+    """Returns the same for each cavity that is open only through flat sides that pins hold, such as
+    a base or a plane of symmetry. `is_pinned` is a mask of the nodes."""
+    size, faces = mesh.dimensions, mesh.boundary
+    points, normals = (
+        each[:, 0] for each in on_faces(mesh.nodes[faces], np.full((1, size), 1 / size))
+    )
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    heights, is_lid = np.sum(points * normals, axis=1), is_pinned[faces].all(axis=1)
+    hull = mesh.nodes[ConvexHull(mesh.nodes).vertices]
+    is_lid[is_lid] = (hull @ normals[is_lid].T).max(axis=0) <= heights[is_lid] + margin
+    if not is_lid.any() or is_lid.all():
+        return []
+    middle = mesh.nodes.mean(axis=0)
+    apex = middle + np.linalg.lstsq(normals[is_lid], (heights - normals @ middle)[is_lid], 0.01)[0]
+    labels = np.full(len(faces), -1)
+    labels[~is_lid] = connected(faces[~is_lid])
+    volumes = np.bincount(labels[~is_lid], cone_volumes(mesh.nodes[faces[~is_lid]] - apex))
+    found = (labels == each for each in np.flatnonzero(volumes < 0))
+    return [each for each in found if np.isin(faces[each], faces[is_lid]).any()]
+
+
 def surrounds(mesh: VolumeMesh, wall: np.ndarray, point: np.ndarray) -> bool:
-    """Returns whether a void's wall winds round a point (Van Oosterom and Strackee 1983)."""
+    """Returns whether a wall winds round a point, by its solid angle (Van Oosterom and Strackee
+    1983). An eighth of a turn will do, as it is all that three planes of symmetry may leave."""
     arms = mesh.nodes[mesh.boundary[wall, : mesh.dimensions]] - point
     arms /= np.linalg.norm(arms, axis=2, keepdims=True) + 1e-300
     cosines = np.sum(arms * np.roll(arms, 1, axis=1), axis=2)
     along = cosines[:, 0] if mesh.dimensions == 2 else 1 + cosines.sum(axis=1)
-    return bool(np.arctan2(determinants(arms), along).sum() < -np.pi)
+    return bool(np.arctan2(determinants(arms), along).sum() < -np.pi / 4)
 
 
 def facing(mesh: VolumeMesh, region: Solid, margin: float) -> np.ndarray:

@@ -9,11 +9,12 @@ import numpy as np
 import pytetwild
 import trimesh
 
-from taichi_sim.geometry.meshes import MeshSolid
+from taichi_sim.geometry.meshes import MeshSolid, border_of
 from taichi_sim.geometry.meshing.process import Arrays
 from taichi_sim.geometry.meshing.recipe import Recipe
 from taichi_sim.geometry.solids import Primitive, Solid, leaves
 from taichi_sim.geometry.tessellation import tessellate
+from taichi_sim.geometry.volume_mesh import connected
 
 ENVELOPE = 0.01
 """How far the elements may stray from the surfaces, in the lesser of their size and a wall's."""
@@ -47,7 +48,7 @@ def _surface(parts: list[Solid], recipe: Recipe) -> Any:
     for part in parts:
         assert isinstance(part, MeshSolid | Primitive)
         if isinstance(part, MeshSolid):
-            vertices, faces = part.vertices, part.faces
+            vertices, faces = _with_lids(part)
         else:
             reach = np.linalg.norm(part.center - low) + 2 * np.linalg.norm(high - low)
             vertices, faces = tessellate(part, float(reach))
@@ -59,6 +60,16 @@ def _surface(parts: list[Solid], recipe: Recipe) -> Any:
                 vertices, faces = sliced[:2]
         meshes.append(trimesh.Trimesh(vertices, faces, process=False))
     return trimesh.util.concatenate(meshes)
+
+
+def _with_lids(mesh: MeshSolid) -> tuple[np.ndarray, np.ndarray]:
+    """Returns it with a fan over each hole. Else an element could reach through a thin wall there."""
+    if not len(border := border_of(mesh.faces)):
+        return mesh.vertices, mesh.faces
+    loops = connected(border)
+    middles = [mesh.vertices[border[loops == each]].mean(axis=(0, 1)) for each in np.unique(loops)]
+    fans = np.column_stack([border, len(mesh.vertices) + loops])
+    return np.vstack([mesh.vertices, middles]), np.vstack([mesh.faces, fans])
 
 
 def _area(solid: Solid, surface: Any, step: float) -> float:
