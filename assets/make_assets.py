@@ -8,6 +8,7 @@ import trimesh
 from PIL import Image
 
 import taichi_sim as ts
+from taichi_sim.model.model import Model
 
 HERE = Path(__file__).parent
 RUBBER = {"bodies.beam.material.youngs_modulus": 2.5e5, "bodies.beam.material.viscosity": 150}
@@ -49,6 +50,26 @@ def finger() -> trimesh.Trimesh:
     chamber = trimesh.creation.box(bounds=[[6, 9, -9], [90, 21, 9]])
     chamber.invert()
     return bar + chamber
+
+
+def pneunet() -> trimesh.Trimesh:
+    """Both halves of the finger of `optimize/pneunet_force.yaml`, in millimetres with y up."""
+    data = ts.load_job(HERE.parent / "optimize/pneunet_force.yaml").scene.as_data()
+    whole, _, cavities, channel = (finger := data["bodies"]["finger"])["shape"]["of"]
+    for part in (whole, *cavities["of"], channel):
+        part["min"][2] = -part["max"][2]
+    finger["element_size"] = 0.1
+    mesh = Model(ts.load_scene(data)).bodies[0].volume_mesh
+    return trimesh.Trimesh((1e3 * mesh.nodes).round(6), mesh.boundary[:, :3])
+
+
+def write_simulated_tensile_test() -> None:
+    """A Yeoh silicone pulled to 150%, as a testing machine would save it."""
+    stretches = np.linspace(1, 2.5, 61)
+    stresses = 2 * (stretches - stretches**-2) * (110 + 40 * (stretches**2 + 2 / stretches - 3))
+    rows = np.column_stack([100 * (stretches - 1), np.random.default_rng(0).normal(stresses, 1)])
+    header = "Strain (%),Stress (kPa)"
+    np.savetxt(HERE / "silicone_simulated.csv", rows, "%.1f", ",", header=header, comments="")
 
 
 def overhand_knot() -> np.ndarray:
@@ -98,6 +119,8 @@ if __name__ == "__main__":
     starfish().export(HERE / "starfish_mm.ply")
     funnel().export(HERE / "funnel_mm.ply")
     finger().export(HERE / "finger_mm.stl")
+    pneunet().export(HERE / "pneunet_mm.stl")
+    write_simulated_tensile_test()
     np.savetxt(
         HERE / "overhand_knot.csv", overhand_knot(), "%.5f", ",", header="x,y,z", comments=""
     )

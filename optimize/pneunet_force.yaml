@@ -33,6 +33,7 @@ scene:
         base: {region: {type: plane, point: [0, 0, 0], normal: [1, 0, 0]}}
         middle: {region: {type: plane, point: [0, 0, 0], normal: [0, 0, 1]}, axes: [z]}
         scale: {region: {type: box, min: [0.031, -1, -1], max: [1, 0, 1]}, axes: [y]}
+  view: {color: strain, pins: false, camera: {azimuth: 200}}  # from the side that is cut open
 parameters:
   cavity_top: {path: "bodies.finger.shape.of[2].of.*.max[1]", shared: true, bounds: [0.009, 0.0145]}
   cavity_side: {path: "bodies.finger.shape.of[2].of.*.max[2]", shared: true, bounds: [0.004, 0.0075]}

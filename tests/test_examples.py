@@ -241,3 +241,34 @@ def test_the_jelly_is_tossed_into_the_cup():
     x, y, z = ts.simulate(best).positions("jelly")[-1].T
     assert np.hypot(x - 0.26, z).max() < 0.056
     assert -0.086 < y.min() < y.max() < -0.02
+
+
+@pytest.mark.slow
+def test_the_pneunet_curls_through_a_right_angle_with_its_walls_in_contact():
+    run = ts.simulate(ROOT / "scenes/pneunet.yaml")
+    across, up, _ = (run.marker("tip") - run.marker("heel"))[-1]
+    assert np.degrees(np.arctan2(across, up)) == pytest.approx(92, abs=3)
+    assert run.summary["penetration"] > 0
+
+
+@pytest.mark.slow
+def test_the_wound_actuator_curls_and_does_not_twist():
+    _, drop, aside = ts.simulate(ROOT / "scenes/wound_actuator.yaml").marker("tip")[-1]
+    assert drop < -0.05
+    assert abs(aside) < 0.001
+
+
+@pytest.mark.slow
+def test_the_pneumatic_gripper_lifts_its_ball():
+    heights = ts.simulate(ROOT / "scenes/pneumatic_gripper.yaml").positions("ball")[:, 0, 1]
+    assert heights[-1] - heights[0] > 0.018
+
+
+@pytest.mark.slow
+def test_the_pneunet_is_reshaped_for_more_force(tmp_path):
+    result = ts.solve(ROOT / "optimize/pneunet_force.yaml", tmp_path)
+    before, after = (
+        ts.load_run(tmp_path / name).force("scale")[-1, 1] for name in ("initial", "best")
+    )
+    assert after / before > 3
+    assert result.summary["terms"]["strain_1"] < 0.01

@@ -207,6 +207,10 @@ class Subsystem(ABC):
         """Returns what it has chosen for each `auto` of its own, for a stored scene."""
         return {}
 
+    def is_distorted(self, numbers: Numbers) -> bool:
+        """Returns whether the shapes of `numbers` are too far from the layout for its mesh."""
+        return False
+
     def new_layouts(self, numbers: Numbers) -> dict[Key, Any]:
         """Returns the changes to the scene that lay out anew any body that `numbers` distort."""
         return {}

@@ -188,6 +188,9 @@ class Model:
         changes |= {("contact", key): each for key, each in contact.stiffnesses.items()}
         return with_values(self.scene, changes)
 
+    def distorts(self, numbers: Numbers) -> bool:
+        return any(each.is_distorted(numbers) for each in self.system.subsystems)
+
     def laid_out_anew(self, numbers: Numbers) -> Scene | None:
         """Returns the scene with the shapes of `numbers`, if those need a new mesh."""
         if not (changes := self._new_layouts(numbers)):

@@ -23,6 +23,9 @@ from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, Continuation, H
 from taichi_sim.scene.scene import Scene
 from taichi_sim.solvers.factory import make_solver
 
+MAX_MESHES = 8
+"""How many new meshes a case keeps."""
+
 OwnObjective = Callable[[Recording, Any], None]
 """A user's objective, which launches kernels that add to a loss field."""
 
@@ -53,29 +56,31 @@ class CaseLoss:
             self.solver, {"probes", *self._read, *(IN_FIELDS if own else ())}
         )
         self._own_loss = borrow_field(self, self.solver.runtime, (), None) if own else None
-        self._remeshed: tuple[Scene, CaseLoss] | None = None
+        self._remeshed: list[CaseLoss] = []
         self.latest = self
         """The loss whose `recording` has the latest frames. See `meshed_for`."""
         # The weights' common factor is kept out of the solver, where it might not fit in f32.
         self.scale = 1.0 if own else max(map(abs, case.weights.values()), default=0) or 1.0
 
     def meshed_for(self, values: Mapping[str, Any]) -> "CaseLoss":
-        """Returns itself, or the same loss on a new mesh if `values` distort its own too much."""
+        """Returns the loss on the first mesh that `values` do not distort too much. If there is
+        none, it adds one. So the loss is smooth as long as one mesh serves."""
         model, self.latest = self.case.model, self
         if not any(body.volume_mesh and body.rest.varied for body in model.bodies):
             return self
+        numbers = model.parameters.apply(values, 1.0)
         try:
-            if scene := model.laid_out_anew(model.parameters.apply(values, 1.0)):
-                if not (self._remeshed and self._remeshed[0] == scene):
-                    case = CaseModel(
-                        self.case.job.model_copy(update={"scene": scene}), self.case.name
-                    )
-                    self._remeshed = scene, CaseLoss(case, self._checkpoints, self._own)
-                self.latest = self._remeshed[1]
+            if not (scene := model.laid_out_anew(numbers)):
+                return self
+            for each in (own for own in self._remeshed if not own.case.model.distorts(numbers)):
+                self.latest = each
+                return each
+            case = CaseModel(self.case.job.model_copy(update={"scene": scene}), self.case.name)
         except InputError as error:
-            raise DivergenceError(
-                model.bodies[0].name, 0.0, f"{error.key} {error.cause}."
-            ) from None
+            cause = f"{error.key} {error.cause}."
+            raise DivergenceError(model.bodies[0].name, 0.0, cause) from None
+        self.latest = CaseLoss(case, self._checkpoints, self._own)
+        self._remeshed = [*self._remeshed[1 - MAX_MESHES :], self.latest]
         return self.latest
 
     def evaluate(

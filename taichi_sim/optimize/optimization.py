@@ -71,7 +71,8 @@ class Optimization:
     def best_scene(self) -> Scene:
         """Returns a scene that reproduces the best iteration's run, including its continuation."""
         values, continuation = self.best.values, self.best.continuation
-        return self._loss.model.resolved(values, continuation.sharpening, continuation.smoothing)
+        model = self._loss.cases[0].meshed_for(values).case.model
+        return model.resolved(values, continuation.sharpening, continuation.smoothing)
 
     def solve(self) -> str:
         """Returns why it stopped. Raises DivergenceError only if the start itself diverges."""

@@ -85,7 +85,7 @@ class Renderer:
 
     def __init__(self, size: tuple[int, int]) -> None:
         self._runtime, self.passes = runtime.current(), 0
-        self._sights = {"solid": self._sight(*size), "ghost": self._sight(*size)}
+        self._sights = {"opaque": self._sight(*size), "ghost": self._sight(*size)}
         self._sights |= {
             "lamp": self._sight(LAMP_PIXELS, LAMP_PIXELS),
             "sky": self._sight(SKY_PIXELS, SKY_PIXELS),
@@ -127,7 +127,7 @@ class Renderer:
             given |= {f"{name}_{key}": value for key, value in own.items()}
             if not setting.is_flat and (passes or name == "lamp"):
                 self._rasterize(self._solids, given[f"{name}_lens"], name)
-        for name, layer in (("solid", self._solids), ("ghost", self._ghosts)):
+        for name, layer in (("opaque", self._solids), ("ghost", self._ghosts)):
             if layer is self._solids or layer.count:
                 self._rasterize(layer, lens, name)
             own = {

@@ -52,7 +52,7 @@ _LAYER = {
     "owners": array_of(ti.i32),
 }
 _LIGHT = {"lens": Lens, "depths": array_of(ti.f32), "size": ti.i32}
-_GROUPS = {"solid": _LAYER, "ghost": _LAYER, "lamp": _LIGHT, "sky": _LIGHT}
+_GROUPS = {"opaque": _LAYER, "ghost": _LAYER, "lamp": _LIGHT, "sky": _LIGHT}
 ARGUMENTS = {
     f"{group}_{name}": kind for group, kinds in _GROUPS.items() for name, kind in kinds.items()
 } | {
@@ -109,7 +109,7 @@ def _paint_row(given: Ref, row: Index):
         at = ti.Vector([column + 0.5, row + 0.5])
         here = cells + column * slopes
         line = 1 - abs(here - ti.floor(here + 0.5)).min() * pixels
-        is_solid = given.solid.depths[pixel] > FARTHEST
+        is_solid = given.opaque.depths[pixel] > FARTHEST
         is_ghost = False
         if has_ghosts:
             is_ghost = given.ghost.depths[pixel] > FARTHEST
@@ -118,7 +118,7 @@ def _paint_row(given: Ref, row: Index):
         else:
             color = ground + ti.max(line, 0.0) * lines
             if is_solid:
-                _, color, _ = _surface(given.solid, pixel, at, nothing, ti.Vector([0.0, 0.0, 1.0]))
+                _, color, _ = _surface(given.opaque, pixel, at, nothing, ti.Vector([0.0, 0.0, 1.0]))
             if is_ghost:
                 _, own, opacity = _surface(
                     given.ghost, pixel, at, nothing, ti.Vector([0.0, 0.0, 1.0])
@@ -139,7 +139,7 @@ def _light_row(given: Ref, row: Index):
         # The pixel's ray is `base + depth * toward`, where depth [m] is along the eye's axis.
         base = ti.Vector([at.x - lens[2], lens[3] - at.y, 0.0]) * lens[0]
         toward = ti.Vector([-base.x * lens[1], -base.y * lens[1], 1.0])
-        depth, plane = _depth(lens, given.solid.depths[pixel]), NONE
+        depth, plane = _depth(lens, given.opaque.depths[pixel]), NONE
         for index in range(plane_count):
             own = given.planes[index]
             if part(own, 0).dot(toward) > 1e-6:
@@ -154,7 +154,7 @@ def _light_row(given: Ref, row: Index):
                 given, plane, base + depth * toward, toward, lens[0] * (1 - depth * lens[1])
             )
         elif depth > FARTHEST:
-            normal, color, _ = _surface(given.solid, pixel, at, base + depth * toward, toward)
+            normal, color, _ = _surface(given.opaque, pixel, at, base + depth * toward, toward)
             direct, ambient, sky = _light_body(
                 given, color, normal, base + depth * toward, toward.normalized()
             )

@@ -395,7 +395,7 @@ def test_a_job_makes_a_new_mesh_where_its_shape_would_fold_the_first(tmp_path):
         tmp_path,
     )
     assert result.parameters["left"] == pytest.approx(0.004, rel=0.01)
-    assert result.scene.bodies["it"].laid_out_as is None
+    assert result.scene.bodies["it"].laid_out_as.of[1].min[1] < 0.01
     again, best = ts.simulate(tmp_path / "best.yaml"), ts.load_run(tmp_path / "best")
     assert again.marker("corner") == pytest.approx(best.marker("corner"), abs=1e-9)
 

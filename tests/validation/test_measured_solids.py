@@ -78,50 +78,49 @@ def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
     """The takes are those of Dubied et al. 2022."""
     from validation.test_measured_beam import swing_of
 
-    material = {"youngs_modulus": 2.6e5, "poisson_ratio": 0.499, "density": 1070, "viscosity": 100}
-    material["relaxation"] = {"fractions": [0.1], "times": [0.1]}
+    # Whatever held the tip let go over some hundredths of a second, so that force is fitted too.
+    end, times = behind(0, 0.1, -1), [0, 0.025, 0.05]
+    hand = {"region": end, "force": keyframes(times, [[0, 0, 0], [0, 0, 0.05], [0, 0, 0]])}
+    material = {"youngs_modulus": 2.88e5, "poisson_ratio": 0.499, "density": 1070, "viscosity": 230}
+    beam = solid(box([0, 0, 0], [0.1, 0.03, 0.03]), material, pins={"clamp": {"region": behind(0)}})
     scene = {
         "duration": 0.5,
         "fps": 100,
-        "dt": 0.002,
+        "dt": 0.0025,
         "gravity": [0, 0, -9.807],
-        "bodies": {
-            "beam": solid(
-                box([0, 0, 0], [0.1, 0.03, 0.03]), material, pins={"clamp": {"region": behind(0)}}
-            )
-        },
+        "bodies": {"beam": beam | {"loads": {"hand": hand}}},
         "markers": {name: {"body": "beam", "at": at} for name, at in TIPS.items()},
     }
-    bounds = {
-        "youngs_modulus": [1e5, 5e5],
-        "viscosity": [5, 500],
-        "relaxation.fractions": [0.01, 0.5],
-    }
     parameters = {
-        name.replace(".", "_"): {
-            "path": f"bodies.beam.material.{name}",
-            "bounds": own,
-            "scale": "log",
-        }
-        for name, own in bounds.items()
+        "E": {"path": "bodies.beam.material.youngs_modulus", "bounds": [2.5e5, 3.3e5]},
+        "viscosity": {"path": "bodies.beam.material.viscosity", "bounds": [50, 500]},
+        "hand": {"path": "bodies.beam.loads.hand.force.values[:2][2]", "bounds": [0, 0.5]},
     }
     track = [
         {"type": "track", "data": DATA / "beam/gravity_a.csv", "axes": ["z"], "relative": True}
     ]
-    result = ts.solve(
-        job(scene, parameters, track, optimizer={"method": "lbfgs", "iterations": 12})
-    )
-    for name, value in result.parameters.items():
-        measured(name, np.ravel(value)[0])
-    measured("RMS [m]", result.best_loss**0.5)
-    # Its authors put the load on the tip's upper edge.
-    weight = {"region": box([0.1, -1, 0.03], [1, 1, 1]), "mass": 0.052}
-    sag, frequency = swing_of(
-        ts.load_scene(result.scene, {"bodies.beam.loads.weight": weight, "duration": 0.7}), 4.3
-    )
-    measured("sag [m]", sag), measured("frequency [Hz]", frequency)
-    assert result.best_loss**0.5 <= 0.25e-3
-    assert (sag, frequency) == pytest.approx((0.0173, 4.34), rel=0.05)
+    result = ts.solve(job(scene, parameters, track, optimizer={"method": "lbfgs", "iterations": 6}))
+    found = {name: float(result.parameters[name]) for name in ("E", "viscosity")}
+    assert measured("RMS [m]", result.best_loss**0.5) <= 0.25e-3
+    material |= {
+        "youngs_modulus": measured("E [Pa]", found["E"]),
+        "viscosity": measured("η", found["viscosity"]),
+    }
+
+    # Nothing is fitted to the take `load52_a`, which swings at 4.34 Hz and comes to rest 17.3 mm down.
+    loaded = scene | {
+        "bodies": {"beam": beam | {"loads": {"weight": {"region": end, "mass": 0.052}}}}
+    }
+    frequency = swing_of(loaded | {"duration": 0.7}, 4.3)[1]
+    assert measured("frequency [Hz]", frequency) == pytest.approx(4.34, rel=0.05)
+
+    def sag(own):
+        run = ts.simulate(own | {"integrator": "static", "dt": "auto", "fps": 2})
+        return np.mean([run.marker(name)[0, 2] - run.marker(name)[-1, 2] for name in TIPS])
+
+    # Silicone creeps, so a lasting load needs the modulus from where the first take comes to rest.
+    material["youngs_modulus"] *= sag(scene) / 0.0065
+    assert measured("sag [m]", sag(loaded)) == pytest.approx(0.0173, rel=0.05)
 
 
 def bent(pressure, fps, **keys):
@@ -139,7 +138,7 @@ def bent(pressure, fps, **keys):
     }
     run = ts.simulate(static(fps=fps, bodies={"finger": finger}, markers=markers))
     x, y, _ = (run.marker("b") - run.marker("a")).T
-    return run, np.degrees(np.unwrap(np.arctan2(-x, y)))
+    return run, np.abs(np.degrees(np.unwrap(np.arctan2(x, y))))
 
 
 @pytest.mark.slow

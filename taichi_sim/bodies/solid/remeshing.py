@@ -17,6 +17,15 @@ DRIFT = 0.25
 """How far the material may have moved across a region's border, in spacings."""
 
 
+def is_distorted(body: SolidBody, numbers: Numbers) -> bool:
+    mesh = body.mesh
+    moved = mesh.nodes + body.rest.follower(mesh.nodes)(numbers)
+    changes = mesh.jacobians(moved) @ np.linalg.inv(mesh.jacobians(mesh.nodes))
+    stretches = np.linalg.svd(changes, compute_uv=False)
+    ratios = stretches[..., -1] / stretches[..., 0] * np.sign(np.linalg.det(changes))
+    return bool(ratios.min() < DISTORTED)
+
+
 def new_layout(scene: Scene, body: SolidBody, numbers: Numbers) -> dict[Key, Any]:
     """Returns the changes that make its present shape its layout, or none if its mesh will do.
 
@@ -27,13 +36,10 @@ def new_layout(scene: Scene, body: SolidBody, numbers: Numbers) -> dict[Key, Any
         return {}
     mesh = body.mesh
     moved = mesh.nodes + body.rest.follower(mesh.nodes)(numbers)
-    changes = mesh.jacobians(moved) @ np.linalg.inv(mesh.jacobians(mesh.nodes))
-    stretches = np.linalg.svd(changes, compute_uv=False)
-    ratios = stretches[..., -1] / stretches[..., 0] * np.sign(np.linalg.det(changes))
     has_fields = any(
         key[:2] == body.key and np.shape(each) == body.sizes.shape for key, each in numbers.items()
     )
-    if ratios.min() > DISTORTED or has_fields or not _keeps_its_regions(scene, body, moved):
+    if has_fields or not is_distorted(body, numbers) or not _keeps_its_regions(scene, body, moved):
         return {}
     points: dict[Key, Any] = {
         ("markers", name, "at"): each.at

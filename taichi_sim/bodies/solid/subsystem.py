@@ -15,7 +15,7 @@ from taichi_sim.bodies.solid.building import build_body
 from taichi_sim.bodies.solid.checks import find_faults, free_motions
 from taichi_sim.bodies.solid.monitors import SurfaceMonitor
 from taichi_sim.bodies.solid.patches import ON, Cavity
-from taichi_sim.bodies.solid.remeshing import new_layout
+from taichi_sim.bodies.solid.remeshing import is_distorted, new_layout
 from taichi_sim.bodies.subsystem import Finding, Footprint, Monitor, Subsystem
 from taichi_sim.constraints.pins import PIN_CHANNELS, PinConstraint, build_pin
 from taichi_sim.contact.surface import ContactSurface
@@ -163,6 +163,9 @@ class SolidSubsystem(Subsystem):
 
     def chosen(self) -> dict[Key, Any]:
         return {(*body.key, "element_size"): body.element_size or "auto" for body in self.bodies}
+
+    def is_distorted(self, numbers: Numbers) -> bool:
+        return any(is_distorted(body, numbers) for body in self.bodies)
 
     def new_layouts(self, numbers: Numbers) -> dict[Key, Any]:
         own = (new_layout(self.scene, body, numbers) for body in self.bodies)
