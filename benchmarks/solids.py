@@ -67,7 +67,8 @@ def peers() -> None:
             continue
         (found, first), (_, second) = (timed(lambda solve=solve: solve(*mesh)) for _ in range(2))
         print(
-            f"{name}: {found:.5g} N, {min(first, second):.1f} s: {min(first, second) / own:.1f} times as long"
+            f"{name}: {found:.5g} N, {min(first, second):.1f} s: "
+            f"{min(first, second) / own:.1f} times as long"
         )
 
 

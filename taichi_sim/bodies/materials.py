@@ -13,7 +13,7 @@ from taichi_sim.scene.numbers import Numbers
 
 @dataclass(frozen=True)
 class MaterialRegion:
-    """The particles or the elements of a body that lie in the same regions, and so have one material."""
+    """A body's particles or elements that lie in the same regions, and so have one material."""
 
     model: MaterialModel
     keys: dict[str, Key]

@@ -52,7 +52,8 @@ def material(
         summary = fit_material(files, model, up_to, Specimen(area, length), plot, force)
         o.warn(summary["warnings"])
         lines = [
-            f"# {each['test']}, to a strain of {each['strain']:.0%}: off by {each['relative_error']:.1%}"
+            f"# {each['test']}, to a strain of {each['strain']:.0%}: "
+            f"off by {each['relative_error']:.1%}"
             for each in summary["curves"]
         ]
         lines.append(f"# plotted in {' '.join(str(plot).splitlines())}")

@@ -85,7 +85,8 @@ class FittedMaterial:
             is_stable = (np.linalg.det(np.transpose(slopes)) > 0) & (slopes[0][0] > 0)
             if self.model == "gent":
                 is_stable &= _excess(strains) < self.constants["jm"]
-            ends.append(float(np.exp(along[max(np.append(is_stable, False).argmin() - 1, 0)])))
+            first_unstable = int(np.append(is_stable, False).argmin())
+            ends.append(float(np.exp(along[max(first_unstable - 1, 0)])))
         return ends[0], ends[1]
 
     def is_stable_over(self, curves: Sequence[Curve]) -> bool:
@@ -134,7 +135,7 @@ def fit(model: str, curves: Sequence[Curve]) -> FittedMaterial:
 def _linear(
     curves: Sequence[Curve], basis: Sequence[Callable], least: float = 0.0
 ) -> tuple[Any, Any]:
-    """Returns the best factors, from `least` up, on some functions of a curve, and the residuals."""
+    """Returns the best factors, from `least` up, on functions of a curve, and the residuals."""
     sizes = [np.linalg.norm(each.stresses) for each in curves]
     matrix = np.vstack(
         [

@@ -41,8 +41,8 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
             parts["design_low"].append((body, solid & ~high))
             parts["design_high"].append((body, solid & high))
     if len(parts["design"]) > 1 and model.dimensions == 3:
-        own = (each for each in parts["design"] if each[0].interior)
-        parts |= {design_of(index, each[0].name): [each] for index, each in enumerate(own, 1)}
+        filled = (each for each in parts["design"] if each[0].interior)
+        parts |= {design_of(index, each[0].name): [each] for index, each in enumerate(filled, 1)}
     names = []
     for name, pieces in parts.items():
         solids = [each for each in pieces if each[0].interior]

@@ -169,7 +169,7 @@ class Peak(TimedTerm):
     of: Name
     """A body. Only a solid has a `stress`."""
     limit: Number | None = Field(None, gt=0)
-    """If given, the term is the sum over the points of (value / limit - 1)², where that is above."""
+    """If given, the term is the sum of (value / limit - 1)² over the points above the limit."""
     time: Moment | None = None
     """The time [s] at which the term is evaluated; by default it is the greatest of the run."""
     interval: tuple[Moment, Moment] | None = None
@@ -177,7 +177,7 @@ class Peak(TimedTerm):
 
 
 class BendAngle(TimedTerm):
-    """The squared error [rad²] of the angle through which the line between two markers has turned."""
+    """The squared error [rad²] of the angle by which the line between two markers has turned."""
 
     type: Literal["bend"]
     of: tuple[Name, Name]

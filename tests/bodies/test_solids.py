@@ -106,7 +106,7 @@ def test_a_tendon_bends_a_beam_by_its_moment():
 
 @longer
 def test_a_pressure_follows_the_face_that_it_turns():
-    """Wherever the beam goes, the force is the pressure times the chord of its back, across that."""
+    """The force is always the pressure times the chord of the beam's back, and normal to it."""
     back = {"region": behind(1, 0.004, -1, 2), "pressure": ramp(20)}
     beam = solid(
         box([0, 0], [0.1, 0.004]),
@@ -370,7 +370,7 @@ def test_a_mesh_follows_the_numbers_of_its_shape():
 
 @longer
 def test_a_job_makes_a_new_mesh_where_its_shape_would_fold_the_first(tmp_path):
-    """The notch must deepen until a fifth of the beam is left, which bends it as far as is asked."""
+    """The notch must deepen until a fifth of the beam is left, for it to bend as far as asked."""
 
     def scene(left):
         shape = without(box([0, 0], [0.06, 0.02]), box([0.02, left], [0.03, 1]))

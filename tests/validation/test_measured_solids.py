@@ -94,7 +94,7 @@ def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
     parameters = {
         "E": {"path": "bodies.beam.material.youngs_modulus", "bounds": [2.5e5, 3.3e5]},
         "viscosity": {"path": "bodies.beam.material.viscosity", "bounds": [50, 500]},
-        "hand": {"path": "bodies.beam.loads.hand.force.values[:2][2]", "bounds": [0, 0.5]},
+        "hand": {"path": "bodies.beam.loads.hand.force.values[:2][2]", "bounds": [-0.5, 0.5]},
     }
     track = [
         {"type": "track", "data": DATA / "beam/gravity_a.csv", "axes": ["z"], "relative": True}
@@ -107,7 +107,7 @@ def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
         "viscosity": measured("η", found["viscosity"]),
     }
 
-    # Nothing is fitted to the take `load52_a`, which swings at 4.34 Hz and comes to rest 17.3 mm down.
+    # Nothing is fitted to the take `load52_a`, which swings at 4.34 Hz and sags by 17.3 mm.
     loaded = scene | {
         "bodies": {"beam": beam | {"loads": {"weight": {"region": end, "mass": 0.052}}}}
     }
@@ -128,13 +128,13 @@ def bent(pressure, fps, **keys):
     finger = solid(
         {"type": "mesh", "file": DATA / "actuators/pneunet.stl", "units": "mm"},
         {"model": "yeoh", "c1": 110e3, "c2": 20e3},
-        layers={"paper": {"region": behind(1), "material": {"stretch_stiffness": 6.5e5}}},
+        layers={"paper": {"region": behind(1, 0.03, -1), "material": {"stretch_stiffness": 6.5e5}}},
         chambers={"air": {"pressure": ramp(pressure)}},
         pins={"base": {"region": behind(0, 0, -1)}},
         **keys,
     )
     markers = {
-        name: {"body": "finger", "at": [-0.115, y, 0]} for name, y in (("a", 0), ("b", 0.004))
+        name: {"body": "finger", "at": [-0.115, y, 0]} for name, y in (("a", 0.026), ("b", 0.03))
     }
     run = ts.simulate(static(fps=fps, bodies={"finger": finger}, markers=markers))
     x, y, _ = (run.marker("b") - run.marker("a")).T

@@ -142,7 +142,7 @@ def test_a_sphere_on_a_plane_follows_hertz(measured):
     hertz = 4 / 3 * 1e6 / 0.91 * radius**0.5 * depth**1.5
     force = -run.force("floor")[-1, 1]
     measured("over Hertz", force / hertz)
-    # Hertz's half-space also gives way beyond the ball's centre, which this leaves out (Tatara 1989).
+    # Hertz's half-space also gives way beyond the ball's centre. Tatara (1989) corrects for that.
     beyond = force / (np.pi * 1e6 * radius) * (1.3 / 4 + 0.91 / 2)
     assert measured("over Tatara", force / hertz / (1 + beyond / depth) ** 1.5) == pytest.approx(
         1, abs=0.05

@@ -81,11 +81,25 @@ class _SolidBuilder:
         bounds = mesh.nodes.min(axis=0), mesh.nodes.max(axis=0)
         rest = MeshedRest(key, spec, bounds, self._spacing, varied((*key, "shape")), mesh)
         sizes = lumped(self._volumes.sum(axis=1), mesh.cells, mesh.dimensions, count)
+        parts, part_of = divide(spec, key, regions, len(mesh.cells))
         return SolidBody(
-            *(self._name, slice(start, start + count), mesh.nodes, sizes, self._spacing),
-            *(selections, rest, spec, mesh, self._size, self._solid),
-            *divide(spec, key, regions, len(mesh.cells)),
-            *(muscles, loads, faces, self._threads(outer)),
+            name=self._name,
+            points=slice(start, start + count),
+            positions=mesh.nodes,
+            sizes=sizes,
+            spacing=self._spacing,
+            selections=selections,
+            rest=rest,
+            spec=spec,
+            mesh=mesh,
+            element_size=self._size,
+            solid=self._solid,
+            parts=parts,
+            part_of=part_of,
+            muscles=muscles,
+            loads=loads,
+            patches=faces,
+            threads=self._threads(outer),
         )
 
     def _of(self, group: str) -> dict[Key, Solid]:
@@ -149,7 +163,7 @@ class _SolidBuilder:
             nodes, shares = mesh.cells, self._volumes @ shape_values(GAUSS[size])
             partly = filling @ shape_values(even_points(size, SAMPLES)) / filling.shape[1]
             shares = np.where(
-                filling.all(axis=1)[:, None], shares, partly * shares.sum(axis=1)[:, None]
+                filling.all(axis=1, keepdims=True), shares, partly * shares.sum(axis=1)[:, None]
             )
         elif len((patch := patches.covered(mesh, outer, region, margin)).faces):
             nodes, shares = patch.faces, patch.areas(mesh.nodes) @ shape_values(GAUSS[size - 1])

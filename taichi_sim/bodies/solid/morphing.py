@@ -63,7 +63,7 @@ class MeshedRest(RestShape):
 
 
 class Morph:
-    """Each face stays on the part of the shape that it came from, and may slide on it if it is flat.
+    """Each face stays on the part of the shape that it came from, and slides on a flat one.
     All else follows as smoothly as it can, by Laplace's equation."""
 
     def __init__(self, layout: Any, mesh: VolumeMesh, spacing: float) -> None:
@@ -120,7 +120,7 @@ def _pose(shape: Any, size: int) -> tuple[Any, Any]:
 
 
 def _straight_edges(mesh: VolumeMesh, curved: np.ndarray) -> Any:
-    """Returns the matrix that moves all nodes by the corners and the `curved` nodes. The others stay
+    """Returns the matrix that moves all nodes by the corners and the `curved` nodes. The rest stay
     in the middle of their edges, where they cannot fold an element."""
     size, count = mesh.dimensions, len(mesh.nodes)
     ends = np.repeat(np.arange(count)[:, None], 2, axis=1)

@@ -76,7 +76,7 @@ class SolidRegion(Spec):
 
 
 class LayerMaterial(Spec):
-    """A sheet that resists stretch and shear alike in all directions, and does not resist bending."""
+    """A sheet that resists stretch and shear alike in all directions, but not bending."""
 
     reserved = ("bending_stiffness", "shear_stiffness", "thickness", "damping")
 
@@ -104,7 +104,7 @@ class Fibre(Spec):
     pitch: Positive
     """How far it advances along the axis in one turn [m]."""
     both_ways: Annotated[bool, Field(strict=True)] = False
-    """Whether a left-handed thread crosses the right-handed one, so that the body does not twist."""
+    """Whether a left-handed thread crosses the right-handed one, which prevents twist."""
     stiffness: Number = physical(gt=0)
     """The thread's axial stiffness EA [N]."""
 

@@ -70,7 +70,7 @@ class SolidSubsystem(Subsystem):
         self.held = {body.name: self._held_for_good(body) for body in self.bodies}
         """Which DOFs of each body its pins always hold, (nodes, 3)."""
         self.faces = {
-            body.name: touching.contact_faces(body, system, self.held[body.name].any(axis=1))
+            body.name: touching.contact_faces(body, system, self.held[body.name].sum(axis=1) > 0)
             for body in self.bodies
         }
         self.has_self_contact = len(system.soft_bodies) > 1 or self.spec.self_collision
@@ -123,12 +123,12 @@ class SolidSubsystem(Subsystem):
         return channels
 
     def surfaces(self) -> list[ContactSurface]:
-        return [
-            ContactSurface(
-                body, lambda _, own=body: touching.radius_of(own), 0, self.faces[body.name]
-            )  # type: ignore[misc]
-            for body in self.bodies
-        ]
+        def surface(body: SolidBody) -> ContactSurface:
+            return ContactSurface(
+                body, lambda _: touching.radius_of(body), 0, self.faces[body.name]
+            )
+
+        return [surface(body) for body in self.bodies]
 
     def friction_keys(self) -> tuple[list[Key], np.ndarray]:
         """Where materials meet, a node has the friction of the later one. Layers come last."""

@@ -82,16 +82,14 @@ def overlaps(body: SolidBody, faces: np.ndarray, system: Any, numbers: Numbers) 
     """Yields a fault for each thing that a started body lies in. No barrier could part the two."""
     x, edges, radius = body.positions, edges_of(faces), radius_of(body)
     triangles = faces if faces.shape[1] == 3 else np.zeros((0, 3), int)
-    used, renumbered = (
-        np.unique(faces),
-        [np.searchsorted(np.unique(faces), each) for each in (edges, triangles)],
-    )
+    used = np.unique(faces)
+    edges, triangles = np.searchsorted(used, edges), np.searchsorted(used, triangles)
     for each in system.obstacles_at_start(numbers) if len(used) else ():
         points, surface = in_frame_of(each.solid, x[used]), obstruction_of(each.solid)
         gaps = surface.distance(points)
         is_mesh = isinstance(each.solid, Sampled) and each.solid.triangles
         if gaps.min() < -0.7 * radius or (
-            is_mesh and surface.crossings(points, *renumbered, radius)
+            is_mesh and surface.crossings(points, edges, triangles, radius)
         ):
             cause = f"starts in {name_of(each.key)}, at {describe_point(x[used[gaps.argmin()]])}"
             yield Fault((*body.key, "shape"), cause, "Move one of them, or attach them.")

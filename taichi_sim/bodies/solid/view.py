@@ -53,7 +53,7 @@ class Skin(Surface):
 
 
 def _smooth_corners(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """Returns a label for each face's corners. Those at one node, with no crease between, share it."""
+    """Labels each face's corners. Corners at one node, with no crease between, share a label."""
     normals = np.cross(*(points[faces[:, k]] - points[faces[:, 0]] for k in (1, 2)))
     normals /= norms(normals)[:, None]
     starts = np.arange(faces.size)

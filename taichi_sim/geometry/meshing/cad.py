@@ -40,9 +40,10 @@ def fill_exact(recipe: Recipe) -> Arrays:
     pieces = builder.pieces(occ.Glue([whole, *cuts]) if cuts else whole)
     pieces = [each for each in pieces if not cuts or builder.is_within(each, whole)]
     for region, own in regions:
-        for piece in (each for each in pieces if own and builder.is_within(each, region)):
-            require_room(piece.mass * unit**size, own, size)
-            piece.maxh = own / unit
+        for piece in pieces:
+            if own and builder.is_within(piece, region):
+                require_room(piece.mass * unit**size, own, size)
+                piece.maxh = own / unit
     settings = MeshingParameters(maxh=chosen / unit, **SETTINGS)
     geometry = occ.OCCGeometry(occ.Compound(pieces), dim=size)
     return _meshed(recipe, geometry, settings, chosen, volume)

@@ -27,7 +27,7 @@ def fill_any(recipe: Recipe) -> Arrays:
     volume, area = solid.volume(0), _area(solid, own, 1e-3 * unit)
     size = recipe.size_for(volume, area)
     regions = [leaf for region, _ in recipe.regions for leaf in leaves(region)]
-    soup = trimesh.util.concatenate([own, _surface(regions, recipe)]) if regions else own
+    soup = own + _surface(regions, recipe) if regions else own
     vertices, cells = pytetwild.tetrahedralize(
         (np.asarray(soup.vertices) - origin) / unit,
         np.asarray(soup.faces, np.int32),
@@ -63,7 +63,7 @@ def _surface(parts: list[Solid], recipe: Recipe) -> Any:
 
 
 def _with_lids(mesh: MeshSolid) -> tuple[np.ndarray, np.ndarray]:
-    """Returns it with a fan over each hole. Else an element could reach through a thin wall there."""
+    """Returns the surface with a fan over each hole, so that no element reaches through one."""
     if not len(border := border_of(mesh.faces)):
         return mesh.vertices, mesh.faces
     loops = connected(border)

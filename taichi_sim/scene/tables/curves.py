@@ -78,7 +78,7 @@ def _open(file: Path) -> DataTable:
 
 
 def _column(table: DataTable, words: str) -> Column | None:
-    """Returns the column whose name has one of `words`. An engineering one goes before a true one."""
+    """Returns the column whose name has one of `words`. Engineering values go before true."""
     found = [
         each
         for each in table.columns

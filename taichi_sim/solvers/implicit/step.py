@@ -119,7 +119,7 @@ class ImplicitStep:
         return self.numbers[self.at.gradient].astype(float)
 
     def move_to(self, q: np.ndarray) -> bool:
-        """Evaluates the potential at q. It fails beyond a barrier, where only rounding can lead, and
+        """Evaluates the potential at q. It fails beyond a barrier, where only rounding leads, and
         where an element is inside out."""
         if is_clear := self.contacts.update(q):
             self._evaluate(q, reporting=False)

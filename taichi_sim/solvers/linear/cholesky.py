@@ -56,6 +56,7 @@ class WholeFactors:
 
     def __init__(self) -> None:
         self._pattern: tuple[np.ndarray, np.ndarray] | None = None
+        self._factor: Any = None
 
     def __call__(self, matrix: BlockMatrix) -> Factors:
         if matrix.free.sum() < LARGE_SOLID or not HAS_PARDISO:
@@ -65,7 +66,7 @@ class WholeFactors:
             self._pattern, self._factor = None, None
             self._lay_out(*pattern)
         self._upper.data = self._gather @ matrix.values().ravel()
-        self._factor: Any = self._factor or _pardiso(self._upper)
+        self._factor = self._factor or _pardiso(self._upper)
         self._pattern = pattern
         self._factor.factorise(self._upper)
         return Factors(self._factor.solve, self._factor.nnz)

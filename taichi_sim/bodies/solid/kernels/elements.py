@@ -94,7 +94,7 @@ def _norm(A: Matrix) -> Scalar:
 
 @cache
 def element(model: MaterialModel, size: int, is_viscous: bool, relaxing: int) -> Rule:
-    """Returns the term of an element in `size` dimensions, with that many terms of a Prony series."""
+    """Returns an element's term in `size` dimensions, with `relaxing` terms of a Prony series."""
     count, memory = len(GAUSS[size]), (len(GAUSS[size]), (relaxing + 1) * bool(relaxing), 6)
 
     @term(
@@ -169,7 +169,7 @@ def _hyperelastic(
 
 
 def _viscous(it: Any, step: Any, F: Matrix, old: Matrix, older: Matrix) -> tuple[Matrix, Scalar]:
-    """Returns the stress and the potential of η (∇v + ∇vᵀ). It is written in the rate of Fᵀ F, which
+    """Returns the stress and the potential of η (∇v + ∇vᵀ). It uses the rate of Fᵀ F, which
     no turn changes."""
     growth = rate(gram(F.T), gram(old.T), gram(older.T), step)
     inverse = gram(_cofactors(old).T) * (1 / det(old) ** 2)
@@ -204,7 +204,7 @@ def _relaxed(
 
 @cache
 def muscle(size: int) -> Rule:
-    """Returns the term of a muscle in an element. Its energy is its pull times the fibre's length."""
+    """Returns a muscle's term in an element. Its energy is its pull times the fibre's length."""
 
     @term(
         len(node_coordinates(size)),

@@ -115,7 +115,7 @@ def pressure(size: int, is_sealed: bool, is_given: bool) -> Rule:
     """Returns the term of a pressure on a face. Its work is over the way from the step's guess.
 
     Within a sealed rim that gives the true forces. At a free rim they differ in proportion to the
-    way, but have a potential. A pressure that is not given comes from a `SumSpring`, as its work does.
+    way, but have a potential. A `SumSpring` supplies a pressure that is not given, and its work.
     """
 
     @term(3 * size, "guess", pressure=ONE, ends=(2,), own=Record(share=ONE))

@@ -126,10 +126,10 @@ class SolidEnergies(Energies):
                 )
             )
         volumes = np.outer(body.volumes.sum(axis=1), np.ones(cells.shape[1]))
-        shares = {"shares": volumes / np.bincount(cells.ravel(), volumes.ravel())[cells]}
+        weights = {"shares": volumes / np.bincount(cells.ravel(), volumes.ravel())[cells]}
         rows = cells - self._solids.points.start
         nodal = {name: at.field(name).new[rows] for name in body.spec.quantities}
-        recovery = RuleBatch(at.runtime, elements.recovery(size), len(cells), found, nodal, shares)
+        recovery = RuleBatch(at.runtime, elements.recovery(size), len(cells), found, nodal, weights)
         return Batches(terms=terms, after=[recovery])
 
     def _is_viscous(self, key: Key) -> bool:
