@@ -98,7 +98,7 @@ def record(
         first = next(frames)
         kept = np.fromiter(chain([first], frames), first.dtype, facts["frames"])
         summary |= facts | {"status": "done", "seconds": time.perf_counter() - began}
-        return Run(summary, kept, faces, meshes, lambda: scene)
+        return Run(summary, kept, faces, lambda: scene, meshes)
 
     manifest.claim(folder, [*RUN_FILES, *[FACES] * bool(faces), *[ELEMENTS] * bool(meshes)])
     write_summary(folder, summary)

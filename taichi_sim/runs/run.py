@@ -30,13 +30,13 @@ class Run:
         summary: dict[str, Any],
         frames: np.ndarray,
         faces: dict[str, np.ndarray],
-        meshes: dict[str, VolumeMesh],
         scene: Callable[[], Scene],
+        meshes: dict[str, VolumeMesh] | None = None,
     ) -> None:
         self.summary = summary
         """What `summary.json` holds."""
         self._frames, self._faces, self._scene = frames, faces, scene
-        self._meshes = meshes
+        self._meshes = meshes or {}
 
     @cached_property
     def scene(self) -> Scene:
@@ -178,7 +178,7 @@ def load_run(folder: Path | str) -> Run:
     faces = _read_faces(current(folder, FACES), summary["bodies"])
     meshes = read_elements(current(folder, ELEMENTS), summary["bodies"])
     summary = summary | {"frames": len(frames)}
-    return Run(summary, frames, faces, meshes, lambda: validate_scene(scene))
+    return Run(summary, frames, faces, lambda: validate_scene(scene), meshes)
 
 
 def _read_faces(file: Path, bodies: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -20,6 +20,7 @@ from coupled_builders import robot_job
 from gpu_builders import CUDA_IN_F64, GPUS, large_block, large_cloths, many_ropes, some_blocks
 from mpm_builders import closing_fork, stirred, wading
 from rigid_builders import rigid, rigid_job, scene_of
+from solid_builders import behind, solid
 from taichi_sim.backend import runtime, vulkan
 from taichi_sim.backend.buffers import Buffer
 from taichi_sim.backend.law import law
@@ -109,8 +110,24 @@ def implicit_contact():
     return thin_builders.implicit_job(duration=0.04, settle=0)
 
 
+def sagging_solid():
+    wall = {"wall": {"region": behind(0, dimensions=2)}}
+    foam = {"youngs_modulus": 3e5, "poisson_ratio": 0.3}
+    beam = solid(
+        box([0, 0], [0.06, 0.02]), foam, element_size=0.02, pins=wall, self_collision=False
+    )
+    scene = {"dimensions": 2, "duration": 0.02, "fps": 100, "dt": 0.01, "bodies": {"it": beam}}
+    travel = {"type": "travel", "of": "it", "direction": [1, 1]}
+    return job(scene, {"E": "bodies.it.material.youngs_modulus"}, [travel])
+
+
 @pytest.mark.parametrize(
-    "build", [implicit_swing, pytest.param(implicit_contact, marks=pytest.mark.slow)]
+    "build",
+    [
+        implicit_swing,
+        pytest.param(sagging_solid, marks=LONGER),
+        pytest.param(implicit_contact, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize("device", GPUS)
 def test_implicit_steps_match_the_cpu(device, build, measured):

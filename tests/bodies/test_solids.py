@@ -9,7 +9,7 @@ import trimesh
 from typer.testing import CliRunner
 
 import taichi_sim as ts
-from builders import body, box, floor, gradient_errors, job, keyframes, sphere, write
+from builders import block, body, box, floor, gradient_errors, job, keyframes, sphere, write
 from solid_builders import (
     MODELS,
     RUBBER,
@@ -301,6 +301,35 @@ def test_a_users_material_needs_its_energy(register):
     assert ts.simulate(scene).force("plate") == pytest.approx(
         ts.simulate(same).force("plate"), abs=1e-6
     )
+
+
+def test_a_users_function_named_gent_takes_the_place_of_the_built_in_one(register):
+    def gent(F, stiffness, firmness=2.0):
+        return foam(F, stiffness, firmness)
+
+    def tip(model):
+        scene = block(duration=0.02)
+        scene["bodies"]["block"]["material"] = {"model": model, "constants": {"stiffness": 1e4}}
+        return ts.simulate(scene).positions("block")
+
+    register(gent), register(foam)
+    assert tip("gent") == pytest.approx(tip("foam"), abs=1e-12)
+
+
+@longer
+def test_a_simulator_steps_a_solid_in_worlds_of_their_own_stiffness():
+    beam = solid(
+        box([0, 0], [0.06, 0.02]), element_size=0.02, pins={"wall": {"region": behind(0, 0, 1, 2)}}
+    )
+    scene = {"dimensions": 2, "duration": 0.03, "fps": 100, "dt": 0.005, "bodies": {"it": beam}}
+    path, moduli = "bodies.it.material.youngs_modulus", [3e5, 5e4]
+    simulator = ts.Simulator(scene, worlds=2)
+    state = simulator.reset({path: moduli})
+    for _ in range(3):
+        state = simulator.step(state)
+    for found, modulus in zip(state.positions("it"), moduli, strict=True):
+        run = ts.simulate(ts.load_scene(scene, {path: modulus}))
+        assert found == pytest.approx(run.positions("it")[-1], abs=1e-7)
 
 
 @longer

@@ -7,10 +7,12 @@ from pydantic.fields import FieldInfo
 
 import taichi_sim as ts
 import thin_builders
-from builders import ROOT, block, everything_job, gradient_errors, job, sphere
+from builders import ROOT, block, box, everything_job, gradient_errors, job, sphere
 from coupled_builders import robot_job
 from learning_builders import policy, twitching
 from rigid_builders import MATERIALS, rigid_job, soft_job
+from solid_builders import MODELS, behind, finger_job, solid
+from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.numbers import _parts_of, quantities, read_tables, walk
 from taichi_sim.scene.scene import Scene
@@ -25,8 +27,13 @@ def named(kind, name):
     return f"{owner.__name__}.{name}"
 
 
-def schema_numbers(kind=Scene, seen=None):
-    seen, found = seen if seen is not None else set(), set()
+def schema_numbers():
+    kinds, seen = [Scene, *(each.spec for each in BODY_KINDS.values())], set()
+    return set().union(*(numbers_of(kind, seen) for kind in kinds))
+
+
+def numbers_of(kind, seen):
+    found = set()
     for name, field in kind.model_fields.items():
         parts = [each for each in _parts_of([field.annotation]) if not isinstance(each, FieldInfo)]
         if any(each is float or each is int for each in parts):
@@ -34,7 +41,7 @@ def schema_numbers(kind=Scene, seen=None):
         for each in parts:
             if isinstance(each, type) and issubclass(each, Spec) and each not in seen:
                 seen.add(each)
-                found |= schema_numbers(each, seen)
+                found |= numbers_of(each, seen)
     return found
 
 
@@ -78,7 +85,36 @@ def jobs(folder):
     steered = job(twitching(policy(*seen, weights=[0.3] * 25), goal=[0.1, 0.2]))
     hard = rigid_job(2)
     hard["scene"]["bodies"]["ball"]["material"]["rolling_friction"] = 0.002
-    return [steered, plain, hard, soft_job(2, list(MATERIALS)), robot, thin, job(rest)]
+    solids = [finger_job("implicit"), rubbers_job()]
+    return [steered, plain, hard, soft_job(2, list(MATERIALS)), robot, thin, job(rest), *solids]
+
+
+def rubbers_job():
+    """A beam of three rubbers with two cavities, which rubs a pad with its layer of paper."""
+    rubber = {name: {"model": name} | MODELS[name] for name in ("gent", "ogden", "mooney_rivlin")}
+    paper = {"stretch_stiffness": 500.0, "friction": 0.3}
+    beam = solid(
+        box([0, 0], [0.06, 0.02]),
+        rubber.pop("gent") | {"jm": 2.0},
+        element_size=0.01,
+        regions={
+            name: {"region": box([0.02 * index, -1], [0.02 * index + 0.02, 1]), "material": own}
+            for index, (name, own) in enumerate(rubber.items(), 1)
+        },
+        layers={"paper": {"region": behind(1, dimensions=2), "material": paper}},
+        chambers={
+            "air": {"region": box([0.005, 0.005], [0.015, 0.015]), "pressure": 1e4},
+            "water": {"region": box([0.025, 0.005], [0.035, 0.015]), "volume": 1e-6},
+        },
+        pins={"wall": {"region": behind(0, dimensions=2)}},
+    )
+    scene = {"dimensions": 2, "duration": 0.02, "fps": 100, "dt": 0.01, "gravity": [0, -100]}
+    scene |= {
+        "bodies": {"it": beam},
+        "colliders": {"pad": {"shape": sphere([0.052, -0.0205], 0.02)}},
+        "markers": {"corner": {"body": "it", "at": [0.06, 0.02]}},
+    }
+    return job(scene)
 
 
 def without_gradients(folder):
@@ -92,7 +128,10 @@ def without_gradients(folder):
     ts.simulate(block(duration=0.02), folder / "run")
     later = block(initial={"run": folder / "run", "time": 0.02})
     tied = robot_job(2, thin=True)["scene"]
+    cord = thin_builders.rope(thin_builders.line([0, 0, 0], [0.1, 0, 0], 4))
+    cord["tendons"] = {"string": {"via": [[0, 0, 0], [0.1, 0, 0]], "tension": 0.1}}
     return [
+        thin_builders.scene(0.02, {"cord": cord}),
         pictured,
         later,
         tied,

@@ -30,18 +30,18 @@ _TO_VTK = {6: [0, 1, 2, 5, 3, 4], 10: [0, 1, 2, 3, 4, 7, 5, 6, 8, 9]}
 
 
 def fill_exact(recipe: Recipe) -> Arrays:
-    builder = _Builder(recipe)
-    whole, size, unit = builder.shape(recipe.solid), builder.dimensions, builder.unit
-    volume, area = builder.measures(whole)
+    modeller = _Modeller(recipe)
+    whole, size, unit = modeller.shape(recipe.solid), modeller.dimensions, modeller.unit
+    volume, area = modeller.measures(whole)
     chosen = recipe.size_for(volume * unit**size, area * unit ** (size - 1))
-    regions = [(builder.shape(each), own) for each, own in recipe.regions]
-    cuts = [each for each, _ in regions] + [builder.shape(each) for each in recipe.borders]
-    cuts = [each for each in cuts if not builder.cuts_a_flake(whole, each, chosen / unit)]
-    pieces = builder.pieces(occ.Glue([whole, *cuts]) if cuts else whole)
-    pieces = [each for each in pieces if not cuts or builder.is_within(each, whole)]
+    regions = [(modeller.shape(each), own) for each, own in recipe.regions]
+    cuts = [each for each, _ in regions] + [modeller.shape(each) for each in recipe.borders]
+    cuts = [each for each in cuts if not modeller.cuts_a_flake(whole, each, chosen / unit)]
+    pieces = modeller.pieces(occ.Glue([whole, *cuts]) if cuts else whole)
+    pieces = [each for each in pieces if not cuts or modeller.is_within(each, whole)]
     for region, own in regions:
         for piece in pieces:
-            if own and builder.is_within(piece, region):
+            if own and modeller.is_within(piece, region):
                 require_room(piece.mass * unit**size, own, size)
                 piece.maxh = own / unit
     settings = MeshingParameters(maxh=chosen / unit, **SETTINGS)
@@ -96,7 +96,7 @@ def _meshed(recipe: Recipe, geometry: Any, settings: Any, size: float, volume: f
     return {"nodes": nodes, "cells": cells, "size": np.array(size), "volume": np.array(volume)}
 
 
-class _Builder:
+class _Modeller:
     """Makes OpenCASCADE's shapes, in the frame of a recipe."""
 
     def __init__(self, recipe: Recipe) -> None:
