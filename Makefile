@@ -8,13 +8,13 @@ demo: .venv/.installed
 	@echo "Watch output/walker/video.mp4"
 
 test: .venv/.installed
-	$(BIN)/pytest --numprocesses 2 -m "not slow and not longer"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not longer"
 
 test-longer: .venv/.installed
-	$(BIN)/pytest --numprocesses 2 -m "longer and not slow"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "longer and not slow"
 
 test-all: .venv/.installed
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -88,7 +88,7 @@ if __name__ == "__main__":
         "pneunet": lambda: in_a_process("--once", "0"),
         "gradient": gradient,
         "peers": peers,
-        "large": lambda: in_a_process("--once", "0.00135"),
+        "large": lambda: in_a_process("--once", "0.0017"),
     }
     if args.once is not None:
         print(json.dumps(pneunet(args.once)))

@@ -166,7 +166,7 @@ def finger_job(integrator):
         *["material.viscosity", "velocity"] * (integrator != "static"),
     ]
     if integrator == "static":  # Its steps of load take far longer, and share most of the rest.
-        scene |= {"fps": 25, "solver": {"accuracy": 1e-3}}
+        scene |= {"fps": 25, "dt": 0.04, "solver": {"accuracy": 1e-3}}
         paths = [
             each
             for each in paths

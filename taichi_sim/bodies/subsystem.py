@@ -190,6 +190,10 @@ class Subsystem(ABC):
         """Returns a limit [s]: an unstable `dt` below it is shortened, and above it refused."""
         return 0.0
 
+    def relaxation_time(self, numbers: Numbers) -> float:
+        """Returns the shortest time [s] in which a material creeps, also in static steps."""
+        return np.inf
+
     def reshaping_allowance(self, keys: Sequence[Key]) -> tuple[float, list[Key]]:
         """Returns a safety factor on a job's step, and the `keys` that it covers. Those keep
         their initial values when the ranges are searched for the shortest step."""

@@ -27,6 +27,9 @@ DRIVEN_STEP, GRIPPING_STEP = 1 / 60, 1 / 120
 error divides the step."""
 TURN_PER_STEP = 15.0
 """The most that a pin or a collider turns in an implicit `dt: auto` [degrees]."""
+CREEP_STEPS = 16
+"""The static steps in a relaxation time, or in a frame if that is longer. A strain counts as rising
+evenly within a step, so a sudden load acts half a step late."""
 TINY_STEP = 1e-5
 """Below this explicit step [s] implicit steps may be faster, and below a tenth of it they are."""
 
@@ -48,7 +51,9 @@ class Timing:
         """Returns the step [s] of `dt: auto`, which is stable and resolves impacts and signals."""
         scene = self._scene
         if scene.integrator == "static":
-            return max(1 / scene.fps, scene.settle)
+            frame = max(1 / scene.fps, scene.settle)
+            creep = min(each.relaxation_time(numbers) for each in self._system.subsystems)
+            return min(frame, max(frame, creep) / CREEP_STEPS)
         period = min(self._system.signals.shortest_periods(numbers).values(), default=math.inf)
         if scene.is_implicit and not scene.has_adaptive_steps:
             return min(GRIPPING_STEP, min(scene.duration, period) / STEPS_PER_SPAN)

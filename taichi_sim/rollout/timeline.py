@@ -53,9 +53,10 @@ class Timeline:
 
     def weights(self, frame: int, dt: float) -> np.ndarray:
         """Returns the weight of each of a frame's steps in its mean loads. Of the settling steps
-        only the last count, as many as one frame has."""
+        only the last count, as many as one frame has. A static frame is its last equilibrium."""
         steps = self.step_count(frame, dt)
-        counted = min(steps, self.step_count(0, dt))
+        is_static = self._scene.integrator == "static"
+        counted = 1 if is_static else min(steps, self.step_count(0, dt))
         return (np.arange(steps) >= steps - counted) / counted
 
     def step_count(self, frame: int, dt: float) -> int:

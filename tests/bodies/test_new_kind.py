@@ -301,7 +301,9 @@ def test_it_is_read_and_checked_like_any_kind(tmp_path):
     assert "Balls" in json_schema("scene")["$defs"]
     with pytest.raises(ts.InputError, match=r"hit.material.radios.*unknown key\n.*radius"):
         ts.load_scene(file, {"bodies.hit.material.radios": 1})
-    with pytest.raises(ts.InputError, match="is for cloth, rope and rigid, but 'thrown' is balls"):
+    with pytest.raises(
+        ts.InputError, match="is for cloth, rope, solid and rigid, but 'thrown' is balls"
+    ):
         ts.load_scene(file, {"integrator": "implicit"})
 
 

@@ -303,6 +303,20 @@ def test_a_users_material_needs_its_energy(register):
     )
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner", "ratio"),
+    [
+        ({"youngs_modulus": 2e9}, {"model": "yeoh", "c1": 1e5}, 0.499),
+        ({"model": "yeoh", "c1": 1e5}, {"model": "neo_hookean", "youngs_modulus": 2e9}, 0.3),
+        ({"youngs_modulus": 2e9, "poisson_ratio": 0.4}, {"model": "yeoh", "c1": 1e5}, None),
+    ],
+)
+def test_a_region_has_its_own_models_default_ratio_unless_its_body_gives_one(outer, inner, ratio):
+    part = solid(CUBE, outer, regions={"half": {"region": behind(0, 0.01), "material": inner}})
+    scene = ts.load_scene(static(bodies={"it": part}))
+    assert scene.bodies["it"].regions["half"].material.poisson_ratio == ratio
+
+
 def test_a_users_function_named_gent_takes_the_place_of_the_built_in_one(register):
     def gent(F, stiffness, firmness=2.0):
         return foam(F, stiffness, firmness)

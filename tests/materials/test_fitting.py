@@ -37,6 +37,8 @@ def test_every_way_to_save_a_curve_gives_the_same_constants():
     strain, titles = STRETCHES - 1, "Strain rate;0,1\nOperator;A\n\n"
     for arguments in (
         [table("a.csv", "strain,stress", strain, YEOH)],
+        [table("f.csv", "Strain,Stress\n%,kPa", 100 * strain, YEOH / 1e3)],
+        [table("g.txt", "Strain Stress\n% kPa", 100 * strain, YEOH / 1e3, mark=" ")],
         [
             table(
                 "b.csv",
@@ -80,6 +82,14 @@ def test_every_way_to_save_a_curve_gives_the_same_constants():
         )
         assert found["relative_error"] < 1e-4
         assert not found["warnings"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_compression_test_may_be_saved_with_either_sign(sign):
+    stretches = np.linspace(1, 0.6, 21)
+    columns = sign * (stretches - 1), sign * 2 * 0.11 * (stretches - stretches**-2)
+    found = fitted(table("a.csv", "Compressive strain,Compressive stress (MPa)", *columns))
+    assert found["material"]["c1"] == pytest.approx(110e3, rel=1e-4)
 
 
 @pytest.mark.parametrize("model", ["mooney_rivlin", "ogden"])
@@ -130,6 +140,9 @@ def test_a_fit_that_softens_says_where_it_is_unstable():
     [
         ("strain,stress", (100 * (STRETCHES - 1), YEOH), "may be in percent"),
         ("strain,stress", (STRETCHES - 1, YEOH / 1e6), "has no unit"),
+        ("strain,stress", (STRETCHES - 1, YEOH / 1e3), "has no unit"),
+        ("strain,stress", (STRETCHES - 1, YEOH + 2e4), "starts at a strain of 0 "),
+        ("strain,stress", (STRETCHES - 0.8, YEOH), "starts at a strain of 0.2 "),
         ("strain,force (N)", (STRETCHES - 1, YEOH), "Give --area"),
         ("time,x", (STRETCHES, YEOH), "has no column of strain"),
         ("strain,stress", (1 - STRETCHES / 5, -YEOH), "stress rises with the strain"),

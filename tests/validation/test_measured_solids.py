@@ -78,7 +78,7 @@ def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
     """The takes are those of Dubied et al. 2022."""
     from validation.test_measured_beam import swing_of
 
-    # Whatever held the tip let go over some hundredths of a second, so that force is fitted too.
+    # The take starts while the tip is being let go, so a brief force on it is fitted too.
     end, times = behind(0, 0.1, -1), [0, 0.025, 0.05]
     hand = {"region": end, "force": keyframes(times, [[0, 0, 0], [0, 0, 0.05], [0, 0, 0]])}
     material = {"youngs_modulus": 2.88e5, "poisson_ratio": 0.499, "density": 1070, "viscosity": 230}

@@ -190,6 +190,19 @@ def test_a_step_of_strain_relaxes_by_its_prony_series(measured):
 
 
 @longer
+@pytest.mark.parametrize("time", [0.02, 0.2, 0.7])
+def test_a_load_creeps_by_its_prony_series_however_few_the_frames(time, measured):
+    material = RUBBER | {"relaxation": {"fractions": [0.5], "times": [time]}}
+    pull = {"end": {"region": behind(0, 0.01, -1), "force": [0.03, 0, 0]}}
+    cube = solid(
+        box([0, 0, 0], [0.01] * 3), material, element_size=0.01, pins=mirrors(), loads=pull
+    )
+    x = ts.simulate(static(bodies={"cube": cube})).positions("cube")[..., 0].max(axis=1)
+    exact = 1e-5 * (2 - np.exp(-0.5 / time))
+    assert abs(measured("error", (x[1] - x[0]) / exact - 1)) < 0.01
+
+
+@longer
 def test_a_part_swings_alike_as_mpm_and_as_a_solid(measured):
     shape = without(box([0, 0, 0], [0.08, 0.02, 0.02]), box([0.05, 0.01, -1], [1, 1, 1]))
     material = {"youngs_modulus": 2e5, "poisson_ratio": 0.45, "viscosity": 30}

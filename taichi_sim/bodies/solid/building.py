@@ -213,11 +213,9 @@ class _SolidBuilder:
                     describe_point(mesh.nodes[mesh.boundary[each]].mean(axis=(0, 1)))
                     for each in voids
                 )
-                fix = (
-                    f"Its voids are around {', '.join(middles)}."
-                    if voids
-                    else "Give it a `region`."
-                )
+                fix = "Put its `region` in the body." if spec.region else "Give it a `region`."
+                if voids:
+                    fix = f"Its voids are around {', '.join(middles)}."
                 raise error(key, cause, fix)
             for other in (at for at, wall in walls.items() if (wall & np.any(own, axis=0)).any()):
                 cause = f"meets the cavity of '{other[-1]}'"

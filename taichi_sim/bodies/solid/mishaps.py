@@ -32,7 +32,8 @@ def of_step(
         return None
     place = describe_point(body.positions[ends[:, stretches.argmax()]].mean(axis=0))
     pressures = [key for key in solids.driven if key[:2] == body.key and key[-1] == "pressure"]
-    cause = f"it tears at {place}, which is stretched over {BURST} times. Ease its loads."
+    fix = "Ease its loads, and check that its moduli are in Pa."
+    cause = f"it tears at {place}, which is stretched over {BURST} times. {fix}"
     if pressures:
         names = " or ".join(f"'{key[-2]}'" for key in pressures)
         cause = (

@@ -1,10 +1,10 @@
 """Solids, and the parts that act on them."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from taichi_sim.materials.models import MODELS
+from taichi_sim.materials.models import MODELS, RUBBERS
 from taichi_sim.scene.bodies import BodySpec
 from taichi_sim.scene.constraints import Chamber, Load, MaterialPin, Muscle, Tendon
 from taichi_sim.scene.fields import PoissonField, PositiveField, SizeField
@@ -58,6 +58,17 @@ class SolidMaterial(Material):
     friction: Number | None = physical(None, ge=0)
     """Coulomb's coefficient of friction against everything that the material touches."""
     relaxation: Relaxation | None = None
+
+
+def _default_ratio(material: Any) -> float | None:
+    """Returns the Poisson's ratio that a material, as it is written, has by default, if any."""
+    if not isinstance(material, dict) or "poisson_ratio" in material:
+        return None
+    model = MODELS.get(str(material.get("model", "neo_hookean")))
+    if not (model and model.is_built_in and model.energy):
+        return None
+    usual = SolidMaterial.model_fields["poisson_ratio"].default
+    return SolidMaterial.for_rubber["poisson_ratio"] if model in RUBBERS else usual
 
 
 class SolidRegion(Spec):
@@ -176,6 +187,25 @@ class FiniteElementSolid(BodySpec):
     tendons: dict[Name, EmbeddedTendon] = {}
     loads: dict[Name, Load] = {}
     pins: dict[Name, MaterialPin] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_ratios(cls, data: Any) -> Any:
+        """A region of another model takes that model's default ratio, unless its body gives one."""
+        regions = data.get("regions") if isinstance(data, dict) else None
+        if not isinstance(regions, dict) or not (ratio := _default_ratio(data.get("material"))):
+            return data
+
+        def filled(region: Any) -> Any:
+            own = region.get("material") if isinstance(region, dict) else None
+            if not (isinstance(own, dict) and "model" in own) or _default_ratio(own) in (
+                ratio,
+                None,
+            ):
+                return region
+            return region | {"material": own | {"poisson_ratio": _default_ratio(own)}}
+
+        return data | {"regions": {name: filled(each) for name, each in regions.items()}}
 
     @model_validator(mode="after")
     def _is_elastic(self) -> "FiniteElementSolid":

@@ -161,6 +161,12 @@ class SolidSubsystem(Subsystem):
     def stable_steps(self, numbers: Numbers, contact: ContactValues) -> list[float]:
         return [math.inf] * len(self.bodies)
 
+    def relaxation_time(self, numbers: Numbers) -> float:
+        keys = (part.keys.get("relaxation") for body in self.bodies for part in body.parts)
+        return min(
+            (float(np.min(numbers[(*key, "times")])) for key in keys if key), default=math.inf
+        )
+
     def chosen(self) -> dict[Key, Any]:
         return {(*body.key, "element_size"): body.element_size or "auto" for body in self.bodies}
 

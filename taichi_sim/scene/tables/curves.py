@@ -12,12 +12,13 @@ from taichi_sim.scene.tables.table import DataTable
 from taichi_sim.scene.tables.units import Dimension
 from taichi_sim.scene.text import read_text
 
-_ACROSS = "strain|stretch|lambda|elongation|extension|displacement"
+_ACROSS = "strain|stretch|lambda|elongation|extension|displacement|stroke"
 _TRUE = "true|cauchy|log|hencky"
 _SIDEWAYS = "lateral|transverse"
 FEWEST_ROWS = 4
-LARGEST_STRAIN, LEAST_STRESS = 20, 200.0
+LARGEST_STRAIN, LEAST_MODULUS = 20, 1e4
 """Beyond these, a column without a unit is more likely in percent, or in kPa or MPa."""
+_PULLED = "tensile|(?<!ex)tension"
 
 
 class Specimen(NamedTuple):
@@ -53,7 +54,26 @@ def read_curve(file: Path, specimen: Specimen) -> tuple[np.ndarray, np.ndarray]:
     if fallen > 0.1 * np.ptp(stretches):
         fix = "Keep one loading. Rubber is softer each time that it is stretched further."
         raise InputError("loads and unloads, so it has no one curve", file=file, fix=fix)
+    _require_rest(file, np.abs(stretches - 1), np.abs(stresses))
     return stretches, stresses
+
+
+def _require_rest(file: Path, strains: np.ndarray, stresses: np.ndarray) -> None:
+    """Refuses a curve that starts with a stress and no strain, or with a strain and no stress."""
+    early = stresses[strains <= max(0.1 * strains.max(), strains[:FEWEST_ROWS].max())].max()
+    is_preloaded = strains[0] < 1e-3 * strains.max() and stresses[0] > 0.1 * early
+    is_slack = strains[0] > 0.02 * strains.max() and stresses[0] < 0.01 * early
+    if is_preloaded or is_slack:
+        cause = f"starts at a strain of {strains[0]:.3g} and a stress of {stresses[0]:.3g} Pa"
+        fix = "Shift the columns, so that the stress is zero where the strain is."
+        raise InputError(cause, file=file, fix=fix)
+
+
+def _signed(table: DataTable, values: np.ndarray) -> np.ndarray:
+    """Makes a compression test's values negative. Machines save them with either sign."""
+    names = " ".join(each.name for each in table.columns)
+    is_pressed = "compress" in names and not re.search(_PULLED, names)
+    return -values if is_pressed and np.nansum(values) > 0 else values
 
 
 def _open(file: Path) -> DataTable:
@@ -96,14 +116,14 @@ def _stretches(table: DataTable, length: float | None) -> np.ndarray:
         None if length else _column(table, "strain(?!.*rate)") or _column(table, "stretch|lambda")
     )
     if not column:
-        moved = _column(table, "^(?!.*strain).*(elongation|extension|displacement)")
+        moved = _column(table, "^(?!.*strain).*(elongation|extension|displacement|stroke)")
         if not (moved and (length or moved.unit == "%")):
             cause = "has no column of extension" if length else "has an extension and no strain"
             raise InputError(
                 cause, file=table.file, fix=None if length else "Give --length, in metres."
             )
         if length:
-            return 1 + _with_unit(table, moved, Dimension.LENGTH, "mm") / length
+            return 1 + _signed(table, _with_unit(table, moved, Dimension.LENGTH, "mm")) / length
         column = moved
     values = table.values(column, Dimension.NUMBER)
     if not column.unit and np.nanmax(values, initial=0) > LARGEST_STRAIN:
@@ -111,6 +131,7 @@ def _stretches(table: DataTable, length: float | None) -> np.ndarray:
         raise InputError(cause, file=table.file, key=column.name, fix="Add (%) to its name.")
     if re.search("stretch|lambda", column.name):
         return values
+    values = _signed(table, values)
     return np.exp(values) if re.search(_TRUE, column.name) else 1 + values
 
 
@@ -119,9 +140,10 @@ def _stresses(table: DataTable, area: float | None, stretches: np.ndarray) -> np
         if not ((force := _column(table, "force|load")) and area):
             cause = "has a force and no stress" if force else "has no column of stress or force"
             raise InputError(cause, file=table.file, fix="Give --area, in m²." if force else None)
-        return table.values(force, Dimension.FORCE) / area
-    values = table.values(column, Dimension.PRESSURE)
-    if not column.unit and np.nanmax(np.abs(values), initial=0) < LEAST_STRESS:
+        return _signed(table, _with_unit(table, force, Dimension.FORCE, "N")) / area
+    values = _signed(table, table.values(column, Dimension.PRESSURE))
+    strain, stress = (np.nanmax(np.abs(each), initial=0) for each in (stretches - 1, values))
+    if not column.unit and stress < LEAST_MODULUS * strain:
         _with_unit(table, column, Dimension.PRESSURE, "MPa")
     return values / stretches if re.search(_TRUE, column.name) else values
 

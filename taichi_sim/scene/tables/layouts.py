@@ -79,7 +79,9 @@ def _rows(file: Path, text: str, delimiter: str) -> Iterator[Row]:
     """Yields the rows that are not blank."""
     if delimiter == " ":
         lines = enumerate(text.split("\n"), 1)
-        split = ((at, _WORD.findall(re.sub(r"^\s*[#%]+\s*", "#", line))) for at, line in lines)
+        split = (
+            (at, _WORD.findall(re.sub(r"^\s*([#%])[#%]*\s*", r"\1", line))) for at, line in lines
+        )
         yield from ((at, [cell.strip('"') for cell in cells]) for at, cells in split if cells)
         return
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -128,8 +130,12 @@ def _plain(header: Row, above: list[str], rows: list[Row], key: str) -> Layout:
 
     comments = [row for _, row in takewhile(lambda row: _is_comment(row[1]), rows)]
     for beside in (above, *comments):
-        if _is_row_of_units(units := _uncommented(beside or [""]), len(cells)):
-            columns = _with_units(columns, units)
+        bare = _uncommented(beside or [""])
+        # A leading % that stands in the first column is that column's unit, and no comment mark.
+        if beside and beside[0].startswith("%") and len(bare) - (not bare[0]) == len(cells) - 1:
+            bare = ["%", *bare[not bare[0] :]]
+        if _is_row_of_units(bare, len(cells)):
+            columns = _with_units(columns, bare)
     rows = [
         row
         for row in rows
