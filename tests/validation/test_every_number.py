@@ -90,18 +90,18 @@ def jobs(folder):
 
 
 def rubbers_job():
-    """A beam of three rubbers with two cavities, which rubs a pad with its layer of paper."""
+    """A beam of three rubbers with two cavities, which rubs on its paper and on its bare skin."""
     rubber = {name: {"model": name} | MODELS[name] for name in ("gent", "ogden", "mooney_rivlin")}
-    paper = {"stretch_stiffness": 500.0, "friction": 0.3}
+    paper = {"stretch_stiffness": 500.0, "friction": 0.04}
     beam = solid(
         box([0, 0], [0.06, 0.02]),
-        rubber.pop("gent") | {"jm": 2.0},
+        rubber.pop("gent") | {"jm": 2.0, "friction": 0.05},
         element_size=0.01,
         regions={
             name: {"region": box([0.02 * index, -1], [0.02 * index + 0.02, 1]), "material": own}
             for index, (name, own) in enumerate(rubber.items(), 1)
         },
-        layers={"paper": {"region": behind(1, dimensions=2), "material": paper}},
+        layers={"paper": {"region": box([0.04, -1], [1, 0]), "material": paper}},
         chambers={
             "air": {"region": box([0.005, 0.005], [0.015, 0.015]), "pressure": 1e4},
             "water": {"region": box([0.025, 0.005], [0.035, 0.015]), "volume": 1e-6},
@@ -111,7 +111,10 @@ def rubbers_job():
     scene = {"dimensions": 2, "duration": 0.02, "fps": 100, "dt": 0.01, "gravity": [0, -100]}
     scene |= {
         "bodies": {"it": beam},
-        "colliders": {"pad": {"shape": sphere([0.052, -0.0205], 0.02)}},
+        "colliders": {
+            "pad": {"shape": sphere([0.052, -0.0205], 0.02)},
+            "stop": {"shape": sphere([0.031, -0.0051], 0.005)},
+        },
         "markers": {"corner": {"body": "it", "at": [0.06, 0.02]}},
     }
     return job(scene)
