@@ -138,6 +138,13 @@ def on_faces(nodes: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return np.einsum("pn,fni->fpi", shape_values(at), nodes), normals
 
 
+def face_middles(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns what `on_faces` does at the middle of each face, (faces, dimensions)."""
+    size = nodes.shape[2]
+    points, normals = on_faces(nodes, np.full((1, size), 1 / size))
+    return points[:, 0], normals[:, 0]
+
+
 def cone_volumes(nodes: np.ndarray) -> np.ndarray:
     """Returns the signed volume [m³] between the origin and each face."""
     size = nodes.shape[2]

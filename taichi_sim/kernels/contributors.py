@@ -100,6 +100,13 @@ class Contributor:
         """Returns the constants that change, from `before`, when these pins close on `state`."""
         return {}
 
+    def closing_positions(self, time: float, state: np.ndarray) -> np.ndarray:
+        """Returns the positions [m] by which a pin that closes at `time` chooses its points."""
+        system = self.model.system
+        if time == -system.scene.settle:  # Reshaping must not change the choice.
+            return system.start.positions
+        return self.layout.fields["x"].of(state) + self.origin[: self.model.dimensions]
+
     def pin_on(self, point: int, constants: Buffers, controls: np.ndarray) -> str | None:
         """Returns the name of any closing pin that holds `point` in a step with these controls."""
         return None

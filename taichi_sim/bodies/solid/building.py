@@ -64,10 +64,9 @@ class _SolidBuilder:
         muscles = {at: self._filling(at).mean(axis=1) for at in self._of("muscles")}
         for at in (at for at, own in (regions | muscles).items() if not own.any()):
             raise self._selects_nothing(at, "element")
-        walls = self._walls()
-        outer = ~np.any(
-            [np.zeros(len(mesh.boundary)), *patches.voids(mesh), *walls.values()], axis=0
-        )
+        closed = patches.voids(mesh)
+        walls = self._walls(closed)
+        outer = ~np.any([np.zeros(len(mesh.boundary)), *closed, *walls.values()], axis=0)
         faces = {at: Patch(mesh.boundary[own], np.ones(own.sum())) for at, own in walls.items()}
         for at, region in (self._of("layers") | self._of("pressures")).items():
             faces[at] = patches.covered(mesh, outer, region, ON * self._spacing)
@@ -183,14 +182,14 @@ class _SolidBuilder:
             raise self._selects_nothing(key, "node")
         return np.bincount(nodes.ravel(), shares.ravel(), len(mesh.nodes)) / shares.sum()
 
-    def _walls(self) -> dict[Key, np.ndarray]:
-        """Returns a mask of the boundary faces of each chamber."""
+    def _walls(self, closed: list[np.ndarray]) -> dict[Key, np.ndarray]:
+        """Returns a mask of the boundary faces of each chamber, given the `closed` voids."""
         mesh, error, walls = self._mesh, self._scene.source.error, dict[Key, np.ndarray]()
         cut = {
             at: patches.facing(mesh, each, ON * self._spacing)
             for at, each in self._of("chambers").items()
         }
-        closed, pockets = patches.voids(mesh), self._pockets() if self._spec.chambers else []
+        pockets = self._pockets() if self._spec.chambers else []
         for name, spec in self._spec.chambers.items():
             key, voids = (
                 (*self._key, "chambers", name),

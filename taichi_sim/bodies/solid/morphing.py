@@ -15,7 +15,7 @@ from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.placement import pose
 from taichi_sim.geometry.simplices import EDGES, GAUSS, node_coordinates, shape_slopes, shape_values
 from taichi_sim.geometry.solids import Primitive, leaves
-from taichi_sim.geometry.volume_mesh import VolumeMesh, determinants, on_faces
+from taichi_sim.geometry.volume_mesh import VolumeMesh, determinants, face_middles, on_faces
 from taichi_sim.geometry.warps import LatticeWarp, Reshaping
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers, with_numbers
@@ -144,7 +144,7 @@ def _holds(mesh: VolumeMesh, parts: list[Any], spacing: float) -> tuple[list[Any
     """Returns for each part the matrix of the springs that tie the nodes of its faces to it, and
     the nodes of curved faces."""
     size, faces = mesh.dimensions, mesh.boundary
-    middles = on_faces(mesh.nodes[faces], np.full((1, size), 1 / size))[0][:, 0]
+    middles = face_middles(mesh.nodes[faces])[0]
     gaps = np.maximum([np.abs(part.distance(middles)) for part in parts], 1e-6 * spacing)
     normals = on_faces(mesh.nodes[faces], node_coordinates(size - 1))[1]
     normals /= np.linalg.norm(normals, axis=2, keepdims=True)

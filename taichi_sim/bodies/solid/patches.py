@@ -15,6 +15,7 @@ from taichi_sim.geometry.volume_mesh import (
     cone_volumes,
     connected,
     determinants,
+    face_middles,
     on_faces,
 )
 from taichi_sim.scene.keys import Key
@@ -84,10 +85,8 @@ def voids(mesh: VolumeMesh) -> list[np.ndarray]:
 def pockets(mesh: VolumeMesh, is_pinned: np.ndarray, margin: float) -> list[np.ndarray]:
     """Returns the same for each cavity that is open only through flat sides that pins hold, such as
     a base or a plane of symmetry. `is_pinned` is a mask of the nodes."""
-    size, faces = mesh.dimensions, mesh.boundary
-    points, normals = (
-        each[:, 0] for each in on_faces(mesh.nodes[faces], np.full((1, size), 1 / size))
-    )
+    faces = mesh.boundary
+    points, normals = face_middles(mesh.nodes[faces])
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     heights, is_lid = np.sum(points * normals, axis=1), is_pinned[faces].all(axis=1)
     hull = mesh.nodes[ConvexHull(mesh.nodes).vertices]
@@ -115,8 +114,7 @@ def surrounds(mesh: VolumeMesh, wall: np.ndarray, point: np.ndarray) -> bool:
 
 def facing(mesh: VolumeMesh, region: Solid, margin: float) -> np.ndarray:
     """Returns a mask of the boundary faces that the inside of a region lies against."""
-    middle = np.full((1, mesh.dimensions), 1 / mesh.dimensions)
-    points, normals = (each[:, 0] for each in on_faces(mesh.nodes[mesh.boundary], middle))
+    points, normals = face_middles(mesh.nodes[mesh.boundary])
     ahead = points + 4 * margin * normals / np.linalg.norm(normals, axis=1, keepdims=True)
     gaps, later = region.distance(points), region.distance(ahead)
     return (later < 0) & (later < gaps - 2 * margin)
@@ -138,12 +136,12 @@ class Cavity:
     def volume(self, positions: np.ndarray) -> float:
         """Returns its volume [m³]. The faces around an opening, such as a plane of symmetry, are
         continued to a point to close it."""
-        x, size = positions[self._points].astype(float), self._wall.size
+        x = positions[self._points].astype(float)
         x = x - x[self._wall.faces].mean(axis=(0, 1))
         total = cone_volumes(x[self._wall.faces]).sum()
         for rim, around in self._openings:
-            apex, middle = x[rim].mean(axis=(0, 1)), np.full((1, size + 1), 1 / (size + 1))
-            points, normals = (each[:, 0] for each in on_faces(x[around], middle))
+            apex = x[rim].mean(axis=(0, 1))
+            points, normals = face_middles(x[around])
             heights = np.sum((points - apex) * normals, axis=1)
             apex = apex + np.linalg.lstsq(normals, heights, rcond=0.2)[0]
             total += cone_volumes(self._lid(x, rim, apex)).sum()

@@ -148,14 +148,14 @@ class Newton:
             may_rise = self._limits.is_continuum and self._regularisation < MOST_REGULARISATION
             if is_definite or not may_rise:
                 return found
-            self._solver.refresh()
+            self._solver.forget()
             self._regularisation = max(REGULARISING * self._regularisation, LEAST_REGULARISATION)
 
     def _find_correction(self) -> bool:
         """Sets `correction`, in which free DOFs follow the `lag` of prescribed ones, or fails."""
         is_near = self.iterations > 1 and self.residual < NEARLY * self._limits.spacing
         if self._limits.is_continuum and self.residual > STALE * self._limits.spacing:
-            self._solver.refresh()
+            self._solver.forget()
         found = self._solve(is_near, -self.step.gradient, self._forcing)
         if found:
             self._is_concave = found.downhill is not None

@@ -45,9 +45,6 @@ class FactorisingSolver(LinearSolver):
         self._factorise = WholeFactors() if is_continuum else pruned_factors
         self.forget()
 
-    def refresh(self) -> None:
-        self.forget()
-
     def forget(self) -> None:
         self._factor: Factor | None = None
         self._spent = 0

@@ -187,10 +187,8 @@ class Descent(NamedTuple):
 
 class LinearSolver(ABC):
     def forget(self) -> None:  # noqa: B027 (most remember nothing)
-        """Drops what earlier systems left, so that a repeated step gives the same bits."""
-
-    def refresh(self) -> None:  # noqa: B027
-        """Makes the next solve compute its preconditioner anew."""
+        """Drops what earlier systems left, such as a stale factor. A repeated step then gives the
+        same bits."""
 
     @abstractmethod
     def descend(

@@ -140,9 +140,7 @@ class SpringPhysics(Contributor):
     ) -> Buffers:
         """Returns new `held` bits: a closing pin holds exactly the vertices in its region."""
         held, system = self.held(before), self.model.system
-        positions = self.layout.fields["x"].of(state) + self.origin[: self.model.dimensions]
-        if time == -system.scene.settle:  # Reshaping must not change the choice.
-            positions = system.start.positions
+        positions = self.closing_positions(time, state)
         for pin in pins:
             bit = [each.key for each in self.closing_pins].index(pin.key)
             taken = pin.takes(system.signals, numbers, time, positions[pin.points])

@@ -41,9 +41,7 @@ class SolidPhysics(Contributor):
         before: Buffers,
     ) -> Buffers:
         held, system = self.held(before), self.model.system
-        positions = self.layout.fields["x"].of(state) + self.origin[: self.model.dimensions]
-        if time == -system.scene.settle:  # Reshaping must not change the choice.
-            positions = system.start.positions
+        positions = self.closing_positions(time, state)
         for pin in pins:
             taken = pin.takes(system.signals, numbers, time, positions[pin.points])
             if not taken.any():
