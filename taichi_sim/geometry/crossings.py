@@ -3,6 +3,8 @@
 The IPC Toolkit takes three times as long to count them from Python. The tests compare with it.
 """
 
+from itertools import product
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -19,12 +21,19 @@ def find_crossings(vertices: np.ndarray, edges: np.ndarray, faces: np.ndarray) -
     (a, reach_a), (b, reach_b) = (
         _spheres(vertices[each].astype(float)) for each in (edges, barriers)
     )
-    near = KDTree(a).sparse_distance_matrix(
-        KDTree(b), reach_a.max() + reach_b.max(), output_type="ndarray"
-    )
-    near = near[near["v"] <= reach_a[near["i"]] + reach_b[near["j"]]]
-    near = near if dimensions == 3 else near[near["i"] < near["j"]]
-    edge, barrier = edges[near["i"]], barriers[near["j"]]
+    near = []
+    for (own_a, tree_a), (own_b, tree_b) in product(_by_size(a, reach_a), _by_size(b, reach_b)):
+        reach = reach_a[own_a].max() + reach_b[own_b].max()
+        found = tree_a.sparse_distance_matrix(tree_b, reach, output_type="ndarray")
+        i, j = own_a[found["i"]], own_b[found["j"]]
+        is_near = (found["v"] <= reach_a[i] + reach_b[j]) & ((i < j) | (dimensions == 3))
+        near.append((i[is_near], j[is_near]))
+    i, j = np.hstack(near)
+    edge, barrier = edges[i], barriers[j]
+    ends, corners = vertices[edges], vertices[barriers]
+    overlap = (ends.min(axis=1)[i] <= corners.max(axis=1)[j]).all(axis=1)
+    overlap &= (ends.max(axis=1)[i] >= corners.min(axis=1)[j]).all(axis=1)
+    edge, barrier = edge[overlap], barrier[overlap]
     apart = (edge[:, :, None] != barrier[:, None, :]).all(axis=(1, 2))
     edge, barrier = edge[apart], barrier[apart]
 
@@ -36,6 +45,13 @@ def find_crossings(vertices: np.ndarray, edges: np.ndarray, faces: np.ndarray) -
     parts = np.linalg.solve(sides[askew].transpose(0, 2, 1), gaps)[..., 0]
     hit = (parts >= 0).all(axis=1) & (parts[:, 0] <= 1) & (parts[:, 1:].sum(axis=1) <= 1)
     return np.column_stack([edge[askew][hit, 0], barrier[askew][hit, 0]])
+
+
+def _by_size(centers: np.ndarray, radii: np.ndarray) -> list[tuple[np.ndarray, KDTree]]:
+    """Returns groups of spheres of like size, so that a few large ones widen no other search."""
+    octaves = np.floor(np.log2(radii.max() / np.maximum(radii, radii.max() / 16)))
+    groups = (np.flatnonzero(octaves == each) for each in np.unique(octaves))
+    return [(each, KDTree(centers[each])) for each in groups]
 
 
 def _spheres(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

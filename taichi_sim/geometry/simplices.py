@@ -39,6 +39,11 @@ FACE_RULE = {
     ),
 }
 """Points and weights that integrate the volume under a curved face exactly (Dunavant 1985)."""
+VOLUME_RULE = {
+    2: (GAUSS[2], np.full(3, 1 / 6)),
+    3: (np.vstack([_orbit(3, 1 / 6), [1 / 4] * 4]), np.array([9, 9, 9, 9, -16]) / 120),
+}
+"""Points and weights that give a curved element's volume exactly (Hammer et al. 1956)."""
 LUMPED = {
     size: np.repeat(shares, [size + 1, len(EDGES[size])])
     for size, shares in {1: (1 / 6, 2 / 3), 2: (1 / 19, 16 / 57), 3: (1 / 36, 4 / 27)}.items()

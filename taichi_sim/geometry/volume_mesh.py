@@ -48,7 +48,7 @@ class VolumeMesh:
             points = np.vstack([points, points[edges].mean(axis=1)])
         mirrored = [1, 0, 2, 3, 5, 4] if size == 2 else [1, 0, 2, 3, 4, 6, 5, 8, 7, 9]
         is_negative = cls(points, cells).straight_volumes() < 0
-        return cls(points, np.where(is_negative[:, None], cells[:, mirrored], cells))._untangled()
+        return cls(points, np.where(is_negative[:, None], cells[:, mirrored], cells)).untangled()
 
     @property
     def dimensions(self) -> int:
@@ -93,11 +93,13 @@ class VolumeMesh:
             at = at + np.column_stack([-step.sum(axis=1), step])
         return cells, at
 
-    @cached_property
-    def _centres(self) -> KDTree:
-        return KDTree(self.nodes[self.cells].mean(axis=1))
+    def in_spatial_order(self) -> "VolumeMesh":
+        """Renumbers it so that neighbours are near each other in memory."""
+        cells = self.cells[self._centres.indices]
+        order = np.unique(cells, return_index=True)[1].argsort()
+        return VolumeMesh(self.nodes[order], order.argsort()[cells])
 
-    def _untangled(self) -> "VolumeMesh":
+    def untangled(self) -> "VolumeMesh":
         """Straightens the edges of elements that a tight curve would turn inside out."""
         size, nodes = self.dimensions, self.nodes.copy()
         least = MOST_CURVED * self.straight_volumes() / VOLUME[size]
@@ -108,6 +110,10 @@ class VolumeMesh:
             middles = bad[:, size + 1 :]
             nodes[middles] = 0.7 * nodes[middles] + 0.3 * nodes[bad[:, EDGES[size]]].mean(axis=2)
         return VolumeMesh(nodes, self.cells)
+
+    @cached_property
+    def _centres(self) -> KDTree:
+        return KDTree(self.nodes[self.cells].mean(axis=1))
 
 
 def within(at: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.backend.buffers import Buffer
-from taichi_sim.backend.expressions import Ref, assemble, assign, element, named
+from taichi_sim.backend.cpu_scheduler import BLOCK
+from taichi_sim.backend.expressions import Index, Ref, assemble, assign, element, named
 from taichi_sim.backend.records import Record
 from taichi_sim.backend.simd import is_vector, spread
 from taichi_sim.formulas.symbolic import (
@@ -28,6 +29,9 @@ from taichi_sim.formulas.symbolic import (
 )
 from taichi_sim.kernels.rules import LANES, Rule, RuleBatch, RuleTracer, pull_back
 from taichi_sim.kernels.step_inputs import NODE_FIELDS, StepInputs
+
+LARGE_TERM = 10
+"""The number of nodes from which a term's Hessians are worth waking the CPU's other threads."""
 
 
 @dataclass(frozen=True)
@@ -166,23 +170,42 @@ class TermBatch(RuleBatch):
 
     def _evaluate(self, numbers: np.ndarray, reporting: int, columns: int) -> None:
         given = {"energy": self._energy, "reporting": reporting, "columns": columns}
-        self._launch(_TermTracer, _evaluate, numbers=numbers, packets=self._hessians.array, **given)
+        body = _evaluate
+        if self.size >= LARGE_TERM and not self._runtime.grid:
+            # Only sums need one thread, for their bits.
+            body, given["workers"] = _evaluate_in_parts, self._runtime.threads if columns else 1
+        self._launch(_TermTracer, body, numbers=numbers, packets=self._hessians.array, **given)
 
 
 @ti.func
 def _evaluate(tracer: Ref):
     ti.loop_config(serialize=not tracer.on_gpu)
     for index in range(tracer.count):
-        tracer.trace(index)
-        tracer.emit_gradient()
-        if tracer.columns:
-            tracer.store_lagged()
-            for column in range(tracer.columns):
-                tracer.write_columns(index, column)
-        else:
-            tracer.add_gradient()
-            if tracer.reporting:
-                tracer.add_reports()
+        _evaluate_one(tracer, index)
+
+
+@ti.func
+def _evaluate_in_parts(tracer: Ref):
+    for thread in range(tracer.workers * BLOCK):
+        if thread % BLOCK == 0:
+            share = tracer.count // tracer.workers + 1
+            first = thread // BLOCK * share
+            for index in range(first, ti.min(first + share, tracer.count)):
+                _evaluate_one(tracer, index)
+
+
+@ti.func
+def _evaluate_one(tracer: Ref, index: Index):
+    tracer.trace(index)
+    tracer.emit_gradient()
+    if tracer.columns:
+        tracer.store_lagged()
+        for column in range(tracer.columns):
+            tracer.write_columns(index, column)
+    else:
+        tracer.add_gradient()
+        if tracer.reporting:
+            tracer.add_reports()
 
 
 class _TermTracer(RuleTracer):

@@ -14,6 +14,7 @@ from builders import box, sphere
 from solid_builders import behind, solid, static, without
 from taichi_sim.bodies.solid.patches import voids
 from taichi_sim.geometry.meshing import process
+from taichi_sim.geometry.meshing.reentrant import reentrant_edges
 from taichi_sim.model.model import Model
 
 longer = pytest.mark.longer
@@ -127,3 +128,23 @@ def test_what_cannot_be_filled_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "PACKAGES", ("no_such_mesher",))
     with pytest.raises(ts.InputError, match=r"pip install '\.\[solids\]'"):
         built(sphere([0, 0, 0], 0.01))
+
+
+@pytest.mark.parametrize("dimensions", [2, pytest.param(3, marks=longer)])
+def test_elements_are_smaller_at_re_entrant_edges_alone(dimensions):
+    step = without(
+        box([0] * dimensions, [0.03] * dimensions),
+        box([0.011, 0.013, -1][:dimensions], [1] * dimensions),
+    )
+    mesh = built(step, dimensions, element_size=0.008).mesh
+    edges = mesh.nodes[reentrant_edges(mesh)]
+    assert edges[..., :2] == pytest.approx(np.broadcast_to([0.011, 0.013], (len(edges), 3, 2)))
+    lengths = np.linalg.norm(edges[:, 0] - edges[:, 1], axis=1)
+    assert lengths.sum() == pytest.approx(0.03 * (dimensions - 2)) and lengths.max() < 0.006
+    assert not len(
+        reentrant_edges(
+            built(
+                without(sphere([0] * dimensions, 0.02), sphere([0] * dimensions, 0.01)), dimensions
+            ).mesh
+        )
+    )

@@ -150,7 +150,6 @@ def test_a_pneunet_curls_until_it_touches_itself(measured):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="a miss: `element_size: auto` is too coarse for thin walls")
 def test_halving_a_pneunets_elements_barely_changes_its_pressure(measured):
     run, angles = bent(6e3, 6)
     coarse = np.interp(90, angles, run.pressure("air"))

@@ -228,3 +228,39 @@ def test_a_part_swings_alike_as_mpm_and_as_a_solid(measured):
 def test_every_number_of_a_solid_has_its_gradient(integrator, measured):
     errors = gradient_errors(finger_job(integrator))
     assert measured("worst", max(errors.values())) < 1e-3, errors
+
+
+def chambers(**keys):
+    """Half of two and a half chambers of the bundled PneuNet, at its greatest pressure."""
+    cavities = [box([x, 0.003, -1], [x + 0.005, 0.017, 0.007]) for x in (-1e-4, 0.01, 0.02)]
+    slots = [box([x, 0.007, -1], [x + 0.001, 1, 1]) for x in (0.007, 0.017)]
+    channel = box([0.002, 0.003, -1], [0.022, 0.005, 0.001])
+    finger = solid(
+        without(box([0, 0, 0], [0.027, 0.02, 0.01]), channel, *cavities, *slots),
+        {"model": "yeoh", "c1": 110e3, "c2": 20e3},
+        layers={"paper": {"region": behind(1), "material": {"stretch_stiffness": 6.5e5}}},
+        chambers={"air": {"pressure": ramp(27e3)}},
+        pins={"base": {"region": behind(0)}} | mirrors("z"),
+        **keys,
+    )
+    markers = {name: {"body": "it", "at": [0.027, y, 0]} for name, y in (("a", 0), ("b", 0.003))}
+    run = ts.simulate(static(fps=3, bodies={"it": finger}, markers=markers))
+    return run, np.degrees(np.arctan2(*(run.marker("b") - run.marker("a"))[-1, :2]))
+
+
+@longer
+def test_halving_the_elements_of_thin_walls_barely_changes_their_bend(measured):
+    run, coarse = chambers()
+    assert run.summary["penetration"] > 0
+    fine = chambers(element_size=run.scene.bodies["it"].element_size / 2)[1]
+    assert abs(measured("change", fine / coarse - 1)) < 0.03
+
+
+@longer
+def test_a_solid_has_the_same_bits_on_any_number_of_threads():
+    runs = []
+    for threads in (1, 2):
+        ts.init("cpu", "f64", threads=threads)
+        runs.append(ts.simulate(pulled_cube(RUBBER, [1.5], element_size=0.0014)).positions("cube"))
+    assert runs[0].shape[1] > 2500  # enough for the factorisation to take threads
+    assert np.array_equal(*runs)

@@ -16,7 +16,7 @@ from taichi_sim.bodies.solid.patches import ON, Patch
 from taichi_sim.bodies.solid.spec import FiniteElementSolid
 from taichi_sim.constraints.anchors import NARROW
 from taichi_sim.errors import DivergenceError
-from taichi_sim.geometry.simplices import GAUSS, LUMPED, VOLUME, shape_values
+from taichi_sim.geometry.simplices import LUMPED, VOLUME_RULE, shape_values
 from taichi_sim.geometry.solids import Solid
 from taichi_sim.geometry.volume_mesh import VolumeMesh, determinants, split, within
 from taichi_sim.model.sparse import sum_into
@@ -147,8 +147,11 @@ class SolidBody(Body):
 
 
 def gauss_volumes(mesh: VolumeMesh, positions: Any) -> Any:
-    size = mesh.dimensions
-    return determinants(mesh.jacobians(positions)) * (VOLUME[size] / len(GAUSS[size]))
+    """Returns each Gauss point's share [m³] of its element's exact volume."""
+    at, weights = VOLUME_RULE[mesh.dimensions]
+    exact = anp.dot(determinants(mesh.jacobians(positions, at)), weights)
+    shares = determinants(mesh.jacobians(positions))
+    return shares * (exact / anp.sum(shares, axis=1))[:, None]
 
 
 def lumped(totals: Any, simplices: np.ndarray, size: int, count: int) -> Any:

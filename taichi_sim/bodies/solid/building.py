@@ -125,7 +125,7 @@ class _SolidBuilder:
         regions = tuple((self._regions[at], each) for at, each in own.items())
         recipe = Recipe(self._solid, size, regions, borders)
         mesh, size = fill_with_elements(recipe)
-        if spots := self._point_contacts(mesh, size):
+        if self._scene.colliders and (spots := self._point_contacts(mesh, size)):
             mesh, size = fill_with_elements(replace(recipe, size=size, spots=spots))
         return mesh, size
 

@@ -28,7 +28,7 @@ from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key, format_key
 from taichi_sim.scene.numbers import Numbers
 
-STIFFEST_VOLUME = 10
+STIFFEST_VOLUME = 3
 """Within an element, differences of volume meet at most this many times the shear modulus. Only
 the element's mean meets the whole bulk modulus, so that it does not lock."""
 LIQUID = 1e4

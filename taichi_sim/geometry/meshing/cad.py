@@ -16,12 +16,16 @@ from taichi_sim.errors import InputError
 from taichi_sim.geometry.meshes import MeshSolid, placement_of
 from taichi_sim.geometry.meshing.process import Arrays
 from taichi_sim.geometry.meshing.recipe import Recipe, require_room
+from taichi_sim.geometry.meshing.reentrant import points_along, reentrant_edges
 from taichi_sim.geometry.solids import Difference, Kind, Primitive, Solid, Union, in_space
+from taichi_sim.geometry.volume_mesh import VolumeMesh
 
 SETTINGS = {"grading": 0.5, "curvaturesafety": 1.5, "segmentsperedge": 0.2, "closeedgefac": None}
 """Quadratic elements follow a curve and a thin wall with fewer elements than Netgen's default."""
-SPOT = 6
-"""How many times smaller the elements are at a recipe's `spots`."""
+SPOT, REENTRANT = 6, 2
+"""How many times smaller the elements are at a recipe's `spots`, and at a re-entrant edge."""
+STEEP = 0.7
+"""The `grading` of a body with such edges. They are long, so a gentle one would refine it all."""
 SLIVER = 0.03
 """A border is not followed where it would cut off a flake thinner than this, in element sizes."""
 REACH = 400.0
@@ -82,18 +86,30 @@ def _read_step(file: Path) -> Any:
 
 def _meshed(recipe: Recipe, geometry: Any, settings: Any, size: float, volume: float) -> Arrays:
     (origin, unit), dimensions = recipe.frame, len(recipe.solid.middle)
-    for spot in recipe.spots:
-        x, y, z = in_space((np.array(spot) - origin) / unit)
-        settings.RestrictH(x=x, y=y, z=z, h=size / unit / SPOT)
+
+    def restrict(points: np.ndarray, times: float) -> None:
+        for x, y, z in in_space(points):
+            settings.RestrictH(x=x, y=y, z=z, h=size / unit / times)
+
+    restrict((np.reshape(recipe.spots, (-1, dimensions)) - origin) / unit, SPOT)
+    mesh = _generated(geometry, settings, dimensions)
+    if len(edges := reentrant_edges(mesh)):
+        restrict(points_along(mesh, edges, size / unit / REENTRANT), REENTRANT)
+        if not recipe.spots:
+            settings = MeshingParameters(settings, grading=STEEP)
+        mesh = _generated(geometry, settings, dimensions)
+    measures = {"size": np.array(size), "volume": np.array(volume * unit**dimensions)}
+    return {"nodes": origin + unit * mesh.nodes, "cells": mesh.cells} | measures
+
+
+def _generated(geometry: Any, settings: Any, dimensions: int) -> VolumeMesh:
     mesh = geometry.GenerateMesh(mp=settings)
     mesh.SecondOrder()
     elements = mesh.Elements3D() if dimensions == 3 else mesh.Elements2D()
     if not len(elements):
         raise RuntimeError("it made no elements")
     cells = elements.NumPy()["nodes"][:, _TO_VTK[10 if dimensions == 3 else 6]] - 1
-    nodes = origin + unit * mesh.Coordinates()[:, :dimensions]
-    volume = volume * unit**dimensions
-    return {"nodes": nodes, "cells": cells, "size": np.array(size), "volume": np.array(volume)}
+    return VolumeMesh.of_cells(mesh.Coordinates()[:, :dimensions], cells)
 
 
 class _Modeller:

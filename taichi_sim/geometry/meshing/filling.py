@@ -12,6 +12,7 @@ from taichi_sim.geometry.meshes import MeshSolid, placement_of
 from taichi_sim.geometry.meshing import process
 from taichi_sim.geometry.meshing.process import MeshingError
 from taichi_sim.geometry.meshing.recipe import Recipe
+from taichi_sim.geometry.meshing.reentrant import with_singular_elements
 from taichi_sim.geometry.solids import Solid, leaves
 from taichi_sim.geometry.volume_mesh import VolumeMesh, cone_volumes
 
@@ -66,7 +67,7 @@ def _filled(function: str, recipe: Recipe) -> tuple[VolumeMesh, float]:
         raise MeshingError(f"{cause} volume, and differ most at {_worst(mesh, recipe)}", fix=fix)
     if not recipe.size:  # A run's stored scene asks for the same mesh by its size.
         process.remember(found, function, replace(recipe, size=size))
-    return mesh, size
+    return with_singular_elements(mesh).in_spatial_order(), size
 
 
 def _worst(mesh: VolumeMesh, recipe: Recipe) -> list[float]:

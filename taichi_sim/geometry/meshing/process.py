@@ -22,7 +22,7 @@ from taichi_sim.geometry.cache import cache_file, store
 
 Arrays = dict[str, np.ndarray]
 
-VERSION = 1
+VERSION = 2
 """Raise this when the meshers' settings change, so that older meshes are not used."""
 MAX_MESHES = 200
 PATIENCE = 900

@@ -181,7 +181,8 @@ class Newton:
             np.random.default_rng(0).normal(size=step.q.shape)
             * step.scheduled.world.masses[:, None]
         )
-        here, found = step.q, self._solve(True, forces, lambda _: TIGHTEST)
+        tolerance = LOOSEST_IN_RUBBER / 10 if self._limits.is_continuum else TIGHTEST
+        here, found = step.q, self._solve(True, forces, lambda _: tolerance)
         if not found or found.downhill is None:
             return False
         change = found.downhill * (NUDGE * self._limits.spacing / np.abs(found.downhill).max())

@@ -34,10 +34,10 @@ def by_superlu(matrix: sparse.csc_array, pivoting: float, checks_pivots: bool = 
     return Factors(partial(factors.solve, trans="T"), factors.nnz)
 
 
-def _pardiso(upper: sparse.csr_array) -> Any:
+def _pardiso(upper: sparse.csr_array, threads: int) -> Any:
     from taichi_sim.solvers.linear.pardiso import Pardiso  # slow to load
 
-    return Pardiso(upper)
+    return Pardiso(upper, threads)
 
 
 def pruned_factors(matrix: BlockMatrix) -> Factors:
@@ -45,7 +45,7 @@ def pruned_factors(matrix: BlockMatrix) -> Factors:
     pruned = matrix.as_sparse(WEAKEST)
     if pruned.shape[0] < LARGE or not HAS_PARDISO:
         return by_superlu(pruned, 0.0)
-    factor = _pardiso(upper := sparse.triu(pruned, format="csr"))
+    factor = _pardiso(upper := sparse.triu(pruned, format="csr"), matrix.runtime.threads)
     factor.factorise(upper)
     return Factors(factor.solve, factor.nnz)
 
@@ -66,7 +66,7 @@ class WholeFactors:
             self._pattern, self._factor = None, None
             self._lay_out(*pattern)
         self._upper.data = self._gather @ matrix.values().ravel()
-        self._factor = self._factor or _pardiso(self._upper)
+        self._factor = self._factor or _pardiso(self._upper, matrix.runtime.threads)
         self._pattern = pattern
         self._factor.factorise(self._upper)
         return Factors(self._factor.solve, self._factor.nnz)

@@ -11,12 +11,13 @@ from scipy import sparse
 
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.cpu_scheduler import BLOCK
 from taichi_sim.backend.expressions import Arguments, Index, Ref, accumulate
 from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.runtime import PRECISIONS, Runtime
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.rules import LANES
-from taichi_sim.kernels.terms import TermBatch
+from taichi_sim.kernels.terms import LARGE_TERM, TermBatch
 
 
 class Pattern:
@@ -71,7 +72,11 @@ class BlockMatrix:
                 given = {"hessians": batch.hessians(numbers).flat, "slots": slots.array}
                 sizes = {"count": batch.count, "moving": batch.nodes.shape[1], "size": batch.size}
                 sizes["packets"] = batch.packets
-                self._kernel(_assemble)(given | sizes | {"blocks": blocks.array})
+                body = _assemble
+                if batch.size >= LARGE_TERM and not self.runtime.grid:
+                    body = _assemble_in_parts
+                    sizes |= {"workers": self.runtime.threads, "total": len(pattern.places)}
+                self._kernel(body)(given | sizes | {"blocks": blocks.array})
             self.parts.append((pattern, blocks))
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
@@ -123,12 +128,11 @@ class BlockMatrix:
 def _kernel(body: Any, precision: str, on_gpu: bool) -> Callable:
     reals = array_of(real := PRECISIONS[precision])
     types = {"places": array_of(ti.i32, 2), "x": reals, "y": reals}
-    if body is _assemble:
-        types = {
-            "hessians": reals,
-            "slots": array_of(ti.i32),
-            **integers("moving", "size", "packets"),
-        }
+    if body is not _multiply:
+        types = {"hessians": reals, "slots": array_of(ti.i32)}
+        types |= integers("moving", "size", "packets")
+    if body is _assemble_in_parts:
+        types |= integers("workers", "total")
     types |= {"blocks": reals, "count": ti.i32}
     return make_kernel(
         "blocks", types, lambda **own: Arguments(**own, on_gpu=on_gpu), body, real=real
@@ -137,14 +141,30 @@ def _kernel(body: Any, precision: str, on_gpu: bool) -> Callable:
 
 @ti.func
 def _assemble(given: Ref):
-    """Adds the symmetric part of each instance's Hessian."""
     ti.loop_config(serialize=not given.on_gpu)
     for index in range(given.count):
-        pair = index * (given.moving * (given.moving + 1) // 2)
-        for a in range(given.moving):
-            for b in range(a, given.moving):
-                slot, share = given.slots[pair], 0.25 if a == b else 0.5
-                pair += 1
+        _add_hessian(given, index, 0, 2**30)
+
+
+@ti.func
+def _assemble_in_parts(given: Ref):
+    """Each thread has blocks of its own, so every sum has the order that one thread gives it."""
+    for thread in range(given.workers * BLOCK):
+        if thread % BLOCK == 0:
+            share = given.total // given.workers + 1
+            for index in range(given.count):
+                _add_hessian(given, index, thread // BLOCK * share, share)
+
+
+@ti.func
+def _add_hessian(given: Ref, index: Index, first: Index, count: Index):
+    """Adds the symmetric part of an instance's Hessian to `count` blocks from the `first`."""
+    pair = index * (given.moving * (given.moving + 1) // 2)
+    for a in range(given.moving):
+        for b in range(a, given.moving):
+            slot, share = given.slots[pair], 0.25 if a == b else 0.5
+            pair += 1
+            if 0 <= (slot >> 1) - first < count:
                 down, along = (1 if slot & 1 else 3), (3 if slot & 1 else 1)
                 for i, j in ti.static(ti.ndrange(3, 3)):
                     both = _entry(given, index, 3 * a + i, 3 * b + j)

@@ -111,11 +111,9 @@ def element(model: MaterialModel, size: int, is_viscous: bool, relaxing: int) ->
     def potential(it: Any, step: Any) -> Potential:
         F, old = _deformations(it, it.X), _deformations(it, it.old)
         J = np.array([det(each) for each in F])
-        lags, kept = lag_of(it, step, lambda own: [det(each) for each in own], F, old)
-        seen = J + [
-            stop_gradient(minimum(maximum(lag, -0.5 * own), own))
-            for lag, own in zip(lags, J, strict=True)
-        ]
+        # The pressure is linear in ln J, so a lag in that keeps the pressure of Newton's model.
+        lags, kept = lag_of(it, step, lambda own: [log(det(each)) for each in own], F, old)
+        seen = J * [stop_gradient(exp(minimum(maximum(lag, -0.7), 0.7))) for lag in lags]
         stresses, energies = _hyperelastic(it, model, F, J, seen)
         memories = list(it.memory)
         for at, own in enumerate(map(_in_space, F)):
@@ -161,7 +159,7 @@ def _hyperelastic(
     stresses = [model.respond(each, 0.0, it.constants).stress for each in scaled]
     means = np.array([np.trace(each[:size, :size]) * (1 / size) for each in stresses])
     pressures = means / volumes
-    changes = J * (pressures * slopes + shares @ (pressures * (1 - slopes))) - means
+    changes = seen * (pressures * slopes + shares @ (pressures * (1 - slopes))) - means
     return (
         [stress + change * EYE for stress, change in zip(stresses, changes, strict=True)],
         [model.stored(each, it.constants) for each in scaled],
