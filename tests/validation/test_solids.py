@@ -264,3 +264,14 @@ def test_a_solid_has_the_same_bits_on_any_number_of_threads():
         runs.append(ts.simulate(pulled_cube(RUBBER, [1.5], element_size=0.0014)).positions("cube"))
     assert runs[0].shape[1] > 2500  # enough for the factorisation to take threads
     assert np.array_equal(*runs)
+
+
+@longer
+@pytest.mark.parametrize("strain", [0.01, 0.1])
+def test_a_thin_pad_between_planes_of_symmetry_bears_on_a_smooth_floor(strain, measured):
+    hand = {"region": behind(1, 0.003, -1), "axes": ["y"], "motion": ramp([0, -0.003 * strain, 0])}
+    pad = solid(box([0, 0, 0], [0.02, 0.003, 0.02]), pins=mirrors("xz") | {"hand": hand})
+    run = ts.simulate(static(bodies={"pad": pad}, colliders={"floor": floor(3, friction=0)}))
+    exact = 4e-4 * nominal_stress("neo_hookean", 1 - strain)
+    assert abs(measured("error", run.force("floor")[-1, 1] / exact - 1)) < 0.03
+    assert run.positions("pad")[-1, :, 1].min() > -1e-5

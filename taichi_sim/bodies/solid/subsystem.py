@@ -33,8 +33,10 @@ STIFFEST_VOLUME = 3
 the element's mean meets the whole bulk modulus, so that it does not lock."""
 LIQUID = 1e4
 """The bulk modulus of a chamber's liquid, over the solid's shear modulus."""
-CONTACT = 150
+CONTACT = 300
 """The contact's stiffness over μ / (ρ spacing²). It bears a pressure of μ within half a radius."""
+SMOOTHING = 1 / 32
+"""The contact's smoothing in radii. A thin pad may be pressed in by less than one radius."""
 
 
 def name_of(key: Key, array: str, part: int | None = None) -> str:
@@ -149,7 +151,7 @@ class SolidSubsystem(Subsystem):
         return keys, np.concatenate(indices)
 
     def contact_smoothing(self, numbers: Numbers) -> float:
-        return power_of_two(self._inset / 2)
+        return power_of_two(self._inset * SMOOTHING)
 
     def contact_stiffness(self, numbers: Numbers) -> float:
         def needed(body: SolidBody) -> float:

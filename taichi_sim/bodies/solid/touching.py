@@ -22,6 +22,8 @@ from taichi_sim.scene.numbers import Numbers
 
 RADIUS = 0.02
 """A node's contact radius, in spacings. Two solids keep the sum of theirs apart."""
+SUNK = 0.7
+"""How far a node may start in a primitive, in radii."""
 NEAR = 0.35
 """A face is near something if one of its samples is within this many spacings."""
 
@@ -34,7 +36,7 @@ def contact_faces(body: SolidBody, system: Any, is_pinned: np.ndarray) -> np.nda
     """Returns the flat triangles, or in 2D the segments, with which it touches.
 
     It may be set into what it is attached to, or into a fixed collider where it is pinned. So the
-    faces there are left out.
+    faces there are left out. One that only touches the collider keeps them.
     """
     faces, size, scene = body.mesh.boundary, body.mesh.dimensions, system.scene
     points = on_faces(body.positions[faces], even_points(size - 1, 4))[0].reshape(-1, size)
@@ -49,7 +51,16 @@ def contact_faces(body: SolidBody, system: Any, is_pinned: np.ndarray) -> np.nda
         if each.key[-1] in partners:
             is_kept &= ~near(each.solid.distance(points))
         elif not (each.is_free or each.key in system.obstacles.movers):
-            is_kept &= ~(near(each.solid.distance(points)) & is_pinned[faces].any(axis=1))
+            gaps, is_held = each.solid.distance(points), is_pinned[faces].any(axis=1)
+            least = radius_of(body) * (1 if isinstance(each.solid, Sampled) else -SUNK)
+            held = np.append(
+                gaps.reshape(len(faces), -1)[is_held],
+                each.solid.distance(body.positions[faces[is_held].ravel()])
+                if is_held.any()
+                else [],
+            )
+            if (held < least).any():
+                is_kept &= ~(near(gaps) & is_held)
     for other in (each for each in system.soft_bodies if each.name in partners):
         if other.interior:
             is_kept &= ~near(other.interior.distance(points))
@@ -88,7 +99,7 @@ def overlaps(body: SolidBody, faces: np.ndarray, system: Any, numbers: Numbers) 
         points, surface = in_frame_of(each.solid, x[used]), obstruction_of(each.solid)
         gaps = surface.distance(points)
         is_mesh = isinstance(each.solid, Sampled) and each.solid.triangles
-        if gaps.min() < -0.7 * radius or (
+        if gaps.min() < -SUNK * radius or (
             is_mesh and surface.crossings(points, edges, triangles, radius)
         ):
             cause = f"starts in {name_of(each.key)}, at {describe_point(x[used[gaps.argmin()]])}"

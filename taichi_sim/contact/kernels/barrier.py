@@ -176,7 +176,10 @@ def _contact(
     total, pressing = normal + friction, spring.force(distance(it.X))
     first = sides.split(total.gradient)[0]
     force = (first[0] if sides.first.is_carried else first.sum(axis=0)) * it.sign
-    sliding = stop_gradient(friction.reports["slid"] * (load + pressing))
+    # Without friction, sliding leaves no error that smaller steps of load could mend.
+    sliding = stop_gradient(
+        select(it.friction > 0, friction.reports["slid"] * (load + pressing), 0)
+    )
     sums = np.column_stack(
         [friction.reports["sums"], np.outer(weights * weights, [pressing, sliding])]
     )
