@@ -9,6 +9,7 @@ import ipctk
 import numpy as np
 import pytest
 
+import solid_builders
 import taichi_sim as ts
 from builders import ROOT
 from coupled_builders import share_under
@@ -247,8 +248,17 @@ def test_the_jelly_is_tossed_into_the_cup():
 def test_the_pneunet_curls_through_a_right_angle_with_its_walls_in_contact():
     run = ts.simulate(ROOT / "scenes/pneunet.yaml")
     across, up, _ = (run.marker("tip") - run.marker("heel"))[-1]
-    assert np.degrees(np.arctan2(across, up)) == pytest.approx(92, abs=3)
+    assert np.degrees(np.arctan2(across, up)) == pytest.approx(105, abs=3)
     assert run.summary["penetration"] > 0
+
+
+@pytest.mark.slow
+def test_the_pneunet_curls_through_a_half_turn_and_nothing_crosses(measured):
+    pressures = {"bodies.finger.chambers.air.pressure.values": [0, 48e3]}
+    run = ts.simulate(ts.load_scene(ROOT / "scenes/pneunet.yaml", pressures))
+    across, up, _ = (run.marker("tip") - run.marker("heel")).T
+    assert measured("angle", np.degrees(np.unwrap(np.arctan2(across, up)))[-1]) > 180
+    assert run.summary["penetration"] > 0 and not solid_builders.has_crossing(run, "finger")
 
 
 @pytest.mark.slow

@@ -190,6 +190,10 @@ class Subsystem(ABC):
         """Returns a limit [s]: an unstable `dt` below it is shortened, and above it refused."""
         return 0.0
 
+    def least_step(self, numbers: Numbers) -> float:
+        """Returns the shortest implicit step [s] that its bodies' own vibrations may ask for."""
+        return 0.0
+
     def relaxation_time(self, numbers: Numbers) -> float:
         """Returns the shortest time [s] in which a material creeps, also in static steps."""
         return np.inf

@@ -11,9 +11,8 @@ KINDS = {
     "stiffness": (
         "youngs_modulus",
         "bulk_modulus",
-        "c1",
-        "c2",
-        "c3",
+        "shear_modulus",
+        *("c1", "c2", "c3", "c10", "c01", "mu"),
         "stretch_stiffness",
         "shear_stiffness",
         "bending_stiffness",

@@ -40,6 +40,7 @@ class LiveRun:
         self._physics = self._driver.solver.physics
         self._origin = self._physics.origin[: model.dimensions]
         self.hand = cast(MouseSpring | None, None)
+        self._factors, self._is_dragged = factors, False
         self._state = self._driver.start([self._world(factors)])
         if model.scene.settle:
             self.advance()
@@ -57,6 +58,7 @@ class LiveRun:
         return self._state.actions[0]
 
     def scale(self, factors: dict[str, float]) -> None:
+        self._factors = factors
         self._state = replace(self._state, worlds=(self._world(factors),), signals=(None,))
 
     def frame(self) -> dict[str, np.ndarray]:
@@ -72,6 +74,9 @@ class LiveRun:
 
     def advance(self) -> None:
         """Advances the run by one frame."""
+        if self._is_dragged != bool(self.hand) and self.model.scene.is_implicit:
+            self._is_dragged = bool(self.hand)
+            self.scale(self._factors)
         drag = partial(self._dragged, self.hand) if self.hand else None
         state, _ = self._driver.step(self._state, self._state.actions, None, drag, TUG_SECONDS)
         for failure in state.failures.values():
@@ -83,13 +88,16 @@ class LiveRun:
         for kind, factor in factors.items():
             numbers |= scaled(model, kind, factor) if factor != 1 else {}
         dt = min(model.schedule.dt, model.timing.stable_step(numbers))
-        return World(self._driver.solver, numbers, dt)
+        # The hand acts between steps, and an implicit step may be a whole frame.
+        return World(self._driver.solver, numbers, min(dt, TUG_SECONDS) if self._is_dragged else dt)
 
     def _dragged(self, hand: MouseSpring, rows: Any, dt: float) -> np.ndarray:
         rows, body = editable(rows), self.model.body_of(hand.point)
         x, v = (self._physics.fields[name].of(rows[0]) for name in "xv")
         wanted = (hand.goal - self._origin - x[hand.point]) / FOLLOW_SECONDS
-        fastest = min(0.1 * body.spacing / dt, 12 * np.ptp(body.rest.bounds, axis=0).max())
+        fastest = 12 * np.ptp(body.rest.bounds, axis=0).max()
+        if not self.model.scene.is_implicit:
+            fastest = min(fastest, 0.1 * body.spacing / dt)
         wanted *= fastest / max(float(np.linalg.norm(wanted)), fastest)
         change = hand.weights[:, None] * (wanted - v)
         v += change

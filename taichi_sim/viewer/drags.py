@@ -90,7 +90,9 @@ def grab(source: FrameSource, playhead: Playhead, at: np.ndarray, unit: float) -
         if track.is_at(*at / unit):
             return SliderDrag(source, playhead, name, track, unit)
     camera = stage.camera_at(playhead.time)
-    if live and source.factors and (point := _point_at(live, camera, at)) is not None:
+    # A drag sets velocities, which an equilibrium has none of.
+    is_live = source.factors and live and live.model.scene.integrator != "static"
+    if live and is_live and (point := _point_at(live, camera, at)) is not None:
         playhead.time = float(live.times[-1])
         playhead.is_playing = True
         return BodyDrag(live, point, camera, at)

@@ -544,3 +544,16 @@ def test_what_cannot_be_right_is_refused(keys, scene, message):
     bodies = {"it": solid(CUBE, element_size=0.02) | keys} | scene.get("bodies", {})
     with pytest.raises(ts.InputError, match=message):
         ts.simulate(static() | scene | {"bodies": bodies})
+
+
+@longer
+def test_a_sudden_pressure_costs_a_bounded_number_of_steps_and_keeps_the_slow_swing():
+    air = {"region": box([0.005, 0.005, 0.002], [0.045, 0.008, 0.008]), "pressure": 2e4}
+    beam = solid(
+        box([0, 0, 0], [0.05, 0.01, 0.01]), element_size=0.02, pins=WALL, chambers={"air": air}
+    )
+    scene = {"duration": 0.04, "fps": 25, "bodies": {"it": beam}}
+    scene["markers"] = {"tip": {"body": "it", "at": [0.05, 0, 0]}}
+    run, finer = (ts.simulate(scene | {"solver": {"refinement": each}}) for each in (1, 4))
+    assert run.summary["solver"]["substeps"] < 300
+    assert run.marker("tip")[-1, 1] == pytest.approx(finer.marker("tip")[-1, 1], rel=0.02)

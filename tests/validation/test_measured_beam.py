@@ -52,10 +52,7 @@ def test_the_fit_matches_the_motion_capture_and_predicts_a_loaded_take(measured)
     assert 260e3 < measured("E [Pa]", result.parameters["E"]) < 340e3
 
     # Silicone creeps, so a lasting load needs the modulus from where this take comes to rest.
-    table = DataTable(TAKE)
-    heights = np.array([table.positions(name).values[:, 2] for name in TIPS])
-    settled = np.nanmean(heights[:, :1] - heights[:, -30:])
-    modulus = result.parameters["E"] * swing_of(result.scene, 7.7)[0] / settled
+    modulus = result.parameters["E"] * swing_of(result.scene, 7.7)[0] / settled(TAKE)
 
     # The take `load52_a` sags by 17.3 mm and swings at 4.34 Hz. Nothing is fitted to it. Its
     # authors put the load on the tip's upper edge, so the weight is a thin rod along that.
@@ -70,6 +67,13 @@ def test_the_fit_matches_the_motion_capture_and_predicts_a_loaded_take(measured)
     sag, frequency = swing_of(ts.load_scene(result.scene, changes), 4.3)
     assert measured("sag [m]", sag) == pytest.approx(0.0173, rel=0.08)
     assert measured("frequency [Hz]", frequency) == pytest.approx(4.34, rel=0.08)
+
+
+def settled(take):
+    """The tip's drop [m] in the last 0.3 s of a take."""
+    table = DataTable(take)
+    heights = np.array([table.positions(name).values[:, 2] for name in TIPS])
+    return np.nanmean(heights[:, :1] - heights[:, -30:])
 
 
 def swing_of(scene, frequency):

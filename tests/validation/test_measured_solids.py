@@ -76,7 +76,7 @@ TIPS = {
 @pytest.mark.slow
 def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
     """The takes are those of Dubied et al. 2022."""
-    from validation.test_measured_beam import swing_of
+    from validation.test_measured_beam import settled, swing_of
 
     # The take starts while the tip is being let go, so a brief force on it is fitted too.
     end, times = behind(0, 0.1, -1), [0, 0.025, 0.05]
@@ -107,10 +107,9 @@ def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
         "viscosity": measured("η", found["viscosity"]),
     }
 
-    # Nothing is fitted to the take `load52_a`, which swings at 4.34 Hz and sags by 17.3 mm.
-    loaded = scene | {
-        "bodies": {"beam": beam | {"loads": {"weight": {"region": end, "mass": 0.052}}}}
-    }
+    # Nothing is fitted to the take `load52_a`. Its authors put the load on the tip's upper edge.
+    weight = {"region": box([0.1, -1, 0.03], [1, 1, 1]), "mass": 0.052}
+    loaded = scene | {"bodies": {"beam": beam | {"loads": {"weight": weight}}}}
     frequency = swing_of(loaded | {"duration": 0.7}, 4.3)[1]
     assert measured("frequency [Hz]", frequency) == pytest.approx(4.34, rel=0.05)
 
@@ -119,9 +118,11 @@ def test_a_beam_fitted_to_one_take_predicts_a_loaded_one(measured):
         return np.mean([run.marker(name)[0, 2] - run.marker(name)[-1, 2] for name in TIPS])
 
     # Silicone creeps, so a lasting load needs the modulus from where the first take comes to rest.
-    material["youngs_modulus"] *= sag(scene) / 0.0065
-    if measured("sag [m]", sag(loaded)) != pytest.approx(0.0173, rel=0.05):
-        pytest.xfail("a miss: the predicted sag is more than 5% off")
+    material["youngs_modulus"] *= sag(scene) / settled(DATA / "beam/gravity_a.csv")
+    assert (
+        abs(measured("error of the sag", sag(loaded) / settled(DATA / "beam/load52_a.csv") - 1))
+        < 0.05
+    )
 
 
 def bent(pressure, fps, **keys):

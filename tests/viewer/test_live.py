@@ -5,8 +5,10 @@ import pytest
 
 import taichi_sim as ts
 import thin_builders
-from builders import block, everything, write
+from builders import block, box, everything, write
+from solid_builders import MODELS, behind, solid
 from taichi_sim.model.model import Model
+from taichi_sim.model.scaling import scaled
 from taichi_sim.rollout.live import LiveRun
 from taichi_sim.viewer.sources import LiveScene
 
@@ -38,3 +40,34 @@ def test_a_file_that_vanishes_during_a_reload_leaves_the_old_scene(tmp_path, mon
     monkeypatch.setattr(source, "_origin", lambda: (tmp_path / "gone.npz").read_bytes())
     assert not source.poll()
     assert source.is_lasting and "gone.npz" in source.message
+
+
+def beam_model(model):
+    pins = {"wall": {"region": behind(0)}}
+    beam = solid(
+        box([0, 0, 0], [0.05, 0.01, 0.01]),
+        {"model": model} | MODELS[model],
+        element_size=0.01,
+        pins=pins,
+    )
+    scene = {"duration": 1, "bodies": {"beam": beam}}
+    return Model(ts.load_scene(scene))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_stiffness_slider_scales_every_models_modulus(model):
+    live = beam_model(model)
+    (beam,), numbers = live.bodies, live.parameters.numbers
+    stiffer = {**numbers, **scaled(live, "stiffness", 4)}
+    assert beam.shear_modulus(stiffer) == pytest.approx(4 * beam.shear_modulus(numbers))
+
+
+@pytest.mark.longer
+def test_a_solid_follows_the_hand():
+    live = LiveRun(beam_model("neo_hookean"), {}, 0.02)
+    live.take_hold(tip := live.frame()["positions"][:, 0].argmax())
+    start = live.hand.goal[2]
+    live.hand.goal = live.hand.goal + np.array([0, 0, 0.01])
+    for _ in range(6):
+        live.advance()
+    assert 0.002 < live.frame()["positions"][tip, 2] - start < 0.01

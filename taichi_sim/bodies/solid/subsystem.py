@@ -37,6 +37,9 @@ CONTACT = 300
 """The contact's stiffness over μ / (ρ spacing²). It bears a pressure of μ within half a radius."""
 SMOOTHING = 1 / 32
 """The contact's smoothing in radii. A thin pad may be pressed in by less than one radius."""
+STEPS_PER_CROSSING = 16
+"""The most steps that `dt: auto` takes while a shear wave crosses a body. A sudden load rings its
+walls far faster than that, which the steps then damp, as any real material does."""
 
 
 def name_of(key: Key, array: str, part: int | None = None) -> str:
@@ -154,11 +157,16 @@ class SolidSubsystem(Subsystem):
         return power_of_two(self._inset * SMOOTHING)
 
     def contact_stiffness(self, numbers: Numbers) -> float:
-        def needed(body: SolidBody) -> float:
-            density = float(np.median(body.mass(numbers) / body.sizes))
-            return CONTACT * float(body.shear_modulus(numbers)) / (density * body.spacing**2)
+        return max(
+            CONTACT * (_wave_speed(body, numbers) / body.spacing) ** 2 for body in self.bodies
+        )
 
-        return max(map(needed, self.bodies))
+    def least_step(self, numbers: Numbers) -> float:
+        crossings = (
+            np.ptp(body.rest.bounds, axis=0).max() / _wave_speed(body, numbers)
+            for body in self.bodies
+        )
+        return float(min(crossings)) / STEPS_PER_CROSSING
 
     def stable_steps(self, numbers: Numbers, contact: ContactValues) -> list[float]:
         return [math.inf] * len(self.bodies)
@@ -248,6 +256,13 @@ class SolidSubsystem(Subsystem):
                 )
                 arrays[name_of(body.key, "rest")] = in_space(body.positions) - self.system.origin
         return arrays
+
+
+def _wave_speed(body: SolidBody, numbers: Numbers) -> float:
+    """Returns the speed of a shear wave [m/s]."""
+    return (
+        float(body.shear_modulus(numbers)) / float(np.median(body.mass(numbers) / body.sizes))
+    ) ** 0.5
 
 
 def _signals_of(body: SolidBody) -> Iterator[Key]:

@@ -21,6 +21,8 @@ FOR_GRADIENTS = 100
 gradient is about this many times its share of the motion."""
 WIDEST_TURN = 0.2
 """The most that a rigid body turns in a step [rad]. It then rolls 0.3% too far."""
+STEPS_PER_FRAME = 64
+"""Whatever a frame can show is resolved, even below a subsystem's `least_step`."""
 FINEST = 1e-6
 """The least error that `auto` asks of a step, as a fraction of the bodies' size."""
 
@@ -38,6 +40,10 @@ class ErrorEstimate:
             range(len(model.bodies)), [len(body.sizes) for body in model.bodies]
         )
         self._noise = _noise_of(model, self._size)
+        least = min(each.least_step(model.parameters.numbers) for each in model.system.subsystems)
+        self._least_step = (
+            least and not self._given and min(least, 1 / (STEPS_PER_FRAME * scene.fps))
+        )
 
     def accuracy(self, travel: float = 0.0) -> float:
         """Returns the accuracy [m], once the bodies have gone as far as `travel` [m]."""
@@ -59,9 +65,10 @@ class ErrorEstimate:
         carriers = step.assembly.surfaces.carriers
         turns = np.linalg.norm(step.q[carriers.nodes[:, 1]], axis=1) / carriers.levers
         turning = (turns[carriers.first_body :].max(initial=0) / WIDEST_TURN) ** 2
-        return self._refinement * max(
-            self._size_of(step, errors * step.free.any(axis=1)) / allowed, turning
-        )
+        error = self._size_of(step, errors * step.free.any(axis=1)) / allowed
+        if self._least_step and not is_touching:
+            error = min(error, (step.dt / self._least_step) ** 2)
+        return self._refinement * max(error, turning)
 
     def of_friction(self, step: ImplicitStep) -> float:
         """Returns the error of a static step, which has none but that of friction's lag."""
