@@ -49,7 +49,7 @@ def find_crossings(vertices: np.ndarray, edges: np.ndarray, faces: np.ndarray) -
 
 def _by_size(centers: np.ndarray, radii: np.ndarray) -> list[tuple[np.ndarray, KDTree]]:
     """Returns groups of spheres of like size, so that a few large ones widen no other search."""
-    octaves = np.floor(np.log2(radii.max() / np.maximum(radii, radii.max() / 16)))
+    octaves = np.searchsorted(radii.max() / np.array([16, 8, 4, 2]), radii)
     groups = (np.flatnonzero(octaves == each) for each in np.unique(octaves))
     return [(each, KDTree(centers[each])) for each in groups]
 

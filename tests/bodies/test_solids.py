@@ -557,3 +557,13 @@ def test_a_sudden_pressure_costs_a_bounded_number_of_steps_and_keeps_the_slow_sw
     run, finer = (ts.simulate(scene | {"solver": {"refinement": each}}) for each in (1, 4))
     assert run.summary["solver"]["substeps"] < 300
     assert run.marker("tip")[-1, 1] == pytest.approx(finer.marker("tip")[-1, 1], rel=0.02)
+
+
+@longer
+@pytest.mark.parametrize("height", [0, 5e-6, 3e-5, 1e-3])
+def test_a_pinned_base_that_lies_a_little_in_a_floor_bears_just_the_weight(height):
+    pins = {"base": {"region": behind(1, dimensions=2)}}
+    block = solid(box([0, 0], [0.02, 0.02]), element_size=0.008, pins=pins)
+    ground = {"floor": {"shape": behind(1, height, dimensions=2)}}
+    run = ts.simulate(static(2, gravity=[0, -10], bodies={"it": block}, colliders=ground))
+    assert run.force("base")[-1, 1] == pytest.approx(-4, rel=1e-6)

@@ -12,9 +12,11 @@ from PIL import Image
 import taichi_sim as ts
 from builders import box, sphere
 from solid_builders import behind, solid, static, without
+from taichi_sim.bodies.solid.morphing import Morph
 from taichi_sim.bodies.solid.patches import voids
 from taichi_sim.geometry.meshing import process
 from taichi_sim.geometry.meshing.reentrant import reentrant_edges
+from taichi_sim.geometry.simplices import node_coordinates
 from taichi_sim.model.model import Model
 
 longer = pytest.mark.longer
@@ -148,3 +150,13 @@ def test_elements_are_smaller_at_re_entrant_edges_alone(dimensions):
             ).mesh
         )
     )
+
+
+def test_a_leg_may_get_far_thinner_and_fold_no_element_at_its_corner():
+    thick, thin = (
+        built(without(box([0, 0], [0.03, 0.03]), box([0.011, leg], [1, 1])), 2, element_size=0.008)
+        for leg in (0.013, 0.005)
+    )
+    mesh = thick.mesh
+    moved = mesh.nodes + Morph(thick.spec.shape, mesh, thick.spacing).displacements(thin.spec.shape)
+    assert np.linalg.det(mesh.jacobians(moved, node_coordinates(2))).min() > 0

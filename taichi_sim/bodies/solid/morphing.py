@@ -121,13 +121,15 @@ def _pose(shape: Any, size: int) -> tuple[Any, Any]:
 
 def _straight_edges(mesh: VolumeMesh, curved: np.ndarray) -> Any:
     """Returns the matrix that moves all nodes by the corners and the `curved` nodes. The rest stay
-    in the middle of their edges, where they cannot fold an element."""
+    at their places along their edges, where they cannot fold an element."""
     size, count = mesh.dimensions, len(mesh.nodes)
     ends = np.repeat(np.arange(count)[:, None], 2, axis=1)
     ends[mesh.cells[:, size + 1 :]] = mesh.cells[:, EDGES[size]]
     ends[curved] = curved[:, None]
+    gaps = np.linalg.norm(mesh.nodes[ends] - mesh.nodes[:, None], axis=2) + 1e-300
+    weights = gaps[:, ::-1] / gaps.sum(axis=1, keepdims=True)
     columns = np.unique(ends.ravel(), return_inverse=True)[1]
-    return sparse.csr_array((np.full(2 * count, 0.5), (np.repeat(np.arange(count), 2), columns)))
+    return sparse.csr_array((weights.ravel(), (np.repeat(np.arange(count), 2), columns)))
 
 
 def _laplacian(mesh: VolumeMesh) -> Any:

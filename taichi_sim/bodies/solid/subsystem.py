@@ -75,7 +75,7 @@ class SolidSubsystem(Subsystem):
         self.held = {body.name: self._held_for_good(body) for body in self.bodies}
         """Which DOFs of each body its pins always hold, (nodes, 3)."""
         self.faces = {
-            body.name: touching.contact_faces(body, system, self.held[body.name].sum(axis=1) > 0)
+            body.name: touching.contact_faces(body, system, self.held[body.name])
             for body in self.bodies
         }
         self.has_self_contact = len(system.soft_bodies) > 1 or self.spec.self_collision

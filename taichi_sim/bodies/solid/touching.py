@@ -32,11 +32,11 @@ def radius_of(body: SolidBody) -> float:
     return RADIUS * body.spacing
 
 
-def contact_faces(body: SolidBody, system: Any, is_pinned: np.ndarray) -> np.ndarray:
+def contact_faces(body: SolidBody, system: Any, held: np.ndarray) -> np.ndarray:
     """Returns the flat triangles, or in 2D the segments, with which it touches.
 
     It may be set into what it is attached to, or into a fixed collider where it is pinned. So the
-    faces there are left out. One that only touches the collider keeps them.
+    faces there are left out. `held` says which DOFs its pins hold, (nodes, 3).
     """
     faces, size, scene = body.mesh.boundary, body.mesh.dimensions, system.scene
     points = on_faces(body.positions[faces], even_points(size - 1, 4))[0].reshape(-1, size)
@@ -51,22 +51,28 @@ def contact_faces(body: SolidBody, system: Any, is_pinned: np.ndarray) -> np.nda
         if each.key[-1] in partners:
             is_kept &= ~near(each.solid.distance(points))
         elif not (each.is_free or each.key in system.obstacles.movers):
-            gaps, is_held = each.solid.distance(points), is_pinned[faces].any(axis=1)
-            least = radius_of(body) * (1 if isinstance(each.solid, Sampled) else -SUNK)
-            held = np.append(
-                gaps.reshape(len(faces), -1)[is_held],
-                each.solid.distance(body.positions[faces[is_held].ravel()])
-                if is_held.any()
-                else [],
-            )
-            if (held < least).any():
-                is_kept &= ~(near(gaps) & is_held)
+            gaps, is_pinned = each.solid.distance(points), held[faces].any(axis=(1, 2))
+            if _is_set_into(each.solid, body, held, gaps.reshape(len(faces), -1)[is_pinned]):
+                is_kept &= ~(near(gaps) & is_pinned)
     for other in (each for each in system.soft_bodies if each.name in partners):
         if other.interior:
             is_kept &= ~near(other.interior.distance(points))
         else:
             is_kept &= ~near(KDTree(other.positions).query(points)[0] - other.spacing)
     return split(faces[is_kept], size - 1)
+
+
+def _is_set_into(solid: Any, body: SolidBody, held: np.ndarray, gaps: np.ndarray) -> bool:
+    """Whether pinned faces, whose samples have those `gaps` [m], start in a collider or are held
+    against it. A plane of symmetry does neither, and the faces beside it must still touch."""
+    if not held.any():
+        return False
+    radius, size, is_pinned = radius_of(body), body.mesh.dimensions, held.any(axis=1)
+    own = solid.distance(x := body.positions[is_pinned])
+    slopes = np.transpose([solid.distance(x + radius * axis) - own for axis in np.eye(size)])
+    is_against = (slopes**2 * held[is_pinned, :size]).sum(axis=1) > 0.5 * radius**2
+    least = radius * (1 if isinstance(solid, Sampled) else -SUNK)
+    return bool((is_against & (own < radius)).any() or np.append(gaps, own).min() < least)
 
 
 def inset_features(solids: list[Primitive], inset: float) -> Features:

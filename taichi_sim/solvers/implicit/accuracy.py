@@ -67,7 +67,9 @@ class ErrorEstimate:
         turning = (turns[carriers.first_body :].max(initial=0) / WIDEST_TURN) ** 2
         error = self._size_of(step, errors * step.free.any(axis=1)) / allowed
         if self._least_step and not is_touching:
-            error = min(error, (step.dt / self._least_step) ** 2)
+            # Scheduled steps are short where a signal is fast.
+            least = min(self._least_step, step.scheduled.length / 4)
+            error = min(error, (step.dt / least) ** 2)
         return self._refinement * max(error, turning)
 
     def of_friction(self, step: ImplicitStep) -> float:
