@@ -144,7 +144,7 @@ def bent(pressure, fps, **keys):
 
 @pytest.mark.slow
 def test_a_pneunet_curls_until_it_touches_itself(measured):
-    run, angles = bent(1.1e4, 10)
+    run, angles = bent(1e4, 10)
     assert measured("angle", angles[-1]) > 180
     assert run.summary["penetration"] > 0
     assert not has_crossing(run, "finger")

@@ -39,6 +39,10 @@ class ErrorEstimate:
         self._bodies = np.repeat(
             range(len(model.bodies)), [len(body.sizes) for body in model.bodies]
         )
+        system = model.system
+        self._is_lone_solid = (
+            system.has_continuum and len(model.bodies) == 1 and not system.obstacles
+        )
         self._noise = _noise_of(model, self._size)
         least = min(each.least_step(model.parameters.numbers) for each in model.system.subsystems)
         self._least_step = (
@@ -75,7 +79,19 @@ class ErrorEstimate:
     def of_friction(self, step: ImplicitStep) -> float:
         """Returns the error of a static step, which has none but that of friction's lag."""
         accuracy = self._accuracy_after(step) / self._refinement
-        return float(_slid(step).max()) / accuracy if np.any(_loads(step)) else 0.0
+        if not np.any(loads := _loads(step)):
+            return 0.0
+        error = (slid := _slid(step)).max()
+        if self._is_lone_solid:
+            # Where its walls barely touch, the missing friction is too weak to move it. By virtual
+            # work, it errs by that friction's work over twice the stored energy.
+            both = loads.sum(axis=0)
+            work = slid @ (both + both[both > 0].mean())
+            stored = max(abs(step.first_energy or 0.0), abs(step.energy))
+            moved = self._size_of(step, np.linalg.norm(step.q - step.first, axis=1))
+            travel = step.numbers[step.assembly.travel.new]
+            error = min(error, travel**2 * work / max(2 * stored * moved, 1e-300))
+        return float(error) / accuracy
 
     def has_impact(self, step: ImplicitStep) -> bool:
         """Returns whether contact has changed a body's velocity so much that BDF2, which gives back

@@ -88,6 +88,8 @@ class ImplicitStep:
         self.first = self.q = numbers[at.old].astype(float)
         self.guess = np.where(self.free, numbers[at.guess], numbers[at.target]).astype(float)
         """A first guess of q. It is exact for the prescribed DOFs."""
+        self.first_energy: float | None = None
+        """The potential at the first q [J]. In a static step it is what the bodies have stored."""
         self.contacts = ActiveSet(assembly.surfaces, assembly.proximity, numbers)
         self._contact_pattern: Pattern | None = None
         self._sums = {each: LaggedForce(each, numbers) for each in scheduled.lasting.batches.sums}
@@ -123,6 +125,7 @@ class ImplicitStep:
         where an element is inside out."""
         if is_clear := self.contacts.update(q):
             self._evaluate(q, reporting=False)
+            self.first_energy = self.energy if self.first_energy is None else self.first_energy
         return is_clear and bool(np.isfinite(self.energy))
 
     def mishap(self) -> DivergenceError | None:
