@@ -1,13 +1,16 @@
-"""A slotted neo-Hookean strap, pulled by 30%, in FElupe, scikit-fem and torch-fem.
+"""A slotted neo-Hookean strap, pulled by 30%, in FElupe and scikit-fem.
 
-Each takes the nodes and the quadratic tetrahedra, and returns the force [N]. Those that take a
-linear solver are given PARDISO.
+Each takes the nodes and the quadratic tetrahedra, and returns the force [N]. Both are given
+PARDISO, which is far faster than their default solvers.
 """
 
 from typing import Any
 
 import numpy as np
+from netgen import occ
 from pypardiso import spsolve
+
+from taichi_sim.geometry.volume_mesh import VolumeMesh
 
 LENGTH, PULL, MU, LAM = 0.1, 0.03, 1e5, 4e5
 SCENE = {
@@ -25,7 +28,6 @@ SCENE = {
                     {"type": "box", "min": [0.03, 0.01, -1], "max": [0.07, 0.02, 1]},
                 ],
             },
-            "element_size": 0.003,
             "self_collision": False,
             "material": {"youngs_modulus": 2.8e5, "poisson_ratio": 0.4},
             "pins": {
@@ -42,6 +44,15 @@ SCENE = {
         }
     },
 }
+
+
+def even_mesh(size: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns Netgen's mesh of the strap, with elements of `size` [m] throughout."""
+    strap = occ.Box((0, 0, 0), (100, 30, 10)) - occ.Box((30, 10, -1), (70, 20, 11))
+    made = occ.OCCGeometry(strap).GenerateMesh(maxh=1000 * size, segmentsperedge=0.2)
+    corners = made.Elements3D().NumPy()["nodes"][:, :4] - 1
+    mesh = VolumeMesh.of_cells(made.Coordinates() / 1000, corners)
+    return mesh.nodes, mesh.cells
 
 
 def felupe(nodes: np.ndarray, cells: np.ndarray) -> float:
@@ -92,23 +103,4 @@ def scikit_fem(nodes: np.ndarray, cells: np.ndarray) -> float:
         u = u + skfem.solve(*system, solver=spsolve)
 
 
-def torch_fem(nodes: np.ndarray, cells: np.ndarray) -> float:
-    import torch
-    from torchfem import Solid
-    from torchfem.materials import Hyperelastic3D
-
-    torch.set_default_dtype(torch.float64)
-
-    def energy(F: Any, moduli: Any) -> Any:
-        C = F.T @ F
-        log_J = torch.logdet(C) / 2
-        return moduli[0] * ((torch.trace(C) - 3) / 2 - log_J) + moduli[1] / 2 * log_J**2
-
-    model = Solid(torch.tensor(nodes), torch.tensor(cells), Hyperelastic3D(energy, [MU, LAM]))
-    hand = torch.tensor(np.isclose(nodes[:, 0], LENGTH))
-    model.constraints[hand | torch.tensor(np.isclose(nodes[:, 0], 0))] = True
-    model.displacements[hand, 0] = PULL
-    return float(model.solve()[1][hand, 0].sum())
-
-
-PEERS = {"felupe": felupe, "skfem": scikit_fem, "torchfem": torch_fem}
+PEERS = {"felupe": felupe, "skfem": scikit_fem}

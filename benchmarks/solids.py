@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ import numpy as np
 import taichi_sim as ts
 
 PNEUNET = Path(__file__).parents[1] / "scenes/pneunet.yaml"
+SIZES, REFERENCE_SIZE = [0.0063, 0.005, 0.004, 0.0032, 0.0025, 0.002, 0.0016], 0.0012
+"""The element sizes [m] of the comparison, and that of its reference."""
+ACCURACY = 0.002
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -54,21 +58,34 @@ def gradient() -> None:
 
 
 def peers() -> None:
-    """All solve the same quadratic mesh in one step of load, and so have the same accuracy."""
+    """Each package is timed on the coarsest of `SIZES` at which its force is within `ACCURACY`.
+    The others have no mesher, and are timed both on even meshes and on those of this package."""
     import solid_peers
 
-    ts.simulate(solid_peers.SCENE)
-    run, own = timed(lambda: ts.simulate(solid_peers.SCENE))
-    force, mesh = -run.force("hand")[-1, 0], (run.positions("strap")[0], run.cells("strap"))
-    print(f"taichi-sim: {len(mesh[1]):,} elements, {force:.5g} N, {own:.1f} s")
-    for name, solve in solid_peers.PEERS.items():
-        if not find_spec(name):
-            print(f"{name}: left out, since it is not installed")
-            continue
-        (found, first), (_, second) = (timed(lambda solve=solve: solve(*mesh)) for _ in range(2))
+    def own(size: float) -> tuple[ts.Run, float]:
+        scene = ts.load_scene(solid_peers.SCENE, {"bodies.strap.element_size": size})
+        run = ts.simulate(scene)
+        return run, -run.force("hand")[-1, 0]
+
+    exact = own(REFERENCE_SIZE)[1]
+
+    def coarsest(force: Callable[[float], float]) -> float:
+        return next(size for size in SIZES if abs(force(size) / exact - 1) < ACCURACY)
+
+    def best(work: Callable[[], Any]) -> float:
+        return min(timed(work)[1] for _ in range(2))
+
+    run, _ = own(size := coarsest(lambda each: own(each)[1]))
+    same, seconds = (run.positions("strap")[0], run.cells("strap")), best(partial(own, size))
+    print(f"taichi-sim: {len(same[1]):,} elements, {seconds:.2f} s, for {exact:.5g} N")
+    even = solid_peers.even_mesh(
+        coarsest(lambda each: solid_peers.felupe(*solid_peers.even_mesh(each)))
+    )
+    for (name, solve), mesh in product(solid_peers.PEERS.items(), (even, same)):
+        error, taken = solve(*mesh) / exact - 1, best(partial(solve, *mesh))
         print(
-            f"{name}: {found:.5g} N, {min(first, second):.1f} s: "
-            f"{min(first, second) / own:.1f} times as long"
+            f"{name}: {len(mesh[1]):,} elements, {error:+.2%}, "
+            f"{taken:.2f} s: {taken / seconds:.1f} times as long"
         )
 
 
@@ -88,7 +105,7 @@ if __name__ == "__main__":
         "pneunet": lambda: in_a_process("--once", "0"),
         "gradient": gradient,
         "peers": peers,
-        "large": lambda: in_a_process("--once", "0.0017"),
+        "large": lambda: in_a_process("--once", "0.0014"),
     }
     if args.once is not None:
         print(json.dumps(pneunet(args.once)))

@@ -1,4 +1,4 @@
-# A PneuNet of ten chambers curls through 90° as its 2 mm walls bulge and push on each other.
+# A PneuNet of ten chambers curls past 90° as its 2 mm walls bulge and push on each other.
 # The paper under it does not stretch. The silicone is Elastosil M4601 (Polygerinos et al. 2013).
 integrator: static
 duration: 1

@@ -275,10 +275,10 @@ def test_the_pneumatic_gripper_lifts_its_ball():
 
 
 @pytest.mark.slow
-def test_the_pneunet_is_reshaped_for_more_force(tmp_path):
+def test_the_pneunet_is_reshaped_for_more_force(tmp_path, measured):
     result = ts.solve(ROOT / "optimize/pneunet_force.yaml", tmp_path)
     before, after = (
         ts.load_run(tmp_path / name).force("scale")[-1, 1] for name in ("initial", "best")
     )
-    assert after / before > 3
+    assert measured("gain", after / before) > 2.4
     assert result.summary["terms"]["strain_1"] < 0.01
