@@ -105,7 +105,7 @@ if __name__ == "__main__":
         "pneunet": lambda: in_a_process("--once", "0"),
         "gradient": gradient,
         "peers": peers,
-        "large": lambda: in_a_process("--once", "0.0014"),
+        "large": lambda: in_a_process("--once", "0.00145"),
     }
     if args.once is not None:
         print(json.dumps(pneunet(args.once)))
