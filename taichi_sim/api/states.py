@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ class State:
             own, near, weights = probes.tie(name)
             arms = self._turned(self._input("arms")[:, own], near)
             found = (like(x, weights[:, None]) * (x[:, near.tolist()] + arms)).sum(1)
+            found = found + probes.offset(name, self._field, partial(like, x))
         return self._shown(found + like(x, self._origin))
 
     def force(self, name: str) -> Any:
@@ -198,7 +200,8 @@ def require_fitting(key: str, value: Any, shape: tuple[int, ...]) -> None:
 def rows_of(model: Model, quantities: Sequence[str], body: str, name: str) -> tuple[int, int]:
     """Returns where a body's rows of a quantity start and stop."""
     subsystem, points = model.system.subsystem_of[body], model.probes.bodies[body].points
-    require_name(
-        "quantity", name, [each for each in subsystem.spec.quantities if each in quantities]
-    )
-    return points.start - subsystem.points.start, points.stop - subsystem.points.start
+    own = model.scene.bodies[body].quantities
+    require_name("quantity", name, [each for each in own if each in quantities])
+    earlier = (each for each in subsystem.bodies if each.points.start < points.start)
+    start = sum(len(each.sizes) for each in earlier if name in each.rest.spec.quantities)
+    return start, start + points.stop - points.start

@@ -89,11 +89,11 @@ class Row(Traced):
         for offset, value in enumerate(np.broadcast_to(entries(values), self.record.size)):
             assign(self._at(offset), value)
 
-    def add_whole(self, values: Any) -> None:
-        """Adds to the row's first numbers in one instruction. Its width must be a power of two."""
+    def add_whole(self, values: Any, piece: int = 0) -> None:
+        """Adds to one of the row's vectors in one instruction. Its width must be a power of two."""
         assert self._width.bit_count() == 1
         parts = np.append(entries(values), np.zeros(self._width))[: self._width]
-        accumulate(self.piece(0), assemble(parts), self._atomic)
+        accumulate(self.piece(piece), assemble(parts), self._atomic)
 
     def write_whole(self, values: Any) -> None:
         """Writes `values` and then zeros to the row, which must be a single vector."""

@@ -84,6 +84,10 @@ class Subsystem(ABC):
     """Whether its bodies have an equilibrium without contact, and stiffness against any move."""
     chambers: Sequence[Any] = ()
     """The chambers whose walls are its own faces. Each has a `key` and a `volume(positions)`."""
+    director_owners = np.zeros(0, int)
+    """A point beside each of its directors: vectors that turn with the material, and move like
+    weightless points. They follow the model's points in a state, and their masses are the input
+    `director_mass`. Only one subsystem may have any."""
     transient_points = 0
     """How many leading points it recomputes and need not save, if it is the first subsystem."""
 
@@ -108,6 +112,10 @@ class Subsystem(ABC):
     def connect(self, system: Any) -> None:
         """Finishes what needs the other bodies, the obstacles or the initial state."""
         self.system, self.signals = system, system.signals
+
+    @property
+    def director_count(self) -> int:
+        return len(self.director_owners)
 
     def per_point(self, values: Callable[[Any], Any], bodies: Sequence[Body] = ()) -> Any:
         """Concatenates `values(body)` over `bodies`, which default to the subsystem's own."""
@@ -143,6 +151,19 @@ class Subsystem(ABC):
         """Returns ("x" or "v", weights) for each state field that a `Windows` reset moves.
         `weights_at(body, points)` gives the markers' weights and their slopes."""
         return {}
+
+    def start_directors(self, numbers: Numbers) -> tuple[Any, Any]:
+        """Returns its directors at the start [m], (directors, 3), and their masses [kg]."""
+        return np.zeros((0, 3)), np.zeros(0)
+
+    def turning_offset(self, body: Any, at: np.ndarray) -> Any:
+        """Returns a function of a state's `x` and `directors` that gives a marker's offset from the
+        `nearest` points, with its value `at_rest`. It is None where the `matrix_field` serves."""
+        return None
+
+    def twist_anchors(self, body: Any, vertices: np.ndarray) -> np.ndarray:
+        """Returns the rows of the ends and the director of each segment among these points."""
+        return np.zeros((0, 3), int)
 
     # Its contact.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 from scipy.spatial import KDTree
 
 from taichi_sim.bodies.base import Body, describe_bounds
@@ -20,6 +21,11 @@ from taichi_sim.scene.numbers import Numbers
 
 FURTHEST = 3
 """The largest gap from the tied points to the other side, in spacings of the coarser body."""
+
+
+def with_directors(positions: np.ndarray, count: int) -> np.ndarray:
+    """Returns the points' positions, followed by directors of no length."""
+    return np.pad(positions, ((0, count), (0, 0)))
 
 
 class AttachmentSprings:
@@ -41,18 +47,28 @@ class AttachmentSprings:
         if first := soft.get(self.ends[0]):
             chosen = self._selected(first, region, holder) + first.points.start
             self._soft[0] = Anchors(chosen[:, None], np.ones((len(chosen), 1)))
-            self._at = system.start.positions[chosen]
+            if self.ends[1] not in soft or soft[self.ends[1]].interior:
+                self._soft[0] = self._with_twist(first, self._soft[0])
+            self._at = self._soft[0].locate(
+                with_directors(system.start.positions, system.director_count)
+            )
         else:
             self._at = self._within_rigid(region)
         if second := soft.get(self.ends[1]):
             self._soft[1] = self._anchors_on(second, max(second.spacing, first.spacing))  # type: ignore[union-attr]
+        self._awaiting = second if second and self._soft[0].points.shape[1] > 1 else None  # type: ignore[union-attr]
+        """The body whose anchors have yet to move to the directors' tips, which numbers decide."""
 
     def __len__(self) -> int:
         return len(self._at)
 
     def anchors(self, numbers: Numbers, positions: Any) -> tuple[list[Anchors], Any]:
-        """Returns the anchors of the two sides, and the offset [m] between them at the start."""
+        """Returns the anchors of the two sides, and the offset [m] between them at the start.
+        `positions` are those of the points and the directors."""
         at = self._soft[0].locate(positions) if self._soft[0] else self._at
+        if body := self._awaiting:
+            self._at, self._awaiting = getval(at), None
+            self._soft[1] = self._anchors_on(body, np.inf)
         sides = [
             own or self._on_obstacle(key, numbers, at)
             for own, key in zip(self._soft, self.ends, strict=True)
@@ -78,9 +94,8 @@ class AttachmentSprings:
         first, second = self._soft
         if first and second:
             system = self._system
-            start = np.vstack(
-                [system.positions(body.formed(numbers)) for body in system.soft_bodies]
-            )
+            start = np.vstack([system.positions(body.formed(numbers)) for body in system.bodies])
+            start = with_directors(start, system.director_count)
             gap = np.linalg.norm(first.locate(start) - second.locate(start), axis=1).max()
             spacing = max(body.spacing for body in system.soft_bodies if body.key in self.ends)
             if gap > FURTHEST * spacing:
@@ -88,6 +103,14 @@ class AttachmentSprings:
                     f"ties points that are {gap:.3g} m apart, and that gap will not turn with them"
                 )
                 yield self.key, cause
+
+    def _with_twist(self, body: Body, anchors: Anchors) -> Anchors:
+        """Adds a point beside each tied segment of a rod, at the tip of its director."""
+        rows = self._system.subsystem_of[body.name].twist_anchors(body, anchors.points)
+        if not len(rows):
+            return anchors
+        weights = np.repeat([[1, 0, 0], [0.5, 0.5, 1]], [len(anchors.points), len(rows)], axis=0)
+        return Anchors(np.vstack([anchors.points[:, [0, 0, 0]], rows]), weights)
 
     def _on_obstacle(self, key: tuple, numbers: Numbers, at: Any) -> Anchors:
         index = [each.key for each in self._system.obstacles].index(key)

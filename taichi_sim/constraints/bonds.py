@@ -40,7 +40,7 @@ class Constraints:
 
     def __init__(self, system: Assembly) -> None:
         self._system, self._first_channel, scene = system, system.soft_channel_stop, system.scene
-        unmeshed = (body for body in system.bodies if not body.volume_mesh)
+        unmeshed = (body for body in system.bodies if not len(body.faces))
         self.chambers = [each for body in unmeshed for each in build_chambers(scene, body)]
         self.tendons = Tendons(system.bodies)
         self.attachments = [AttachmentSprings(system, name) for name in scene.attachments]
@@ -78,6 +78,7 @@ class Constraints:
     def findings(self, numbers: Numbers) -> list[Finding]:
         for key in self.tendons:
             self.tendons.anchors(key, numbers)
+        self.layout(numbers)
         findings = list(chain(*(each.findings(numbers) for each in self.attachments)))
         for each in self.chambers:
             if each.opening and not self._system.scene.bodies[str(each.key[1])].pins:
@@ -93,7 +94,9 @@ class Constraints:
 
     def layout(self, numbers: Numbers) -> tuple[list[Anchors], np.ndarray]:
         """Returns all anchors, and for each bond a row of its kind, channel and three members."""
-        sets = self._anchors(numbers, self._system.start.positions)[0]
+        sets = self._anchors(
+            numbers, self._with_directors(numbers, self._system.start.positions)[0]
+        )[0]
         rows = list[Any]()
         starts = iter(np.cumsum([0, *(len(each.points) for each in sets)]))
         channels = iter(range(self._first_channel, self._first_channel + len(self._signals)))
@@ -115,6 +118,7 @@ class Constraints:
             return {}
         at_rest = anp.concatenate([body.positions for body in formed])
         positions = anp.concatenate([self._system.positions(body) for body in formed])
+        positions, mass = self._with_directors(numbers, positions, mass)
         sets, offsets = self._anchors(numbers, positions)
         faces = sum(len(each.faces) for each in self.chambers)
         stiffness = [np.zeros(faces)]
@@ -135,6 +139,14 @@ class Constraints:
             # An attachment's rest offset, or in column 0 a tendon's rest length [m], (bonds, 3).
             "bond_rest": anp.concatenate(rests + offsets),
         }
+
+    def _with_directors(self, numbers: Numbers, positions: Any, mass: Any = ()) -> tuple[Any, Any]:
+        """Appends the directors to the points' positions and masses, if anything may be tied."""
+        for each in self._system.subsystems:
+            if each.director_count and self.attachments:
+                own = each.start_directors(numbers)
+                positions, mass = map(anp.concatenate, zip((positions, mass), own, strict=True))
+        return positions, mass
 
     def _anchors(self, numbers: Numbers, positions: Any) -> tuple[list[Anchors], list[Any]]:
         """Returns all sets of anchors, and the offsets of the attachments."""

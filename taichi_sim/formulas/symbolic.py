@@ -228,6 +228,13 @@ def gradient(output: Scalar, x: Vector) -> Vector:
     return vjp([(output, 1.0)], [x])[0]
 
 
+def jvp(outputs: Vector, x: np.ndarray, rates: np.ndarray) -> Vector:
+    """Returns the rates of the `outputs` when x has those `rates`, by transposing their VJP."""
+    seeds = each(lambda _: Node("seed"), outputs)
+    (pulled,) = vjp(zip(outputs.flat, seeds.flat, strict=True), [x])
+    return vjp(zip(pulled.flat, rates.flat, strict=True), [seeds])[0]
+
+
 def evaluate(
     outputs: list[np.ndarray],
     operations: Mapping[str, Callable],

@@ -65,7 +65,7 @@ def _cut_short(file: Path, sign: str) -> InputError:
     return InputError(f"is cut short: {sign}", file=file, fix="Export it or copy it again.")
 
 
-def _lines(file: Path) -> list[list[str]]:
+def lines_of(file: Path) -> list[list[str]]:
     """Returns the words of each line that has any, without comments."""
     lines = read_text(file).replace("\\\n", " ").split("\n")
     return [words for line in lines if (words := line.partition("#")[0].split())]
@@ -78,7 +78,7 @@ def _obj(file: Path) -> Triangles:
         0,
         False,
     )
-    for kind, *words in _lines(file):
+    for kind, *words in lines_of(file):
         if kind == "v":
             vertices.append([float(words[axis]) for axis in range(3)])
         elif kind in _OBJ_ELEMENTS:
@@ -95,11 +95,11 @@ def _obj(file: Path) -> Triangles:
         )
     if polygons and len(polygons[-1]) < 3:
         raise _cut_short(file, "its last face has under three corners")
-    return _triangulated(np.array(vertices).reshape(-1, 3), polygons)
+    return triangulated(np.array(vertices).reshape(-1, 3), polygons)
 
 
 def _off(file: Path) -> Triangles:
-    first, *lines = _lines(file)
+    first, *lines = lines_of(file)
     if not (tag := re.fullmatch(r"[STCN]*OFF(\d*)", first[0], re.I)):
         raise ValueError("it does not start with OFF")
     counts = [*filter(None, [tag[1]]), *first[1:]] or lines.pop(0)
@@ -108,12 +108,10 @@ def _off(file: Path) -> Triangles:
         raise _cut_short(file, f"it has {len(lines)} of its {points + faces} vertices and faces")
     vertices = np.array([[float(words[axis]) for axis in range(3)] for words in lines[:points]])
     rows = lines[points : points + faces]
-    return _triangulated(
-        vertices, [[int(row[at + 1]) for at in range(int(row[0]))] for row in rows]
-    )
+    return triangulated(vertices, [[int(row[at + 1]) for at in range(int(row[0]))] for row in rows])
 
 
-def _triangulated(vertices: np.ndarray, polygons: list[list[int]]) -> Triangles:
+def triangulated(vertices: np.ndarray, polygons: list[list[int]]) -> Triangles:
     """Triangulates convex polygons as fans, and others by ear clipping."""
     found = [np.zeros((0, 3), int)]
     for count in sorted({len(each) for each in polygons} - {0, 1, 2}):
@@ -160,7 +158,7 @@ def _ply(file: Path) -> Triangles:
     vertices = np.column_stack([elements["vertex"][axis] for axis in "xyz"]).astype(float)
     faces = elements.get("face", {})
     polygons = faces.get("vertex_indices", faces.get("vertex_index", []))
-    return _triangulated(vertices, [[*map(int, each)] for each in polygons])
+    return triangulated(vertices, [[*map(int, each)] for each in polygons])
 
 
 def _by_trimesh(data: bytes, kind: str) -> Triangles:

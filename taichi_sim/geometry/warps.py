@@ -10,7 +10,7 @@ from scipy.special import comb
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.placement import pose, primitive, segment
 from taichi_sim.geometry.solids import Bounds, Kind, Primitive, leaves
-from taichi_sim.scene.net_shapes import Grid, Line
+from taichi_sim.scene.net_shapes import Grid, Helix, Line
 from taichi_sim.scene.shapes import Box, Capsule, Combination, Plane, Sphere
 
 
@@ -81,6 +81,10 @@ def _frames(shape: Any, dimensions: int, outer: tuple | None = None) -> Iterator
         yield primitive(shape, dimensions).moved(*placed)
     elif isinstance(shape, Line):
         yield segment(shape.start, shape.end).moved(*placed)
+    elif isinstance(shape, Helix):
+        axis = segment(shape.start, shape.end)
+        half = axis.half + shape.radius * (1 - world[0])
+        yield Primitive(Kind.CYLINDER, axis.center, axis.axes, half).moved(*placed)
     elif isinstance(shape, Grid):
         origin, u, v = (anp.array(each) for each in (shape.origin, shape.u, shape.v))
         normal = anp.cross(u, v)

@@ -6,6 +6,7 @@ h D to the potential, whose gradient is the viscous force.
 
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.records import Record
@@ -15,6 +16,7 @@ from taichi_sim.kernels.rules import ONE, VECTOR, RuleBatch, rule
 from taichi_sim.kernels.step_inputs import StepInputs
 from taichi_sim.kernels.terms import Potential, TermBatch, convex, term
 from taichi_sim.model.channels import AIR, GRAVITY
+from taichi_sim.model.inputs import Inputs
 
 PAST = ("old", "older")
 """The positions at the start of the step, and of the step before."""
@@ -68,18 +70,32 @@ def load(it: Any, step: Any) -> Potential:
 
 
 class PointNodes:
-    """The model's points as the first nodes."""
+    """The model's points and directors as the first nodes."""
 
     def __init__(self, at: StepInputs) -> None:
-        count, axes = at.model.points, np.arange(3) < at.model.dimensions
-        nodes = at.nodes(np.arange(count), axes, lambda inputs: inputs.mass)
-        self.mass = at.constant(lambda inputs: inputs.mass)
+        subsystems, axes = at.model.system.subsystems, np.arange(3) < at.model.dimensions
+        turning = [each for each in subsystems if each.director_count]
+        owners = np.concatenate(
+            [range(at.model.points), *(each.director_owners for each in turning)]
+        )
+
+        def masses(inputs: Inputs) -> Any:
+            return anp.concatenate(
+                [inputs.mass, *(inputs[each]["director_mass"] for each in turning)]
+            )
+
+        nodes, count = at.nodes(owners, axes, masses), len(owners)
+        self.mass = at.constant(masses)
         self.carried = at.reserve(count, 3)
         state = {name: at.field(name) for name in "xv"}
         state |= {name: at.history(count, 3) for name in ("last_dx", "last_dv")}
         old, new = ({name: each[side] for name, each in state.items()} for side in (0, 1))
         own = {name: getattr(at, name)[nodes] for name in ("X", *PAST, "guess")}
-        air = {"gravity": at.now[GRAVITY, :3], "wind": at.now[AIR, :3], "drag": at.now[AIR, 3]}
+        is_point = nodes[:, None] < at.model.points
+        gravity, wind = (
+            np.where(is_point, at.now[each, :3], at.zeros[:3]) for each in (GRAVITY, AIR)
+        )
+        air = {"gravity": gravity, "wind": wind, "drag": at.now[AIR, 3]}
         carried = {"carried": self.carried}
         self.batches = Batches(
             [RuleBatch(at.runtime, extrapolate, count, old, own | carried)],

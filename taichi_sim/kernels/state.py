@@ -49,7 +49,7 @@ class StateField(NamedTuple):
 
 
 class StateLayout:
-    """A state is an array of rows: one for each point, and then those that contributors take."""
+    """A state is an array of rows: one for each point and director, and then those that contributors take."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime, system = model, runtime, model.system
@@ -71,7 +71,7 @@ class StateLayout:
             self.setting, runtime.grid, model.dimensions, tuple(fields.items()), *flags
         )
         self.state = self.common.state(self.setting.dimensions)
-        self.rows = model.points
+        self.rows = model.points + system.director_count
         self.fields = {
             name: self.field_of(name, 0, model.points, self.common.state(model.dimensions))
             for name in "xv"

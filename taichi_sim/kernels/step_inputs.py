@@ -58,7 +58,8 @@ class StateIndices(NamedTuple):
 
 
 class StepInputs:
-    """A node is a block of three degrees of freedom (DOFs). The first nodes are the model's points.
+    """A node is a block of three degrees of freedom (DOFs). The first nodes are the model's points,
+    and then its directors.
 
     Every DOF is measured in metres, so that one tolerance serves all. An angle is multiplied by a
     lever, and any other unknown by a scale of its own.
@@ -122,9 +123,10 @@ class StepInputs:
         return np.arange(first, first + count)
 
     def field(self, name: str) -> StateIndices:
-        """Returns a field of the state that others read too. The points' x and v are in 3D."""
-        layout = self.layout
-        own = layout.field_of(name, 0, self.model.points) if name in "xv" else layout.fields[name]
+        """Returns a field of the state that others read too. Its x and v are in 3D, and are those
+        of the points and the directors."""
+        layout, count = self.layout, self.model.points + self.model.system.director_count
+        own = layout.field_of(name, 0, count) if name in "xv" else layout.fields[name]
         return StateIndices(*map(own.of, self._rows))
 
     def history(self, *shape: int) -> StateIndices:

@@ -59,6 +59,7 @@ class Assembly:
         ]
         self.obstacle_bodies = [body for body in self.bodies if isinstance(body, ObstacleBody)]
         self.soft_points = self.points - len(self.obstacle_bodies)
+        self.director_count = sum(each.director_count for each in self.subsystems)
         self.start = find_start(scene, self.bodies)
         self.obstacles = Obstacles(scene, signals, self.obstacle_bodies, varied)
         self.pairs = PiecePairs(self.obstacles, scene)

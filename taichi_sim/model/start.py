@@ -46,7 +46,8 @@ def find_start(scene: Scene, bodies: Sequence[Body]) -> Start:
         count = sum(len(each.sizes) for each in sharing)
         stored = max((len(found.get(name, ())) for name in spec.quantities), default=count)
         is_here = any(isinstance(each.rest.spec, spec) for each in bodies)
-        fits &= count == stored or bool(count and not is_here)
+        is_optional = bool(spec.optional_quantities) and not stored
+        fits &= count == stored or bool(count and not is_here) or is_optional
     if not fits:
         cause = (
             f"has other bodies: {len(found['positions']):,} points, and this scene {len(at_rest):,}"

@@ -27,6 +27,9 @@ DRIVEN_STEP, GRIPPING_STEP = 1 / 60, 1 / 120
 error divides the step."""
 TURN_PER_STEP = 15.0
 """The most that a pin or a collider turns in an implicit `dt: auto` [degrees]."""
+WIDEST_TURN = 46.0
+"""The same in steps that no error divides. A step takes the shortest way to its last pose, and so
+would lose whole turns."""
 CREEP_STEPS = 16
 """The static steps in a relaxation time, or in a frame if that is longer. A strain counts as rising
 evenly within a step, so a sudden load acts half a step late."""
@@ -53,10 +56,11 @@ class Timing:
         if scene.integrator == "static":
             frame = max(1 / scene.fps, scene.settle)
             creep = min(each.relaxation_time(numbers) for each in self._system.subsystems)
-            return min(frame, max(frame, creep) / CREEP_STEPS)
+            return min(frame, max(frame, creep) / CREEP_STEPS, self._turning(WIDEST_TURN))
         period = min(self._system.signals.shortest_periods(numbers).values(), default=math.inf)
         if scene.is_implicit and not scene.has_adaptive_steps:
-            return min(GRIPPING_STEP, min(scene.duration, period) / STEPS_PER_SPAN)
+            span = min(scene.duration, period)
+            return min(GRIPPING_STEP, span / STEPS_PER_SPAN, self._turning(WIDEST_TURN))
         if scene.is_implicit:
             return self._straightening(min(self._longest_implicit_step(), period / STEPS_PER_SPAN))
         stable = self._contact.longest_step(numbers, self._contact.at(numbers))
@@ -86,6 +90,9 @@ class Timing:
                 longest = min(longest, max(safe, longest * stable / coarsest))
         self._require_affordable(longest)
         schedule = Schedule.dividing(scene.duration, scene.fps, longest, scene.settle)
+        if schedule.dt > self._turning(3 * WIDEST_TURN):
+            fix = f"Use {_round_down(self._turning(WIDEST_TURN)):.3g} s or less, or `dt: auto`."
+            raise scene.source.error(("dt",), "is too long to follow a `rotation`", fix)
         if schedule.dt > LEEWAY * stable:
             cause = f"{longest:g} s is unstable; the stable step is {_round_down(stable):.3g} s"
             fix = " ".join(
@@ -106,14 +113,21 @@ class Timing:
             return GRIPPING_STEP
         return DRIVEN_STEP if self._system.signals.vary else 1 / self._scene.fps
 
+    def _turning(self, degrees: float) -> float:
+        """Returns the time [s] in which the fastest pin or collider turns by that angle."""
+        signals = self._system.signals
+        rates = (
+            signals.fastest(key, self._numbers) for key in signals.keys if key[-1] == "rotation"
+        )
+        return degrees / (max(rates, default=0.0) + 1e-30)
+
     def _straightening(self, step: float) -> float:
         """Halves `step` [s] until no pin or collider turns far in it, nor strays from its chord by
         more than a given `solver.accuracy`. A table's rows are straight already."""
         scene, signals = self._scene, self._system.signals
         given = scene.solver and scene.solver.accuracy
+        step = min(step, self._turning(TURN_PER_STEP))
         for key in signals.keys:
-            if key[-1] == "rotation":
-                step = min(step, TURN_PER_STEP / (signals.fastest(key, self._numbers) + 1e-30))
             while key[-1] == "motion" and key not in signals.tables and isinstance(given, float):
                 path = signals.sample(
                     key, self._numbers, np.arange(0, scene.duration + 2 * step, step)

@@ -9,6 +9,8 @@ import numpy as np
 
 from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.errors import InputError
+from taichi_sim.geometry.frames import dot, unit, without_spin
+from taichi_sim.geometry.solids import in_space
 from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.model.start import as_matrices
 from taichi_sim.runs.elements import read_elements
@@ -79,6 +81,24 @@ class Run:
         """Returns Cauchy's stress at a solid's points [Pa], (frames, points, 3, 3)."""
         require_name("solid body", body, self._meshes)
         return self.quantity(body, "stresses")
+
+    def directors(self, body: str) -> np.ndarray:
+        """Returns the material frame of each of a rope's segments, (frames, segments, 3, 3).
+
+        Its rows are the first director, the second, and the tangent.
+        """
+        require_name("rope", body, self._having("directors"))
+        x = in_space(self.positions(body).astype(float))
+        is_closed = getattr(self.scene.bodies[body].shape, "closed", False)
+        tangents = unit(np.roll(x, -1, axis=1) - x)[:, : None if is_closed else -1]
+        if self.summary["dimensions"] == 2:
+            first = np.cross([0, 0, 1], tangents)
+        elif "directors" in (self._frames.dtype.names or ()):
+            first = self.quantity(body, "directors")[:, : tangents.shape[1]]
+            first = unit(first - tangents * dot(first, tangents))
+        else:
+            first = without_spin(tangents, self.scene.bodies[body].normal)
+        return np.stack([first, np.cross(tangents, first), tangents], axis=2)
 
     def marker(self, name: str) -> np.ndarray:
         """Returns a marker's position [m], (frames, dimensions)."""

@@ -18,6 +18,8 @@ class BodySpec(Spec):
     """What `check` calls its points. It is empty for a body that is a single point."""
     quantities: ClassVar[tuple[str, ...]] = ()
     """The fields of the state that each frame keeps for its points, besides x and v."""
+    optional_quantities: ClassVar[tuple[str, ...]] = ()
+    """Those of them that only some scenes have."""
     honours: ClassVar[tuple[str, ...]] = ("contact.damping",)
     """The optional keys of a scene that act on it. See `scene/consistency.py`."""
     has_faces: ClassVar[bool] = False

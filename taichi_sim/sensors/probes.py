@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
+from autograd import deriv, make_vjp
 from scipy.sparse import csr_array
 
 from taichi_sim.bodies.base import describe_bounds
@@ -15,6 +16,7 @@ from taichi_sim.scene.scene import Scene
 
 Fields = Callable[[str], np.ndarray]
 """Gives a field of a state, or the inputs `mass` and `arms`, by name; or else their gradients."""
+_MOTION = ("x", "v", "directors", "director_rates")
 
 
 class _Carrier(NamedTuple):
@@ -40,7 +42,18 @@ class Probes:
         self._mix = csr_array((weights, (owners, np.arange(len(owners)))), (len(ties), len(owners)))
         at = np.reshape([each.at for each in scene.markers.values()], (-1, self._size))[owners]
         near = np.vstack([body.positions for body in self.bodies.values()])[self._points]
-        self._arms = at - near
+        self._turning = {
+            index: offset
+            for index, marker in enumerate(scene.markers.values())
+            for each in subsystems
+            for body in each.bodies
+            if body.name == marker.body
+            and (offset := each.turning_offset(body, np.array(marker.at)))
+        }
+        """The offsets that are no `arms`, by the marker's index. See `Subsystem.turning_offset`."""
+        has_arm = ~np.isin(owners, list(self._turning))
+        self._arms = (at - near) * has_arm[:, None]
+        self._has_directors = any(each.director_count for each in subsystems)
         self._carriers = [
             _Carrier(each, np.flatnonzero(own), self._points[own] - each.points.start)
             for each in subsystems
@@ -49,7 +62,7 @@ class Probes:
         self._followers = [
             (own[:, None], body.rest.follower(at), body.rest.follower(near))
             for body in self.bodies.values()
-            if body.rest.differs and (own := self._within(body.points)).any()
+            if body.rest.differs and (own := self._within(body.points) & has_arm).any()
         ]
 
     def arms(self, numbers: Numbers) -> Any:
@@ -65,6 +78,15 @@ class Probes:
         own = slice(*self._mix.indptr[index : index + 2])
         return own, self._points[own], self._mix.data[own]
 
+    def offset(self, marker: str, state: Fields, as_array: Callable) -> Any:
+        """Returns what a marker adds to its `tie` [m], for fields of any kind of array."""
+        own = self._turning.get(self.markers.index(marker))
+        return (
+            own(state("x"), state("directors") if self._has_directors else None, as_array)
+            if own
+            else 0.0
+        )
+
     def at_rest(self, numbers: Numbers) -> np.ndarray:
         """Returns the probes' positions in the layout [m], with the bodies' centroids."""
         bodies = self.bodies.values()
@@ -72,11 +94,15 @@ class Probes:
             np.concatenate([getattr(body, name) for body in bodies])
             for name in ("positions", "sizes")
         )
-        return self._mixed(x, sizes, self.arms(numbers))
+        found = self._mixed(x, sizes, self.arms(numbers))
+        for index, offset in self._turning.items():
+            found[index] += offset.at_rest
+        return found
 
     def positions(self, state: Fields) -> np.ndarray:
         """Returns the markers' positions and then the centres of mass [m], (probes, dimensions)."""
-        return self._mixed(state("x"), state("mass"), self._levers(state))
+        found = self._mixed(state("x"), state("mass"), self._levers(state))
+        return self._turned(found, self._offsets, ("x", "directors"), state)
 
     def velocities(self, state: Fields) -> np.ndarray:
         """Returns the probes' velocities [m/s], (probes, dimensions)."""
@@ -87,11 +113,13 @@ class Probes:
                 turning[arms] = np.cross(state(subsystem.spin_field)[points], levers)[
                     :, : self._size
                 ]
-        return self._mixed(state("v"), state("mass"), turning)
+        found = self._mixed(state("v"), state("mass"), turning)
+        return self._turned(found, self._offset_rates, _MOTION, state)
 
     def positions_vjp(self, seed: np.ndarray, state: Fields, grads: Fields) -> None:
         """Adds the VJP of `positions` to `grads`."""
         self._levers_vjp(self._mixed_vjp(seed, "x", state, grads), state, grads)
+        self._turned_vjp(seed, self._offsets, ("x", "directors"), state, grads)
 
     def velocities_vjp(self, seed: np.ndarray, state: Fields, grads: Fields) -> None:
         turning_grads = in_space(self._mixed_vjp(seed, "v", state, grads))
@@ -103,6 +131,39 @@ class Probes:
                     :, : self._size
                 ]
                 self._levers_vjp(lever_grads, state, grads)
+        self._turned_vjp(seed, self._offset_rates, _MOTION, state, grads)
+
+    def _offsets(self, fields: dict[str, Any]) -> Any:
+        own = fields["x"], fields.get("directors")
+        return anp.stack([offset(*own) for offset in self._turning.values()])
+
+    def _offset_rates(self, fields: dict[str, Any]) -> Any:
+        def later(time: Any) -> Any:
+            moving = (pair for pair in (_MOTION[:2], _MOTION[2:]) if pair[0] in fields)
+            return self._offsets(
+                {name: fields[name] + time * fields[rate] for name, rate in moving}
+            )
+
+        return deriv(later)(0.0)
+
+    def _fields(self, names: Sequence[str], state: Fields) -> dict[str, np.ndarray]:
+        return {
+            name: state(name).astype(float) for name in names if name in "xv" or self._has_directors
+        }
+
+    def _turned(
+        self, found: np.ndarray, part: Callable, names: Sequence[str], state: Fields
+    ) -> np.ndarray:
+        if self._turning:
+            found[list(self._turning)] += part(self._fields(names, state))
+        return found
+
+    def _turned_vjp(
+        self, seed: np.ndarray, part: Callable, names: Sequence[str], state: Fields, grads: Fields
+    ) -> None:
+        if (own := seed[list(self._turning)]).any():
+            for name, grad in make_vjp(part)(self._fields(names, state))[0](own).items():
+                grads(name)[...] += grad
 
     def _mixed(self, values: np.ndarray, mass: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         centers = [_center(values[body.points], mass[body.points]) for body in self.bodies.values()]

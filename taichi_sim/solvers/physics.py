@@ -47,7 +47,8 @@ class Physics(StateLayout):
         self.quantities: list[str] = []
         """The fields that frames keep, and that users may read."""
         for each in system.subsystems:
-            own, count = each.spec.quantities, each.points.stop - each.points.start
+            own = dict.fromkeys(name for body in each.bodies for name in body.rest.spec.quantities)
+            count = each.points.stop - each.points.start
             self.fields |= {
                 name: self.field_of(name, each.points.start, count)
                 for name in own

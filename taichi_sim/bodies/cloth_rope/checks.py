@@ -11,7 +11,7 @@ from taichi_sim.contact.obstacles import Obstacle
 from taichi_sim.contact.surface import CLOSEST
 from taichi_sim.geometry.nets import lengths
 from taichi_sim.geometry.piercing import Obstruction, in_frame_of, obstruction_of
-from taichi_sim.scene.net_shapes import Grid, Polyline
+from taichi_sim.scene.net_shapes import Polyline
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 
@@ -64,7 +64,7 @@ def _check(
     key = (*body.key, "shape")
     radius = float(body.radius(numbers))
     yield from ((key, repair) for repair in body.net.repairs)
-    if np.any(body.elements[0].stiffness(body.material(numbers)) < 0):
+    if np.any(body.elements[0].fields(body.material(numbers)).get("stiffness", 0) < 0):
         cause = "is more than diagonal springs can give without stiffening the stretch"
         raise scene.source.error((*body.key, "material", "shear_stiffness"), cause, "Lower it.")
     if scene.domain and np.any(
@@ -99,28 +99,26 @@ def _check(
     for pin in body.pins:
         if (pin.spec.grab or 0) >= scene.duration:
             yield (*pin.key, "grab"), "is after the scene has ended, so the pin never closes"
+        if not body.is_cloth and pin.spec.rotation is not None and not pin.spec.direction:
+            own = body.positions[pin.region.distance(body.positions) <= pin.tolerance]
+            arms = np.linalg.norm(own - pin.pivot[: scene.dimensions], axis=1)
+            if len(own) == 1 and arms.max() < radius and not pin.spec.grab:
+                cause = "has no effect, since the pin holds only the vertex that it turns about"
+                yield Fault((*pin.key, "rotation"), cause, "Give the pin a `direction`.")
     for pin in (pin for pin in body.pins if pin.spec.direction):
         held = (
             pin.region.distance(body.positions if scene.initial else body.net.vertices)
             <= pin.tolerance
         )
-        tangents = np.diff(body.positions, axis=0)[held[:-1] != held[1:]]
+        start, end = body.net.edges[np.not_equal(*held[body.net.edges.T])].T
+        tangents = body.positions[end] - body.positions[start]
         if not pin.spec.grab and np.any(tangents @ pin.spec.direction < 0):
             yield (*pin.key, "direction"), "points against the rope, from its end towards its start"
 
 
 def _misshapen(body: ThinBody, radius: float) -> Iterator[str]:
     shape = body.spec.shape
-    if isinstance(shape, Grid):
-        cosine = np.dot(shape.u, shape.v) / np.linalg.norm(shape.u) / np.linalg.norm(shape.v)
-        if abs(cosine) > 0.2:
-            yield "has `u` and `v` askew, so it is softer than its material says"
-    elif body.is_cloth:
-        corners = body.net.vertices[body.faces]
-        sides = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2)
-        if np.median(sides.max(axis=1) / sides.min(axis=1)) > 2.2:
-            yield "has oblong triangles, so it bends far more softly than its material says"
-    elif isinstance(shape, Polyline) and body.sizes.sum() > 1e4 * radius and shape.scale == 1:
+    if isinstance(shape, Polyline) and body.sizes.sum() > 1e4 * radius and shape.scale == 1:
         yield f"is {body.sizes.sum():.3g} m long. If it is in millimetres, add `scale: 0.001`"
 
 

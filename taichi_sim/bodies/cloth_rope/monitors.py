@@ -1,4 +1,4 @@
-"""The check of a run's frames for cloth or rope that has passed through something."""
+"""The checks of a run's frames: for crossings, and for strains beyond what the elements hold."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,13 +6,44 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
+from taichi_sim.bodies.cloth_rope.rods import Rod
+from taichi_sim.bodies.cloth_rope.shells import shape_gradients
 from taichi_sim.bodies.subsystem import Monitor, Subsystem
 from taichi_sim.contact.obstacles import Obstacle, name_of
-from taichi_sim.errors import CrossingError
+from taichi_sim.errors import CrossingError, DivergenceError
 from taichi_sim.geometry.piercing import in_frame_of, obstruction_of
 from taichi_sim.kernels.faults import DEPTH_UNIT
 from taichi_sim.model.start import as_matrices
 from taichi_sim.scene.numbers import Numbers
+
+MOST_TWIST = 2.4
+"""The most twist [rad] between two segments. At π it would slip a whole turn."""
+OVERSTRAIN = 1.5
+"""How many times its `strain_limit` a cloth may stretch before the run stops."""
+
+
+class StrainMonitor(Monitor):
+    def __init__(self, springs: Any, numbers: Numbers) -> None:
+        self._springs, self._numbers = springs, numbers
+        self._bodies: list[ThinBody] = springs.formed(numbers)
+
+    def see(self, frame: Any) -> dict[str, Any]:
+        for body in self._bodies:
+            x, material = frame.positions[body.points].astype(float), body.material(self._numbers)
+            if isinstance(rod := body.directors, Rod) and np.all(material["twist"]) and len(x) > 2:
+                own = frame["directors"][self._springs.directors.of[body.name][: len(x)]]
+                if np.abs(rod.twists(x, own.astype(float))).max() > MOST_TWIST:
+                    cause = "it is twisted by nearly half a turn in one segment. Give it more."
+                    raise DivergenceError(body.name, frame.time, cause)
+            if limit := material.get("strain_limit"):
+                threads = np.einsum("fca,fci->fai", shape_gradients(body.flat), x[body.faces])
+                if (strain := np.linalg.norm(threads, axis=2).max() - 1) > OVERSTRAIN * limit:
+                    cause = (
+                        f"it is stretched by {strain:.1%}, far beyond its `strain_limit`. A pin or a "
+                        "collider forces that, or a jerk needs `integrator: implicit`."
+                    )
+                    raise DivergenceError(body.name, frame.time, cause)
+        return {}
 
 
 class CrossingMonitor(Monitor):

@@ -6,15 +6,14 @@ from pydantic import Field, Tag, ValidationInfo, model_validator
 
 from taichi_sim.scene.bodies import BodySpec
 from taichi_sim.scene.constraints import Load, Pin, Tendon
-from taichi_sim.scene.fields import PositiveField, SizeField
+from taichi_sim.scene.fields import SizeField
 from taichi_sim.scene.lattice import Lattice
-from taichi_sim.scene.net_shapes import Grid, Line, Polyline
+from taichi_sim.scene.net_shapes import Grid, Helix, Line, Polyline
 from taichi_sim.scene.shapes import Mesh, Shape
 from taichi_sim.scene.signals import ScalarSignal
 from taichi_sim.scene.spec import (
     Direction,
     Name,
-    Number,
     Spec,
     Vector,
     by_default,
@@ -26,53 +25,20 @@ from taichi_sim.scene.spec import (
     tag,
     type_of,
 )
+from taichi_sim.scene.thin_materials import ClothMaterial, RopeMaterial
 
-Positive = Annotated[Number, Field(gt=0)]
 Sheet = Annotated[
     Annotated[Grid, Tag(tag("grid"))] | Annotated[Mesh, Tag(tag("mesh"))],
     choose(type_of),
     one_of("grid", "mesh"),
 ]
 Strand = Annotated[
-    Annotated[Line, Tag(tag("line"))] | Annotated[Polyline, Tag(tag("polyline"))],
+    Annotated[Line, Tag(tag("line"))]
+    | Annotated[Polyline, Tag(tag("polyline"))]
+    | Annotated[Helix, Tag(tag("helix"))],
     choose(type_of),
-    one_of("line", "polyline"),
+    one_of("line", "polyline", "helix"),
 ]
-
-
-class _ThinMaterial(Spec):
-    damping: SizeField = physical(1e-4)
-    """Stiffness-proportional damping [s]. It does not damp rigid motion."""
-    friction: Number | None = physical(None, ge=0)
-    """Coulomb's coefficient."""
-
-
-class ClothMaterial(_ThinMaterial):
-    area_density: PositiveField = physical()
-    """Mass per area [kg/m²]."""
-    stretch_stiffness: Annotated[
-        Annotated[PositiveField, Tag(tag("one"))]
-        | Annotated[tuple[Positive, Positive], Tag(tag("two"))],
-        choose(lambda value: "two" if isinstance(value, list | tuple) else "one"),
-    ] = physical()
-    """Resistance to stretch [N/m]. A grid also takes two values: [along u, along v]."""
-    shear_stiffness: SizeField | None = physical(None)
-    """For a grid [N/m]. By default a tenth of the stretch stiffness, and less for oblong cells."""
-    bending_stiffness: SizeField = physical(1e-6)
-    """Flexural rigidity [N·m]."""
-    thickness: Number = physical(0.002, gt=0)
-    """How far apart two layers stay [m]."""
-
-
-class RopeMaterial(_ThinMaterial):
-    linear_density: PositiveField = physical()
-    """Mass per length [kg/m]."""
-    stretch_stiffness: PositiveField = physical()
-    """Axial stiffness EA [N]."""
-    bending_stiffness: SizeField = physical(0.0)
-    """Flexural rigidity EI [N·m²]."""
-    radius: Number = physical(0.004, gt=0)
-    """The radius of the rope's cross-section [m]."""
 
 
 class Gripper(Pin):
@@ -84,7 +50,8 @@ class Gripper(Pin):
     grip: ScalarSignal | None = physical(None)
     """How firmly the pin holds: at 0 the vertices are free, and at 1 they follow exactly."""
     direction: Direction | None = None
-    """Clamps a rope's tangent to this direction, which points from the rope's start to its end."""
+    """Clamps a rope's tangent to this direction, which points from the rope's start to its end. The
+    pin then holds the twist too."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> "Gripper":
@@ -113,6 +80,15 @@ class Drawstring(Tendon):
     """The points on the cloth or the rope [m] that the cable runs through."""
 
 
+class ClothChamber(Spec):
+    """The air inside a closed cloth."""
+
+    reserved = ("region", "at", "volume")
+
+    pressure: ScalarSignal = physical()
+    """The pressure above that outside [Pa]."""
+
+
 class _ThinSpec(BodySpec):
     reserved = ("regions", "occupancy", "angular_velocity")
     point_name = "vertices"
@@ -135,7 +111,7 @@ class _ThinSpec(BodySpec):
 
 
 class Cloth(_ThinSpec):
-    """A sheet of masses and springs, in 3D."""
+    """A sheet that stretches, shears and bends, in 3D."""
 
     honours = (*_ThinSpec.honours, "air.density")
     has_faces = True
@@ -147,6 +123,10 @@ class Cloth(_ThinSpec):
     material: ClothMaterial
     rest_shape: Literal["initial", "straight", "flat"] = "initial"
     """`initial` keeps the given curvature; `straight` and `flat` both mean none."""
+    warp: Direction | None = None
+    """The direction of the warp threads, where the cloth starts. By default it is a grid's `u`, and
+    the direction in which a mesh's first UV coordinate grows."""
+    chambers: dict[Name, ClothChamber] = Field({}, max_length=1)
 
     @model_validator(mode="before")
     @classmethod
@@ -157,15 +137,6 @@ class Cloth(_ThinSpec):
 
     @model_validator(mode="after")
     def _suits_its_shape(self) -> "Cloth":
-        if isinstance(self.shape, Mesh):
-            if isinstance(self.material.stretch_stiffness, tuple):
-                raise refusal(
-                    "a mesh has no u and v: give one number", "material", "stretch_stiffness"
-                )
-            if self.material.shear_stiffness is not None:
-                raise refusal(
-                    "on a mesh it follows from the stretch", "material", "shear_stiffness"
-                )
         for name, pin in self.pins.items():
             if pin.direction is not None:
                 fix = "To clamp cloth, pin two rows of vertices."
@@ -174,7 +145,9 @@ class Cloth(_ThinSpec):
 
 
 class Rope(_ThinSpec):
-    """A chain of masses and springs. It bends, but does not resist twisting."""
+    """A rope, a cable or a wire. It stretches and bends, and in 3D it twists."""
+
+    quantities = optional_quantities = ("directors", "director_rates")
 
     type: Literal["rope"]
     shape: Strand
@@ -182,10 +155,15 @@ class Rope(_ThinSpec):
     """The shape that regions and markers refer to: `shape` with other dimensions or poses."""
     material: RopeMaterial
     rest_shape: Literal["straight", "initial"] = "straight"
-    """`initial` keeps the given curvature: in 3D its magnitude, but not its plane."""
+    """`initial` keeps the given curvature."""
+    normal: Direction | None = None
+    """The first director at the rope's start, which sets how a flat section lies and to which side
+    `rest_curvature` bends. By default it is towards y, or towards x if the rope starts along y."""
 
     @model_validator(mode="after")
     def _can_be_clamped(self) -> "Rope":
+        if self.normal and len(self.normal) == 2:
+            raise refusal("needs a 3D scene", "normal")
         for name, pin in self.pins.items():
             if pin.direction is not None and self.material.bending_stiffness == 0:
                 cause = "has no effect on a rope without `bending_stiffness`"

@@ -43,18 +43,21 @@ def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) ->
         dampers = DAMPERS_AT_EDGES if has_edges and body.is_cloth else DAMPERS
         damped = max(crowd, dampers * bool(springs.system.obstacles)) + springs.system.crowd(body)
         contact_damping = 2 * springs.scene.contact.damping * damped * values.stiffness**0.5
-        material = body.material(numbers)
+        material = springs.material(body, numbers)
         mass = body.mass(numbers)
         contact += springs.system.constraints.tendons.squared_frequency_on(body, numbers, mass)
-        rows = 0 * body.sizes
+        own = body.directors.masses(body.positions, body.sizes, material) if body.directors else []
+        masses = np.append(mass, own)
+        stiffness, viscosity = bounds = np.zeros((2, len(masses)))
         for group in body.elements:
-            levers = np.broadcast_to(group.levers, group.vertices.shape)
-            shares = group.stiffness(material)[:, None] * levers * levers.sum(axis=1, keepdims=True)
-            rows = rows + np.bincount(group.vertices.ravel(), shares.ravel(), len(rows))
+            for total, rows in zip(bounds, group.bound(material), strict=True):
+                total += np.bincount(group.members.ravel(), rows.ravel(), len(masses)) / masses
         speed = springs.system.top_speed(body, numbers)
         airspeed = speed + springs.signals.largest(("air", "wind"), numbers)
         air = 2 * material["air_density"] * airspeed * body.sizes * body.is_cloth
-        damping = (np.max(material["damping"]) * rows + air) / mass + contact_damping
-        step = oscillator_step(rows / mass + contact, damping).min()
+        stiffness[: len(mass)] += contact
+        viscosity[: len(mass)] += air / mass + contact_damping
+        stiffness[len(mass) :] += values.stiffness * springs.system.constraints.crowd(body) + 1e-30
+        step = oscillator_step(stiffness, viscosity).min()
         steps.append(min(step, longest, TRAVEL_PER_STEP * body.spacing / max(speed, 1e-30)))
     return steps

@@ -11,13 +11,17 @@ import numpy as np
 from autograd.tracer import getval
 
 from taichi_sim.bodies.base import ObstacleBody
-from taichi_sim.bodies.cloth_rope.body import Builder, ThinBody
+from taichi_sim.bodies.cloth_rope.body import ThinBody
+from taichi_sim.bodies.cloth_rope.building import Builder
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
 from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnest_wall
-from taichi_sim.bodies.cloth_rope.elements import Elements, mean_at
-from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor
+from taichi_sim.bodies.cloth_rope.director_rows import DirectorRows
+from taichi_sim.bodies.cloth_rope.elements import Elements, Material
+from taichi_sim.bodies.cloth_rope.markers import TurningOffset, is_off_axis
+from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor, StrainMonitor
+from taichi_sim.bodies.cloth_rope.shells import ONSET
 from taichi_sim.bodies.cloth_rope.steps import CROWD, FEATURE_LANDING, stable_steps
-from taichi_sim.bodies.subsystem import Finding, Monitor, Subsystem
+from taichi_sim.bodies.subsystem import Finding, Footprint, Monitor, Subsystem
 from taichi_sim.contact.features import find_features
 from taichi_sim.contact.obstacles import friction_table
 from taichi_sim.contact.surface import ContactSurface
@@ -37,6 +41,11 @@ BEARERS = 6
 """About how many contacts share the impact of a rigid body."""
 
 
+SIGNALS = {"muscles": "signal", "loads": "force", "chambers": "pressure"}
+SNATCH = 4
+"""How many times its steady load a cloth's `strain_limit` must bear, for a sudden or uneven one."""
+EXPLICIT_LIMIT, IMPLICIT_LIMIT = 4, 100
+"""The least modulus beyond a `strain_limit`, in stretch stiffnesses."""
 SHRINKING = 0.6
 """The factor on the step where a job reshapes cloth or rope, whose springs may get shorter."""
 
@@ -51,7 +60,10 @@ class SpringSubsystem(Subsystem):
 
     def build(self, specs: Mapping[str, Any], first_point: int) -> list[ThinBody]:
         builder = Builder(self.scene, specs, self.varied, first_point, self.first_channel)
-        self.pins, self._driven = builder.pins, builder.signals
+        self.pins = [pin for body in builder.bodies for pin in body.pins]
+        self._driven, self.chambers = builder.signals, builder.chambers
+        self.directors = DirectorRows(builder.bodies)
+        self.director_owners = self.directors.owners
         self.channel_count = builder.channel_stop - self.first_channel
         return builder.bodies
 
@@ -59,10 +71,55 @@ class SpringSubsystem(Subsystem):
         super().connect(system)
         self.features = find_features([obstacle.solid for obstacle in system.obstacles])
         self.groups = _groups(self.bodies)
-        """Each group of elements with its body, in the order of the input `stiffness`."""
+        """Each group of elements with its body, in the order of the inputs' tables."""
         self.edges = self.per_point(lambda body: body.net.edges + body.points.start)
         self.faces = self.per_point(lambda body: body.net.faces + body.points.start)
         self.has_self_contact = self.has_kinks = len(self.bodies) > 1 or self.spec.self_collision
+
+    def members(self, body: ThinBody, group: Elements) -> np.ndarray:
+        """Returns the rows of a state that a group's elements act on, (elements, members)."""
+        directors = self.system.points + self.directors.of[body.name]
+        return np.append(range(body.points.start, body.points.stop), directors)[group.members]
+
+    def turning_offset(self, body: ThinBody, at: np.ndarray) -> TurningOffset | None:
+        if not is_off_axis(body, at):
+            return None
+        return TurningOffset(body, at, *self.directors.of_rope(body))
+
+    def twist_anchors(self, body: ThinBody, vertices: np.ndarray) -> np.ndarray:
+        edges = body.net.edges
+        if body.is_cloth or not body.directors:
+            return super().twist_anchors(body, vertices)
+        own = np.flatnonzero(np.isin(edges + body.points.start, vertices).all(axis=1))
+        directors = self.system.points + self.directors.of[body.name][own]
+        return np.column_stack([edges[own] + body.points.start, directors])
+
+    def start_directors(self, numbers: Numbers) -> tuple[Any, Any]:
+        own = self.directors.inputs(self.formed(numbers), numbers, self.system)
+        return own["director_x"], own["director_mass"]
+
+    def material(self, body: ThinBody, numbers: Numbers) -> Material:
+        """Returns a body's material, with the modulus [N/m] that holds its `strain_limit`. That is
+        a power of two, so that it has no gradient."""
+        material = body.material(numbers)
+        if "strain_limit" not in material:
+            return material
+        plain = {key: getval(value) for key, value in numbers.items()}
+        body = next(each for each in self.bodies if each.name == body.name)
+        own, limit = body.material(plain), getval(material["strain_limit"])
+        held = [
+            pin.region.distance(self.system.positions(body)) <= pin.tolerance for pin in body.pins
+        ]
+        loaded = [each for key, each in body.selections.items() if key[-2] == "loads"]
+        widths = [body.spacing * each.sum() ** 0.5 for each in (*held, *loaded) if each.any()]
+        width = min(widths, default=body.sizes.sum() ** 0.5 / 2)
+        tension = SNATCH * self._load(body, plain) / width + self._inflation(body, plain)
+        least, most = (
+            extreme(map(extreme, map(np.ravel, own["stretch"]))) for extreme in (min, max)
+        )
+        needed = (tension - least * limit) / ((1 - ONSET) * limit)
+        floor = IMPLICIT_LIMIT if self.scene.is_implicit else EXPLICIT_LIMIT
+        return material | {"limit_modulus": power_of_two(max(needed, floor * most))}
 
     def state_fields(self) -> dict[str, tuple[int, ...]]:
         """`slip` is what friction remembers at a vertex, if anything may touch it. Against
@@ -92,13 +149,17 @@ class SpringSubsystem(Subsystem):
             if shape.type == "mesh":
                 raise InputError(f"'{body.name}' is a mesh, which has one resolution")
             name = "resolution" if body.is_cloth else "segments"
-            count = np.array(shape.resolution) if body.is_cloth else len(body.sizes) - 1
+            count = np.array(shape.resolution) if body.is_cloth else len(body.net.edges)
             for key in (key for key in ("shape", "laid_out_as") if getattr(body.spec, key)):
                 changes[(*body.key, key, name)] = 2 * count
         return changes
 
+    def footprint(self) -> Footprint:
+        rows = 1 + self.director_count / (self.points.stop - self.points.start)
+        return Footprint(math.ceil(rows * Footprint().per_point), 6 * self.directors.rope_count)
+
     def monitors(self, numbers: Numbers, inputs: Inputs) -> list[Monitor]:
-        return [CrossingMonitor(self, numbers, self.crossings)]
+        return [CrossingMonitor(self, numbers, self.crossings), StrainMonitor(self, numbers)]
 
     def crossings(self, positions: np.ndarray) -> list[tuple[ThinBody, ThinBody]]:
         """Returns the two bodies of each intersection that contact should have prevented."""
@@ -121,10 +182,9 @@ class SpringSubsystem(Subsystem):
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         findings: list[Finding] = []
         for body in self.bodies:
-            stiffness = np.median(body.elements[0].stiffness(body.material(numbers)))
             stretch = (
                 self._load(body, numbers)
-                / stiffness
+                / body.spring_stiffness(numbers)
                 / (len(body.sizes) ** 0.5 if body.is_cloth else 1)
             )
             if 0 < stretch < 1e-6 * np.abs(in_space(body.positions) - self.system.origin).max():
@@ -152,7 +212,7 @@ class SpringSubsystem(Subsystem):
             energy = max(energy, float(rigid.mass(numbers)) * speed**2 / BEARERS**2)
         for body, mass, speed in zip(self.bodies, map(np.median, masses), speeds, strict=True):
             reach = 2 * float(body.radius(numbers))
-            spring = np.median(body.elements[0].stiffness(body.material(numbers)))
+            spring = body.spring_stiffness(numbers)
             force = max(
                 load,
                 (energy * spring) ** 0.5
@@ -172,17 +232,13 @@ class SpringSubsystem(Subsystem):
         return steps
 
     def inputs(self, numbers: Numbers, formed: list[ThinBody]) -> Arrays:
-        materials = {body.name: body.material(numbers) for body in self.bodies}
-        groups = []
+        materials = {body.name: self.material(body, numbers) for body in self.bodies}
+        tables = defaultdict(list)
         for body, group in _groups(formed):
-            material = materials[body.name]
-            ones = np.ones(len(group.vertices))
-            damping = mean_at(material["damping"], group.vertices)
-            groups.append((group.stiffness(material), damping, group.rest * ones))
+            tables[group.kind.table.name].append(group.numbers(materials[body.name]))
         solids = [obstacle.solid for obstacle in self.system.obstacles.placed(numbers)]
         features = find_features(solids)
         friction = friction_table(numbers, self.friction_keys()[0], self.system.obstacles)
-        stiffness, damping, rest = map(anp.concatenate, zip(*groups, strict=True))
         radii = self.per_point(lambda body: body.radius(numbers) * np.ones(len(body.sizes)))
         return {
             # The colliders' feature points [m], (features, 3); in their own axes if any moves.
@@ -190,9 +246,9 @@ class SpringSubsystem(Subsystem):
             # Where they start in a state. Their gradient is summed over the steps, as `features`.
             "feature_x": getval(features.vertices) - self.system.origin,
             "radius": anp.concatenate([radii, features.radii]),  # [m], (vertices and features,)
-            "stiffness": stiffness,  # in the unit of each element's kind, (elements,)
-            "damping": damping,  # [s], (elements,)
-            "rest": rest,  # a rest length [m] or a rest angle [rad], (elements,)
+            # The numbers of each `Table` that has elements, (elements, size).
+            **{name: anp.concatenate(rows) for name, rows in tables.items()},
+            **self.directors.inputs(formed, numbers, self.system),
             "pair_friction": friction,  # (bodies, bodies and then obstacles)
         }
 
@@ -204,11 +260,9 @@ class SpringSubsystem(Subsystem):
         for pin in self.pins:
             channels += pin.channels(self.signals, numbers, times, self.system.origin)
         for key in self._driven:
-            is_muscle = key[-2] == "muscles"
-            signal = self.signals.sample(
-                (*key, "signal" if is_muscle else "force"), numbers, times[:-1]
-            )
-            pull = (np.zeros(3), signal) if is_muscle else (signal,)
+            name = SIGNALS[str(key[-2])]
+            signal = self.signals.sample((*key, name), numbers, times[:-1])
+            pull = (signal,) if name == "force" else (np.zeros(3), signal)
             channels.append(channel(times, *pull))
         return channels
 
@@ -236,6 +290,8 @@ class SpringSubsystem(Subsystem):
         mass = body.mass(numbers).sum()
         wind = self.signals.largest(("air", "wind"), numbers)
         extra.append((2 * self._forces(body, numbers) * size / mass) ** 0.5)
+        pressed = self._inflation(body, numbers) * body.sizes.sum()
+        extra.append((pressed / mass) ** 0.5 / 2)
         extra.append(min(wind, (2 * self._wind_load(body, numbers) * size / mass) ** 0.5))
         return math.hypot(speed, max(extra))
 
@@ -263,6 +319,12 @@ class SpringSubsystem(Subsystem):
         loads = (key for key in self._driven if key in body.selections and key[-2] == "loads")
         return sum(self.signals.largest((*key, "force"), numbers) for key in loads)
 
+    def _inflation(self, body: ThinBody, numbers: Numbers) -> float:
+        """Returns the greatest tension that its chamber may give a cloth [N/m]."""
+        own = (each.key for each in self.chambers if each.key[:2] == body.key)
+        pressure = sum(self.signals.largest((*key, "pressure"), numbers) for key in own)
+        return pressure * float(np.ptp(body.rest.bounds, axis=0).max()) / 2
+
     def _wind_load(self, body: ThinBody, numbers: Numbers) -> float:
         wind = self.signals.largest(("air", "wind"), numbers)
         area = body.sizes.sum() * body.is_cloth
@@ -270,5 +332,5 @@ class SpringSubsystem(Subsystem):
 
 
 def _groups(bodies: list[ThinBody]) -> list[tuple[ThinBody, Elements]]:
-    pairs = ((body, group) for body in bodies for group in body.elements)
+    pairs = ((body, group) for body in bodies for group in body.elements if len(group))
     return sorted(pairs, key=lambda pair: pair[1].kind)

@@ -38,7 +38,7 @@ def records(dimensions: int, matrix: tuple[int, ...]) -> dict[str, Record]:
 def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
     rows = partial(rows_of, variant, real)
     arguments = rows("point_grads" if backward else "pull_sums")  # [partition, point]
-    arguments |= integers("coupling_partitions", "soft_points")
+    arguments |= integers("coupling_partitions", "pulled_rows")
     if variant.bonds:
         arguments |= rows("anchors", "shares", "bonds")
         arguments |= rows("anchor_grads" if backward else "anchor_sums")  # [partition, anchor]
@@ -61,7 +61,7 @@ class CouplingLaunch(Launch):
 
     def point_sums(self, partition: Any, point: Any) -> Row:
         array = "pull_sums" if self.is_forward else "point_grads"
-        return self.summed(array, partition * self.soft_points + point)
+        return self.summed(array, partition * self.pulled_rows + point)
 
     def anchor(self, partition: Any, anchor: Any) -> Row:
         array = "anchor_sums" if self.is_forward else "anchor_grads"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.buffers import Shape
@@ -53,6 +54,10 @@ class CouplingPhysics(Contributor):
     def __init__(self, layout: StateLayout) -> None:
         system, numbers = layout.model.system, layout.model.parameters.numbers
         self._mesh, self._soft = system.collision_mesh, system.soft_points
+        self._pulled = (
+            system.points + system.director_count if system.director_count else self._soft
+        )
+        """How many rows of a state may take a force."""
         elements = self._mesh.elements() if self._mesh.is_needed else {}
         targets = tuple(size for size in elements if size > 1 or self._mesh.sphere_crowd)
         wets = any(each.is_wetted for each in self._mesh.surfaces)
@@ -69,7 +74,7 @@ class CouplingPhysics(Contributor):
         ).tolist()
         self.structure = {
             "coupling_partitions": self._partitions,
-            "soft_points": self._soft,
+            "pulled_rows": self._pulled,
             "anchor_count": len(self._widths),
             "first_tendon": first_tendon,
             "first_tie": first_tie,
@@ -82,15 +87,17 @@ class CouplingPhysics(Contributor):
             "shares": DeviceTable(int(self._widths.sum()), "share_grads"),
             "bonds": DeviceTable(len(self._bonds), "bond_grads"),
         }
-        surfaces = {"surfaces": DeviceTable(self._soft, "point_grads", self._partitions)}
+        surfaces = {"surfaces": DeviceTable(self._pulled, "point_grads", self._partitions)}
         return (bonds if self.variant.bonds else {}) | (surfaces if self.variant.targets else {})
 
     def adjoints(self) -> dict[str, Shape]:
-        return super().adjoints() | self.shapes_of(point_grads=self._partitions * self._soft)
+        return super().adjoints() | self.shapes_of(point_grads=self._partitions * self._pulled)
 
     def fields(self, inputs: Inputs) -> dict[str, Arrays]:
         own, size = inputs[self.subsystem], self.variant.dimensions
-        found = {"surfaces": {"numbers": inputs.surfaces}} if self.variant.targets else {}
+        found = (
+            {"surfaces": {"numbers": self._by_row(inputs.surfaces)}} if self.variant.targets else {}
+        )
         if self.variant.bonds:
             found["anchors"] = {"local": own["anchor_offsets"][:, :size]}
             found["shares"] = {"weight": own["anchor_weights"]}
@@ -116,17 +123,26 @@ class CouplingPhysics(Contributor):
                 "gives": mesh.gives_friction(self.model.parameters.numbers),
                 "group": mesh.groups,
             }
+            found["surfaces"] = {name: self._by_row(own) for name, own in found["surfaces"].items()}
         return found
 
     def scratch(self) -> dict[str, Shape]:
         shapes = self.shapes_of(
-            pull_sums=self._partitions * self._soft,
+            pull_sums=self._partitions * self._pulled,
             anchor_sums=self._partitions * len(self._widths),
         )
         width = BUCKET_HEAD + self.layout.capacities["slots"]
         return shapes | {
             "cells": Shape(self.structure.get("cell_count", 0) * width, self.runtime.dtype)
         }
+
+    def _by_row(self, values: Any) -> Any:
+        """Pads the soft points' values with zeros for the other rows."""
+        if not anp.ndim(values):
+            return values
+        return anp.concatenate(
+            [values, np.zeros((self._pulled - self._soft, *anp.shape(values)[1:]))]
+        )
 
     def _search(self, lists: dict[int, np.ndarray]) -> dict[str, Any]:
         mesh, domain, touchers = self._mesh, self.model.scene.domain, lists[1]

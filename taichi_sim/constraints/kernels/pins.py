@@ -53,9 +53,14 @@ class PinIndices:
         """Returns how firmly each pin holds in a step with these controls, from 0 to 1."""
         return controls[self._channels + VELOCITY, 3]
 
-    def of(self, pins: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Returns the indices of each pin's motion, and of the load on it."""
-        own = self._at.during[self._channels[pins, None] + np.arange(PIN_CHANNELS)]
+    def of(
+        self, pins: np.ndarray, nodes: Any = 0
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Returns the indices of each pin's motion, and of the load on it. If its node among
+        `nodes` is a director, the pin only turns that, and bears only a torque."""
+        at, is_director = self._at, np.broadcast_to(nodes >= self._at.model.points, len(pins))
+        own = at.during[self._channels[pins, None] + np.arange(PIN_CHANNELS)]
+        own[is_director, PIVOT : VELOCITY + 1, :3] = at.zeros[:3]
         motion = {
             "pivot": own[:, PIVOT, :3],
             "velocity": own[:, VELOCITY, :3],
@@ -64,13 +69,15 @@ class PinIndices:
         }
         keys = self._at.model.system.force_sensors.keys
         sensors = np.array([keys.index(pin.key) for pin in self._pins], int)
-        return motion, {"load": self._at.loads[sensors[pins]]}
+        loads = at.loads[sensors[pins]]
+        loads[is_director, :3] = at.unused[:3]
+        return motion, {"load": loads}
 
     def prescribing(
         self, nodes: np.ndarray, pins: np.ndarray, masses: np.ndarray, axes: Any = True
     ) -> Batches:
         """Returns the rules by which each of `pins` holds its node along `axes`, (nodes, 3)."""
-        at, (reads, loads) = self._at, self.of(pins)
+        at, (reads, loads) = self._at, self.of(pins, nodes)
         axes = np.broadcast_to(axes, (len(nodes), 3))
         gradient = np.where(axes, at.gradient[nodes], at.zeros[:3])
         own = {"old": at.old[nodes], "gradient": gradient, "mass": masses[nodes]}

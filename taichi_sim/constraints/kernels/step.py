@@ -53,7 +53,7 @@ def stages(launch: Any) -> Stages:
         [Pass(_ANCHORS, anchors.locate)] * bool(kinds),
         [_BONDS[kind] for kind in kinds] + [touching] * touches,
         [Pass(_ANCHORS, anchors.spread if forward else anchors.adjoint)] * bool(kinds),
-        [Pass(between(0, "soft_points"), _collect if forward else _collect_grads)],
+        [Pass(between(0, "pulled_rows"), _collect if forward else _collect_grads)],
     )
     listing = [by_one_thread(launch, *_LISTING)] * touches
     return Stages((*listing, *(in_partitions(launch, *passes) for passes in phases if passes)))

@@ -30,6 +30,16 @@ def bear_adjoint(launch: Ref, step: Index, force_sensor: Index, arm: Ref, force:
 
 
 @ti.func
+def bear_torque(launch: Ref, partition: Index, force_sensor: Index, torque: Ref):
+    index = launch.shared_partition(partition) * launch.force_sensor_count + force_sensor
+    launch.summed("reactions", index).add(torque=torque)
+
+
+def torque_grad(launch: Any, step: Any, force_sensor: Any) -> Any:
+    return launch.row("load_grads", step * launch.force_sensor_count + force_sensor).torque
+
+
+@ti.func
 def add_reaction(launch: Ref, partition: Index, index: Index, x: Ref, force: Ref):
     """Adds to an obstacle's force sensor the reaction to its `force` [N] on the material at `x`."""
     force_sensor = launch.row("roles", index).force_sensor

@@ -1,4 +1,4 @@
-"""The CPU's passes over springs, hinges and bends, which run their laws on SIMD packets."""
+"""The CPU's passes over the elements that take no controls, which run their laws on SIMD packets."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import taichi as ti
 
 from taichi_sim.backend.expressions import named
 from taichi_sim.backend.packets import Packet
+from taichi_sim.backend.records import Row
 from taichi_sim.backend.simd import WIDTH
 from taichi_sim.bodies.cloth_rope.kernels.elements import ElementLaw
 
@@ -22,14 +23,11 @@ class _ElementPacket:
         count = named(ti.min(launch.kind_start(each.kind + 1) - first, WIDTH))
         self._launch = launch
         self.packet = Packet(launch, lambda place: first + place, count)
-        members = [launch.row("members", at).places("vertices") for at in self.packet.indices]
+        members = [launch.row("members", at).places("rows") for at in self.packet.indices]
         self._corners = [[named(own[at]) for own in members] for at in range(each.size)]
-        names = ("stiffness", "damping", "rest", "floor", "signed")
-        self.element = self.packet.gather(
-            [launch.row("elements", at) for at in self.packet.indices], *names
-        )
+        rows = [each.row(launch, at) for at in self.packet.indices]
         motion = self.gather("states", named(launch.point_index(step, 0)), "x", "v")
-        self.arguments = (*motion, *(getattr(self.element, name) for name in names[:3]))
+        self.arguments = (*motion, self.packet.gather(rows, "numbers").numbers)
 
     def gather(self, array: str, base: Any, *names: str) -> list[np.ndarray]:
         """Gathers fields of the elements' vertices. The first axis of each field is the corner."""
@@ -40,18 +38,18 @@ class _ElementPacket:
     def scatter(self, array: str, partition: Any, values: np.ndarray) -> None:
         base = named(partition * self._launch.point_count)
         for vertices, own in zip(self._corners, values, strict=True):
-            self.add(array, [base + vertex for vertex in vertices], own)
+            self.add([self._launch.row(array, base + vertex) for vertex in vertices], own)
 
-    def add(self, array: str, indices: Sequence[Any], formulas: Any) -> None:
-        for index, vector in zip(indices, self.packet.by_lane(formulas), strict=True):
-            self._launch.row(array, index).add_whole(vector)
+    def add(self, rows: Sequence[Row], formulas: np.ndarray) -> None:
+        for piece, start in enumerate(range(0, len(formulas), WIDTH)):
+            vectors = self.packet.by_lane(formulas[start : start + WIDTH])
+            for row, vector in zip(rows, vectors, strict=True):
+                row.add_whole(vector, piece)
 
 
 def add_forces(launch: Any, step: Any, partition: Any, index: Any, each: ElementLaw) -> None:
     some = _ElementPacket(launch, step, index, each)
-    X, V, stiffness, *others = some.arguments
-    forces = each.forces(X, V, stiffness * some.packet.counts, *others, element=some.element)
-    some.scatter("force_sums", partition, forces)
+    some.scatter("force_sums", partition, each.forces(*some.arguments) * some.packet.counts)
 
 
 def add_forces_adjoint(
@@ -59,6 +57,6 @@ def add_forces_adjoint(
 ) -> None:
     some = _ElementPacket(launch, step, index, each)
     force_grads = some.gather("force_grads", 0, "value")[0] * some.packet.counts
-    X_grad, V_grad, *grads = each.forces.vjp(some.arguments, force_grads, element=some.element)
+    X_grad, V_grad, grads = each.forces.vjp(some.arguments, force_grads)
     some.scatter("state_grad_sums", partition, np.hstack([X_grad, V_grad]))
-    some.add("element_grads", some.packet.indices, grads)
+    some.add([each.row(launch, at, "_grads") for at in some.packet.indices], grads)

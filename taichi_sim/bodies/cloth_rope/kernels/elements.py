@@ -1,100 +1,110 @@
 """One pass that serves every kind of element, and its adjoint."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref, assemble, entries
 from taichi_sim.backend.law import law
+from taichi_sim.bodies.cloth_rope import strains
 from taichi_sim.bodies.cloth_rope.elements import ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import laws
-from taichi_sim.sensors.kernels.forces import bear, bear_adjoint
+from taichi_sim.sensors.kernels.forces import bear_torque, torque_grad
 
 
 @dataclass(frozen=True)
 class ElementLaw:
-    """The force law of one kind of element, which has `size` vertices."""
+    """The force law of one kind of element, which acts on its first `size` members."""
 
     kind: ElementKind
     size: int
-    forces: law
-    controlled: bool = True
-    """Whether the law's last arguments are a control channel, or else a rest length or angle."""
+    formula: Callable
+    controlled: bool = False
+    """Whether the formula's last arguments are a control channel."""
+    holder: int = 0
+    """For a clamp: the member that its pin must hold, along with exactly one end."""
 
-    def vertices(self, launch: Any, index: Any) -> Any:
-        return assemble(entries(launch.row("members", index).vertices)[: self.size])
+    @cached_property
+    def forces(self) -> law:
+        def forces(X: Any, V: Any, numbers: Any, *control: Any) -> Any:
+            return self.formula(X, V, self.kind.table.unpack(numbers), *control)
+
+        return law(forces)
+
+    def members(self, launch: Any, index: Any) -> Any:
+        return assemble(entries(launch.row("members", index).rows)[: self.size])
+
+    def row(self, launch: Any, index: Any, suffix: str = "") -> Any:
+        """Returns an element's row of its table, or with `suffix` "_grads" of the gradients."""
+        first = next(kind for kind in ElementKind if kind.table is self.kind.table)
+        own = index - launch.kind_start(first) if first else index
+        return launch.row(self.kind.table.name + suffix, own)
 
     def arguments(self, launch: Any, step: Any, index: Any) -> tuple:
-        element = launch.row("elements", index)
-        last = (
-            launch.control(step, launch.row("members", index).channel)
-            if self.controlled
-            else (element.rest,)
-        )
-        motion = launch.motion(step, self.vertices(launch, index))
-        return (*motion, element.stiffness, element.damping, *last)
+        own = launch.row("members", index)
+        control = launch.control(step, own.channel) if self.controlled else ()
+        motion = launch.motion(step, self.members(launch, index))
+        return (*motion, self.row(launch, index).numbers, *control)
 
 
 ELEMENT_LAWS = (
-    ElementLaw(ElementKind.SPRING, 2, laws.spring, controlled=False),
-    ElementLaw(ElementKind.HINGE, 4, laws.hinge, controlled=False),
-    ElementLaw(ElementKind.BEND, 3, laws.bend, controlled=False),
-    ElementLaw(ElementKind.CLAMP, 2, laws.clamp),
-    ElementLaw(ElementKind.MUSCLE, 2, laws.muscle),
-    ElementLaw(ElementKind.LOAD, 1, laws.load),
-    ElementLaw(ElementKind.SAIL, 3, laws.sail),
+    ElementLaw(ElementKind.SPRING, 2, laws.spring),
+    ElementLaw(ElementKind.HINGE, 4, laws.hinge),
+    ElementLaw(ElementKind.BEND, 3, laws.bend),
+    ElementLaw(ElementKind.CLAMP, 2, laws.clamp, controlled=True, holder=2),
+    ElementLaw(ElementKind.MUSCLE, 2, laws.muscle, controlled=True),
+    ElementLaw(ElementKind.LOAD, 1, laws.load, controlled=True),
+    ElementLaw(ElementKind.SAIL, 3, laws.sail, controlled=True),
+    ElementLaw(ElementKind.PRESSURE, 3, laws.pressure, controlled=True),
+    ElementLaw(ElementKind.DIRECTOR, 1, laws.elastic(strains.director)),
+    ElementLaw(ElementKind.SECTION, 3, laws.elastic(strains.section)),
+    ElementLaw(ElementKind.TETHER, 2, laws.elastic(strains.tether)),
+    ElementLaw(ElementKind.JOINT, 5, laws.elastic(strains.joint)),
+    ElementLaw(ElementKind.ROD_CLAMP, 4, laws.elastic(strains.rod_clamp), True, holder=3),
+    ElementLaw(ElementKind.SHELL, 6, laws.elastic(strains.shell)),
 )
 
 
 @ti.func
 def add_forces(launch: Ref, step: Index, partition: Index, index: Index, each: Ref):
     if _acts(launch, index, each):
-        forces = each.forces(
-            *each.arguments(launch, step, index), element=launch.row("elements", index)
-        )
-        launch.spread("force_sums", partition, each.vertices(launch, index), value=forces)
-        if ti.static(each.kind == ElementKind.CLAMP):  # The pin bears the opposite couple.
-            X = each.arguments(launch, step, index)[0]
+        arguments = ti.static(each.arguments(launch, step, index))
+        forces = each.forces(*arguments)
+        launch.spread("force_sums", partition, each.members(launch, index), value=forces)
+        if ti.static(each.holder):
             pin = launch.force_sensor_of(launch.row("members", index).channel)
-            for end in ti.static(range(2)):
-                bear(launch, partition, pin, X[end, :] - X[0, :], -forces[end, :])
+            bear_torque(launch, partition, pin, laws.couple(arguments[0], forces))
 
 
 @ti.func
 def add_forces_adjoint(launch: Ref, step: Index, partition: Index, index: Index, each: Ref):
     if _acts(launch, index, each):
-        vertices, element = each.vertices(launch, index), launch.row("elements", index)
+        members, channel = each.members(launch, index), launch.row("members", index).channel
         arguments = ti.static(each.arguments(launch, step, index))
-        force_grads = launch.stacked("force_grads", "value", 0, vertices)
-        if ti.static(each.kind == ElementKind.CLAMP and launch.has_load_grads):
-            X = arguments[0]
-            pin = launch.force_sensor_of(launch.row("members", index).channel)
-            forces = each.forces(*arguments, element=element)
-            for end in ti.static(range(2)):
-                arm_grad, borne_grad = bear_adjoint(
-                    launch, step, pin, X[end, :] - X[0, :], -forces[end, :]
-                )
-                force_grads[end, :] = force_grads[end, :] - borne_grad
-                launch.own("state_grad_sums", partition, vertices[end]).add(x=arm_grad)
-                launch.own("state_grad_sums", partition, vertices[0]).add(x=-arm_grad)
-        grads = ti.static(each.forces.vjp(arguments, force_grads, element=element))
-        launch.spread("state_grad_sums", partition, vertices, x=grads[0], v=grads[1])
-        launch.row("element_grads", index).add(stiffness=grads[2], damping=grads[3])
-        if ti.static(each.controlled):
-            launch.add_control_grad(
-                step, partition, launch.row("members", index).channel, grads[4], grads[5]
+        force_grads = launch.stacked("force_grads", "value", 0, members)
+        if ti.static(each.holder and launch.has_load_grads):
+            X_grad, borne_grads = laws.couple.vjp(
+                (arguments[0], each.forces(*arguments)),
+                torque_grad(launch, step, launch.force_sensor_of(channel)),
             )
-        else:
-            launch.row("element_grads", index).add(rest=grads[4])
+            force_grads = force_grads + borne_grads
+            launch.spread("state_grad_sums", partition, members, x=X_grad)
+        grads = ti.static(each.forces.vjp(arguments, force_grads))
+        launch.spread("state_grad_sums", partition, members, x=grads[0], v=grads[1])
+        each.row(launch, index, "_grads").add(numbers=grads[2])
+        if ti.static(each.controlled):
+            launch.add_control_grad(step, partition, channel, grads[3], grads[4])
 
 
 @ti.func
 def _acts(launch: Ref, index: Index, each: Ref):
-    """Returns whether an element acts. A clamp does only if its pin holds exactly one end."""
     acts = True
-    if ti.static(each.kind == ElementKind.CLAMP):
-        member = launch.row("members", index)
-        pin = launch.gripper_of(member.channel)
-        acts = launch.holds(pin, member.vertices[0]) != launch.holds(pin, member.vertices[1])
+    if ti.static(each.holder):
+        own = launch.row("members", index)
+        pin = launch.gripper_of(own.channel)
+        leaves = launch.holds(pin, own.rows[0]) != launch.holds(pin, own.rows[1])
+        acts = leaves and launch.holds(pin, own.rows[each.holder]) != 0
     return acts

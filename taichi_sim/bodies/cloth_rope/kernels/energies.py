@@ -1,25 +1,17 @@
-"""The energy that each kind of element stores or dissipates, per unit stiffness.
+"""The energy that springs, hinges and bends store or dissipate, per unit stiffness.
 
 The explicit forces (`laws.py`) and the implicit potentials both differentiate these.
 """
 
 from typing import NamedTuple
 
-from taichi_sim.bodies.cloth_rope.elements import CURVED, fold_angle, squared_turn
+from taichi_sim.bodies.cloth_rope.strains import TINY, arc_over_chord, fold_angle, unit
 from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, cross, sqrt
 
-TINY = 1e-18
-"""A squared length [m²] that gives coincident vertices a direction of zero."""
 STRAIGHT = 0.01
 """Below this angle [rad] a rope has no plane of bending, and is damped in every plane."""
 DRAG_COEFFICIENT = 1.2
 """The drag coefficient of a flat plate across the flow."""
-
-
-def unit(d: Vector) -> tuple[Vector, Scalar]:
-    """Returns the direction and the length of `d`."""
-    length = sqrt(d @ d + TINY)
-    return d * (1 / length), length
 
 
 def strain_energy(strain: Scalar) -> Scalar:
@@ -42,7 +34,7 @@ def fold(X: Matrix, floor: Scalar) -> Fold:
     squared = e @ e + TINY
     length = sqrt(squared)
     sizes = [n @ n + floor for n in (first, second)]
-    angle = fold_angle(first @ second, length * (first @ q), sqrt(sizes[0] * sizes[1]), sqrt)
+    angle = fold_angle(first @ second, length * (first @ q), sqrt(sizes[0] * sizes[1]))
     by_p = first * (length / sizes[0])
     by_q = second * (length / sizes[1])
     inverse = 1 / squared
@@ -52,12 +44,7 @@ def fold(X: Matrix, floor: Scalar) -> Fold:
 
 def turn_energy(squared_chord: Scalar) -> Scalar:
     """Returns ½ θ² for the angle between two unit tangents, from |t₂ - t₁|²."""
-    return 0.5 * squared_turn(squared_chord)
-
-
-def curl_energy(squared_chord: Scalar, rest: Scalar) -> Scalar:
-    """Returns -θ₀ |θ|, which with `turn_energy` makes ½ (|θ| - θ₀)² up to a constant."""
-    return -rest * sqrt(squared_turn(squared_chord) + CURVED**2)
+    return 0.5 * squared_chord * arc_over_chord(squared_chord)
 
 
 def turn_dissipation(axis: Vector, spin: Vector) -> Scalar:

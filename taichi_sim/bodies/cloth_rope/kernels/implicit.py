@@ -1,13 +1,14 @@
 """The elements and pins of cloth and rope, as batches of an implicit step's terms and rules."""
 
-from functools import cached_property
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.backend.buffers import Buffers
-from taichi_sim.bodies.cloth_rope.elements import ElementKind
+from taichi_sim.bodies.cloth_rope import strains
+from taichi_sim.bodies.cloth_rope.elements import JOINTS, SPRINGS, ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import potentials
 from taichi_sim.bodies.cloth_rope.kernels.physics import SpringPhysics
 from taichi_sim.constraints.kernels.pins import PinIndices
@@ -29,9 +30,25 @@ _TERMS = {
     ElementKind.MUSCLE: potentials.muscle,
     ElementKind.LOAD: load,
     ElementKind.SAIL: potentials.sail,
+    ElementKind.PRESSURE: potentials.pressure,
+    ElementKind.DIRECTOR: potentials.elastic(1, SPRINGS, strains.director),
+    ElementKind.SECTION: potentials.elastic(3, SPRINGS, strains.section),
+    ElementKind.TETHER: potentials.elastic(2, SPRINGS, strains.tether),
+    ElementKind.JOINT: potentials.elastic(5, JOINTS, strains.joint),
+    ElementKind.SHELL: potentials.shell,
 }
+_CLAMPS = {ElementKind.CLAMP: potentials.clamp, ElementKind.ROD_CLAMP: potentials.rod_clamp}
 FIRM = 1 - 1e-9
 """A pin that takes more than this share of a vertex's velocity prescribes its position."""
+
+
+class _Instances(NamedTuple):
+    """The elements of one kind."""
+
+    members: np.ndarray
+    channels: np.ndarray
+    numbers: np.ndarray
+    """The indices of their rows of their `Table`."""
 
 
 class SpringEnergies(Energies):
@@ -41,13 +58,11 @@ class SpringEnergies(Energies):
         self._springs, self._at, self._points = physics.subsystem, at, points
         self._physics = physics
         springs, count = self._springs, physics.points.stop - physics.points.start
-        self._material = {
-            name: at.constant(lambda inputs, name=name: inputs[springs][name])  # type: ignore[misc]
-            for name in ("stiffness", "damping", "rest")
-        }
-        terms = [self._batch(term, self._of_kind(kind)) for kind, term in _TERMS.items()]
-        curls = self._of_kind(ElementKind.BEND) & (self._table["curved"] > 0)
-        self.batches = Batches(terms=[*terms, self._batch(potentials.curl, curls)])
+        self._kinds = kinds = self._instances()
+        terms = [self._batch(term, kinds[kind]) for kind, term in _TERMS.items() if kind in kinds]
+        if at.model.dimensions == 2 and ElementKind.BEND in kinds:
+            terms.append(self._batch(potentials.curl, kinds[ElementKind.BEND]))
+        self.batches = Batches(terms=terms)
         self.surface = SoftSurface(
             np.arange(physics.points.start, physics.points.stop),
             springs.edges,
@@ -90,53 +105,49 @@ class SpringEnergies(Energies):
         return anp.einsum("pij,pj->pi", OBSTACLE.field(rows, "axes"), arms)
 
     def _holding(self, held: np.ndarray, pins: np.ndarray, is_firm: np.ndarray) -> Batches:
-        at, firm = self._at, np.flatnonzero(is_firm)
-        slipping = np.flatnonzero((pins != NONE) & ~is_firm)
-        reads, loads = self._pins.of(pins[slipping])
-        reads["mass"] = self._points.mass[slipping]
-        grips = TermBatch(at, potentials.slipping_grip, slipping[:, None], reads, loads)
-        # A clamp acts on a segment that has one end in its pin.
-        owners = (self._table["channel"] - self._springs.first_channel) // PIN_CHANNELS
-        chosen = self._of_kind(ElementKind.CLAMP)
-        chosen[chosen] = np.not_equal(*held[self._table["vertices"][chosen, :2].T, owners[chosen]])
-        clamps = self._batch(potentials.clamp, chosen, *self._pins.of(owners[chosen]))
-        held_firmly = self._pins.prescribing(firm, pins[firm], self._points.mass)
-        return held_firmly + Batches(terms=[grips, clamps])
-
-    @cached_property
-    def _table(self) -> dict[str, np.ndarray]:
-        """The elements' attributes by name, with a row for each element in the inputs' order."""
-        rows = [
-            {
-                "vertices": np.pad(
-                    each.vertices + body.points.start, ((0, 0), (0, 4 - each.vertices.shape[1]))
-                ),
-                **{
-                    name: np.broadcast_to(getattr(each, name), len(each.vertices))
-                    for name in ("kind", "channel", "floor", "signed")
-                },
-                "curved": np.full(
-                    len(each.vertices), body.spec.rest_shape == "initial" and not body.is_cloth
-                ),
-            }
-            for body, each in self._springs.groups
+        at, springs = self._at, self._springs
+        grips = np.arange(at.model.points, self._physics.directors.stop)[
+            springs.directors.first_grip :
         ]
-        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+        is_firm[grips] = pins[grips] != NONE
+        firm, slipping = np.flatnonzero(is_firm), np.flatnonzero((pins != NONE) & ~is_firm)
+        reads, loads = self._pins.of(pins[slipping], slipping)
+        reads["mass"] = self._points.mass[slipping]
+        terms = [TermBatch(at, potentials.slipping_grip, slipping[:, None], reads, loads)]
+        for kind, term in _CLAMPS.items():
+            if own := self._kinds.get(kind):
+                # A clamp acts on a segment that has one end in its pin.
+                owners = (own.channels - springs.first_channel) // PIN_CHANNELS
+                first, second, holder = held[own.members[:, [0, 1, -1]].T, owners]
+                chosen = (first != second) & holder
+                torques = {"torque": self._pins.of(owners[chosen])[1]["load"][:, 3:]}
+                terms.append(
+                    self._batch(term, _Instances(*(each[chosen] for each in own)), torques)
+                )
+        return self._pins.prescribing(firm, pins[firm], self._points.mass) + Batches(terms=terms)
 
-    def _of_kind(self, kind: ElementKind) -> np.ndarray:
-        return self._table["kind"] == kind
+    def _instances(self) -> dict[ElementKind, _Instances]:
+        springs, found = self._springs, {}
+        for table, groups in groupby(springs.groups, lambda each: each[1].kind.table):
+            numbers = self._at.constant(lambda inputs, name=table.name: inputs[springs][name])  # type: ignore[misc]
+            for kind, pairs in groupby(groups, lambda each: each[1].kind):
+                own = list(pairs)
+                channels = np.concatenate([np.full(len(group), group.channel) for _, group in own])
+                members = np.vstack([springs.members(*each) for each in own])
+                found[kind] = _Instances(members, channels, numbers[: len(members)])
+                numbers = numbers[len(members) :]
+        return found
 
-    def _batch(
-        self, term: Rule, chosen: np.ndarray, pin: dict | None = None, loads: dict | None = None
-    ) -> TermBatch:
-        at, own = self._at, {name: each[chosen] for name, each in self._table.items()}
-        nodes, now = own["vertices"][:, : term.reads.shapes["X"][0]], at.now[own["channel"]]
+    def _batch(self, term: Rule, own: _Instances, reports: dict | None = None) -> TermBatch:
+        at = self._at
+        nodes, now = own.members[:, : term.reads.shapes["X"][0]], at.now[own.channels]
         reads = {
-            **{name: each[chosen] for name, each in self._material.items()},
+            "numbers": own.numbers,
+            **dict(zip(("stiffness", "damping", "rest", "floor"), own.numbers.T, strict=False)),
             **dict.fromkeys(("direction", "force", "wind"), now[:, :3]),
-            "scale": self._material["stiffness"][chosen],
+            "scale": own.numbers[:, 0],
             "signal": now[:, 3],
-            "grip": at.during[own["channel"], 3],
+            "grip": at.during[own.channels, 3],
             "carried": self._points.carried[nodes],
         }
-        return TermBatch(at, term, nodes, reads | (pin or {}), loads, own)
+        return TermBatch(at, term, nodes, reads, reports)

@@ -9,6 +9,7 @@ import taichi as ti
 from taichi_sim.backend.arguments import array_of, integers, rows_of
 from taichi_sim.backend.expressions import assemble, element, entries, named
 from taichi_sim.backend.records import Record, Row
+from taichi_sim.bodies.cloth_rope.elements import JOINTS, SHELLS, SPRINGS
 from taichi_sim.constraints.pins import PIN_CHANNELS
 from taichi_sim.kernels.launch import Launch
 from taichi_sim.kernels.variants import Common
@@ -21,6 +22,7 @@ _SLIP_SUMS = Record(value=(4,))
 
 
 PINS_PER_WORD = 16
+MOST_MEMBERS = 6
 
 
 def held_bits(held: np.ndarray) -> np.ndarray:
@@ -47,7 +49,13 @@ def slips_per_vertex(common: Common) -> int:
 
 
 def records(common: Common) -> dict[str, Record]:
+    tables = {}
+    for table in (SPRINGS, JOINTS, SHELLS):
+        own = Record(numbers=(table.size,))
+        tables[table.name] = common.for_packets(own)
+        tables[f"{table.name}_grads"] = own if table is SPRINGS else common.for_packets(own)
     return {
+        **tables,
         # Sums are padded to fill a vector register.
         "state_grad_sums": Record(x=(3,), v=(3,), padding=(2,)),
         "force_sums": Record(value=(3,), padding=()),
@@ -60,12 +68,8 @@ def records(common: Common) -> dict[str, Record]:
         ),
         "vertex_grads": Record(inverse_mass=(), radius=(), rest=(3 * common.setting.moving,)),
         "force_grads": common.for_packets(_VECTOR),
-        "elements": common.for_packets(
-            Record(stiffness=(), damping=(), rest=(), floor=(), signed=())
-        ),
-        "element_grads": Record(stiffness=(), damping=(), rest=(), padding=()),
         **dict.fromkeys(("pair_friction", "pair_friction_grads"), Record(coefficient=())),
-        "members": Record(vertices=(4,), channel=()),
+        "members": Record(rows=(MOST_MEMBERS,), channel=()),
         "primitives": Record(vertices=(3,)),
         "boxes": Record(low=(3,), high=(3,)),
     }
@@ -76,7 +80,7 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
     adjoint = {
         **rows("force_grads"),  # [vertex]
         **rows("state_grad_sums", "vertex_grads"),  # [partition, vertex]
-        **rows("element_grads"),
+        **rows(*(f"{name}_grads" for name in variant.tables)),
         "pair_friction_grads": array_of(real),  # [partition, vertex, group]
     }
     search = {
@@ -105,7 +109,7 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
         **rows("touching"),  # [row, partition, pair]
         "touching_counts": array_of(real),  # [row, partition]
         # These describe the scene. The obstacles' features come after the model's points.
-        **rows("vertices", "elements"),
+        **rows("vertices", *variant.tables),
         **rows_of(variant, ti.i32, "members"),  # [element]
         **rows_of(variant, ti.i32, "primitives"),  # faces, edges, the colliders' edges, vertices
         "kind_starts": array_of(ti.i32),  # where each kind of element starts
@@ -121,6 +125,7 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
         ),
         **integers("face_stop", "edge_stop", "fixed_edge_stop", "primitive_count"),
         **integers("first_query", "first_feature", "feature_count"),
+        **integers(*["first_director", "first_grip", "director_stop"] * variant.has_directors),
         **dict.fromkeys(("contact_hertz", "contact_static"), real),
     }
 
@@ -159,6 +164,23 @@ class SpringLaunch(Launch):
     @property
     def feature_stop(self) -> Any:
         return self.first_feature + self.feature_count
+
+    @property
+    def director_count(self) -> Any:
+        return self.director_stop - self.first_director if self.variant.has_directors else 0
+
+    def moved_row(self, index: Any) -> Any:
+        """Returns the row of a state at an index that runs from `first_free` through the vertices,
+        the directors and the features."""
+        beyond = named(index - self.free_stop)
+        other = self.first_feature + beyond - self.director_count
+        if self.variant.has_directors:
+            other = ti.select(beyond < self.director_count, self.first_director + beyond, other)
+        return named(ti.select(beyond < 0, index, other))
+
+    def weight(self, row: Any) -> Any:
+        """Returns 1 for a vertex, and 0 for a director, which only turns."""
+        return ti.select(row < self.free_stop, 1.0, 0.0) if self.variant.has_directors else 1.0
 
     def force_sensor_of(self, channel: Any) -> Any:
         return self.gripper_force_sensor + self.gripper_of(channel)

@@ -9,10 +9,13 @@ import numpy as np
 from taichi_sim.backend.buffers import Buffer, Buffers, Shape
 from taichi_sim.backend.cpu_scheduler import Stages
 from taichi_sim.backend.records import Record
+from taichi_sim.bodies.cloth_rope.director_rows import RECORDED
 from taichi_sim.bodies.cloth_rope.elements import ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import step
 from taichi_sim.bodies.cloth_rope.kernels.broad_phase_plan import plan_search
+from taichi_sim.bodies.cloth_rope.kernels.elements import ELEMENT_LAWS, ElementLaw
 from taichi_sim.bodies.cloth_rope.kernels.layout import (
+    MOST_MEMBERS,
     SpringLaunch,
     argument_types,
     held_bits,
@@ -24,6 +27,7 @@ from taichi_sim.bodies.cloth_rope.subsystem import SpringSubsystem
 from taichi_sim.constraints.pins import PIN_CHANNELS, VELOCITY, PinConstraint
 from taichi_sim.contact.obstacles import allowed_box
 from taichi_sim.errors import DivergenceError
+from taichi_sim.geometry.frames import axes_of, transported
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.kernels.contributors import Contributor, DeviceTable
 from taichi_sim.kernels.faults import OUTSIDE, TORN
@@ -42,6 +46,28 @@ FIRST_ROOM = 16
 class SpringVariant(Variant):
     meets_triangles = True
     is_lugre: bool = False
+    has_rods: bool = False
+    has_shells: bool = False
+
+    @property
+    def has_directors(self) -> bool:
+        return self.has_rods or self.has_shells
+
+    @property
+    def laws(self) -> list[ElementLaw]:
+        """The laws that its scenes may need. The others would only take time to compile."""
+        kind = ElementKind
+        needed = {
+            kind.CLAMP: self.common.dimensions == 2,
+            kind.DIRECTOR: self.has_directors,
+            **dict.fromkeys((kind.PRESSURE, kind.SHELL), self.has_shells),
+            **dict.fromkeys((kind.SECTION, kind.TETHER, kind.JOINT, kind.ROD_CLAMP), self.has_rods),
+        }
+        return [each for each in ELEMENT_LAWS if needed.get(each.kind, True)]
+
+    @property
+    def tables(self) -> list[str]:
+        return list(dict.fromkeys(each.kind.table.name for each in self.laws))
 
     def own_records(self) -> dict[str, Record]:
         return records(self.common)
@@ -55,10 +81,14 @@ class SpringVariant(Variant):
 
 class SpringPhysics(Contributor):
     subsystem: SpringSubsystem
+    variant: SpringVariant
 
     def __init__(self, layout: StateLayout, springs: SpringSubsystem) -> None:
         is_lugre = layout.model.scene.contact.lugre is not None
-        super().__init__(layout, SpringVariant(layout.common, is_lugre), springs)
+        kinds = {body.is_cloth for body in springs.bodies if body.directors}
+        variant = SpringVariant(layout.common, is_lugre, False in kinds, True in kinds)
+        super().__init__(layout, variant, springs)
+        self.directors = slice(self.model.points, self.model.points + springs.director_count)
         self._slips = slips_per_vertex(layout.common)
         self.points, self.closing_pins = springs.points, springs.pins
         self.features = slice(layout.take_rows(len(springs.features.radii)), layout.rows)
@@ -66,13 +96,19 @@ class SpringPhysics(Contributor):
         self.state_fields = {
             "feature_x": layout.field_of("x", self.features.start, len(springs.features.radii))
         }
+        for names, count in (
+            (("director_x", "director_v"), springs.director_count),
+            (RECORDED, springs.directors.rope_count),
+        ):
+            for name, field in zip(names, "xv", strict=True) if count else ():
+                self.state_fields[name] = layout.field_of(field, self.directors.start, count)
         self._laid_out = in_space(springs.per_point(lambda body: body.positions)) - self.origin
         # The partitions depend only on the size, so any number of threads gives the same bits.
         count = self.points.stop - self.points.start
         partitions = min(1 << (count // VERTICES_PER_PARTITION // 2).bit_length(), MAX_PARTITIONS)
         self.useful_threads = self.partitions = partitions
         if self.variant.gpu:
-            self.useful_threads = max(count, *(len(each.vertices) for _, each in springs.groups))
+            self.useful_threads = max(count, *(len(each) for _, each in springs.groups))
             self.partitions, partitions = (
                 1,
                 min(count // GPU_VERTICES_PER_PARTITION + 1, MAX_GPU_PARTITIONS),
@@ -80,6 +116,12 @@ class SpringPhysics(Contributor):
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"partitions": partitions}
         self._order = self._element_order()
+        names = np.repeat(
+            *zip(*((each.kind.table.name, len(each)) for _, each in springs.groups), strict=True)
+        )
+        self._orders = {
+            name: self._order[names == name] - np.argmax(names == name) for name in variant.tables
+        }
         self.structure = self._elements() | self._search() | self._limits() | self._slip_of_group()
 
     @property
@@ -90,7 +132,7 @@ class SpringPhysics(Contributor):
         bodies = len(self.subsystem.bodies)
         return {
             "vertices": DeviceTable(self.rows, "vertex_grads", self.partitions),
-            "elements": DeviceTable(len(self._order), "element_grads"),
+            **{name: DeviceTable(len(own), f"{name}_grads") for name, own in self._orders.items()},
             "pair_friction": DeviceTable(bodies * (bodies + len(self.model.system.obstacles))),
         }
 
@@ -98,23 +140,21 @@ class SpringPhysics(Contributor):
         own, count = inputs[self.subsystem], len(self._laid_out)
         return {
             "vertices": {
-                "inverse_mass": self._by_row(1 / inputs.mass[self.points]),
+                "inverse_mass": self._by_row(
+                    1 / inputs.mass[self.points], 0, 1 / own.get("director_mass", 1)
+                ),
                 "radius": self._by_row(own["radius"][:count], own["radius"][count:]),
                 "rest": self._by_row(self._laid_out, own["features"]),
             },
-            "elements": {name: own[name][self._order] for name in ("stiffness", "damping", "rest")},
+            **{name: {"numbers": own[name][at]} for name, at in self._orders.items() if len(at)},
             "pair_friction": {"coefficient": anp.ravel(own["pair_friction"])},
         }
 
     def fixed_fields(self, inputs: Inputs) -> dict[str, Arrays]:
-        bodies, groups = self.subsystem.bodies, self.subsystem.groups
+        bodies = self.subsystem.bodies
 
         def by_body(values: Any, fixed: Any = 0) -> np.ndarray:
             return self._by_row(np.repeat(values, [len(body.sizes) for body in bodies]), fixed)
-
-        def by_element(name: str) -> np.ndarray:
-            values = [getattr(each, name) * np.ones(len(each.vertices)) for _, each in groups]
-            return np.concatenate(values)[self._order]
 
         return {
             "vertices": {
@@ -122,7 +162,6 @@ class SpringPhysics(Contributor):
                 "collides": by_body([body.spec.self_collision for body in bodies]),
                 "is_cloth": by_body([body.is_cloth for body in bodies]),
             },
-            "elements": {name: by_element(name) for name in ("floor", "signed")},
         }
 
     def constants(self, inputs: Inputs) -> Buffers:
@@ -149,6 +188,7 @@ class SpringPhysics(Contributor):
                 cause = f"its pin '{pin.key[-1]}' closed on no vertex. Move it, or enlarge it."
                 raise DivergenceError(str(pin.key[1]), time, cause)
             held[pin.points, bit] = taken
+            held[self.directors, bit] = self.subsystem.directors.held(held[:, bit])
         return self._holding(held)
 
     def held(self, constants: Buffers) -> np.ndarray:
@@ -161,6 +201,17 @@ class SpringPhysics(Contributor):
             self.held(constants)[point] & (controls[channels + VELOCITY, 3] > 0)
         )
         return next((str(self.closing_pins[each].key[-1]) for each in holding.tolist()), None)
+
+    def follow(self, states: Any, name: str, change: Any) -> None:
+        if name != "x":
+            return
+        x = self.layout.fields["x"].of(states)
+        for body in (each for each in self.subsystem.bodies if each.directors):
+            carriers = (body.directors.carriers + body.points.start).tolist()  # type: ignore[union-attr]
+            old, new = (axes_of(each[..., carriers, :]) for each in (x - change, x + 0))
+            directors = self.state_fields["director_x"].of(states)
+            own = self.subsystem.directors.of[body.name].tolist()
+            directors[..., own, :] = transported(directors[..., own, :], old, new)
 
     def scratch(self) -> dict[str, Shape]:
         partitions, buckets = self.partitions, self.structure["bucket_count"]
@@ -220,22 +271,23 @@ class SpringPhysics(Contributor):
     def _holding(self, held: np.ndarray) -> Buffers:
         return {"held": Buffer.holding(self.runtime, held_bits(held), np.int32)}
 
-    def _by_row(self, free: Any, fixed: Any = 0) -> Any:
-        """Returns a value for each row of a state, from those of the vertices and the features."""
-        shape, own, features = anp.shape(free)[1:], self.points, self.features
-        gaps = own.start, features.start - own.stop, self.rows - features.stop
-        first, between, last = (np.zeros((count, *shape)) for count in gaps)
+    def _by_row(self, free: Any, fixed: Any = 0, turning: Any = 0) -> Any:
+        """Returns a value for each row of a state, from those of the vertices, the features and the
+        directors."""
+        ends = [
+            end
+            for own in (self.points, self.directors, self.features)
+            for end in (own.start, own.stop)
+        ]
+        parts = zip(np.diff([0, *ends, self.rows]), (0, free, 0, turning, 0, fixed, 0), strict=True)
         return anp.concatenate(
-            [first, free, between, fixed * np.ones((features.stop - features.start, *shape)), last]
+            [each * np.ones((count, *anp.shape(free)[1:])) for count, each in parts]
         )
 
     def _element_order(self) -> np.ndarray:
         """Returns the elements' order, by kind and then vertex, to keep each partition local."""
         keys = [
-            (
-                group.vertices.min(axis=1) + body.points.start,
-                np.full(len(group.vertices), group.kind),
-            )
+            (self.subsystem.members(body, group)[:, 0], np.full(len(group), group.kind))
             for body, group in self.subsystem.groups
         ]
         return np.lexsort(np.hstack(keys))
@@ -243,12 +295,15 @@ class SpringPhysics(Contributor):
     def _elements(self) -> dict[str, Any]:
         groups, subsystems = self.subsystem.groups, self.model.system.subsystems
         earlier = subsystems[: subsystems.index(self.subsystem)]
-        counts = [len(group.vertices) for _, group in groups]
+        counts = [len(group) for _, group in groups]
         kinds = [group.kind for _, group in groups]
-        vertices = [
-            np.pad(group.vertices + body.points.start, ((0, 0), (0, 4 - group.vertices.shape[1])))
-            for body, group in groups
-        ]
+        members = (self.subsystem.members(*each) for each in groups)
+        rows = [np.pad(each, ((0, 0), (0, MOST_MEMBERS - each.shape[1]))) for each in members]
+        directors = {
+            "first_director": self.directors.start,
+            "first_grip": self.directors.start + self.subsystem.directors.first_grip,
+            "director_stop": self.directors.stop,
+        }
         channels = np.repeat([group.channel for _, group in groups], counts)
         starts = np.searchsorted(np.repeat(kinds, counts), np.arange(len(ElementKind) + 1))
         return {
@@ -256,10 +311,11 @@ class SpringPhysics(Contributor):
                 "members",
                 sum(counts),
                 np.int32,
-                vertices=np.vstack(vertices)[self._order],
+                rows=np.vstack(rows)[self._order],
                 channel=channels[self._order],
             ),
             "kind_starts": Buffer.holding(self.runtime, starts, np.int32),
+            **(directors if self.variant.has_directors else {}),
             "first_free": self.points.start,
             "free_stop": self.points.stop,
             "spring_partitions": self.partitions,

@@ -37,9 +37,12 @@ def _watched(launch: Any, step: Any, partition: Any) -> tuple[Any, Any]:
 
 def _carried_on(launch: Any, step: Any, partition: Any) -> tuple[Any, Any]:
     """Returns the span of the `move` pass, which also copies fixed features to the next state."""
-    return launch.first_free, launch.free_stop + (
-        0 if launch.setting.moving else launch.feature_count
-    )
+    features = 0 if launch.setting.moving else launch.feature_count
+    return launch.first_free, launch.free_stop + launch.director_count + features
+
+
+def _moved(launch: Any, step: Any, partition: Any) -> tuple[Any, Any]:
+    return launch.first_free, launch.free_stop + launch.director_count
 
 
 def _candidates(launch: Any, step: Any, partition: Any) -> tuple[Any, Any]:
@@ -54,7 +57,7 @@ def _over_elements(launch: Any) -> Iterator[Pass]:
     def span(kind: int, launch: Any, step: Any, partition: Any) -> tuple[Any, Any]:
         return launch.kind_start(kind), launch.kind_start(kind + 1)
 
-    for number, each in enumerate(elements.ELEMENT_LAWS):
+    for number, each in enumerate(launch.variant.laws):
         way: Any = elements if launch.variant.gpu or each.controlled else element_packets
         run = way.add_forces if launch.is_forward else way.add_forces_adjoint
         own = partial(element_packets.span if way is element_packets else span, each.kind)
@@ -104,9 +107,9 @@ def _backward(launch: Any) -> Stages:
     )
     forces = (*_over_elements(launch), *(touching if launch.slip_count else ()))
     phases = (
-        in_partitions(launch, Pass(_FREE, vertices.move_adjoint)),
+        in_partitions(launch, Pass(_moved, vertices.move_adjoint)),
         in_partitions(launch, *forces),
-        in_partitions(launch, Pass(_FREE, vertices.collect_state_grads)),
+        in_partitions(launch, Pass(_moved, vertices.collect_state_grads)),
     )
     placing = passes.SerialPass(launch, "feature_count", features.place_feature_adjoint)
     return Stages(phases, before_sensors=(placing,) * launch.setting.moving)

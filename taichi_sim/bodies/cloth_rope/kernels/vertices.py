@@ -18,34 +18,35 @@ from taichi_sim.kernels.faults import FAULT_KINDS, OUTSIDE, TOO_FAST
 from taichi_sim.kernels.launch import NONE, exceeds
 from taichi_sim.kernels.laws import free_velocity
 from taichi_sim.model.channels import AIR, GRAVITY
-from taichi_sim.sensors.kernels.forces import bear, bear_adjoint
+from taichi_sim.sensors.kernels.forces import bear, bear_adjoint, bear_torque, torque_grad
 
 
 @ti.func
 def move(launch: Ref, step: Index, partition: Index, index: Index):
-    vertex = index if index < launch.free_stop else index - launch.free_stop + launch.first_feature
+    vertex = launch.moved_row(index)
+    is_free = index < launch.free_stop + launch.director_count
     force = _collect(launch, "force_sums", vertex, 1)[:3]
     v = ti.Vector.zero(float, 3)
     if ti.static(launch.variant.common.coupled):
-        if vertex < launch.free_stop:
+        if is_free:
             force = force + launch.state(step, vertex).pull
     launch.row("forces", launch.point_index(step, vertex)).write(value=force)
     x = launch.state(step, vertex).x
-    if vertex < launch.free_stop:
+    if is_free:
         v = free_velocity(*_free_arguments(launch, step, vertex), dt=launch.dt(step))
         channel = _pin_channel(launch, step, vertex)
         if channel != NONE:
-            held = held_velocity(*_held_arguments(launch, step, vertex, v, channel))
+            holding = ti.static(_held_arguments(launch, step, vertex, v, channel))
+            held = held_velocity(*holding)
             borne = holding_force(v, held, *_holding(launch, step, vertex), dt=launch.dt(step))
-            bear(
-                launch,
-                partition,
-                launch.force_sensor_of(channel),
-                x - launch.control(step, channel + PIVOT)[0],
-                borne,
-            )
+            sensor = launch.force_sensor_of(channel)
+            if vertex < launch.free_stop:
+                bear(launch, partition, sensor, x - holding[2], borne)
+            else:
+                bear_torque(launch, partition, sensor, x.cross(borne))
             v = held
         x = x + launch.dt(step) * v
+    if vertex < launch.free_stop:
         if ti.static(launch.slip_count):
             _slip_on(launch, step, vertex)
         if exceeds(v.norm_sqr() / launch.top_speed**2, 1.0):
@@ -56,8 +57,9 @@ def move(launch: Ref, step: Index, partition: Index, index: Index):
 
 
 @ti.func
-def move_adjoint(launch: Ref, step: Index, partition: Index, vertex: Index):
-    grad, dt = launch.row("state_grads", vertex), launch.dt(step)
+def move_adjoint(launch: Ref, step: Index, partition: Index, index: Index):
+    vertex = launch.moved_row(index)
+    grad, dt, weight = launch.row("state_grads", vertex), launch.dt(step), launch.weight(vertex)
     arguments = ti.static(_free_arguments(launch, step, vertex))
     next_v_grad = grad.v + dt * grad.x
     channel = _pin_channel(launch, step, vertex)
@@ -70,13 +72,12 @@ def move_adjoint(launch: Ref, step: Index, partition: Index, vertex: Index):
             pulling = ti.static(
                 together(free, held_velocity(*holding), *_holding(launch, step, vertex))
             )
+            sensor, arm = launch.force_sensor_of(channel), holding[0] - holding[2]
             arm_grad, borne_grad = bear_adjoint(
-                launch,
-                step,
-                launch.force_sensor_of(channel),
-                holding[0] - holding[2],
-                holding_force(*pulling, dt=dt),
+                launch, step, sensor, arm, holding_force(*pulling, dt=dt)
             )
+            if vertex >= launch.free_stop:
+                borne_grad = torque_grad(launch, step, sensor).cross(arm)
             free_grad, held_grad, mass_grad, own_drag_grad = holding_force.vjp(
                 pulling, borne_grad, dt=dt
             )
@@ -90,7 +91,9 @@ def move_adjoint(launch: Ref, step: Index, partition: Index, vertex: Index):
         )
         next_v_grad = next_v_grad + free_grad
         grad.add(x=x_grad + arm_grad)
-        launch.add_control_grad(step, partition, channel + PIVOT, pivot_grad - arm_grad, 0.0)
+        pivot_grad, velocity_grad = (pivot_grad - arm_grad) * weight, velocity_grad * weight
+        share_grad = _of_grip(launch, vertex, 0.0, share_grad)
+        launch.add_control_grad(step, partition, channel + PIVOT, pivot_grad, 0.0)
         launch.add_control_grad(step, partition, channel + VELOCITY, velocity_grad, share_grad)
         for row in ti.static(range(3)):
             launch.add_control_grad(step, partition, channel + SPIN + row, spin_grad[row, :], 0.0)
@@ -99,17 +102,19 @@ def move_adjoint(launch: Ref, step: Index, partition: Index, vertex: Index):
     )
     grad.write(v=v_grad)
     if ti.static(launch.slip_count):
-        _slip_on_adjoint(launch, step, vertex)
+        if vertex < launch.free_stop:
+            _slip_on_adjoint(launch, step, vertex)
     launch.row("force_grads", vertex).write(value=force_grad)
     if ti.static(launch.variant.common.coupled):
         grad.write(pull=force_grad)
     launch.own("vertex_grads", partition, vertex).add(inverse_mass=inverse_mass_grad)
-    launch.add_control_grad(step, partition, GRAVITY, gravity_grad, 0.0)
-    launch.add_control_grad(step, partition, AIR, wind_grad, drag_grad)
+    launch.add_control_grad(step, partition, GRAVITY, gravity_grad * weight, 0.0)
+    launch.add_control_grad(step, partition, AIR, wind_grad * weight, drag_grad)
 
 
 @ti.func
-def collect_state_grads(launch: Ref, step: Index, partition: Index, vertex: Index):
+def collect_state_grads(launch: Ref, step: Index, partition: Index, index: Index):
+    vertex = launch.moved_row(index)
     total = _collect(launch, "state_grad_sums", vertex, 1)
     grad = launch.row("state_grads", vertex)
     if ti.static(launch.variant.gpu):
@@ -192,11 +197,27 @@ def _holding(launch: Any, step: Any, vertex: Any) -> tuple:
 def _free_arguments(launch: Any, step: Any, vertex: Any) -> tuple:
     force = launch.row("forces", launch.point_index(step, vertex)).value
     own = (launch.state(step, vertex).v, force, launch.row("vertices", vertex).inverse_mass)
-    return (*own, launch.control(step, GRAVITY)[0], *launch.control(step, AIR))
+    wind, drag = launch.control(step, AIR)
+    return (*own, *_weighted(launch, vertex, launch.control(step, GRAVITY)[0], wind), drag)
+
+
+def _weighted(launch: Any, row: Any, *vectors: Any) -> tuple:
+    """Returns the vectors for a vertex, and zeros for a director."""
+    if not launch.variant.has_directors:
+        return vectors
+    return tuple(named(each * launch.weight(row)) for each in vectors)
+
+
+def _of_grip(launch: Any, row: Any, yes: Any, no: Any) -> Any:
+    """Chooses by whether a row is a clamp's own director, which follows its pin at any grip."""
+    return (
+        named(ti.select(row >= launch.first_grip, yes, no)) if launch.variant.has_directors else no
+    )
 
 
 def _held_arguments(launch: Any, step: Any, vertex: Any, v: Any, channel: Any) -> tuple:
     velocity, share = launch.control(step, channel + VELOCITY)
     spin = np.stack([entries(launch.control(step, channel + SPIN + row)[0]) for row in range(3)])
-    pivot = launch.control(step, channel + PIVOT)[0]
+    pivot, velocity = _weighted(launch, vertex, launch.control(step, channel + PIVOT)[0], velocity)
+    share = _of_grip(launch, vertex, 1.0, share)
     return launch.state(step, vertex).x, v, pivot, velocity, assemble(spin), share

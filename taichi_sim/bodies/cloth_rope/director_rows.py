@@ -1,0 +1,79 @@
+"""The directors of all cloths and ropes, which are rows of a state after the model's points."""
+
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.bodies.cloth_rope.body import ThinBody
+from taichi_sim.bodies.cloth_rope.rods import Rod
+from taichi_sim.model.assembly import Assembly
+from taichi_sim.model.inputs import Arrays
+from taichi_sim.scene.numbers import Numbers
+
+RECORDED = ("directors", "director_rates")
+"""The fields of a frame that hold the ropes' directors [m] and their rates [m/s]."""
+
+
+class DirectorRows:
+    """Those of the ropes come first, since frames record them. Those of the clamps come last."""
+
+    def __init__(self, bodies: list[ThinBody]) -> None:
+        self._bodies = own = [body for body in bodies if body.directors]
+        ranks = [
+            np.repeat([body.is_cloth, 2], [len(body.sizes), len(body.directors.grips)])
+            for body in own
+            if body.directors
+        ]
+        rank = np.concatenate([np.zeros(0, int), *ranks])
+        self._order = np.argsort(rank, kind="stable")
+        self.count, self.rope_count, self.first_grip = (
+            int(np.sum(rank < each)) for each in (3, 1, 2)
+        )
+        places = np.split(np.argsort(self._order), np.cumsum([len(each) for each in ranks]))
+        self.of = {body.name: np.zeros(0, int) for body in bodies}
+        """The index among these of each of a body's directors, by its name."""
+        self.of |= {body.name: each for body, each in zip(own, places, strict=False)}
+        self.owners = self._joined(
+            [body.directors.carriers[:, 0] + body.points.start for body in own if body.directors]
+        )
+        """A point beside each director."""
+
+    def of_rope(self, body: ThinBody) -> tuple[Any, int]:
+        """Returns a rope's unit directors in the layout, or None, and the index of the first."""
+        if not isinstance(body.directors, Rod):
+            return None, 0
+        return body.directors.untwisted(body.positions), int(self.of[body.name][0])
+
+    def inputs(self, formed: list[ThinBody], numbers: Numbers, system: Assembly) -> Arrays:
+        if not self.count:
+            return {}
+        starts, masses = [], []
+        for body in formed:
+            if own := body.directors:
+                material, rows = body.material(numbers), self.of[body.name][: len(body.sizes)]
+                kept = system.start.stored
+                stored = {
+                    name: kept[name][rows]
+                    for name in RECORDED
+                    if name in kept and not body.is_cloth
+                }
+                start = own.at_start(body.positions, system.positions(body), material, stored)
+                starts.append(anp.swapaxes(start, 0, 1))
+                masses.append(own.masses(body.positions, body.sizes, material))
+        both = self._joined(starts)
+        return {
+            "director_x": both[:, 0],  # [m], (directors, 3)
+            "director_v": both[:, 1],  # [m/s], (directors, 3)
+            "director_mass": self._joined(masses),  # [kg], (directors,)
+        }
+
+    def held(self, vertices: np.ndarray) -> np.ndarray:
+        """Returns a mask of the directors that a pin holds, from that of the model's points."""
+        own = [
+            body.directors.held(vertices[body.points]) for body in self._bodies if body.directors
+        ]
+        return self._joined(own)
+
+    def _joined(self, by_body: list[Any]) -> Any:
+        return anp.concatenate(by_body)[self._order] if by_body else np.zeros(0, int)
