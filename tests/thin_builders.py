@@ -2,6 +2,7 @@
 
 import numpy as np
 import trimesh
+from PIL import Image, ImageDraw
 from scipy.spatial import Delaunay
 
 from builders import box, floor, job, keyframes, sphere
@@ -37,18 +38,63 @@ def pin(region, **keys):
     return {"region": region, **keys}
 
 
-def irregular_strip(file, length, width, spacing):
-    """From x = -spacing to `length`. Vertices are jittered, but not at x ≤ 0 or at the end."""
-    along = np.arange(-1, round(length / spacing) + 1)
-    across = np.arange(round(width / spacing) + 1)
-    points = (
-        spacing * np.array(np.meshgrid(along, across, indexing="ij"), dtype=float).reshape(2, -1).T
-    )
+def write_obj(file, points, faces, uvs=None):
+    """A flat sheet at y = 0, from points (x, z)."""
+    lines = [f"v {x} 0 {z}" for x, z in points] + [
+        f"vt {u} {v}" for u, v in ([] if uvs is None else uvs)
+    ]
+    corner = "{0}" if uvs is None else "{0}/{0}"
+    lines += ["f " + " ".join(corner.format(at + 1) for at in face) for face in faces]
+    file.write_text("\n".join(lines))
+    return {"type": "mesh", "file": file}
+
+
+def sheet(kind, folder, length, width, cells, behind=1, warp=0):
+    """A rectangle from `behind` cells before x = 0 to `length`, and the cloth's keys for a warp at
+    that angle [degrees] from x. The vertices at x ≤ 0 and at the end are on the lattice."""
+    counts, spacing = np.add(cells, [behind, 0]), np.divide([length, width], cells)
+    along = np.array([np.cos(np.radians(warp)), np.sin(np.radians(warp))])
+    direction = {"warp": np.insert(along, 1, 0)}
+    if kind == "grid":
+        sides = [[counts[0] * spacing[0], 0, 0], [0, 0, width]]
+        order = -1 if warp == 90 else 1
+        shape = grid([-behind * spacing[0], 0, 0], *sides[::order], counts[::order].tolist())
+        return {"shape": shape} | (direction if warp % 90 else {})
+    index = np.arange(np.prod(counts + 1)).reshape(counts + 1)
+    points = np.indices(counts + 1).reshape(2, -1).T - np.array([behind, 0.0])
+    if kind == "quads":
+        faces = np.dstack([index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]])
+        uvs = points * spacing @ np.array([along, [-along[1], along[0]]]).T
+        return {
+            "shape": write_obj(folder / "quads.obj", points * spacing, faces.reshape(-1, 4), uvs)
+        }
     x, z = points.T
     loose = np.column_stack([(x > 0) & (x < x.max()), (x > 0) & (z > 0) & (z < z.max())])
-    points += loose * np.random.default_rng(0).uniform(-0.3, 0.3, points.shape) * spacing
-    trimesh.Trimesh(np.insert(points, 1, 0, axis=1), Delaunay(points).simplices).export(file)
-    return {"type": "mesh", "file": file}
+    points += loose * np.random.default_rng(0).uniform(-0.3, 0.3, points.shape)
+    faces = Delaunay(points).simplices
+    return {"shape": write_obj(folder / "irregular.obj", points * spacing, faces)} | direction
+
+
+def drape_disc(file, spacing, seed=None):
+    """Cusick's 30 cm disc in rings, one of them the 18 cm support's rim. A `seed` jitters it."""
+    random, count = np.random.default_rng(seed or 0), round(0.06 / spacing / 0.87)
+    points = [np.zeros((1, 2))]
+    for radius in (0.04, 0.07, *np.linspace(0.09, 0.15, count + 1)):
+        around = round(2 * np.pi * radius / (spacing if radius > 0.08 else 0.025))
+        shake = random.uniform(-0.25, 0.25, (2, around)) * bool(seed)
+        angles = (np.arange(around) + random.random() + shake[0]) * 2 * np.pi / around
+        radii = radius + shake[1] * 0.06 / count * (0.091 < radius < 0.149)
+        points.append(radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)]))
+    points = np.vstack(points)
+    return write_obj(file, points, Delaunay(points).simplices)
+
+
+def drape_coefficient(run, body):
+    """The share [%] of the ring between the support and the flat disc that the drape shades."""
+    picture, corners = Image.new("1", (1280, 1280)), run.positions(body)[-1][run.faces(body)]
+    for triangle in corners[..., [0, 2]] * 4000 + 640:
+        ImageDraw.Draw(picture).polygon([*map(tuple, triangle)], 1)
+    return 100 * (np.sum(picture) / 4000**2 / np.pi - 0.09**2) / (0.15**2 - 0.09**2)
 
 
 def everything():
@@ -217,3 +263,139 @@ def folded_strip(folder):
     paths["hand"] = "bodies.it.pins.hand.motion.values[1]"
     objective = [{"type": "travel", "of": "m", "direction": [1, 1, 1]}]
     return job(task, paths, objective)
+
+
+def _all_of(task, paths, objective):
+    return job(
+        task, {path.translate(str.maketrans(".*[]", "____")): path for path in paths}, objective
+    )
+
+
+def _stepped(integrator):
+    own = {"explicit": {}, "implicit": {"dt": 0.005}}[integrator]
+    return own | {"integrator": integrator, "fps": 100, "contact": {"stiffness": 2**22}}
+
+
+def rod_job(integrator):
+    """A flat, curled rod that is twisted on a floor, and a coil on it, tied to a collider."""
+    ends = {
+        "a": pin(sphere([0, 0.004, 0], 1e-3), direction=[1, 0.05, 0.1]),
+        "b": pin(
+            sphere([0.12, 0.004, 0], 0.005),
+            direction=[1, 0, 0],
+            grip=keyframes([0, 0.06], [0.7, 0.9]),
+            rotation=keyframes([0, 0.06], [[0, 0, 0], [70, 5, 3]]),
+        ),
+    }
+    material = {
+        "bending_stiffness": [1e-4, 2e-4],
+        "twist_stiffness": 1e-4,
+        "rest_curvature": [3, -5],
+        "rest_twist": 100,
+        "bending_damping": 1e-3,
+        "friction": 0.3,
+    }
+    shape = {"type": "helix", "from": [0.05, 0.0222, -0.02], "to": [0.06, 0.0222, 0.03]}
+    coil = rope(
+        shape | {"radius": 0.012, "turns": 2, "segments": 14},
+        {"radius": 0.002, "bending_stiffness": 5e-5},
+        rest_shape="initial",
+        velocity=[0, -0.3, 0],
+    )
+    task = scene(
+        0.06,
+        {"tape": rope(line([0, 0.004, 0], [0.12, 0.004, 0], 8), material, pins=ends), "coil": coil},
+        colliders={
+            "floor": floor(3, friction=0.3),
+            "hook": {
+                "shape": sphere([0.06, 0.06, 0.06], 0.01),
+                "rotation": keyframes([0, 1], [[0, 0, 0], [50, 0, 20]]),
+            },
+        },
+        attachments={
+            "tie": {"body": "coil", "region": box([-1, -1, 0.023], [1, 1, 1]), "to": "hook"}
+        },
+        markers={
+            "m": {"body": "tape", "at": [0.07, 0.01, 0.003]},
+            "n": {"body": "coil", "at": [0.05, 0.034, -0.02]},
+        },
+        **_stepped(integrator),
+    )
+    paths = [
+        *(f"bodies.tape.material.{name}" for name in (*material, "radius", "linear_density")),
+        *(f"bodies.coil.shape.{name}" for name in ("radius", "to")),
+        *(f"bodies.tape.pins.b.{name}.values[1]" for name in ("rotation", "grip")),
+        *("bodies.coil.material.bending_stiffness", "colliders.hook.rotation.values[1]", "gravity"),
+    ]
+    objective = [
+        {"type": "travel", "of": "m", "direction": [1, 2, 3]},
+        {"type": "travel", "of": "n", "direction": [1, 2, -1]},
+        {"type": "velocity", "of": "m", "target": [0, 0.1, 0], "weight": 0.1},
+        *({"type": "torque", "of": name, "target": [0.01, 0.01, 0], "weight": 10} for name in "ab"),
+    ]
+    return _all_of(task, paths, objective)
+
+
+def shell_job(integrator, folder):
+    """A woven sheet with a strain limit, dragged over a floor, and a curved, inflated one on it."""
+    material = {
+        "gsm": 200,
+        "stretch_stiffness": [60, 90],
+        "shear_stiffness": 8,
+        "poisson_ratio": 0.2,
+        "strain_limit": 0.02,
+        "bending_length": [0.02, 0.015],
+        "bending_damping": 1e-3,
+        "thickness": 0.002,
+        "friction": 0.3,
+    }
+    hand = pin(box([-1] * 3, [0, 1, 1]), rotation=keyframes([0, 0.06], [[0, 0, 0], [5, 9, 0]]))
+    woven = {
+        "type": "cloth",
+        "material": material,
+        **sheet("irregular", folder, 0.08, 0.06, [4, 3], warp=20),
+    }
+    woven |= {
+        "pins": {"hand": hand},
+        "loads": {"l": {"region": box([0.079, -1, -1], [1, 1, 1]), "force": [0.05, 0, 0.01]}},
+        "muscles": {
+            "m": {
+                "region": box([0, -1, 0], [0.05, 1, 1]),
+                "strength": 0.2,
+                "signal": 0.5,
+                "direction": [1, 0, 1],
+            }
+        },
+    }
+    trimesh.creation.icosphere(1, 0.02).export(folder / "ball.obj")
+    ball = cloth(
+        {"type": "mesh", "file": folder / "ball.obj", "translate": [0.043, 0.0225, 0.031]},
+        {"friction": 0.3, "poisson_ratio": 0.3},
+        chambers={"air": {"pressure": 100}},
+        velocity=[0.1, -0.2, 0],
+        lattice={"points": [2, 2, 2]},
+    )
+    markers = {
+        "m": {"body": "woven", "at": [0.08, 0, 0.02]},
+        "n": {"body": "ball", "at": [0.043, 0.042, 0.031]},
+    }
+    bodies, colliders = {"woven": woven, "ball": ball}, {"floor": floor(3, -0.0035, friction=0.3)}
+    task = scene(0.06, bodies, colliders=colliders, markers=markers, **_stepped(integrator))
+    paths = [
+        *(f"bodies.woven.material.{name}" for name in material),
+        *(
+            f"bodies.woven.{name}"
+            for name in ("pins.hand.rotation.values[1]", "muscles.m.strength")
+        ),
+        *(
+            f"bodies.ball.material.{name}"
+            for name in ("stretch_stiffness", "bending_stiffness", "poisson_ratio")
+        ),
+        *(f"bodies.ball.{name}" for name in ("chambers.air.pressure", "lattice.displacements")),
+    ]
+    objective = [
+        {"type": "travel", "of": "m", "direction": [1, 2, 3]},
+        {"type": "travel", "of": "n", "direction": [1, 2, -1]},
+        {"type": "torque", "of": "hand", "target": [0.01, 0.01, 0], "weight": 10},
+    ]
+    return _all_of(task, paths, objective)

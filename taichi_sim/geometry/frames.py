@@ -43,7 +43,7 @@ def any_normal(tangents: np.ndarray) -> np.ndarray:
 
 def untwisted(tangents: Any, first: Any, is_closed: bool = False) -> Any:
     """Returns unit normals that do not twist about a curve's `tangents`, (segments, 3), from the
-    `first` on (Bishop 1975). The twist that a closed curve needs to meet itself is spread evenly."""
+    `first` on (Bishop 1975). The twist that closes a ring is spread evenly."""
     guides = any_normal(getval(tangents))
     guides = unit(guides - tangents * dot(guides, tangents))
     others = cross(tangents, guides)

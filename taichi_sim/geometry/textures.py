@@ -13,7 +13,7 @@ from taichi_sim.scene.gltf import self_contained
 from taichi_sim.scene.text import read_bytes
 
 Textured = tuple[np.ndarray, np.ndarray]
-"""Each triangle's corners in the file's units, (triangles, 3, 3), and their UVs, (triangles, 3, 2)."""
+"""The triangles' corners in the file's units, (triangles, 3, 3), and their UVs, (..., 2)."""
 
 
 def read_textured(file: Path) -> Textured | None:

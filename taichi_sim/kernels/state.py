@@ -49,7 +49,7 @@ class StateField(NamedTuple):
 
 
 class StateLayout:
-    """A state is an array of rows: one for each point and director, and then those that contributors take."""
+    """A state is an array of rows: the points, the directors, and what contributors take."""
 
     def __init__(self, model: Model, runtime: Runtime) -> None:
         self.model, self.runtime, system = model, runtime, model.system

@@ -25,7 +25,13 @@ class Fabric(NamedTuple):
     thickness: float
 
 
-FABRICS: dict[str, Fabric] = {}
+FABRICS = {
+    "silk": Fabric(60, (0.0115, 0.0115), (500, 500), 10, 0.001),
+    "wool": Fabric(235, (0.0164, 0.0164), (3000, 3000), 25, 0.001),
+    "cotton": Fabric(150, (0.0195, 0.0195), (3000, 3000), 65, 0.001),
+    "denim": Fabric(324, (0.026, 0.026), (1014, 205), 53, 0.0015),
+}
+"""docs/fabrics.md says where each number is from."""
 _ALTERNATIVES = {"gsm": "area_density", "bending_length": "bending_stiffness"}
 """A fabric lab's numbers, and the SI numbers that they stand for."""
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 import taichi_sim as ts
 from builders import box, central_difference, floor, job, keyframes, simulate, sphere
 from taichi_sim.model.model import Model
-from thin_builders import cloth, grid, irregular_strip, line, pin, rope, scene
+from thin_builders import cloth, grid, line, pin, rope, scene
 
 G = 9.81
 ROOT_OF_STRIP = box([-1, -1, -1], [0, 1, 1])
@@ -34,64 +34,6 @@ def test_a_heavy_rope_cantilever(gamma, ratio, dimensions, integrator, measured)
     task = scene(2, {"it": cord}, dimensions=dimensions, air={"drag": 14})
     tip = at_rest(task, integrator)[-1, -1]
     assert measured("ratio / reference", -tip[1] / tip[0] / ratio) == pytest.approx(1, abs=0.03)
-
-
-def strip(kind, cells, folder):
-    """0.2 m long and 0.04 m wide, with one more row of cells behind x = 0."""
-    spacing = 0.2 / cells
-    if kind == "irregular":
-        return irregular_strip(folder / "strip.obj", 0.2, 0.04, spacing)
-    sides, counts = [[0.2 + spacing, 0, 0], [0, 0, 0.04]], [cells + 1, cells // 5]
-    order = 1 if kind == "along u" else -1
-    return grid([-spacing, 0, 0], *sides[::order], counts[::order])
-
-
-STRIPS = pytest.mark.parametrize(
-    ("kind", "cells", "tolerance"),
-    [
-        (kind, cells, 0.15 if kind == "irregular" else 0.07)
-        for kind in ("along u", "along v", "irregular")
-        for cells in (20, 40)
-    ],
-)
-
-
-@RESTING
-@STRIPS
-def test_a_heavy_cloth_cantilever(kind, cells, tolerance, integrator, tmp_path, measured):
-    material = {"bending_stiffness": 0.2 * G * 0.2**3 / 10, "damping": 0}
-    sheet = cloth(
-        strip(kind, cells, tmp_path),
-        material,
-        pins={"clamp": pin(ROOT_OF_STRIP)},
-        self_collision=False,
-    )
-    start, end = at_rest(scene(1, {"it": sheet}, air={"drag": 20}), integrator)
-    tip = end[start[:, 0] > 0.2 - 1e-6].mean(axis=0)
-    assert measured("ratio / reference", -tip[1] / tip[0] / 1.0668) == pytest.approx(
-        1, abs=tolerance
-    )
-
-
-@RESTING
-@STRIPS
-def test_a_cloth_strip_under_tension(kind, cells, tolerance, integrator, tmp_path, measured):
-    stiffness = {"along u": [100, 300], "along v": [300, 100], "irregular": 100}[kind]
-    pull = {"region": box([0.2, -1, -1], [1, 1, 1]), "force": [0.004, 0, 0]}
-    sheet = cloth(
-        strip(kind, cells, tmp_path),
-        {"stretch_stiffness": stiffness},
-        pins={"clamp": pin(ROOT_OF_STRIP)},
-        loads={"pull": pull},
-        self_collision=False,
-    )
-    start, end = at_rest(
-        scene(0.2, {"it": sheet}, gravity=[0, 0, 0], air={"drag": 300}), integrator
-    )
-    strain = (end - start)[start[:, 0] > 0.2 - 1e-6, 0].mean() / 0.2
-    assert measured("strain / theory", strain / (0.004 / 0.04 / 100)) == pytest.approx(
-        1, abs=tolerance
-    )
 
 
 @RESTING

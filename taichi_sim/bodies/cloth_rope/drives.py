@@ -7,13 +7,18 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
-from taichi_sim.bodies.cloth_rope.elements import ElementKind, Elements, Material, mean_at, springs
+from taichi_sim.bodies.cloth_rope.elements import (
+    Bound,
+    ElementKind,
+    Elements,
+    Material,
+    mean_at,
+    springs,
+)
 from taichi_sim.bodies.cloth_rope.shells import NEXT, flat_areas, shape_gradients
 from taichi_sim.geometry.cavities import enclosed
-from taichi_sim.geometry.frames import axes_of, dot, unit
-from taichi_sim.geometry.nets import norms
+from taichi_sim.geometry.frames import axes_of, unit
 from taichi_sim.model.channels import AIR
-from taichi_sim.model.sparse import sum_into
 from taichi_sim.scene.keys import Key
 
 
@@ -52,38 +57,47 @@ def muscle_pieces(body: ThinBody) -> np.ndarray:
 def muscle(key: Key, channel: int, chosen: np.ndarray, direction: Any, body: ThinBody) -> Elements:
     """Returns the pulls along edges that make a muscle's tension in the `chosen` pieces."""
     direction = None if direction is None else unit(np.array(direction))
-    pairs, pulls = (_of_springs if body.flat is None else _of_faces)(body, chosen, direction)
-
-    def fields(material: Material) -> dict[str, Any]:
-        return {"stiffness": pulls * mean_at(material[key], pairs)}
-
-    return springs(ElementKind.MUSCLE, pairs, fields, channel=channel)
+    return (_of_springs if body.flat is None else _of_faces)(key, channel, chosen, direction, body)
 
 
-def _of_springs(body: ThinBody, chosen: np.ndarray, direction: Any) -> tuple[np.ndarray, Any]:
+def _of_springs(
+    key: Key, channel: int, chosen: np.ndarray, direction: Any, body: ThinBody
+) -> Elements:
     """Each spring pulls with its stiffness, times its rest length, times the active strain."""
     own = body.elements[0].fields({"stretch": (1.0, 1.0), "damping": 0.0})
     pairs, reach = body.elements[0].members[chosen], own["rest"][chosen]
     if direction is not None:
         spans = body.positions[pairs[:, 1]] - body.positions[pairs[:, 0]]
         reach = (spans @ direction) ** 2 / reach
-    return pairs, own["stiffness"][chosen] * reach
+
+    def fields(material: Material) -> dict[str, Any]:
+        return {"stiffness": own["stiffness"][chosen] * reach * mean_at(material[key], pairs)}
+
+    return springs(ElementKind.MUSCLE, pairs, fields, channel=channel)
 
 
-def _of_faces(body: ThinBody, chosen: np.ndarray, direction: Any) -> tuple[np.ndarray, Any]:
+def _of_faces(
+    key: Key, channel: int, chosen: np.ndarray, direction: Any, body: ThinBody
+) -> Elements:
     """A face's even tension S is exactly a pull of -A ∇Nᵢ·S ∇Nⱼ |e| along each edge."""
-    faces, flat = body.faces[chosen], body.flat[chosen]
+    faces, flat, triangles = body.faces[chosen], body.flat[chosen], body.elements[0]
     slopes = shape_gradients(flat)
     if direction is not None:
         corners = body.positions[faces]
-        normals = axes_of(corners)
-        along = direction - normals * dot(normals, direction)
-        inverse = anp.linalg.inv(
-            anp.stack([*(corners[:, i] - corners[:, 0] for i in (1, 2)), normals], 2)
-        )
-        rates = anp.einsum("fij,fj->fi", inverse[:, :2], along)
+        axes = anp.concatenate([corners[:, 1:] - corners[:, :1], axes_of(corners)[:, None]], axis=1)
+        rates = anp.einsum("j,fji->fi", direction, anp.linalg.inv(axes))[:, :2]
         slopes = anp.concatenate([-anp.sum(rates, axis=1, keepdims=True), rates], axis=1)[..., None]
-    pulls = -flat_areas(flat)[:, None] * anp.sum(slopes * slopes[:, NEXT], axis=2)
-    sides = np.sort(np.stack([faces, faces[:, NEXT]], axis=2), axis=2).reshape(-1, 2)
-    pairs, pair_of = np.unique(sides, axis=0, return_inverse=True)
-    return pairs, sum_into(pair_of.reshape(-1, 3), pulls * norms(flat[:, NEXT] - flat), len(pairs))
+    squares = anp.sum((flat[:, NEXT] - flat) ** 2, axis=2)
+    works = -flat_areas(flat)[:, None] * anp.sum(slopes * slopes[:, NEXT], axis=2) * squares
+
+    def fields(material: Material) -> dict[str, Any]:
+        own = {
+            name: each[chosen] if anp.ndim(each) else each
+            for name, each in triangles.fields(material).items()
+        }
+        return own | {"membrane": mean_at(material[key], faces)[:, None] * (works @ np.eye(3, 4))}
+
+    none = Bound(*np.zeros((2, len(faces), 6)))
+    return Elements(
+        ElementKind.SHELL_MUSCLE, triangles.members[chosen], fields, lambda _: none, channel
+    )

@@ -67,6 +67,7 @@ SHELLS = Table(
     signs=(3,),  # -1 where a corner's director points against the face's normal
     rest_tilts=(2, 3),  # see `strains.shell_shape`
     rest_facing=(3,),
+    ripple=(),  # see `strains.edge_strains`
     membrane=(4,),  # the area times the moduli of warp, weft, their coupling and shear [J]
     is_isotropic=(),
     limit=(2,),  # the strain at which the limit sets in, and the area times its modulus [J]
@@ -93,10 +94,11 @@ class ElementKind(IntEnum):
     JOINT = 11  # the bending and twist between two segments of a rod
     ROD_CLAMP = 12  # the same between a pin and a segment
     SHELL = 13  # the stretch and bending of a triangle
+    SHELL_MUSCLE = 14
 
     @property
     def table(self) -> Table:
-        return SHELLS if self == self.SHELL else JOINTS if self >= self.JOINT else SPRINGS
+        return SHELLS if self >= self.SHELL else JOINTS if self >= self.JOINT else SPRINGS
 
 
 class Bound(NamedTuple):

@@ -39,8 +39,8 @@ class StrainMonitor(Monitor):
                 threads = np.einsum("fca,fci->fai", shape_gradients(body.flat), x[body.faces])
                 if (strain := np.linalg.norm(threads, axis=2).max() - 1) > OVERSTRAIN * limit:
                     cause = (
-                        f"it is stretched by {strain:.1%}, far beyond its `strain_limit`. A pin or a "
-                        "collider forces that, or a jerk needs `integrator: implicit`."
+                        f"it is stretched by {strain:.1%}, far beyond its `strain_limit`. A pin "
+                        "or a collider forces that, or a jerk needs `integrator: implicit`."
                     )
                     raise DivergenceError(body.name, frame.time, cause)
         return {}

@@ -27,6 +27,8 @@ GYRATION = 0.05
 the vertices, and with it the directors do not shorten the explicit step."""
 SLOWEST = 500.0
 """The least frequency [rad/s] with which a director keeps its length."""
+RIPPLE = 0.5
+"""An equilateral triangle's `ripple`. With less, an irregular strip wrinkles at 1% strain."""
 ONSET = 0.9
 """The fraction of `strain_limit` at which the threads begin to stiffen."""
 NEXT = [1, 2, 0]
@@ -67,6 +69,7 @@ class Shell(Directors):
         geometry = {
             "to_tensor": anp.linalg.inv(anp.stack([u * u, v * v, 2 * u * v], axis=2)),
             "inverse_lengths": inverses,
+            "ripple": RIPPLE * _compression(flat),
             "signs": self._signs,
             "rest_facing": 1.0,
             "is_isotropic": float(self._is_isotropic),
@@ -131,13 +134,22 @@ def shape_gradients(flat: Any) -> Any:
     return anp.concatenate([-anp.sum(inverse, axis=1, keepdims=True), inverse], axis=1)
 
 
+def _compression(flat: Any) -> Any:
+    """Returns the sum over each face's edges of the most compression that a tension of the face can
+    put on them. That is 1 for an equilateral triangle, and far more for an obtuse one."""
+    slopes, squares = shape_gradients(flat), anp.sum((flat[:, NEXT] - flat) ** 2, axis=2)
+    worst = norms(slopes) * norms(slopes[:, NEXT]) + anp.sum(slopes * slopes[:, NEXT], axis=2)
+    return anp.sum(squares * worst, axis=1) / 2
+
+
 def _bound(own: dict[str, Any], slopes: np.ndarray, lengths: np.ndarray) -> Bound:
     """Returns Gershgorin's bound for triangles with these fields. `lengths` are the directors'."""
 
     def of_membrane(moduli: np.ndarray) -> np.ndarray:
         rows = np.abs(np.einsum("fia,fa,fja->fij", slopes, moduli, slopes)).sum(axis=2)
         # A curled edge's length follows the tilts of its directors, by up to an eighth.
-        return np.hstack([1.1 * rows, moduli.max(axis=1)[:, None] / (12 * lengths**2)])
+        curling = moduli.max(axis=1) * own["ripple"] / RIPPLE
+        return np.hstack([1.1 * rows, curling[:, None] / (12 * lengths**2)])
 
     warp, weft, coupling, shear = own["membrane"].T
     elastic = of_membrane(np.column_stack([warp, weft]) + (np.abs(coupling) + 3 * shear)[:, None])

@@ -134,10 +134,15 @@ def shell_shape(X: Matrix, it: Any) -> Vector:
 def edge_strains(shape: Vector, it: Any) -> Vector:
     """Returns each edge's squared stretch less 1. An edge is the cubic arc that is normal to the
     directors, and not its chord. So cloth bends in any direction without stretching: it does not
-    lock, and a crease can lie across its edges."""
+    lock, and a crease can lie across its edges.
+
+    Directors that fit no smooth surface ripple the face between its edges too. Without that, taut
+    cloth would buckle wherever an edge carries a compression.
+    """
     edges, (start, end) = shape[:9].reshape(3, 3), shape[9:15].reshape(2, 3)
     bulge = (start * start + end * end) * (2 / 15) - start * end * (1 / 15)
-    return (edges * edges).sum(axis=1) * it.inverse_lengths**2 - 1 + bulge * (1 + 0.6 * bulge)
+    chords, shears = (edges * edges).sum(axis=1) * it.inverse_lengths**2, start + end
+    return chords + bulge * (1 + 0.6 * bulge) + (it.ripple * (shears @ shears) - 1)
 
 
 def stretches(edges: Vector, it: Any) -> tuple[Scalar, Scalar, Scalar]:
@@ -183,6 +188,16 @@ def bending(shape: Vector, it: Any) -> Part:
     squares = sines * sines
     arcs = sines * (1 + squares * (1 / 6 + squares * (3 / 40)))
     return Part(np.append(arcs, shape[15:]), energy, it.damping[1])
+
+
+def shell_muscle(X: Matrix, it: Any, _: Vector, signal: Scalar) -> list[Part]:
+    """A muscle pulls along the same arcs that resist it. Its work [J] for the stretch of each edge
+    is in the place of the `membrane`."""
+
+    def work(own: Vector) -> Scalar:
+        return signal * (it.membrane[:3] @ [each / (1 + sqrt(1 + each)) for each in own])
+
+    return [Part(edge_strains(shell_shape(X, it), it), work)]
 
 
 def shell(X: Matrix, it: Any) -> list[Part]:

@@ -74,13 +74,20 @@ class PinIndices:
         return motion, {"load": loads}
 
     def prescribing(
-        self, nodes: np.ndarray, pins: np.ndarray, masses: np.ndarray, axes: Any = True
+        self,
+        nodes: np.ndarray,
+        pins: np.ndarray,
+        masses: np.ndarray,
+        axes: Any = True,
+        may_give: Any = True,
     ) -> Batches:
-        """Returns the rules by which each of `pins` holds its node along `axes`, (nodes, 3)."""
+        """Returns the rules by which each of `pins` holds its node along `axes`, (nodes, 3). Unless
+        it `may_give`, a node follows its pin at any grip."""
         at, (reads, loads) = self._at, self.of(pins, nodes)
         axes = np.broadcast_to(axes, (len(nodes), 3))
         gradient = np.where(axes, at.gradient[nodes], at.zeros[:3])
-        own = {"old": at.old[nodes], "gradient": gradient, "mass": masses[nodes]}
+        giving = np.where(np.reshape(may_give, (-1, 1)), gradient, at.zeros[:3])
+        own = {"old": at.old[nodes], "gradient": giving, "mass": masses[nodes]}
         solved = {"X": at.X[nodes, None], "gradient": gradient[:, None]}
         targets = {"target": np.where(axes, at.target[nodes], at.unused[:3])}
         names = [str(pin.key[-1]) for pin in self._pins]

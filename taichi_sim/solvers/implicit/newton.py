@@ -25,10 +25,15 @@ LOOSEST, TIGHTEST = 0.05, 1e-6
 STALE, LOOSEST_IN_RUBBER = 0.05, 1e-3
 """A solid's factor is renewed after a move of this many spacings, and its solves are this exact.
 Its stiff volume dominates the residual, and would hide the error in its soft modes."""
+SLOWEST_COLLAPSE = 1e-3
+"""The shift [1/s²] with which a saddle is sought. With less, a free body's rigid modes hide it."""
 NUDGE = 0.1
 """The first move away from a saddle, in vertex spacings."""
 SETTLED = 1e3
 """A residual counts as none if its work over a spacing is under this many rounding errors."""
+FIRST_RESTORATION, RESTORATIONS, STIFFER = 4, 3, 100.0
+"""From which iteration on, and how often in a line search, a move's stretch is taken back; and how
+many times stiffer than the move the modes are that do it."""
 LEAPS = 5
 """How many full steps may pass before the energy must have fallen."""
 LEAST_REGULARISATION, MOST_REGULARISATION, REGULARISING = 0.02, 20.0, 4.0
@@ -182,6 +187,7 @@ class Newton:
             * step.scheduled.world.masses[:, None]
         )
         tolerance = LOOSEST_IN_RUBBER / 10 if self._limits.is_continuum else TIGHTEST
+        self._shift = self._shift and SLOWEST_COLLAPSE
         here, found = step.q, self._solve(True, forces, lambda _: tolerance)
         if not found or found.downhill is None:
             return False
@@ -251,16 +257,41 @@ class Newton:
     def _search_line(self, change: np.ndarray, ceiling: float) -> bool:
         """Moves along `change` until the energy is at most `ceiling` [J]."""
         step, part = self.step, self._max_step(change, KEEP)
-        here = step.q
-        for _ in range(HALVINGS):
-            if step.move_to(here + part * change) and step.energy <= ceiling:
-                self._taken = part
+        here, fall = step.q, -float(np.vdot(step.gradient, change))
+        may_restore = self.iterations >= FIRST_RESTORATION and not self._limits.is_continuum
+        has_restored = False
+        for attempt in range(HALVINGS):
+            is_clear = step.move_to(here + part * change)
+            if is_clear and step.energy > ceiling and may_restore and attempt < RESTORATIONS:
+                has_restored = True
+                if self._restore(change, fall) and step.energy <= ceiling:
+                    self._adapt_shift(part)
+                    return True
+            elif is_clear and step.energy <= ceiling:
+                self._taken = -1.0 if has_restored else part
                 self._adapt_shift(part)
                 if part == 1 and self._is_concave:
                     self._go_further(change, step.rounding)
                 return True
             part /= 2
         return False
+
+    def _restore(self, change: np.ndarray, fall: float) -> bool:
+        """Takes back the stretch that a `change` has made, which promised a `fall` in energy [J].
+
+        A move that turns stiff rope or cloth also stretches it, in the second order, so a line
+        search alone would creep. This is a Newton step whose shift lets only stiffer modes move.
+        """
+        step = self.step
+        softness = abs(fall) / float(step.scheduled.world.masses @ np.sum(change**2, axis=1))
+        hessian = step.hessian(False, STIFFER * softness, -1.0)
+        self._solver.forget()
+        found = self._solver.descend(
+            hessian, lambda: hessian, -step.gradient, lambda _: LOOSEST_IN_RUBBER
+        )
+        self._solver.forget()
+        self._taken = 1.0
+        return found is not None and self._move(found.step, KEEP)
 
     def _go_further(self, change: np.ndarray, least_gain: float) -> None:
         """Doubles a move while the energy falls. Where that is concave, a model sets no length."""

@@ -43,6 +43,8 @@ FOLLOWING = 0.01
 """Follower loads have settled once a static step moves this fraction of the finest accuracy."""
 WEIGHT = 10.0
 """A typical load per mass [m/s²], which gives a static step's `relaxation` its scale."""
+CALM = 0.01
+"""The fraction of that typical load below which the drag on a creeping body is dropped."""
 
 
 @dataclass
@@ -170,7 +172,7 @@ class Stepper:
         is_held = self._limits.is_self_supporting
         if may_rest and not is_held and not self._recalled(assembly.last_dt):
             part, relaxation = 2.0**-8, power_of_two(WEIGHT / self._errors.accuracy())
-        failures, mishap = 0, None
+        failures, mishap, calm = 0, None, CALM
         for _ in range(MAX_LOAD_STEPS):
             newton, is_solved = self._attempt(Substep(start, min(start + part, 1), relaxation))
             step, failures = newton.step, failures + (not is_solved)
@@ -181,6 +183,8 @@ class Stepper:
             error = self._errors.of_friction(step) if is_solved else 2.0
             if error > 1 and not (is_solved and newton.has_left_a_saddle):
                 part = max((step.substep.stop - start or part) / 2, FINEST)
+                if start and not relaxation:  # It was not at rest, but creeping towards a snap.
+                    calm /= 16
                 if not is_held or (part < 0.5**HELD_SPLITS and not newton.mishap):
                     relaxation = 4 * relaxation or power_of_two(2 * WEIGHT / moved)
                 self._effort.splits += 1
@@ -195,6 +199,6 @@ class Stepper:
             if start == 1 and not (relaxation or step.substep.is_repeated):
                 return
             if error < 0.5:
-                is_at_rest = relaxation * moved < 0.01 * WEIGHT or relaxation < MIN_SHIFT
+                is_at_rest = relaxation * moved < calm * WEIGHT or relaxation < MIN_SHIFT
                 part, relaxation = 2 * part, 0.0 if is_at_rest else relaxation / 4
         raise mishap or no_convergence(newton, self._limits)

@@ -1,4 +1,4 @@
-"""The CPU's passes over the elements that take no controls, which run their laws on SIMD packets."""
+"""The CPU's passes over the elements that take no controls, in SIMD packets."""
 
 from collections.abc import Sequence
 from typing import Any

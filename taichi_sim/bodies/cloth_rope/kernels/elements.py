@@ -65,6 +65,7 @@ ELEMENT_LAWS = (
     ElementLaw(ElementKind.JOINT, 5, laws.elastic(strains.joint)),
     ElementLaw(ElementKind.ROD_CLAMP, 4, laws.elastic(strains.rod_clamp), True, holder=3),
     ElementLaw(ElementKind.SHELL, 6, laws.elastic(strains.shell)),
+    ElementLaw(ElementKind.SHELL_MUSCLE, 6, laws.elastic(strains.shell_muscle), controlled=True),
 )
 
 

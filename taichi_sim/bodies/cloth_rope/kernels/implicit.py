@@ -36,6 +36,7 @@ _TERMS = {
     ElementKind.TETHER: potentials.elastic(2, SPRINGS, strains.tether),
     ElementKind.JOINT: potentials.elastic(5, JOINTS, strains.joint),
     ElementKind.SHELL: potentials.shell,
+    ElementKind.SHELL_MUSCLE: potentials.shell_muscle,
 }
 _CLAMPS = {ElementKind.CLAMP: potentials.clamp, ElementKind.ROD_CLAMP: potentials.rod_clamp}
 FIRM = 1 - 1e-9
@@ -124,7 +125,9 @@ class SpringEnergies(Energies):
                 terms.append(
                     self._batch(term, _Instances(*(each[chosen] for each in own)), torques)
                 )
-        return self._pins.prescribing(firm, pins[firm], self._points.mass) + Batches(terms=terms)
+        gives = ~np.isin(firm, grips)
+        prescribed = self._pins.prescribing(firm, pins[firm], self._points.mass, may_give=gives)
+        return prescribed + Batches(terms=terms)
 
     def _instances(self) -> dict[ElementKind, _Instances]:
         springs, found = self._springs, {}

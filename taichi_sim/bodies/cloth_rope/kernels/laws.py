@@ -97,7 +97,7 @@ def elastic(parts_of: Callable[..., list[Part]]) -> Callable[..., Matrix]:
     def forces(X: Matrix, V: Matrix, *others: Any) -> Matrix:
         parts = parts_of(X, *others)
         damped = [each for part in parts if part.is_damped for each in part.strains]
-        rates, seeds = iter(jvp(np.array(damped), X, V)), []
+        rates, seeds = iter(jvp(np.array(damped), X, V) if damped else ()), []
         for part in parts:
             later = [each + part.damping * next(rates) for each in part.strains if part.is_damped]
             own = scale_gradient(np.array(later) if later else part.strains)

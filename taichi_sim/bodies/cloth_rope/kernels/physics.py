@@ -48,6 +48,7 @@ class SpringVariant(Variant):
     is_lugre: bool = False
     has_rods: bool = False
     has_shells: bool = False
+    has_shell_muscles: bool = False
 
     @property
     def has_directors(self) -> bool:
@@ -59,6 +60,7 @@ class SpringVariant(Variant):
         kind = ElementKind
         needed = {
             kind.CLAMP: self.common.dimensions == 2,
+            kind.SHELL_MUSCLE: self.has_shell_muscles,
             kind.DIRECTOR: self.has_directors,
             **dict.fromkeys((kind.PRESSURE, kind.SHELL), self.has_shells),
             **dict.fromkeys((kind.SECTION, kind.TETHER, kind.JOINT, kind.ROD_CLAMP), self.has_rods),
@@ -86,7 +88,8 @@ class SpringPhysics(Contributor):
     def __init__(self, layout: StateLayout, springs: SpringSubsystem) -> None:
         is_lugre = layout.model.scene.contact.lugre is not None
         kinds = {body.is_cloth for body in springs.bodies if body.directors}
-        variant = SpringVariant(layout.common, is_lugre, False in kinds, True in kinds)
+        is_driven = any(each.kind == ElementKind.SHELL_MUSCLE for _, each in springs.groups)
+        variant = SpringVariant(layout.common, is_lugre, False in kinds, True in kinds, is_driven)
         super().__init__(layout, variant, springs)
         self.directors = slice(self.model.points, self.model.points + springs.director_count)
         self._slips = slips_per_vertex(layout.common)

@@ -197,6 +197,15 @@ def shell(it: Any, step: Any) -> Potential:
     return Potential(stretch + bending, forces, {}, kept)
 
 
+@term(6, numbers=(SHELLS.size,), signal=ONE)
+def shell_muscle(it: Any, step: Any) -> Potential:
+    """None of it is convex."""
+    X, own = scale_gradient(it.X, step.curvature), SHELLS.unpack(it.numbers)
+    (part,) = strains.shell_muscle(X, own, it.X[0], it.signal)
+    energy = part.energy(part.strains)
+    return Potential(energy, gradient(energy, X))
+
+
 @term(2, "old", stiffness=ONE, signal=ONE, own=tensioned(2))
 def muscle(it: Any, step: Any) -> Potential:
     def work(length: Scalar) -> Scalar:
