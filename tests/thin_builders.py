@@ -23,6 +23,10 @@ def cloth(shape, material=(), **keys):
     return {"type": "cloth", "shape": shape, "material": fabric} | keys
 
 
+def springs(shape, material=(), **keys):
+    return cloth(shape, material, elements="springs", **keys)
+
+
 def rope(shape, material=(), **keys):
     cord = {"linear_density": 0.03, "stretch_stiffness": 50, "bending_stiffness": 1e-5} | dict(
         material

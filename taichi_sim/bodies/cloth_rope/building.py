@@ -10,6 +10,7 @@ import numpy as np
 from taichi_sim.bodies.base import describe_bounds
 from taichi_sim.bodies.cloth_rope import drives, grids, threads
 from taichi_sim.bodies.cloth_rope.body import ThinBody, vertex_sizes
+from taichi_sim.bodies.cloth_rope.choosing import takes_springs
 from taichi_sim.bodies.cloth_rope.markers import is_off_axis
 from taichi_sim.bodies.cloth_rope.rods import Clamp, Rod
 from taichi_sim.bodies.cloth_rope.shells import Shell
@@ -28,9 +29,6 @@ from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.net_shapes import Grid, Line
 from taichi_sim.scene.scene import Scene
-
-SQUARE = 0.01
-"""The greatest cosine between the sides of a grid that springs get right."""
 
 
 class Builder:
@@ -65,7 +63,7 @@ class Builder:
         except InputError as error:
             raise self._scene.source.placed(error, (*key, "shape")) from None
         x, warps, flat = net.vertices, None, None
-        if isinstance(spec, Cloth) and not _suits_springs(spec):
+        if isinstance(spec, Cloth) and not takes_springs(self._scene, name, net):
             warps = self._warps(key, spec, net)
             flat = weave.flattened(x[net.faces], warps)
         sizes = vertex_sizes(net, x, flat, spec.shape)
@@ -251,24 +249,6 @@ def _is_isotropic(spec: Cloth) -> bool:
     material = spec.material
     is_woven = isinstance(material.stretch_stiffness, tuple) or material.shear_stiffness is not None
     return spec.shape.type == "mesh" and not (is_woven or spec.warp)
-
-
-def _suits_springs(spec: Cloth) -> bool:
-    """Returns whether a cloth is a grid that springs get right."""
-    shape, material = spec.shape, spec.material
-    if not isinstance(shape, Grid) or spec.warp or spec.lattice:
-        return False
-    if material.poisson_ratio is not None or material.strain_limit is not None:
-        return False
-    sides = np.array([shape.u, shape.v]) / np.array(shape.resolution)[:, None]
-    if abs(unit(sides[0]) @ unit(sides[1])) > SQUARE:
-        return False
-    stretch, shear = material.stretch_stiffness, material.shear_stiffness
-    if not (isinstance(shear, float) and isinstance(stretch, float | tuple)):
-        return True
-    # The diagonals resist stretch too. They may not do more of that than the threads should.
-    aspect = np.sum(sides[0] ** 2) / np.sum(sides[1] ** 2)
-    return bool(np.all(shear * np.array([aspect, 1 / aspect]) < 0.5 * np.array(stretch)))
 
 
 def _as_grid(body: ThinBody, fixed: np.ndarray) -> ThinBody:

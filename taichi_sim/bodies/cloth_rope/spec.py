@@ -126,6 +126,9 @@ class Cloth(_ThinSpec):
     warp: Direction | None = None
     """The direction of the warp threads, where the cloth starts. By default it is a grid's `u`, and
     the direction in which a mesh's first UV coordinate grows."""
+    elements: Literal["auto", "shell", "springs"] = "auto"
+    """A rectangular grid may be made of springs. They are faster, but resist a drape across their
+    threads. `auto` takes them only where that cannot happen."""
     chambers: dict[Name, ClothChamber] = Field({}, max_length=1)
 
     @model_validator(mode="before")

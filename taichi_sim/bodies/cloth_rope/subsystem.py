@@ -154,6 +154,21 @@ class SpringSubsystem(Subsystem):
                 changes[(*body.key, key, name)] = 2 * count
         return changes
 
+    def chosen(self) -> dict[Key, Any]:
+        cloths = (body for body in self.bodies if body.is_cloth)
+        return {
+            (*body.key, "elements"): "shell" if body.directors else "springs" for body in cloths
+        }
+
+    def coarsest_step(self, numbers: Numbers) -> float:
+        """Any `dt` that a body's springs alone would bear is shortened for its directors."""
+        if not self.director_count:
+            return 0.0
+        return min(
+            2 * (float(np.median(body.mass(numbers))) / body.spring_stiffness(numbers)) ** 0.5
+            for body in self.bodies
+        )
+
     def footprint(self) -> Footprint:
         rows = 1 + self.director_count / (self.points.stop - self.points.start)
         return Footprint(math.ceil(rows * Footprint().per_point), 6 * self.directors.rope_count)
