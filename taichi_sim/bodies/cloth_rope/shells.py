@@ -29,6 +29,8 @@ SLOWEST = 500.0
 """The least frequency [rad/s] with which a director keeps its length."""
 RIPPLE = 0.5
 """An equilateral triangle's `ripple`. With less, an irregular strip wrinkles at 1% strain."""
+BEARABLE, LONGEST_DAMPING = 0.015, 0.2
+"""These limit `_mesh_damping`: by the ratio of stretch to bending, and in seconds."""
 ONSET = 0.9
 """The fraction of `strain_limit` at which the threads begin to stiffen."""
 NEXT = [1, 2, 0]
@@ -85,13 +87,15 @@ class Shell(Directors):
             def at(*values: Any) -> Any:
                 return anp.stack([mean_at(each, faces) for each in values], axis=1)
 
+            own = material["area_density"], sum(material["stretch"]) / 2, material["twist"]
             limit = ONSET * material.get("strain_limit", 1.0), material.get("limit_modulus", 0.0)
             return geometry | {
                 "membrane": area[:, None] * at(*self._moduli(material)),
                 "limit": anp.stack([mean_at(limit[0], faces), area * limit[1]], axis=1),
                 "bending": area[:, None] * at(*material["bending"], 2 * material["twist"]),
                 "rigidity": mean_at(material["twist"], faces),
-                "damping": at(material["damping"], material["bending_damping"]),
+                "damping": at(material["damping"], material["bending_damping"])
+                + _mesh_damping(area, *anp.transpose(at(*own)))[:, None] * np.array([0.0, 1.0]),
             }
 
         def bound(material: Material) -> Bound:
@@ -134,6 +138,15 @@ def shape_gradients(flat: Any) -> Any:
     return anp.concatenate([-anp.sum(inverse, axis=1, keepdims=True), inverse], axis=1)
 
 
+def _mesh_damping(area: Any, density: Any, stretch: Any, rigidity: Any) -> Any:
+    """Returns the damping [s] that stills bending waves as short as the mesh can carry. It cannot
+    resolve those, and their ringing makes gradients chaotic. The damping falls with the square of
+    the edges' length, and is held to what an explicit step bears at little cost."""
+    critical = anp.sqrt((rigidity + 1e-30) / density) / area
+    bearable = rigidity / (BEARABLE * anp.sqrt(stretch * density * area**3))
+    return 1 / anp.sqrt(critical**2 + bearable**2 + LONGEST_DAMPING**-2)
+
+
 def _compression(flat: Any) -> Any:
     """Returns the sum over each face's edges of the most compression that a tension of the face can
     put on them. That is 1 for an equilateral triangle, and far more for an obtuse one."""
@@ -157,8 +170,8 @@ def _bound(own: dict[str, Any], slopes: np.ndarray, lengths: np.ndarray) -> Boun
     curving = own["to_tensor"] * inverses[:, None]
     stiffness = np.abs(np.einsum("fai,fa,faj->fij", curving, own["bending"], curving))
     # The directors alone curve an edge. Its ends' motion only shears it, and so is bounded apart.
-    turning = 2 * stiffness.sum(axis=2) + own["rigidity"][:, None] * (SHEAR_WEIGHT + 3)
-    shearing = own["rigidity"][:, None] * (4 * SHEAR_WEIGHT + 6) * inverses**2
+    turning = 1.5 * stiffness.sum(axis=2) + own["rigidity"][:, None] * SHEAR_WEIGHT
+    shearing = own["rigidity"][:, None] * 4 * SHEAR_WEIGHT * inverses**2
     shearing = shearing + 0.5 * stiffness.sum(axis=2) * inverses**2
     at_corners = [each + each[:, [2, 0, 1]] for each in (shearing, turning)]
     bent = np.hstack([at_corners[0], at_corners[1] / lengths**2])

@@ -173,21 +173,24 @@ def membrane(edges: Vector, it: Any) -> list[Part]:
     return [Part(edges, elastic, it.damping[0]), Part(edges, limit)]
 
 
-def bending(shape: Vector, it: Any) -> Part:
-    def energy(own: Vector) -> Scalar:
-        start, end = own[:6].reshape(2, 3)
-        curvatures = it.to_tensor @ ((end - start) * it.inverse_lengths)
-        shears, facing = start + end, own[6:] ** 2
-        # A tilt's sine says little near a right angle, and there the cosine takes over. That also
-        # turns back a director that has flipped.
-        steep = facing @ (0.5 * facing + 0.6 * (1 - it.rest_facing**2))
-        rest = SHEAR_WEIGHT / 4 * (shears @ shears) + steep
-        return 0.5 * (it.bending @ curvatures**2 + it.rigidity * rest)
+def bending(shape: Vector, it: Any) -> list[Part]:
+    def plate(own: Vector) -> Scalar:
+        start, end = own.reshape(2, 3)
+        curvatures, shears = it.to_tensor @ ((end - start) * it.inverse_lengths), start + end
+        return 0.5 * (
+            it.bending @ curvatures**2 + it.rigidity * SHEAR_WEIGHT / 4 * (shears @ shears)
+        )
+
+    def steep(own: Vector) -> Scalar:
+        """A tilt's sine says little near a right angle, and there the cosine takes over. That also
+        turns back a director that has flipped."""
+        squares = own**2
+        return 0.5 * it.rigidity * (squares @ (0.5 * squares + 0.6 * (1 - it.rest_facing**2)))
 
     sines = shape[9:15]
     squares = sines * sines
     arcs = sines * (1 + squares * (1 / 6 + squares * (3 / 40)))
-    return Part(np.append(arcs, shape[15:]), energy, it.damping[1])
+    return [Part(arcs, plate, it.damping[1]), Part(shape[15:], steep)]
 
 
 def shell_muscle(X: Matrix, it: Any, _: Vector, signal: Scalar) -> list[Part]:
@@ -202,4 +205,4 @@ def shell_muscle(X: Matrix, it: Any, _: Vector, signal: Scalar) -> list[Part]:
 
 def shell(X: Matrix, it: Any) -> list[Part]:
     shape = shell_shape(X, it)
-    return [*membrane(edge_strains(shape, it), it), bending(shape, it)]
+    return [*membrane(edge_strains(shape, it), it), *bending(shape, it)]

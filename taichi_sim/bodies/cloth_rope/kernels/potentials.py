@@ -1,6 +1,6 @@
 """What the elements and pins of cloth and rope add to the potential of an implicit step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from taichi_sim.backend.records import Record
@@ -132,8 +132,10 @@ def pressure(it: Any, step: Any) -> Potential:
     return Potential(energy, gradient(energy, X), magnitude=size * (1 / 6))
 
 
-def _damped(part: Part, old: Part, older: Part, step: Any) -> Callable[[Vector], Scalar]:
-    """Returns the potential whose gradient is a part's stress at its strains of a while later."""
+def _damped(history: Sequence[Part], step: Any) -> Callable[[Vector], Scalar]:
+    """Returns the potential whose gradient is a part's stress at its strains of a while later.
+    `history` is the part now, at the step's start and a step before."""
+    part, old, older = history
     if not part.is_damped:
         return part.energy
     ahead = part.damping * step.dynamic
@@ -147,8 +149,7 @@ def _damped(part: Part, old: Part, older: Part, step: Any) -> Callable[[Vector],
 
 def _elastic(it: Any, step: Any, parts_of: Callable[[Matrix], list[Part]]) -> Potential:
     """Returns the potential of an element that has one `Part`."""
-    parts = (parts_of(each)[0] for each in (it.X, it.old, it.older))
-    energy = _damped(*parts, step)  # type: ignore[call-arg]
+    energy = _damped([parts_of(each)[0] for each in (it.X, it.old, it.older)], step)
     return composed(it.X, lambda X: parts_of(X)[0].strains, energy, step.curvature)
 
 
@@ -183,9 +184,9 @@ def shell(it: Any, step: Any) -> Potential:
     edges = edges_of(now)
     lagged = edges + lags
     parts = (strains.membrane(each, own) for each in (lagged, *map(edges_of, past)))
-    stretch = sum(_damped(*each, step)(lagged) for each in zip(*parts, strict=True))  # type: ignore[call-arg]
-    bends = [strains.bending(each, own) for each in (now, *past)]
-    bending = _damped(*bends, step)(bends[0].strains)  # type: ignore[call-arg]
+    stretch = sum(_damped(each, step)(lagged) for each in zip(*parts, strict=True))
+    bends = zip(*(strains.bending(each, own) for each in (now, *past)), strict=True)
+    bending = sum(_damped(each, step)(each[0].strains) for each in bends)
     slopes = gradient(bending, now)
     for edge, pull in zip(edges, gradient(stretch, lagged), strict=True):
         stiffening = stop_gradient(select(pull > 0, pull, pull * step.curvature))
