@@ -12,6 +12,7 @@ from taichi_sim.geometry.solids import Primitive, Solid
 from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,11 @@ class Body:
     def formed(self, numbers: Numbers) -> "Body":
         """Returns the body with its rest positions and sizes, differentiable in `numbers`."""
         return self
+
+    def recorded(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+        """Returns its points' positions [m] and velocities [m/s] by `initial.recording`."""
+        cause = f"is for cloth and rope, but '{self.name}' is {self.rest.spec.type}"
+        raise scene.source.error(("initial", "recording"), cause)
 
     def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the points that a marker at `at` follows, and their weights, which sum to 1."""

@@ -79,6 +79,10 @@ class BodyView(ABC, Generic[BodyType]):
         """The width of its points or its line in an export [m]."""
         return self.body.spacing
 
+    def uvs(self) -> np.ndarray | None:
+        """Returns the UV coordinates of the corners of a sheet's faces, (faces, 3, 2), if any."""
+        return None
+
     @abstractmethod
     def surface(self, least_radius: float = 0.0, last: np.ndarray | None = None) -> Surface:
         """Returns the body's surface. A line becomes a tube of at least `least_radius` [m].

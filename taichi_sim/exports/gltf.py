@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pygltflib as gltf
@@ -37,7 +38,7 @@ class _GltfFile:
                 bufferView=index,
                 componentType=gltf.UNSIGNED_INT if is_index else gltf.FLOAT,
                 count=len(values),
-                type=gltf.VEC3 if values.shape[1] == 3 else gltf.SCALAR,
+                type=(gltf.SCALAR, gltf.VEC2, gltf.VEC3)[values.shape[1] - 1],
                 min=values.min(axis=0).tolist(),
                 max=values.max(axis=0).tolist(),
             )
@@ -53,10 +54,13 @@ def write_gltf(
     tree, pieces = document.tree, [each for each in pieces if len(each.faces)]
     if sum(24 * frames * len(each.positions(0)) for each in pieces) + 4 * frames**2 > LARGEST:
         raise InputError("the run is too large for glTF", fix="Use .usdc, or a lower `fps`.")
-    rest, channels = [_shape(piece, 0) for piece in pieces], []
+    splits = {piece: _split(piece) for piece in pieces}
+    rest, channels = [_shape(piece, splits[piece][0], 0) for piece in pieces], []
     for at, (piece, start) in enumerate(zip(pieces, rest, strict=True)):
         attributes = gltf.Attributes(**{name: document.add(each) for name, each in start.items()})
-        indices = document.add(piece.faces.ravel(), gltf.ELEMENT_ARRAY_BUFFER)
+        _, corners, uvs = splits[piece]
+        attributes.TEXCOORD_0 = None if uvs is None else document.add(uvs)
+        indices = document.add(corners, gltf.ELEMENT_ARRAY_BUFFER)
         primitive = gltf.Primitive(attributes=attributes, indices=indices, material=at)
         tree.meshes.append(gltf.Mesh(name=piece.name, primitives=[primitive]))
         tree.nodes.append(gltf.Node(name=piece.name, mesh=at))
@@ -72,7 +76,7 @@ def write_gltf(
         for piece, start, mesh in zip(pieces, rest, tree.meshes, strict=True):
             changes = {
                 name: document.add(each - start[name])
-                for name, each in _shape(piece, index).items()
+                for name, each in _shape(piece, splits[piece][0], index).items()
             }
             mesh.primitives[0].targets.append(changes)
         on_frame()
@@ -87,8 +91,18 @@ def write_gltf(
     tree.save_binary(file)
 
 
-def _shape(piece: Piece, index: int) -> dict[str, np.ndarray]:
+def _split(piece: Piece) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    """Returns the piece's vertex for each of the file's, the faces' corners, and the UVs. A vertex
+    has one UV here, so those on a seam are doubled. Its v runs downwards."""
+    if piece.uvs is None:
+        return slice(None), piece.faces.ravel(), None
+    rows = np.column_stack([piece.faces.ravel(), piece.uvs.reshape(-1, 2)])
+    own, corners = np.unique(rows, axis=0, return_inverse=True)
+    return own[:, 0].astype(int), corners.ravel(), own[:, 1:] * [1, -1] + [0, 1]
+
+
+def _shape(piece: Piece, vertices: Any, index: int) -> dict[str, np.ndarray]:
     positions = piece.positions(index)
     normals = vertex_normals(positions.astype(float), piece.faces)
     normals[~normals.any(axis=1)] = [0, 1, 0]  # The format requires unit normals.
-    return {"POSITION": positions, "NORMAL": normals}
+    return {"POSITION": positions[vertices], "NORMAL": normals[vertices]}

@@ -32,6 +32,8 @@ class Piece:
         self.faces = self._surface.faces if self._surface else body.faces
         self.mesh = None if self._surface else body.volume_mesh
         """Its finite elements, if the vertices are their nodes."""
+        self.uvs = view.uvs()
+        """The UV coordinates of the faces' corners, (faces, 3, 2), or None."""
         self.edges = view.edges[:0] if self._surface else view.edges
         self.width = view.width
         """The width of a line or a point [m]."""

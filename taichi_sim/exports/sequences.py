@@ -107,11 +107,20 @@ def _ply(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
 
 def _obj(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
     yield b"# in metres\n"
+    first_uv = 1
     for piece, start, count in zip(pieces, mesh.starts, mesh.counts, strict=True):
         yield f"o {piece.name}\n".encode()
+        faces, uvs = (
+            piece.faces + start + 1,
+            np.zeros((0, 2)) if piece.uvs is None else piece.uvs.reshape(-1, 2),
+        )
+        corners = np.column_stack([faces.ravel()[: len(uvs)], first_uv + np.arange(len(uvs))])
+        first_uv += len(uvs)
         tables = {
             "v %.7g %.7g %.7g\n": mesh.sample.positions[start : start + count],
-            "f %d %d %d\n": piece.faces + start + 1,
+            "vt %.7g %.7g\n": uvs,
+            "f %d/%d %d/%d %d/%d\n": corners.reshape(-1, 6),
+            "f %d %d %d\n": faces[len(uvs) :],
             "l %d %d\n": piece.edges + start + 1,
         }
         yield from (

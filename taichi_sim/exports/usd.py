@@ -77,11 +77,18 @@ def _define(geometry: Any, stage: Any, path: str, piece: Piece) -> Any:
         prim.CreateFaceVertexIndicesAttr(piece.faces.ravel().tolist())
         prim.CreateSubdivisionSchemeAttr("none")
         prim.CreateDoubleSidedAttr(True)
+        if piece.uvs is not None:
+            from pxr import Sdf
+
+            kind = Sdf.ValueTypeNames.TexCoord2fArray
+            uvs = geometry.PrimvarsAPI(prim).CreatePrimvar("st", kind, "faceVarying")
+            uvs.Set(piece.uvs.reshape(-1, 2).astype("<f4"))
         return prim
     if len(piece.edges):
         prim = geometry.BasisCurves.Define(stage, path)
         prim.CreateTypeAttr("linear")
-        prim.CreateCurveVertexCountsAttr([len(piece.edges) + 1])
+        prim.CreateCurveVertexCountsAttr([len(piece.positions(0))])
+        prim.CreateWrapAttr("periodic" if piece.edges[-1, 1] == 0 else "nonperiodic")
     else:
         prim = geometry.Points.Define(stage, path)
     prim.CreateWidthsAttr([piece.width] * len(piece.positions(0)))

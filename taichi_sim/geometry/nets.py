@@ -129,7 +129,7 @@ def _sides(faces: np.ndarray) -> np.ndarray:
     return sides[np.lexsort(sides.T[::-1])]
 
 
-def _of_faces(vertices: np.ndarray, faces: np.ndarray, repairs: list[str]) -> Net:
+def of_faces(vertices: np.ndarray, faces: np.ndarray, repairs: list[str]) -> Net:
     return Net(vertices, np.unique(_sides(faces)[:, :2], axis=0), faces, repairs)
 
 
@@ -145,7 +145,7 @@ def _grid(shape: Grid) -> Net:
     quads = (corners @ [row, 1])[:, None] + [0, row, row + 1, 1]
     # Diagonals alternate, so that the cloth folds as easily one way as the other.
     quads = np.where(corners.sum(axis=1)[:, None] % 2, np.roll(quads, 1, axis=1), quads)
-    return _of_faces(vertices, quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3), [])
+    return of_faces(vertices, quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3), [])
 
 
 def _sheet(shape: Mesh) -> Net:
@@ -160,7 +160,7 @@ def _sheet(shape: Mesh) -> Net:
         raise InputError("has no triangle with an area")
     repairs = [] if sound.all() else [f"has {np.sum(~sound)} triangles without area, left out"]
     used, faces = np.unique(mesh.faces[sound], return_inverse=True)
-    return _of_faces(mesh.vertices[used], faces.reshape(-1, 3), repairs)
+    return of_faces(mesh.vertices[used], faces.reshape(-1, 3), repairs)
 
 
 def _helix(shape: Helix) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.geometry.distances import Sampled
+from taichi_sim.geometry.frames import any_normal, dot, untwisted
 from taichi_sim.geometry.nets import norms
 from taichi_sim.geometry.outlines import Outline
 from taichi_sim.geometry.solids import Kind, Primitive, in_space
@@ -83,18 +84,14 @@ def tube_owners(points: int) -> np.ndarray:
     return np.repeat(np.clip(np.arange(-2, points + 2), 0, points - 1), TUBE_SIDES)
 
 
-def tube_vertices(line: np.ndarray, radius: float) -> np.ndarray:
-    """Returns the vertices of a tube around `line`, with untwisted rings and round ends."""
+def tube_vertices(line: np.ndarray, radius: float, sides: np.ndarray | None = None) -> np.ndarray:
+    """Returns the vertices of a tube around `line`, with round ends. Each ring starts towards its
+    point's row of `sides`; by default the rings do not twist."""
     tangents = _unit(np.gradient(line, axis=0))
-    sides = _unit(np.cross(tangents, [0.2673, 0.5345, 0.8018]))
+    sides = untwisted(tangents, any_normal(tangents[0])) if sides is None else sides
+    sides = _unit(sides - tangents * dot(sides, tangents))
     others = np.cross(tangents, sides)
-    twists = np.arctan2(
-        np.sum(sides[:-1] * others[1:], axis=1), np.sum(sides[:-1] * sides[1:], axis=1)
-    )
-    turns = (
-        np.append(0, np.cumsum(twists))[:, None, None]
-        + np.arange(TUBE_SIDES)[:, None] * 2 * np.pi / TUBE_SIDES
-    )
+    turns = np.arange(TUBE_SIDES)[:, None] * 2 * np.pi / TUBE_SIDES
     spokes = np.cos(turns) * sides[:, None] + np.sin(turns) * others[:, None]
     rings = tube_owners(len(line))[::TUBE_SIDES]
     beyond = np.r_[-1, -0.7, np.zeros(len(line)), 0.7, 1][:, None, None]

@@ -1,4 +1,4 @@
-"""The initial state of a run: at rest, or from a frame of an earlier run."""
+"""The initial state of a run: at rest, from a frame of an earlier run, or from a recording."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +37,10 @@ def find_start(scene: Scene, bodies: Sequence[Body]) -> Start:
     at_rest = np.vstack([body.positions for body in bodies])
     if scene.initial is None:
         return Start(at_rest, 0 * at_rest, {})
+    if scene.initial.run is None:
+        recorded = [body.recorded(scene) for body in bodies]
+        positions, velocities = map(np.vstack, zip(*recorded, strict=True))
+        return Start(positions, velocities, {})
     (frame,) = read_frame(scene.initial.run, scene.initial.time)
     found = {name: frame[name].astype(float) for name in frame.dtype.names if frame[name].size}
     fits = found["positions"].shape == at_rest.shape

@@ -13,7 +13,8 @@ from taichi_sim.model.model import Model
 from taichi_sim.model.parameters import shapes_something
 from taichi_sim.runs import manifest
 from taichi_sim.runs.folders import design_of
-from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.numbers import Numbers, with_numbers
+from taichi_sim.scene.patterns import Pattern
 
 MILLIMETRES = 1000
 
@@ -29,9 +30,12 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
     shaped = [key for key in model.parameters.keys if key[0] == "bodies" and shapes_something(key)]
     designed = {key[1] for key in shaped + [key for key, _ in projected if key[-1] == "occupancy"]}
     parts: dict[str, list] = {name: [] for name in ("design", "design_low", "design_high")}
+    patterns = {}
     for body in model.system.soft_bodies:
         solid = body.solid_points(numbers)
-        if body.name in designed:
+        if body.name in designed and isinstance(shape := body.rest.spec.shape, Pattern):
+            patterns[body.name] = with_numbers(shape, (*body.key, "shape"), numbers)
+        elif body.name in designed:
             parts["design"].append((body, solid))
         binary = [
             (key, end) for key, end in projected if key[1] == body.name and key[-1] != "occupancy"
@@ -43,18 +47,31 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
     if len(parts["design"]) > 1 and model.dimensions == 3:
         filled = (each for each in parts["design"] if each[0].interior)
         parts |= {design_of(index, each[0].name): [each] for index, each in enumerate(filled, 1)}
-    names = []
+    contents = _of_patterns(patterns)
     for name, pieces in parts.items():
         solids = [each for each in pieces if each[0].interior]
         thin = [each for each in pieces if not each[0].interior]
         files: list[tuple[str, Any, list]] = [("stl", solids_as_stl, solids), ("obj", _obj, thin)]
         for kind, write, own in [("svg", _svg, pieces)] if model.dimensions == 2 else files:
             if any(chosen.any() for _, chosen in own):
-                names.append(f"{name}.{kind}")
-                manifest.claim(folder, names[-1:])
-                with writing_to(folder / names[-1]):
-                    (folder / names[-1]).write_bytes(write(own, numbers))
-    return names
+                contents[f"{name}.{kind}"] = write(own, numbers)
+    for name, content in contents.items():
+        manifest.claim(folder, [name])
+        with writing_to(folder / name):
+            (folder / name).write_bytes(content)
+    return list(contents)
+
+
+def _of_patterns(patterns: dict[str, Pattern]) -> dict[str, bytes]:
+    if not patterns:
+        return {}
+    from taichi_sim.runs.patterns import pattern_as_json, pattern_as_svg  # slow to load
+
+    return {
+        f"{design_of(index, name) if len(patterns) > 1 else 'design'}.{kind}": write(shape)
+        for index, (name, shape) in enumerate(patterns.items(), 1)
+        for kind, write in (("json", pattern_as_json), ("svg", pattern_as_svg))
+    }
 
 
 Pieces = Sequence[tuple[Body, np.ndarray]]
@@ -63,6 +80,10 @@ Pieces = Sequence[tuple[Body, np.ndarray]]
 
 def _at_rest(body: Body, points: np.ndarray, numbers: Numbers) -> np.ndarray:
     return MILLIMETRES * (points + body.rest.follower(points)(numbers)) if len(points) else points
+
+
+def _is_ring(body: Body) -> bool:
+    return getattr(body.rest.spec.shape, "closed", False)
 
 
 def _outline(body: Body, chosen: np.ndarray) -> Outline:
@@ -102,7 +123,9 @@ def _obj(pieces: Pieces, numbers: Numbers) -> bytes:
             )
             yield from (f"f {a} {b} {c}" for a, b, c in body.faces + first)
             if not len(body.faces):
-                yield "l " + " ".join(map(str, range(first, first + len(body.sizes))))
+                yield "l " + " ".join(
+                    map(str, [*range(first, first + len(body.sizes)), *[first] * _is_ring(body)])
+                )
             first += len(body.sizes)
 
     return "".join(f"{line}\n" for line in lines()).encode()
@@ -116,7 +139,9 @@ def _svg(pieces: Pieces, numbers: Numbers) -> bytes:
         curves = _outline(body, chosen).curves() if solid else [body.positions]
         curves = [_at_rest(body, curve, numbers) * [1, -1] for curve in curves]
         route = " ".join(
-            "M " + " L ".join(f"{x:.3f},{y:.3f}" for x, y in curve) + " Z" * solid
+            "M "
+            + " L ".join(f"{x:.3f},{y:.3f}" for x, y in curve)
+            + " Z" * (solid or _is_ring(body))
             for curve in curves
         )
         style = 'fill-rule="evenodd"' if solid else 'fill="none" stroke="black" stroke-width="0.5"'

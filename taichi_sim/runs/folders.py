@@ -50,6 +50,7 @@ MOVING = ".moving"
 RUNS_OF_A_JOB = (INITIAL_RUN, BEST_RUN)
 DESIGNS = (
     "design.obj",
+    "design.json",
     *(f"design{part}.{kind}" for part in ("", "_low", "_high") for kind in ("stl", "svg")),
 )
 RUN_FILES = (SUMMARY, SCENE, TRAJECTORY, MARKERS, FORCES)
@@ -63,13 +64,13 @@ ALL_FILES = {
 
 
 def design_of(number: int, body: str) -> str:
-    """Returns the stem of the STL of one among several designed bodies."""
+    """Returns the stem of the files of one among several designed bodies."""
     return f"design_{number}_{re.sub(r'[^A-Za-z0-9-]', '_', body)[:60]}"
 
 
 def is_ours(name: str) -> bool:
     """Returns whether taichi-sim ever writes a file of this name."""
-    return name in ALL_FILES or bool(re.fullmatch(r"design_\d+_[\w-]+\.stl", name))
+    return name in ALL_FILES or bool(re.fullmatch(r"design_\d+_[\w-]+\.(stl|json|svg)", name))
 
 
 def is_empty(folder: Path) -> bool:

@@ -12,11 +12,13 @@ from pydantic import (
     model_validator,
 )
 
+from taichi_sim.scene.placing import FromLab
 from taichi_sim.scene.shapes import (
     require_ordered,
 )
 from taichi_sim.scene.signals import VectorSignal
 from taichi_sim.scene.spec import (
+    File,
     Number,
     Spec,
     Vector,
@@ -168,10 +170,22 @@ class QuasiStatic(Spec):
         return 10 / duration if self.damping is None else self.damping
 
 
-class Initial(Spec):
-    """Start from a frame of an earlier run of the same bodies, which keep their rest shapes."""
+class Initial(FromLab):
+    """Start from a frame of an earlier run of the same bodies, or from a recording of markers. The
+    bodies keep their rest shapes."""
 
-    run: Annotated[Path, AfterValidator(find_run)]
+    run: Annotated[Path, AfterValidator(find_run)] | None = None
     """A run folder."""
+    recording: File | None = None
+    """A `time,marker,x,y,z` table. Cloth and rope take their shape and their velocities from it."""
     time: Number | None = Field(None, ge=0)
-    """The time of the frame [s]; by default the last frame."""
+    """The time [s] of the run or the table; by default the run's last frame, or the first row."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "Initial":
+        if (self.run is None) == (self.recording is None):
+            raise refusal("needs either a `run` or a `recording`")
+        for key in ("rotate", "translate"):
+            if self.run and getattr(self, key) is not None:
+                raise refusal("is for a `recording`", key)
+        return self

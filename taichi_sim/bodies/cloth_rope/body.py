@@ -13,17 +13,19 @@ from taichi_sim.bodies.base import Body
 from taichi_sim.bodies.cloth_rope.directors import Directors
 from taichi_sim.bodies.cloth_rope.elements import ElementKind, Elements, Material
 from taichi_sim.bodies.cloth_rope.grids import grid_sizes
-from taichi_sim.bodies.cloth_rope.shells import flat_areas
+from taichi_sim.bodies.cloth_rope.recordings import start_of
+from taichi_sim.bodies.cloth_rope.shells import NEXT, flat_areas, signed_areas
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.rest import Follower
 from taichi_sim.constraints.pins import PinConstraint
 from taichi_sim.errors import DivergenceError
-from taichi_sim.geometry.nets import Net, lengths
+from taichi_sim.geometry.nets import Net, lengths, norms
 from taichi_sim.geometry.weave import flattened
 from taichi_sim.model.sparse import sum_into
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.net_shapes import Grid
-from taichi_sim.scene.numbers import Numbers, walk
+from taichi_sim.scene.numbers import Numbers, walk, with_numbers
+from taichi_sim.scene.scene import Scene
 
 SHORTEST = 0.05
 """The shortest that reshaping may make an edge, as a fraction of its length in the layout."""
@@ -46,6 +48,8 @@ class ThinBody(Body):
     """A rod or a shell has these."""
     warps: np.ndarray | None = None
     """A shell's warp in each face; see `geometry.weave`."""
+    panels: Any = None
+    """A garment's `Panels`, which set its rest in place of `positions` and `warps`."""
     flat: Any = None
     """A shell's faces at rest, along the warp and the weft [m], (faces, 3, 2)."""
 
@@ -61,6 +65,12 @@ class ThinBody(Body):
         if np.min(lengths(getval(x), edges) / lengths(self.positions, edges)) < SHORTEST:
             raise DivergenceError(self.name, 0.0, "its rest shape is folded or flattened.")
         flat = None if self.warps is None else flattened(x[self.net.faces], self.warps)
+        if self.panels:
+            flat = self.panels.flat(with_numbers(self.spec.shape, (*self.key, "shape"), numbers))
+            if np.min(signed_areas(getval(flat)) / signed_areas(self.flat)) < SHORTEST:
+                raise DivergenceError(
+                    self.name, 0.0, "a panel's outline has moved too far for its mesh."
+                )
         sizes = vertex_sizes(self.net, x, flat, self.spec.shape)
         formed = replace(self, positions=x, flat=flat, sizes=sizes, elements=[], recipes=[])
         for recipe in self.recipes:
@@ -141,12 +151,24 @@ class ThinBody(Body):
         material = self.material(numbers)
         return material["thickness"] / 2 if self.is_cloth else material["radius"]
 
+    def edge_strains(self, x: Any) -> tuple[np.ndarray, Any]:
+        """Returns edges and their strains, if the vertices are at x. A shell's come by face."""
+        if self.flat is None:
+            return self.net.edges, lengths(x, self.net.edges) / lengths(
+                self.positions, self.net.edges
+            ) - 1
+        edges = np.stack([self.faces, self.faces[:, NEXT]], axis=2).reshape(-1, 2)
+        return edges, lengths(x, edges) / anp.ravel(norms(self.flat[:, NEXT] - self.flat)) - 1
+
     def spring_stiffness(self, numbers: Numbers) -> float:
         """Returns the typical stiffness between two neighbouring vertices [N/m]."""
         material, first = self.material(numbers), self.elements[0]
         if first.kind == ElementKind.SPRING:
             return float(np.median(first.fields(material)["stiffness"]))
         return float(np.median(sum(material["stretch"]))) / 2
+
+    def recorded(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+        return start_of(scene, self)
 
     def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the corners of the face or segment closest to `at`, and their weights."""

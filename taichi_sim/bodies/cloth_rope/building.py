@@ -28,6 +28,7 @@ from taichi_sim.geometry.solids import Solid
 from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.net_shapes import Grid, Line
+from taichi_sim.scene.patterns import Pattern
 from taichi_sim.scene.scene import Scene
 
 
@@ -56,16 +57,19 @@ class Builder:
         self.channel_stop = self._first_signal + len(self.signals)
 
     def _lay_out(self, name: str, spec: Cloth | Rope) -> ThinBody:
-        key = ("bodies", name)
+        key, layout, panels = ("bodies", name), layout_of(spec), None
         try:
-            net = build_net(layout_of(spec), self._scene.dimensions)
+            if isinstance(spec, Cloth) and isinstance(layout, Pattern):
+                panels, net = self._sewn(layout, spec.material.thickness)
+            else:
+                net = build_net(layout, self._scene.dimensions)
             require_sized(spec.shape, np.ptp(net.vertices, axis=0).max())
         except InputError as error:
             raise self._scene.source.placed(error, (*key, "shape")) from None
         x, warps, flat = net.vertices, None, None
         if isinstance(spec, Cloth) and not takes_springs(self._scene, name, net):
-            warps = self._warps(key, spec, net)
-            flat = weave.flattened(x[net.faces], warps)
+            warps = None if panels else self._warps(key, spec, net)
+            flat = panels.flat(layout) if panels else weave.flattened(x[net.faces], warps)  # type: ignore[arg-type]
         sizes = vertex_sizes(net, x, flat, spec.shape)
         points = slice(self._points, self._points + len(x))
         self._points = points.stop
@@ -74,7 +78,16 @@ class Builder:
         rest = RestShape(key, spec, bounds, spacing, self._varied((*key, "shape")))
         body = ThinBody(name, points, x, sizes, spacing, {}, rest, spec, net, [], [], [])
         body.pins.extend(build_pin(self._scene, body, pin) for pin in spec.pins)
-        return replace(body, warps=warps, flat=flat)
+        return replace(body, warps=warps, panels=panels, flat=flat)
+
+    def _sewn(self, shape: Pattern, thickness: float) -> tuple[Any, Net]:
+        from taichi_sim.geometry.panels import mesh_panels  # slow to load
+        from taichi_sim.geometry.sewing import sew
+
+        rigid = (each for each in self._scene.bodies.values() if each.is_obstacle)
+        solids = [build_solid(each.shape, 3) for each in (*self._scene.colliders.values(), *rigid)]
+        panels = mesh_panels(shape)
+        return panels, sew(panels, solids, thickness / 2, unit(np.array(self._scene.gravity)))
 
     def _warps(self, key: Key, spec: Cloth, net: Net) -> np.ndarray:
         material = spec.material
@@ -203,6 +216,8 @@ class Builder:
         initial = self._scene.initial
         if initial is None:
             return body.positions
+        if initial.run is None:
+            return body.recorded(self._scene)[0]
         moved = read_frame(initial.run, initial.time)["positions"][0, body.points]
         return moved if moved.shape == body.positions.shape else body.positions
 

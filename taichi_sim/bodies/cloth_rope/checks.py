@@ -88,6 +88,7 @@ def _check(
     stretch = lengths(body.positions, body.net.edges) / lengths(body.net.vertices, body.net.edges)
     if (
         scene.initial
+        and scene.initial.run
         and not body.rest.differs
         and not (0.5 < np.median(stretch) < 2 and stretch.max() < 4)
     ):

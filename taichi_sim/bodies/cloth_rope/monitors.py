@@ -18,8 +18,9 @@ from taichi_sim.scene.numbers import Numbers
 
 MOST_TWIST = 2.4
 """The most twist [rad] between two segments. At π it would slip a whole turn."""
-OVERSTRAIN = 1.5
-"""How many times its `strain_limit` a cloth may stretch before the run stops."""
+OVERSTRAIN, EXEMPT = 1.5, 0.02
+"""A run stops at this many times a cloth's `strain_limit`, in more than this share of its faces. A
+few may be forced beyond it by a seam whose sides differ in length."""
 
 
 class StrainMonitor(Monitor):
@@ -37,7 +38,8 @@ class StrainMonitor(Monitor):
                     raise DivergenceError(body.name, frame.time, cause)
             if limit := material.get("strain_limit"):
                 threads = np.einsum("fca,fci->fai", shape_gradients(body.flat), x[body.faces])
-                if (strain := np.linalg.norm(threads, axis=2).max() - 1) > OVERSTRAIN * limit:
+                strain = np.quantile(np.linalg.norm(threads, axis=2).max(axis=1), 1 - EXEMPT) - 1
+                if strain > OVERSTRAIN * limit and not (body.panels and frame.index == 0):
                     cause = (
                         f"it is stretched by {strain:.1%}, far beyond its `strain_limit`. A pin "
                         "or a collider forces that, or a jerk needs `integrator: implicit`."

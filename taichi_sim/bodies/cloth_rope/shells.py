@@ -127,9 +127,13 @@ class Shell(Directors):
         return unit(anp.stack(sums, axis=1))
 
 
-def flat_areas(flat: Any) -> Any:
+def signed_areas(flat: Any) -> Any:
     a, b = flat[:, 1] - flat[:, 0], flat[:, 2] - flat[:, 0]
-    return anp.abs(a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
+    return (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
+
+
+def flat_areas(flat: Any) -> Any:
+    return anp.abs(signed_areas(flat))
 
 
 def shape_gradients(flat: Any) -> Any:

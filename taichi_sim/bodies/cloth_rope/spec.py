@@ -9,6 +9,7 @@ from taichi_sim.scene.constraints import Load, Pin, Tendon
 from taichi_sim.scene.fields import SizeField
 from taichi_sim.scene.lattice import Lattice
 from taichi_sim.scene.net_shapes import Grid, Helix, Line, Polyline
+from taichi_sim.scene.patterns import Pattern
 from taichi_sim.scene.shapes import Mesh, Shape
 from taichi_sim.scene.signals import ScalarSignal
 from taichi_sim.scene.spec import (
@@ -28,9 +29,11 @@ from taichi_sim.scene.spec import (
 from taichi_sim.scene.thin_materials import ClothMaterial, RopeMaterial
 
 Sheet = Annotated[
-    Annotated[Grid, Tag(tag("grid"))] | Annotated[Mesh, Tag(tag("mesh"))],
+    Annotated[Grid, Tag(tag("grid"))]
+    | Annotated[Mesh, Tag(tag("mesh"))]
+    | Annotated[Pattern, Tag(tag("pattern"))],
     choose(type_of),
-    one_of("grid", "mesh"),
+    one_of("grid", "mesh", "pattern"),
 ]
 Strand = Annotated[
     Annotated[Line, Tag(tag("line"))]
@@ -122,7 +125,7 @@ class Cloth(_ThinSpec):
     """The shape that regions and markers refer to: `shape` with other dimensions or poses."""
     material: ClothMaterial
     rest_shape: Literal["initial", "straight", "flat"] = "initial"
-    """`initial` keeps the given curvature; `straight` and `flat` both mean none."""
+    """`initial` keeps the given curvature; `straight` and `flat` mean none, as for a pattern."""
     warp: Direction | None = None
     """The direction of the warp threads, where the cloth starts. By default it is a grid's `u`, and
     the direction in which a mesh's first UV coordinate grows."""
@@ -136,10 +139,18 @@ class Cloth(_ThinSpec):
     def _is_3d(cls, data: Any, info: ValidationInfo) -> Any:
         if context(info).dimensions != 3:
             raise refusal("cloth needs a 3D scene", "type", fix="In 2D, use a rope.")
-        return data
+        is_sewn = isinstance(data, dict) and type_of(data.get("shape")) == "pattern"
+        return {"rest_shape": "flat"} | data if is_sewn else data
 
     @model_validator(mode="after")
     def _suits_its_shape(self) -> "Cloth":
+        given = {
+            "warp": self.warp,
+            "lattice": self.lattice,
+            "rest_shape": self.rest_shape == "initial",
+        }
+        for key in (key for key in given if given[key] and isinstance(self.shape, Pattern)):
+            raise refusal("is not for a pattern, whose flat panels set the cloth's rest", key)
         for name, pin in self.pins.items():
             if pin.direction is not None:
                 fix = "To clamp cloth, pin two rows of vertices."

@@ -148,10 +148,14 @@ class SpringSubsystem(Subsystem):
             shape = body.rest.spec.shape
             if shape.type == "mesh":
                 raise InputError(f"'{body.name}' is a mesh, which has one resolution")
-            name = "resolution" if body.is_cloth else "segments"
-            count = np.array(shape.resolution) if body.is_cloth else len(body.net.edges)
+            if shape.type == "pattern":
+                name, value = "edge_length", shape.edge_length / 2
+            elif shape.type == "grid":
+                name, value = "resolution", 2 * np.array(shape.resolution)
+            else:
+                name, value = "segments", 2 * len(body.net.edges)
             for key in (key for key in ("shape", "laid_out_as") if getattr(body.spec, key)):
-                changes[(*body.key, key, name)] = 2 * count
+                changes[(*body.key, key, name)] = value
         return changes
 
     def chosen(self) -> dict[Key, Any]:

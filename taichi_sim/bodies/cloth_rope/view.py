@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
+from taichi_sim.bodies.rest import layout_of
 from taichi_sim.bodies.view import MAX_FACES, BodyFrame, BodyView, Surface
-from taichi_sim.geometry.nets import lengths
+from taichi_sim.geometry.frames import unit
+from taichi_sim.geometry.nets import texture_of
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.geometry.tessellation import tube_faces, tube_owners, tube_vertices
+from taichi_sim.geometry.tessellation import TUBE_SIDES, tube_faces, tube_owners, tube_vertices
 
 CHECKS = 9
-"""The number of chequers across a cloth. A rope has four times as many stripes."""
+"""The number of chequers across a cloth. A rope has four times as many rings."""
 
 
 class _ThinView(BodyView[ThinBody]):
@@ -23,17 +25,26 @@ class _ThinView(BodyView[ThinBody]):
 
     def strain(self, frame: BodyFrame) -> np.ndarray:
         """Returns the mean absolute strain of the edges at each vertex."""
-        edges, at_rest = self.body.net.edges, self.body.formed(self.numbers).positions
-        strains = np.abs(lengths(frame.own("positions"), edges) / lengths(at_rest, edges) - 1)
-        return np.bincount(edges.ravel(), np.repeat(strains, 2)) / np.bincount(edges.ravel())
+        edges, strains = self.body.formed(self.numbers).edge_strains(frame.own("positions"))
+        return np.bincount(edges.ravel(), np.repeat(np.abs(strains), 2)) / np.bincount(
+            edges.ravel()
+        )
 
     def stiffness(self) -> np.ndarray:
-        given, sizes = self.body.material(self.numbers)["stretch_stiffness"], self.body.sizes
-        return given if given.shape == sizes.shape else np.full(len(sizes), given.mean())
+        return sum(self.body.material(self.numbers)["stretch"]) * np.full(len(self.body.sizes), 0.5)
 
 
 class ClothView(_ThinView):
     stress_unit = "N/m"
+
+    def uvs(self) -> np.ndarray | None:
+        """A pattern's are in metres."""
+        body = self.body
+        return (
+            body.formed(self.numbers).flat
+            if body.panels
+            else texture_of(layout_of(body.spec), body.net)
+        )
 
     def surface(self, least_radius: float = 0.0, last: np.ndarray | None = None) -> Surface:
         return Sheet(self.body)
@@ -47,7 +58,8 @@ class RopeView(_ThinView):
         return self.body.net.edges
 
     def surface(self, least_radius: float = 0.0, last: np.ndarray | None = None) -> Surface:
-        return Tube(self.body.sizes, max(self.width / 2, least_radius))
+        rows = self.subsystem.directors.of[self.body.name][: len(self.edges)]
+        return Tube(self.body, max(self.width / 2, least_radius), rows)
 
 
 class Sheet(Surface):
@@ -77,24 +89,42 @@ class Sheet(Surface):
 
 
 class Tube(Surface):
-    def __init__(self, sizes: np.ndarray, radius: float) -> None:
-        self._sizes, self._radius, points = sizes, radius, len(sizes)
+    def __init__(self, body: ThinBody, radius: float, directors: np.ndarray) -> None:
+        """`directors` are the rows of a rod's segments in a frame's field of that name."""
+        self._sizes, self._radius, self._directors, points = (
+            body.sizes,
+            radius,
+            directors,
+            len(body.sizes),
+        )
+        self._line = np.append(0, body.net.edges[:, 1])
         self._rounds = 2 if points < MAX_FACES / 100 else 0
         rings = len(self._refined(np.zeros(points)))
         self.faces, self._owners = tube_faces(rings), tube_owners(rings)
 
     def vertices(self, frame: BodyFrame) -> np.ndarray:
-        return tube_vertices(in_space(self._refined(frame.own("positions"))), self._radius)
+        sides = None
+        if len(self._directors) and "directors" in frame.fields:
+            own = unit(frame.fields["directors"][self._directors])
+            ends = own[[-1, 0]] if len(own) == len(self._sizes) else own[[0, -1]]
+            halves = np.vstack([ends[:1], own]) + np.vstack([own, ends[1:]])
+            sides = self._refined(halves[: len(self._sizes)])
+        return tube_vertices(in_space(self._refined(frame.own("positions"))), self._radius, sides)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         return self._refined(values)[self._owners]
 
     def pattern(self) -> Any:
+        """A rod has two stripes along it, which show its twist. Other ropes have rings."""
+        if len(self._directors):
+            around = np.abs(np.arange(len(self._owners)) % TUBE_SIDES / TUBE_SIDES - 0.5)
+            return np.outer(around, [2, 0])
         along = (np.cumsum(self._sizes) - self._sizes / 2) / self._sizes.sum()
         return self.spread(np.outer(along, [4 * CHECKS, 0]))
 
     def _refined(self, line: np.ndarray) -> np.ndarray:
         """Smooths a polyline by Chaikin's corner cutting, which never overshoots."""
+        line = line[self._line]
         for _ in range(self._rounds):
             cuts = np.stack([3 * line[:-1] + line[1:], line[:-1] + 3 * line[1:]], axis=1) / 4
             line = np.concatenate([line[:1], cuts.reshape(-1, *line.shape[1:]), line[-1:]])

@@ -9,15 +9,11 @@ from functools import partial
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.spatial.distance import cdist
 
-from taichi_sim.bodies.base import Body
-from taichi_sim.geometry.building import build_solid
 from taichi_sim.model.objectives.terms import ORDER, Site
-from taichi_sim.scene.scene import Scene
+from taichi_sim.model.spreading import spread
 from taichi_sim.scene.tables.table import Series
 
-MAX_ANCHORS = 40
 LONGEST_GAP = 2.5
 """The longest gap that is bridged, in a table's median intervals. A longer one resets nothing."""
 
@@ -42,7 +38,7 @@ class Windows:
         if model.system.obstacle_bodies:
             raise site.error("window", "cannot put a rigid body back on the data")
         self._targets = np.stack([_at_frames(each, self._times) for each in data.values()], axis=1)
-        weights_at = partial(_spread, model.scene, names)
+        weights_at = partial(spread, model.scene, names)
         weights = np.concatenate([weights_at(body, body.positions)[0] for body in model.bodies])
         self._weights = {name: (name, weights) for name in "xv"}
         """By state field: whether it follows x or v, and the weights, (rows, markers, ...)."""
@@ -92,43 +88,3 @@ def _at_frames(series: Series, frames: np.ndarray) -> np.ndarray:
             known = bridged & (times[0] - 1e-9 < frames) & (frames < times[-1] + 1e-9)
             column[known] = CubicSpline(times, values[~np.isnan(values)])(frames[known])
     return columns.T
-
-
-def _spread(
-    scene: Scene, names: list[str], body: Body, points: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each marker's weight at `points` of the body, and its spatial gradient [1/m]."""
-    own = [i for i, name in enumerate(names) if scene.markers[name].body == body.name]
-    weights = np.zeros((1 + points.shape[1], len(points), len(names)))
-    pinned = _pinned(scene, body, points)
-    nudge = 1e-3 * body.spacing
-    if own:
-        anchors = body.positions[_pinned(scene, body, body.positions)]
-        anchors = anchors[:: max(len(anchors) // MAX_ANCHORS, 1)]
-        nodes = np.vstack([[scene.markers[names[i]].at for i in own], anchors])
-        middle = nodes.mean(axis=0)
-        size = np.ptp(body.positions, axis=0).max()
-
-        def basis(at: np.ndarray) -> np.ndarray:
-            return np.column_stack(
-                [cdist(at / size, nodes / size) ** 3, np.ones(len(at)), (at - middle) / size]
-            )
-
-        rows = basis(nodes)
-        system = np.vstack(
-            [rows, np.pad(rows[:, len(nodes) :].T, ((0, 0), (0, 1 + scene.dimensions)))]
-        )
-        # Markers in a line or a plane say nothing of the slope across it, which is then zero.
-        coefficients = np.linalg.pinv(system, 1e-9)[:, : len(own)]
-        for layer, shift in zip(weights, np.eye(len(weights))[:, 1:], strict=True):
-            layer[:, own] = basis(points + nudge * shift) @ coefficients * ~pinned[:, None]
-    return weights[0], np.moveaxis(weights[1:] - weights[0], 0, -1) / nudge
-
-
-def _pinned(scene: Scene, body: Body, points: np.ndarray) -> np.ndarray:
-    pinned = np.zeros(len(points), dtype=bool)
-    for pin in scene.bodies[body.name].pins.values():
-        if not (pin.grab or pin.release or pin.grip):
-            reach = body.spacing * body.selection_margin
-            pinned |= build_solid(pin.region, scene.dimensions).distance(points) <= reach
-    return pinned
