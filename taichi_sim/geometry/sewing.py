@@ -30,15 +30,15 @@ from taichi_sim.scene.frames import UNREADABLE
 
 METHOD = 1
 """Part of the cache's key. Raise it when the result changes."""
-EDGE, INERTIA, CONTACT, SEAM = 0.1, 0.03, 0.2, 8.0
+EDGE, INERTIA, CONTACT, SEAM = 0.1, 0.015, 0.06, 8.0
 """The weights, against a thread's length, of an edge's, which resists shear; of a vertex's place
 and its clearing an obstacle; and of a seam."""
-MOMENTUM = 0.8
+MOMENTUM = 0.85
 """How much of its last move a vertex keeps."""
 PACE = 0.08
 """How far a seam closes in a round, in edge lengths."""
-RESTING_ROUNDS, ROUNDS_PER_SEARCH = 200, 3
-PRESSURE, WEIGHT = 0.003, 0.004
+RESTING_ROUNDS, ROUNDS_PER_SEARCH = 250, 4
+PRESSURE, WEIGHT = 0.002, 0.002
 """How far a round pushes a vertex outwards and downwards, in edge lengths."""
 SMOOTHINGS = 0.3, 0.6
 """The share of a bump that a round flattens, for each attempt."""
@@ -173,7 +173,7 @@ class _Sewing:
                 + MOMENTUM * move
                 + swelling
                 + sinking
-                - smoothing * (1 - rested**2) * normals * dot(bumps, normals)
+                - smoothing * (1 - 0.5 * rested) * normals * dot(bumps, normals)
             )
             pulls = self._links.T @ (self._weights * unit(self._links @ ahead) * wanted)
             later = solve(pulls + INERTIA * ahead + touching * self._cleared(ahead))
@@ -199,7 +199,7 @@ class _Sewing:
         return x
 
     def _lifts(self, x: np.ndarray) -> np.ndarray:
-        """Returns the vertices' moves that take them, their edges and their faces off the obstacles."""
+        """Returns the moves that take the vertices, the edges and the faces off the obstacles."""
         lifts, counts = 0 * x, np.zeros((len(x), 1))
         for planes, pieces in product(
             self._planes, (np.arange(len(x))[:, None], self._sewn.edges, self._sewn.faces)

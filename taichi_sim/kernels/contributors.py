@@ -40,6 +40,8 @@ class Contributor:
     """The initial sizes of growing lists, by kernel argument. `REPORTS` must name each."""
     unstable_faults: tuple[int, ...] = (TOO_FAST,)
     """The kinds of fault that too long a step causes."""
+    recorded: Sequence[str] = ()
+    """Those of its `state_fields` that frames keep, beyond the bodies' `quantities`."""
     closing_pins: Sequence[PinConstraint] = ()
     """The pins that choose what they hold at the time when they close."""
 

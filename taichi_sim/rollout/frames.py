@@ -56,7 +56,7 @@ class StateView:
             "velocities": self.velocities.copy(),
             "markers": self.probes[: len(self._model.probes.markers)],
             **empty_quantities(self._model.dimensions),
-            **{name: self[name].copy() for name in self.world.solver.physics.quantities},
+            **{name: self[name].copy() for name in self.world.solver.physics.recorded},
         }
 
     def vjp(self, seeds: Mapping[str, np.ndarray], grads: Fields) -> None:

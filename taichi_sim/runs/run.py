@@ -87,7 +87,7 @@ class Run:
 
         Its rows are the first director, the second, and the tangent.
         """
-        require_name("rope", body, self._having("directors"))
+        require_name("rope body", body, self._having("directors"))
         x = in_space(self.positions(body).astype(float))
         is_closed = getattr(self.scene.bodies[body].shape, "closed", False)
         tangents = unit(np.roll(x, -1, axis=1) - x)[:, : None if is_closed else -1]

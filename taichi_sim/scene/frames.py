@@ -36,7 +36,7 @@ def empty_quantities(dimensions: int) -> dict[str, np.ndarray]:
 
 def frame_dtype(fields: Mapping[str, np.ndarray], real: Any) -> np.dtype:
     """Returns the record type for frames like `fields`. Per-point arrays have the type `real`."""
-    large = ("positions", "velocities", "deformations", "memories")
+    large = ("positions", "velocities", "deformations", "memories", "normals", "normal_rates")
     return np.dtype(
         [(name, real if name in large else float, np.shape(each)) for name, each in fields.items()]
     )

@@ -4,6 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from taichi_sim.scene.document import Document
 
 STORED_SCENES = ("scene.yaml", "job.yaml", "best.yaml", "thresholded.yaml")
@@ -11,6 +13,25 @@ STORED_SCENES = ("scene.yaml", "job.yaml", "best.yaml", "thresholded.yaml")
 
 
 def migrated(document: Document) -> Document:
+    return _with_its_springs(_with_its_alignment(document))
+
+
+def _with_its_springs(document: Document) -> Document:
+    """A stored grid that does not name its `elements` was made of springs, and so repeats by them.
+    One that springs got wrong, with its sides askew or a lattice, takes the default."""
+    file, bodies = document.source.file, document.data.get("bodies")
+    is_stored = file and file.name in STORED_SCENES and (file.parent / "summary.json").is_file()
+    grids = {}
+    for name, body in bodies.items() if is_stored and isinstance(bodies, dict) else ():
+        with suppress(LookupError, TypeError, ValueError):
+            u, v = (np.array(body["shape"][side], float) for side in "uv")
+            is_square = abs(u @ v) <= 1e-3 * np.linalg.norm(u) * np.linalg.norm(v)
+            if is_square and not {"elements", "lattice"} & body.keys():
+                grids[name] = body | {"elements": "springs"}
+    return Document(document.data | {"bodies": bodies | grids}, document.source) if grids else document  # type: ignore[operator]
+
+
+def _with_its_alignment(document: Document) -> Document:
     """Adds `align: world` to MPM bodies stored before folder format 3, whose arrays assume it."""
     bodies, initial = document.data.get("bodies"), document.data.get("initial")
     unaligned = {

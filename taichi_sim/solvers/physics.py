@@ -55,6 +55,10 @@ class Physics(StateLayout):
                 if name in self.state.shapes
             }
             self.quantities += [name for name in own if name in self.fields]
+        self.recorded = [
+            *self.quantities,
+            *(name for each in self.contributors for name in each.recorded),
+        ]
         names = Counter(
             name for each in self.contributors for name in (*each.structure, *each.tables())
         )

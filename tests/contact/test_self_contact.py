@@ -138,14 +138,8 @@ def test_a_run_with_a_crossing_stops_if_it_may_not_change_its_steps():
         simulate(scene(0.05, bodies, fps=100, contact={"stiffness": 100}, integrator="explicit"))
 
 
-@pytest.mark.parametrize(
-    ("faces", "words"),
-    [
-        ([[0, 1, 2], [0, 1, 5]], "without area"),
-        ([[0, 1, 2], [0, 1, 3], [0, 1, 4]], "over two faces"),
-    ],
-)
-def test_a_faulty_mesh_is_repaired_with_a_note(faces, words, tmp_path):
+def test_a_faulty_mesh_is_repaired_with_a_note(tmp_path):
+    faces, words = [[0, 1, 2], [0, 1, 5]], "without area"
     vertices = 0.1 * np.array([[0, 0, 0], [1, 0, 0], [0, 0, 1], [0, 0, -1], [0, 1, 0], [2, 0, 0]])
     trimesh.Trimesh(vertices, faces, process=False).export(tmp_path / "it.obj")
     with pytest.warns(ts.SceneWarning, match=words):
@@ -180,7 +174,11 @@ def test_a_segment_without_length_is_left_out():
         ({"bodies.b": rope(line([0.053, -0.1, 0.041], [0.053, 0.12, 0.041], 3))}, "starts crossed"),
         ({"colliders.floor": floor(3, 0.01)}, "inside 'floor'"),
         ({"bodies.a.pins.p.region": box([1] * 3, [2] * 3)}, "pins.p.region.*selects nothing"),
-        ({"bodies.a.material.shear_stiffness": 500, "bodies.a.shape.resolution": [6, 2]}, "shear"),
+        (
+            {"bodies.a.material.shear_stiffness": 500, "bodies.a.elements": "springs"},
+            "shear",
+        ),
+        ({"bodies.a.shape.v": [0.1, 0, 0.1], "bodies.a.elements": "springs"}, "elements.*askew"),
         ({"bodies.b": rope(line([0, 0, 0], [-0.1, 0, 0], 3))}, "starts inside"),
         ({"bodies.a.shape.v": [1, 0, 0]}, "parallel"),
         ({"bodies.a.pins.p": {"region": box([-1] * 3, [1] * 3), "rotation": 5}}, "three numbers"),
@@ -229,7 +227,6 @@ def test_gradcheck_on_cloth_that_rests_and_slides_on_itself(tmp_path, measured):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"bodies.a.shape.v": [0.1, 0, 0.1]}, "askew"),
         ({"bodies.a.pins.p": {"region": box([-1] * 3, [1] * 3), "grab": 3}}, "never closes"),
         (
             {

@@ -88,7 +88,7 @@ def test_a_lattice_changes_the_rest_lengths_of_a_rope():
     lattice = {"points": [2, 1, 1], "displacements": [[[[0, 0, 0]]], [[[0.05, 0, 0]]]]}
     ropes = (
         rope(line([0, 0, 0], [0.1, 0, 0], 5), pins=end, lattice=lattice, rest_shape="initial"),
-        rope(line([0, 0, 0], [0.15, 0, 0], 5), pins=end),
+        rope(line([0, 0, 0], [0.15, 0, 0], 5), {"rest_curvature": 0}, pins=end),
     )
     pulled, own = (simulate(scene(0.1, {"it": each}, dt=5e-5)).positions("it") for each in ropes)
     assert pulled == pytest.approx(own, abs=1e-9)

@@ -115,6 +115,7 @@ def test_a_steered_pin_grabs_in_a_batch_of_cases_as_it_does_alone():
     )
     scene["bodies"]["cord"]["pins"]["hand"]["region"] = sphere([0, 0, 0], 0.025)
     scene["bodies"]["cord"]["loads"]["end"]["force"] = [0, 0.01, 0]
+    scene["bodies"]["cord"]["material"]["rest_twist"] = 0  # Both cases then have directors.
     late = {"late": {"set": {"scene.bodies.cord.pins.hand.grab": 0.06}}}
     task = job(
         scene, {"EA": EA}, [{"type": "position", "of": "tip", "target": [0.2, 0, 0.05]}], cases=late

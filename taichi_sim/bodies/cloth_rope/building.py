@@ -47,7 +47,7 @@ class Builder:
         self._pin_channel = first_pin
         self.signals: list[Key] = []
         """The keys of the muscles, loads and chambers, whose channels follow those of the pins."""
-        self.chambers: list[drives.ClothChamber] = []
+        self.chambers: list[drives.ClothWall] = []
         pins = sum(len(spec.pins) for spec in specs.values())
         self._first_signal = first_pin + PIN_CHANNELS * pins
         laid_out = [self._lay_out(*each) for each in specs.items()]
@@ -236,7 +236,7 @@ class Builder:
             raise self._scene.source.error(key, cause, "Close its holes, or sew them up.")
         faces = np.where(corner_signs(net)[:, :1] > 0, net.faces, net.faces[:, ::-1])
         faces = faces if enclosed((net.vertices, faces)) >= 0 else faces[:, ::-1]
-        self.chambers.append(drives.ClothChamber(key, faces + body.points.start))
+        self.chambers.append(drives.ClothWall(key, faces + body.points.start))
         body.add(partial(drives.pressures, faces, self._channel(key)))
 
     def _channel(self, key: Key) -> int:
@@ -277,7 +277,7 @@ def _as_grid(body: ThinBody, fixed: np.ndarray) -> ThinBody:
 
 
 def _as_shell(body: ThinBody, spec: Cloth) -> ThinBody:
-    shell = Shell(body.net, body.sizes, _is_isotropic(spec))
+    shell = Shell(body.net, body.flat, body.sizes, _is_isotropic(spec))
     body.add(lambda own: shell.triangles(own.positions, own.flat, spec.rest_shape == "initial"))
     body.add(lambda own: shell.director_springs(own.sizes))
     return replace(body, directors=shell)

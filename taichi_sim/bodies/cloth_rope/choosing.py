@@ -46,10 +46,10 @@ def _what_springs_lack(spec: Cloth) -> Iterator[str]:
     if abs(unit(u) @ unit(v)) > SQUARE:
         yield "`u` and `v` askew"
     stretch, shear = material.stretch_stiffness, material.shear_stiffness
-    if isinstance(shear, float) and not isinstance(stretch, Samples):
+    if spec.elements == "auto" and isinstance(shear, float) and not isinstance(stretch, Samples):
         aspect = u @ u / (v @ v)
         if np.any(shear * np.array([aspect, 1 / aspect]) > np.array(stretch) / 2):
-            yield "so much `shear_stiffness`, since their diagonals would stiffen the stretch"
+            yield "so much `shear_stiffness`"
 
 
 def _is_too_stiff_to_lock(spec: Cloth) -> bool:

@@ -13,10 +13,12 @@ from taichi_sim.scene.numbers import Numbers
 
 RECORDED = ("directors", "director_rates")
 """The fields of a frame that hold the ropes' directors [m] and their rates [m/s]."""
+NORMALS = ("normals", "normal_rates")
+"""The same of the shells. A run needs them only to go on from that frame."""
 
 
 class DirectorRows:
-    """Those of the ropes come first, since frames record them. Those of the clamps come last."""
+    """Those of the ropes come first, then those of the shells, and those of the clamps last."""
 
     def __init__(self, bodies: list[ThinBody]) -> None:
         self._bodies = own = [body for body in bodies if body.directors]
@@ -27,8 +29,11 @@ class DirectorRows:
         ]
         rank = np.concatenate([np.zeros(0, int), *ranks])
         self._order = np.argsort(rank, kind="stable")
-        self.count, self.rope_count, self.first_grip = (
-            int(np.sum(rank < each)) for each in (3, 1, 2)
+        stops = np.cumsum(np.bincount(rank, minlength=3)).tolist()
+        self.ropes, self.cloths, self.first_grip, self.count = (
+            range(stops[0]),
+            range(*stops[:2]),
+            *stops[1:],
         )
         places = np.split(np.argsort(self._order), np.cumsum([len(each) for each in ranks]))
         self.of = {body.name: np.zeros(0, int) for body in bodies}
@@ -51,13 +56,7 @@ class DirectorRows:
         starts, masses = [], []
         for body in formed:
             if own := body.directors:
-                material, rows = body.material(numbers), self.of[body.name][: len(body.sizes)]
-                kept = system.start.stored
-                stored = {
-                    name: kept[name][rows]
-                    for name in RECORDED
-                    if name in kept and not body.is_cloth
-                }
+                material, stored = body.material(numbers), self._stored(body, system.start.stored)
                 start = own.at_start(body.positions, system.positions(body), material, stored)
                 starts.append(anp.swapaxes(start, 0, 1))
                 masses.append(own.masses(body.positions, body.sizes, material))
@@ -67,6 +66,14 @@ class DirectorRows:
             "director_v": both[:, 1],  # [m/s], (directors, 3)
             "director_mass": self._joined(masses),  # [kg], (directors,)
         }
+
+    def _stored(self, body: ThinBody, frame: Arrays) -> Arrays:
+        """Returns a body's directors in an earlier run's frame, if that had the same ones."""
+        names, own = (NORMALS, self.cloths) if body.is_cloth else (RECORDED, self.ropes)
+        if len(frame.get(names[0], ())) != len(own):
+            return {}
+        rows = self.of[body.name][: len(body.sizes)] - own.start
+        return {name: frame[field][rows] for name, field in zip(RECORDED, names, strict=True)}
 
     def held(self, vertices: np.ndarray) -> np.ndarray:
         """Returns a mask of the directors that a pin holds, from that of the model's points."""

@@ -36,7 +36,7 @@ def sails(body: ThinBody) -> Elements:
 
 
 @dataclass(frozen=True)
-class ClothChamber:
+class ClothWall:
     key: Key
     faces: np.ndarray
     """The cloth's faces turned outwards, as indices among the points of the scene."""

@@ -25,7 +25,7 @@ PENALTY_DAMPING = 0.15
 """The damping ratio of the springs that keep a director's length and angle."""
 
 
-class Table:
+class ElementTable:
     """The layout of the numbers that an element has, all of which get a gradient."""
 
     def __init__(self, name: str, **shapes: tuple[int, ...]) -> None:
@@ -47,20 +47,20 @@ class Table:
         return SimpleNamespace(**{name: part.reshape(shape)[()] for (name, shape), part in parts})
 
 
-SPRINGS = Table(
+SPRINGS = ElementTable(
     "elements",
     stiffness=(),  # in the unit of the element's kind
     damping=(),  # [s]
     rest=(),  # a length [m] or an angle [rad]
     floor=(),  # what a hinge adds to its faces' squared areas [m⁴]
 )
-JOINTS = Table(
+JOINTS = ElementTable(
     "joints",
     stiffness=(3,),  # [N m/rad], against bending towards each director and against twist
     rest=(3,),  # [rad]
     damping=(),  # [s]
 )
-SHELLS = Table(
+SHELLS = ElementTable(
     "shells",
     to_tensor=(3, 3),  # from a tensor's value along each edge to its warp, weft and mixed parts
     inverse_lengths=(3,),  # [1/m]
@@ -97,7 +97,7 @@ class ElementKind(IntEnum):
     SHELL_MUSCLE = 14
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ElementTable:
         return SHELLS if self >= self.SHELL else JOINTS if self >= self.JOINT else SPRINGS
 
 
@@ -118,7 +118,7 @@ class Elements:
     members: np.ndarray
     """Indices into the body's own vertices and then its directors, (elements, 1 to 6)."""
     fields: Callable[[Material], dict[str, Any]]
-    """Gives the fields of the kind's `Table`."""
+    """Gives the fields of the kind's `ElementTable`."""
     bound: Callable[[Material], Bound]
     channel: int = 0
 

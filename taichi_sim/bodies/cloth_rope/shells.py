@@ -31,22 +31,30 @@ RIPPLE = 0.5
 """An equilateral triangle's `ripple`. With less, an irregular strip wrinkles at 1% strain."""
 BEARABLE, LONGEST_DAMPING = 0.015, 0.2
 """These limit `_mesh_damping`: by the ratio of stretch to bending, and in seconds."""
+UNUSUAL = 1.3
+"""A face that is this much stiffer for its mass than the median is damped less, in proportion. It
+would be far beyond critical damping, and shorten every explicit step."""
 ONSET = 0.9
 """The fraction of `strain_limit` at which the threads begin to stiffen."""
 NEXT = [1, 2, 0]
 
 
 class Shell(Directors):
-    def __init__(self, net: Net, sizes: np.ndarray, is_isotropic: bool) -> None:
+    def __init__(self, net: Net, flat: np.ndarray, sizes: np.ndarray, is_isotropic: bool) -> None:
         self._net, self._is_isotropic = net, is_isotropic
         self._signs = corner_signs(net)
         self._lengths = np.sqrt(GYRATION * sizes)
+        rates = np.sum(shape_gradients(flat) ** 2, axis=(1, 2)) * _compression(flat) ** 0.5
+        self._shares = np.minimum(UNUSUAL * np.median(rates) / rates, 1)[:, None] ** [1, 2]
+        """The share that each face has of the damping of stretch and of bending."""
         self.carriers = net.faces[np.unique(net.faces, return_index=True)[1] // 3]
 
     def masses(self, x: Any, sizes: Any, material: Material) -> Any:
         return material["area_density"] * sizes
 
     def at_start(self, x: Any, start: Any, material: Material, stored: Mapping[str, Any]) -> Any:
+        if stored:
+            return np.stack([stored["directors"], stored["director_rates"]])
         return self._normals(start) * self._lengths[:, None] * np.array([1.0, 0.0])[:, None, None]
 
     def held(self, vertices: np.ndarray) -> np.ndarray:
@@ -94,8 +102,10 @@ class Shell(Directors):
                 "limit": anp.stack([mean_at(limit[0], faces), area * limit[1]], axis=1),
                 "bending": area[:, None] * at(*material["bending"], 2 * material["twist"]),
                 "rigidity": mean_at(material["twist"], faces),
-                "damping": at(material["damping"], material["bending_damping"])
-                + _mesh_damping(area, *anp.transpose(at(*own)))[:, None] * np.array([0.0, 1.0]),
+                "damping": at(material["damping"], material["bending_damping"]) * self._shares
+                + _mesh_damping(area, *anp.transpose(at(*own)))[:, None]
+                * self._shares
+                * np.array([0.0, 1.0]),
             }
 
         def bound(material: Material) -> Bound:

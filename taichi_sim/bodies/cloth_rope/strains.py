@@ -1,6 +1,6 @@
 """The strains of the elements that have directors, and their energies, as symbolic formulas.
 
-X has a row for each member, and `it` holds the fields of the element's `Table`. Both solvers
+X has a row for each member, and `it` holds the fields of the element's `ElementTable`. Both solvers
 differentiate these formulas.
 """
 
@@ -19,6 +19,8 @@ EQUAL = 1e-8
 """Keeps the derivatives of the principal stretches finite where they are equal."""
 FLATTENED = 1e-4
 """The least squared stretch of a shell."""
+MOST_RIPPLE = 0.1
+"""The most that ripples add to a squared stretch. More would make crumpled cloth snap."""
 SHEAR_WEIGHT = 3.0
 """The stiffness, in bending rigidities, that keeps a shell's directors normal to its edges. More
 would lock oblong triangles, as in the stabilised MITC3 plate (Lyly, Stenberg and Vihinen 1993)."""
@@ -142,7 +144,8 @@ def edge_strains(shape: Vector, it: Any) -> Vector:
     edges, (start, end) = shape[:9].reshape(3, 3), shape[9:15].reshape(2, 3)
     bulge = (start * start + end * end) * (2 / 15) - start * end * (1 / 15)
     chords, shears = (edges * edges).sum(axis=1) * it.inverse_lengths**2, start + end
-    return chords + bulge * (1 + 0.6 * bulge) + (it.ripple * (shears @ shears) - 1)
+    ripple = it.ripple * (shears @ shears)
+    return chords + bulge * (1 + 0.6 * bulge) + (ripple / (1 + ripple * (1 / MOST_RIPPLE)) - 1)
 
 
 def stretches(edges: Vector, it: Any) -> tuple[Scalar, Scalar, Scalar]:

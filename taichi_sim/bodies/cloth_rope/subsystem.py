@@ -44,7 +44,7 @@ BEARERS = 6
 SIGNALS = {"muscles": "signal", "loads": "force", "chambers": "pressure"}
 SNATCH = 4
 """How many times its steady load a cloth's `strain_limit` must bear, for a sudden or uneven one."""
-EXPLICIT_LIMIT, IMPLICIT_LIMIT = 4, 100
+EXPLICIT_LIMIT, IMPLICIT_LIMIT = 2, 100
 """The least modulus beyond a `strain_limit`, in stretch stiffnesses."""
 SHRINKING = 0.6
 """The factor on the step where a job reshapes cloth or rope, whose springs may get shorter."""
@@ -175,7 +175,7 @@ class SpringSubsystem(Subsystem):
 
     def footprint(self) -> Footprint:
         rows = 1 + self.director_count / (self.points.stop - self.points.start)
-        return Footprint(math.ceil(rows * Footprint().per_point), 6 * self.directors.rope_count)
+        return Footprint(math.ceil(rows * Footprint().per_point), 6 * self.directors.first_grip)
 
     def monitors(self, numbers: Numbers, inputs: Inputs) -> list[Monitor]:
         return [CrossingMonitor(self, numbers, self.crossings), StrainMonitor(self, numbers)]

@@ -49,7 +49,7 @@ class _Instances(NamedTuple):
     members: np.ndarray
     channels: np.ndarray
     numbers: np.ndarray
-    """The indices of their rows of their `Table`."""
+    """The indices of their rows of their `ElementTable`."""
 
 
 class SpringEnergies(Energies):

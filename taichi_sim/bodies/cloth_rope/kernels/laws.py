@@ -1,7 +1,7 @@
 """The forces [N] of each kind of element, and the motion of a vertex.
 
 An element's law takes its members' positions X and velocities V as rows, and gives their forces as
-rows. `it` holds the fields of its `Table`, and `vector` and `scalar` are its control channel.
+rows. `it` holds its `ElementTable`'s fields, and `vector` and `scalar` are its control channel.
 """
 
 from collections.abc import Callable

@@ -9,7 +9,7 @@ import numpy as np
 from taichi_sim.backend.buffers import Buffer, Buffers, Shape
 from taichi_sim.backend.cpu_scheduler import Stages
 from taichi_sim.backend.records import Record
-from taichi_sim.bodies.cloth_rope.director_rows import RECORDED
+from taichi_sim.bodies.cloth_rope.director_rows import NORMALS, RECORDED
 from taichi_sim.bodies.cloth_rope.elements import ElementKind
 from taichi_sim.bodies.cloth_rope.kernels import step
 from taichi_sim.bodies.cloth_rope.kernels.broad_phase_plan import plan_search
@@ -99,12 +99,16 @@ class SpringPhysics(Contributor):
         self.state_fields = {
             "feature_x": layout.field_of("x", self.features.start, len(springs.features.radii))
         }
-        for names, count in (
-            (("director_x", "director_v"), springs.director_count),
-            (RECORDED, springs.directors.rope_count),
+        for names, own in (
+            (("director_x", "director_v"), range(springs.director_count)),
+            (RECORDED, springs.directors.ropes),
+            (NORMALS, springs.directors.cloths),
         ):
-            for name, field in zip(names, "xv", strict=True) if count else ():
-                self.state_fields[name] = layout.field_of(field, self.directors.start, count)
+            for name, field in zip(names, "xv", strict=True) if own else ():
+                self.state_fields[name] = layout.field_of(
+                    field, self.directors.start + own.start, len(own)
+                )
+        self.recorded = NORMALS if springs.directors.cloths else ()
         self._laid_out = in_space(springs.per_point(lambda body: body.positions)) - self.origin
         # The partitions depend only on the size, so any number of threads gives the same bits.
         count = self.points.stop - self.points.start

@@ -5,7 +5,7 @@ from typing import Any
 
 from taichi_sim.backend.records import Record
 from taichi_sim.bodies.cloth_rope import strains
-from taichi_sim.bodies.cloth_rope.elements import JOINTS, SHELLS, Table
+from taichi_sim.bodies.cloth_rope.elements import JOINTS, SHELLS, ElementTable
 from taichi_sim.bodies.cloth_rope.kernels import energies
 from taichi_sim.bodies.cloth_rope.kernels.energies import (
     strain_energy,
@@ -153,7 +153,7 @@ def _elastic(it: Any, step: Any, parts_of: Callable[[Matrix], list[Part]]) -> Po
     return composed(it.X, lambda X: parts_of(X)[0].strains, energy, step.curvature)
 
 
-def elastic(size: int, table: Table, parts_of: Callable[[Matrix, Any], list[Part]]) -> Rule:
+def elastic(size: int, table: ElementTable, parts_of: Callable[[Matrix, Any], list[Part]]) -> Rule:
     @term(size, *PAST, numbers=(table.size,))
     def potential(it: Any, step: Any) -> Potential:
         return _elastic(it, step, lambda X: parts_of(X, table.unpack(it.numbers)))
