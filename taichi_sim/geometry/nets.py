@@ -5,7 +5,7 @@ from functools import cached_property
 
 import autograd.numpy as anp
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
@@ -87,6 +87,12 @@ def norms(vectors: np.ndarray) -> np.ndarray:
 
 def lengths(vertices: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return norms(vertices[edges[:, 1]] - vertices[edges[:, 0]])
+
+
+def differences(pairs: np.ndarray, count: int) -> csr_array:
+    """Returns the matrix that gives the vector from each pair's first vertex to its second."""
+    rows = np.repeat(np.arange(len(pairs)), 2)
+    return csr_array((np.tile([-1.0, 1.0], len(pairs)), (rows, pairs.ravel())), (len(pairs), count))
 
 
 def areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:

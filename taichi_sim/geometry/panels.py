@@ -12,6 +12,7 @@ import igl
 import numpy as np
 import pythoncdt as cdt
 from scipy.sparse import block_diag, csr_array
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -19,6 +20,8 @@ from skimage.measure import points_in_poly
 
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.building import place
+from taichi_sim.geometry.frames import axes_of
+from taichi_sim.geometry.nets import corner_signs, differences, of_faces
 from taichi_sim.scene.patterns import Edge, Panel, Pattern, PatternFile, Side, read_pattern
 
 SAMPLES = 200
@@ -83,6 +86,8 @@ class Panels:
     """The vertices where the pattern puts them around the body [m], (vertices, 3)."""
     seams: list[np.ndarray]
     """For each stitch, the pairs of vertices that it joins, (pairs, 2)."""
+    welded: np.ndarray
+    """The vertex of the sewn garment that each vertex becomes, (vertices,)."""
 
     def flat(self, shape: Pattern) -> Any:
         """Returns the faces' corners along the warp and the weft [m], (faces, 3, 2)."""
@@ -135,8 +140,27 @@ def mesh_panels(shape: Pattern) -> Panels:
         _seam(source, x, [chains[side] for side in each[:2]], len(each) > 2)
         for each in source.pattern.stitches
     ]
+    links = differences(np.vstack([np.zeros((0, 2), int), *seams]), len(x))
+    welded = connected_components(links.T @ links, directed=False)[1]
     following = block_diag([csr_array(each) for each in weights]).toarray()
-    return Panels(source, corners, np.vstack(points), np.vstack(faces), following, x, seams)
+    return Panels(
+        source,
+        corners,
+        np.vstack(points),
+        _outwards(np.vstack(faces), x, welded),
+        following,
+        x,
+        seams,
+        welded,
+    )
+
+
+def _outwards(faces: np.ndarray, x: np.ndarray, welded: np.ndarray) -> np.ndarray:
+    """Turns the faces of all panels to the garment's outside."""
+    sewn = of_faces(x[np.unique(welded, return_index=True)[1]], welded[faces], [])
+    faces = np.where(corner_signs(sewn)[:, :1] > 0, faces, faces[:, ::-1])
+    is_outwards = np.sum(axes_of(x[faces]) * (x[faces[:, 0]] - x.mean(axis=0))) >= 0
+    return np.ascontiguousarray(faces if is_outwards else faces[:, ::-1])
 
 
 def _divisions(

@@ -13,16 +13,15 @@ from itertools import product
 import igl
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.cache import cache_file, store
 from taichi_sim.geometry.crossings import find_crossings
-from taichi_sim.geometry.frames import axes_of, dot, unit
+from taichi_sim.geometry.frames import dot, unit
 from taichi_sim.geometry.meshes import MeshSolid
-from taichi_sim.geometry.nets import Net, corner_signs, lengths, norms, of_faces
+from taichi_sim.geometry.nets import Net, differences, lengths, norms, of_faces
 from taichi_sim.geometry.panels import Panels
 from taichi_sim.geometry.solids import Solid
 from taichi_sim.geometry.tessellation import vertex_normals
@@ -56,8 +55,7 @@ Planes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def sew(panels: Panels, obstacles: Sequence[Solid], radius: float, down: np.ndarray) -> Net:
     """Returns the garment as one mesh, which clears the obstacles by half its thickness."""
     pairs = np.vstack([np.zeros((0, 2), int), *panels.seams])
-    links = _differences(pairs, len(panels.points))
-    welded = connected_components(links.T @ links, directed=False)[1]
+    welded = panels.welded
     faces = welded[panels.faces]
     for stitch, seam in enumerate(panels.seams):
         if np.isin(faces[(faces == np.roll(faces, 1, axis=1)).any(axis=1)], welded[seam]).any():
@@ -69,7 +67,7 @@ def sew(panels: Panels, obstacles: Sequence[Solid], radius: float, down: np.ndar
     with suppress(*UNREADABLE):
         return of_faces(np.load(file), faces, [])
     for smoothing in SMOOTHINGS:
-        sewing = _Sewing(panels, pairs, welded, [*map(_planes_of, obstacles)], radius, down)
+        sewing = _Sewing(panels, pairs, [*map(_planes_of, obstacles)], radius, down)
         net = of_faces(sewing.run(smoothing) if len(pairs) else panels.placed, faces, [])
         if not len(crossed := find_crossings(net.vertices, net.edges, net.faces)):
             store(file, lambda stream, own=net: np.save(stream, own.vertices))  # type: ignore[misc]
@@ -81,11 +79,6 @@ def sew(panels: Panels, obstacles: Sequence[Solid], radius: float, down: np.ndar
     where = f" near its {panels.describe(int(np.argmin(gaps)))[:-1]}" if gaps else ""
     fix = "Place the panels apart, each before its part of the body, or change `edge_length`."
     raise InputError(f"passes through itself{where}", fix=fix)
-
-
-def _differences(pairs: np.ndarray, count: int) -> csr_array:
-    rows = np.repeat(np.arange(len(pairs)), 2)
-    return csr_array((np.tile([-1.0, 1.0], len(pairs)), (rows, pairs.ravel())), (len(pairs), count))
 
 
 def _averaging(edges: np.ndarray) -> csr_array:
@@ -120,33 +113,29 @@ class _Sewing:
         self,
         panels: Panels,
         pairs: np.ndarray,
-        welded: np.ndarray,
         planes: list[Planes],
         radius: float,
         down: np.ndarray,
     ) -> None:
-        self._panels, self._pairs, self._welded, self._planes = panels, pairs, welded, planes
+        self._panels, self._pairs, self._planes = panels, pairs, planes
+        self._welded = welded = panels.welded
         edges, count = igl.edges(panels.faces), len(panels.points)
         self._edges, self._rest, self._radius = edges, lengths(panels.points, edges), radius
         self._spacing = float(np.median(self._rest))
         gradients = csr_array(igl.grad(np.pad(panels.points, ((0, 0), (0, 1))), panels.faces))
         self._threads = self._spacing * gradients[: 2 * len(panels.faces)]
         """Gives a piece of warp and of weft in each face, which is `_spacing` long at rest."""
-        self._links = vstack([self._threads, _differences(np.vstack([edges, pairs]), count)])
+        self._links = vstack([self._threads, differences(np.vstack([edges, pairs]), count)])
         counts = [self._threads.shape[0], len(edges), len(pairs)]
         self._weights = np.repeat([1.0, EDGE, SEAM], counts)[:, None]
         self._lengths = np.append(np.full(counts[0], self._spacing), self._rest)
         self._stiffness = self._links.T @ (self._links * self._weights)
         self._mean = csr_array((1 / np.bincount(welded)[welded], (welded, np.arange(count))))
-        joined = abs(_differences(welded[edges], welded.max() + 1))
+        joined = abs(differences(welded[edges], welded.max() + 1))
         self._neighbours = (near := joined.T @ joined) @ near
         self._sewn = sewn = of_faces(self._mean @ panels.placed, welded[panels.faces], [])
-        faces = np.where(corner_signs(sewn)[:, :1] > 0, panels.faces, panels.faces[:, ::-1])
         self._average, self._within = _averaging(sewn.edges), _averaging(edges)
         self._down = down
-        corners = panels.placed[faces]
-        outwards = np.sum(axes_of(corners) * (corners[:, 0] - panels.placed.mean(axis=0)))
-        self._faces = faces if outwards >= 0 else faces[:, ::-1]
 
     def run(self, smoothing: float) -> np.ndarray:
         """Returns the welded vertices [m]."""
@@ -156,7 +145,7 @@ class _Sewing:
         for turn in range(closing + RESTING_ROUNDS):
             if turn % ROUNDS_PER_SEARCH == 0:
                 self._search(x)
-                normals = vertex_normals(x, self._faces)
+                normals = vertex_normals(x, self._panels.faces)
                 touching = CONTACT * (self._cleared(x + move) != x + move).any(
                     axis=1, keepdims=True
                 )
@@ -220,7 +209,7 @@ class _Sewing:
         near = KDTree(x).query_pairs(1.5 * SELF_CLEARANCE * self._spacing, output_type="ndarray")
         near = near[np.lexsort(near.T)]
         near = near[self._neighbours[tuple(self._welded[near].T)] == 0] if len(near) else near
-        self._near = _differences(near, len(x))
+        self._near = differences(near, len(x))
 
     def _parted(self, x: np.ndarray) -> np.ndarray:
         apart = self._near @ x

@@ -28,7 +28,9 @@ def _with_its_springs(document: Document) -> Document:
             is_square = abs(u @ v) <= 1e-3 * np.linalg.norm(u) * np.linalg.norm(v)
             if is_square and not {"elements", "lattice"} & body.keys():
                 grids[name] = body | {"elements": "springs"}
-    return Document(document.data | {"bodies": bodies | grids}, document.source) if grids else document  # type: ignore[operator]
+    return (
+        Document(document.data | {"bodies": bodies | grids}, document.source) if grids else document
+    )  # type: ignore[operator]
 
 
 def _with_its_alignment(document: Document) -> Document:

@@ -44,7 +44,7 @@ class Shell(Directors):
         self._net, self._is_isotropic = net, is_isotropic
         self._signs = corner_signs(net)
         self._lengths = np.sqrt(GYRATION * sizes)
-        rates = np.sum(shape_gradients(flat) ** 2, axis=(1, 2)) * _compression(flat) ** 0.5
+        rates = np.sum(shape_gradients(flat) ** 2, axis=(1, 2)) * _compression(flat)
         self._shares = np.minimum(UNUSUAL * np.median(rates) / rates, 1)[:, None] ** [1, 2]
         """The share that each face has of the damping of stretch and of bending."""
         self.carriers = net.faces[np.unique(net.faces, return_index=True)[1] // 3]

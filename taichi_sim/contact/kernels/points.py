@@ -16,6 +16,7 @@ from taichi_sim.contact.kernels.obstacles.surfaces import (
     surface_adjoint,
 )
 from taichi_sim.contact.kernels.primitives import rest_on
+from taichi_sim.geometry.solids import FAR
 from taichi_sim.sensors.kernels.forces import (
     add_reaction,
     contact_grad,
@@ -85,13 +86,15 @@ class ContactPoint(Traced, ABC):
 @ti.func
 def touch_obstacles(launch: Ref, step: Index, partition: Index, point: Index, kind: Ref):
     """Adds the forces to a `ContactPoint` of that `kind`. Returns the deepest overlap [m], the
-    deepest that the point may come between two steps [m], and the obstacle of that."""
+    deepest that the point may come between two steps [m], the obstacle of that, and a lower bound
+    on its distance to all obstacles [m]."""
     own = kind(launch, step, partition, point)
     state, deepest, furthest, obstacle = launch.state(step, point), 0.0, 0.0, 0
-    dt, radius = launch.dt(step), own.numbers().radius
+    dt, radius, clearance = launch.dt(step), own.numbers().radius, FAR
     for index in range(launch.obstacle_count):
         ahead, v = look_ahead(launch, index, state.x, state.v)
         depth = radius - distance_to(launch, index, ahead)
+        clearance = ti.min(clearance, radius - depth)
         # A point that is too fast for the contact may have skipped a wall.
         unseen = (launch.contact.lookahead + dt) * v
         if depth > 0 or (depth - radius) ** 2 < unseen.norm_sqr():
@@ -109,7 +112,7 @@ def touch_obstacles(launch: Ref, step: Index, partition: Index, point: Index, ki
                 passed = ti.max(passed, depth + abs(v.dot(normal)) * dt / 2)
             if passed > furthest:
                 furthest, obstacle = passed, index
-    return deepest, furthest, obstacle
+    return deepest, furthest, obstacle, clearance
 
 
 @ti.func

@@ -234,10 +234,24 @@ class Vertex(points.ContactPoint):
 
 @ti.func
 def touch_obstacles(launch: Ref, step: Index, partition: Index, vertex: Index):
-    depth, furthest, obstacle = points.touch_obstacles(launch, step, partition, vertex, Vertex)
-    _report_depth(launch, step, depth)
-    if furthest > launch.row("vertices", vertex).radius:
-        launch.report_crossing(step, vertex, obstacle_column(launch, obstacle))
+    radius, may_touch = launch.row("vertices", vertex).radius, True
+    if ti.static(launch.variant.keeps_clearances):
+        known, unseen = launch.row("clearances", vertex), launch.contact.lookahead + launch.dt(step)
+        moved = (launch.ahead(step, vertex) - known.at).norm() + unseen * launch.state(
+            step, vertex
+        ).v.norm()
+        may_touch = step == 0 or moved + radius >= known.distance
+    if may_touch:
+        depth, furthest, obstacle, clearance = points.touch_obstacles(
+            launch, step, partition, vertex, Vertex
+        )
+        _report_depth(launch, step, depth)
+        if furthest > radius:
+            launch.report_crossing(step, vertex, obstacle_column(launch, obstacle))
+        if ti.static(launch.variant.keeps_clearances):
+            # A sampled field's slope may be above 1, hence the half.
+            distance = (clearance + radius) / 2
+            launch.row("clearances", vertex).write(at=launch.ahead(step, vertex), distance=distance)
 
 
 @ti.func

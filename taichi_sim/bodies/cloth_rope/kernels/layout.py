@@ -71,6 +71,7 @@ def records(common: Common) -> dict[str, Record]:
         **dict.fromkeys(("pair_friction", "pair_friction_grads"), Record(coefficient=())),
         "members": Record(rows=(MOST_MEMBERS,), channel=()),
         "primitives": Record(vertices=(3,)),
+        "clearances": Record(at=(3,), distance=()),
         "boxes": Record(low=(3,), high=(3,)),
     }
 
@@ -86,6 +87,7 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
     search = {
         **rows("force_sums"),  # [partition, vertex]
         **rows("searched_at"),  # [vertex]
+        **rows(*["clearances"] * variant.keeps_clearances),  # [vertex]
         **rows("boxes"),  # [primitive]
         **rows("candidates"),  # [partition, pair]: those that may touch before the next search
         "candidate_counts": array_of(real),  # [partition]

@@ -55,6 +55,11 @@ class SpringVariant(Variant):
         return self.has_rods or self.has_shells
 
     @property
+    def keeps_clearances(self) -> bool:
+        """Whether a vertex remembers its distance to the obstacles, to spare a mesh's search."""
+        return self.setting.sampled and not self.setting.moving
+
+    @property
     def laws(self) -> list[ElementLaw]:
         """The laws that its scenes may need. The others would only take time to compile."""
         kind = ElementKind
@@ -224,6 +229,7 @@ class SpringPhysics(Contributor):
         partitions, buckets = self.partitions, self.structure["bucket_count"]
         return {
             **self.shapes_of(force_sums=partitions * self.rows, searched_at=self.rows),
+            **self.shapes_of(clearances=self.rows * self.variant.keeps_clearances),
             **self.shapes_of(slip_sums=partitions * self.rows * self._slips),
             **self.shapes_of(boxes=self.structure["primitive_count"]),
             **self.shapes_of(candidates=partitions * self.layout.capacities["candidate_room"]),

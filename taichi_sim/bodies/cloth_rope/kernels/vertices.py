@@ -23,37 +23,40 @@ from taichi_sim.sensors.kernels.forces import bear, bear_adjoint, bear_torque, t
 
 @ti.func
 def move(launch: Ref, step: Index, partition: Index, index: Index):
-    vertex = launch.moved_row(index)
-    is_free = index < launch.free_stop + launch.director_count
-    force = _collect(launch, "force_sums", vertex, 1)[:3]
-    v = ti.Vector.zero(float, 3)
-    if ti.static(launch.variant.common.coupled):
-        if is_free:
-            force = force + launch.state(step, vertex).pull
-    launch.row("forces", launch.point_index(step, vertex)).write(value=force)
-    x = launch.state(step, vertex).x
-    if is_free:
-        v = free_velocity(*_free_arguments(launch, step, vertex), dt=launch.dt(step))
-        channel = _pin_channel(launch, step, vertex)
-        if channel != NONE:
-            holding = ti.static(_held_arguments(launch, step, vertex, v, channel))
-            held = held_velocity(*holding)
-            borne = holding_force(v, held, *_holding(launch, step, vertex), dt=launch.dt(step))
-            sensor = launch.force_sensor_of(channel)
-            if vertex < launch.free_stop:
-                bear(launch, partition, sensor, x - holding[2], borne)
-            else:
-                bear_torque(launch, partition, sensor, x.cross(borne))
-            v = held
+    row = launch.moved_row(index)
+    x, v = launch.state(step, row).x, ti.Vector.zero(float, 3)
+    if index < launch.free_stop + launch.director_count:
+        v = _next_velocity(launch, step, partition, row)
         x = x + launch.dt(step) * v
-    if vertex < launch.free_stop:
+    if row < launch.free_stop:
         if ti.static(launch.slip_count):
-            _slip_on(launch, step, vertex)
+            _slip_on(launch, step, row)
         if exceeds(v.norm_sqr() / launch.top_speed**2, 1.0):
-            launch.report(step, "fault", vertex * FAULT_KINDS + TOO_FAST)
+            launch.report(step, "fault", row * FAULT_KINDS + TOO_FAST)
         elif (x < launch.thin_low).any() or (x > launch.thin_high).any():
-            launch.report(step, "fault", vertex * FAULT_KINDS + OUTSIDE)
-    launch.state(step + 1, vertex).write(x=x, v=v)
+            launch.report(step, "fault", row * FAULT_KINDS + OUTSIDE)
+    launch.state(step + 1, row).write(x=x, v=v)
+
+
+@ti.func
+def _next_velocity(launch: Ref, step: Index, partition: Index, row: Index):
+    force = _collect(launch, "force_sums", row, 1)[:3]
+    if ti.static(launch.variant.common.coupled):
+        force = force + launch.state(step, row).pull
+    launch.row("forces", launch.point_index(step, row)).write(value=force)
+    v = free_velocity(*_free_arguments(launch, step, row), dt=launch.dt(step))
+    channel = _pin_channel(launch, step, row)
+    if channel != NONE:
+        holding = ti.static(_held_arguments(launch, step, row, v, channel))
+        held = held_velocity(*holding)
+        borne = holding_force(v, held, *_holding(launch, step, row), dt=launch.dt(step))
+        sensor, arm = launch.force_sensor_of(channel), holding[0] - holding[2]
+        if row < launch.free_stop:
+            bear(launch, partition, sensor, arm, borne)
+        else:
+            bear_torque(launch, partition, sensor, arm.cross(borne))
+        v = held
+    return v
 
 
 @ti.func
