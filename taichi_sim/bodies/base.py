@@ -103,6 +103,11 @@ class Body:
         """Returns the body with its rest positions and sizes, differentiable in `numbers`."""
         return self
 
+    def strains(self, x: Any, numbers: Numbers) -> Any:
+        """Returns the greatest strain of each of its elements, (times, elements), if that
+        follows from its points' positions x, (times, points, dimensions). Otherwise it is None."""
+        return None
+
     def recorded(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         """Returns its points' positions [m] and velocities [m/s] by `initial.recording`."""
         cause = f"is for cloth and rope, but '{self.name}' is {self.rest.spec.type}"

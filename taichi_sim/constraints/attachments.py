@@ -46,12 +46,11 @@ class AttachmentSprings:
         self._soft: list[Anchors | None] = [None, None]
         if first := soft.get(self.ends[0]):
             chosen = self._selected(first, region, holder) + first.points.start
-            self._soft[0] = Anchors(chosen[:, None], np.ones((len(chosen), 1)))
+            own = Anchors(chosen[:, None], np.ones((len(chosen), 1)))
             if self.ends[1] not in soft or soft[self.ends[1]].interior:
-                self._soft[0] = self._with_twist(first, self._soft[0])
-            self._at = self._soft[0].locate(
-                with_directors(system.start.positions, system.director_count)
-            )
+                own = self._with_twist(first, own)
+            self._soft[0] = own
+            self._at = own.locate(with_directors(system.start.positions, system.director_count))
         else:
             self._at = self._within_rigid(region)
         if second := soft.get(self.ends[1]):

@@ -3,6 +3,7 @@
 A point of a panel is a complex number here, so a curve keeps its shape as its ends move.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -51,7 +52,7 @@ def curve_of(panel: Panel, edge: Edge) -> np.ndarray:
             points = [(1 - t) * a + t * b for a, b in pairwise(points)]
         return points[0]
     radius, is_large, is_right = own.params
-    chord = np.linalg.norm(np.subtract(*(panel.vertices[end] for end in edge.endpoints)))
+    chord = math.dist(*(panel.vertices[end] for end in edge.endpoints))
     half = np.arcsin(min(chord / max(2 * abs(radius), 1e-30), 1))
     angle = 2 * (np.pi - half if is_large else half) * (1 if is_right else -1)
     return np.expm1(1j * angle * t) / np.expm1(1j * angle)
@@ -113,7 +114,7 @@ def mesh_panels(shape: Pattern) -> Panels:
     outlines = outlines_of(source, corners)
     counts = _divisions(source, outlines, shape.edge_length)
     stitched = {side for stitch in source.pattern.stitches for side in stitch[:2]}
-    points, faces, weights, placed, chains = [], [], [], [], {}
+    points, faces, weights, placed, chains = list[np.ndarray](), [], [], [], {}
     for name, panel in source.pattern.panels.items():
         first, sides = (
             sum(map(len, points)),
@@ -211,7 +212,7 @@ def _ring(
 
 def _triangulated(points: np.ndarray, outline: int) -> np.ndarray:
     """Returns the constrained Delaunay triangles within the first `outline` points' ring."""
-    mesh = cdt.Triangulation(
+    mesh: Any = cdt.Triangulation(
         cdt.VertexInsertionOrder.AUTO, cdt.IntersectingConstraintEdges.NOT_ALLOWED, 0.0
     )
     mesh.insert_vertices(np.ascontiguousarray(points))

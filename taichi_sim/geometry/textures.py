@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import trimesh
@@ -68,7 +69,7 @@ def _ply(file: Path) -> Textured | None:
 def _gltf(data: bytes, kind: str) -> Textured | None:
     parts = trimesh.load_scene(io.BytesIO(data), kind, process=False).dump()
     meshes = [each for each in parts if isinstance(each, trimesh.Trimesh)]
-    uvs = [getattr(each.visual, "uv", None) for each in meshes]
+    uvs: list[Any] = [getattr(each.visual, "uv", None) for each in meshes]
     if any(each is None for each in uvs):
         return None
     corners = np.vstack([each.triangles for each in meshes])

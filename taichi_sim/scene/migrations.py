@@ -21,16 +21,16 @@ def _with_its_springs(document: Document) -> Document:
     One that springs got wrong, with its sides askew or a lattice, takes the default."""
     file, bodies = document.source.file, document.data.get("bodies")
     is_stored = file and file.name in STORED_SCENES and (file.parent / "summary.json").is_file()
+    if not (is_stored and isinstance(bodies, dict)):
+        return document
     grids = {}
-    for name, body in bodies.items() if is_stored and isinstance(bodies, dict) else ():
+    for name, body in bodies.items():
         with suppress(LookupError, TypeError, ValueError):
             u, v = (np.array(body["shape"][side], float) for side in "uv")
             is_square = abs(u @ v) <= 1e-3 * np.linalg.norm(u) * np.linalg.norm(v)
             if is_square and not {"elements", "lattice"} & body.keys():
                 grids[name] = body | {"elements": "springs"}
-    return (
-        Document(document.data | {"bodies": bodies | grids}, document.source) if grids else document
-    )  # type: ignore[operator]
+    return Document(document.data | {"bodies": bodies | grids}, document.source)
 
 
 def _with_its_alignment(document: Document) -> Document:

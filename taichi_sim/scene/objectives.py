@@ -167,7 +167,7 @@ class Peak(TimedTerm):
 
     type: Literal["strain", "stress"]
     of: Name
-    """A body. Only a solid has a `stress`."""
+    """A body. Only a solid has a `stress`. The strain of cloth is that of its threads."""
     limit: Number | None = Field(None, gt=0)
     """If given, the term is the sum of (value / limit - 1)² over the points above the limit."""
     time: Moment | None = None

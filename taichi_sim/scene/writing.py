@@ -76,7 +76,7 @@ def copied_inputs(folder: Path, pattern: str = "*") -> list[Path]:
 def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
     data, inputs = spec.as_data(), file.parent / INPUTS
     for key, _, value in walk(spec):
-        if isinstance(value, Initial):
+        if isinstance(value, Initial) and value.run:
             content = io.BytesIO()
             np.save(content, read_frame(value.run, value.time))  # It is a run of one frame.
             stored = _store(

@@ -14,7 +14,7 @@ from taichi_sim.bodies.cloth_rope.directors import Directors
 from taichi_sim.bodies.cloth_rope.elements import ElementKind, Elements, Material
 from taichi_sim.bodies.cloth_rope.grids import grid_sizes
 from taichi_sim.bodies.cloth_rope.recordings import start_of
-from taichi_sim.bodies.cloth_rope.shells import NEXT, flat_areas, signed_areas
+from taichi_sim.bodies.cloth_rope.shells import NEXT, flat_areas, shape_gradients, signed_areas
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.rest import Follower
 from taichi_sim.constraints.pins import PinConstraint
@@ -159,6 +159,15 @@ class ThinBody(Body):
             ) - 1
         edges = np.stack([self.faces, self.faces[:, NEXT]], axis=2).reshape(-1, 2)
         return edges, lengths(x, edges) / anp.ravel(norms(self.flat[:, NEXT] - self.flat)) - 1
+
+    def strains(self, x: Any, numbers: Numbers) -> Any:
+        """Those of cloth are along its threads, which is what makes a garment tight."""
+        own = self.formed(numbers)
+        if own.flat is None:
+            edges = own.elements[0].members
+            return norms(x[:, edges[:, 1]] - x[:, edges[:, 0]]) / lengths(own.positions, edges) - 1
+        threads = anp.einsum("fca,tfci->tfai", shape_gradients(own.flat), x[:, self.faces])
+        return anp.max(norms(threads), axis=2) - 1
 
     def spring_stiffness(self, numbers: Numbers) -> float:
         """Returns the typical stiffness between two neighbouring vertices [N/m]."""

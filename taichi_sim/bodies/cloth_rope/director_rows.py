@@ -30,11 +30,8 @@ class DirectorRows:
         rank = np.concatenate([np.zeros(0, int), *ranks])
         self._order = np.argsort(rank, kind="stable")
         stops = np.cumsum(np.bincount(rank, minlength=3)).tolist()
-        self.ropes, self.cloths, self.first_grip, self.count = (
-            range(stops[0]),
-            range(*stops[:2]),
-            *stops[1:],
-        )
+        self.ropes, self.cloths = range(stops[0]), range(stops[0], stops[1])
+        self.first_grip, self.count = stops[1], stops[2]
         places = np.split(np.argsort(self._order), np.cumsum([len(each) for each in ranks]))
         self.of = {body.name: np.zeros(0, int) for body in bodies}
         """The index among these of each of a body's directors, by its name."""

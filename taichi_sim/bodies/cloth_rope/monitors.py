@@ -7,7 +7,6 @@ import numpy as np
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
 from taichi_sim.bodies.cloth_rope.rods import Rod
-from taichi_sim.bodies.cloth_rope.shells import shape_gradients
 from taichi_sim.bodies.subsystem import Monitor, Subsystem
 from taichi_sim.contact.obstacles import Obstacle, name_of
 from taichi_sim.errors import CrossingError, DivergenceError
@@ -26,7 +25,7 @@ few may be forced beyond it by a seam whose sides differ in length."""
 class StrainMonitor(Monitor):
     def __init__(self, springs: Any, numbers: Numbers) -> None:
         self._springs, self._numbers = springs, numbers
-        self._bodies: list[ThinBody] = springs.formed(numbers)
+        self._bodies: list[ThinBody] = springs.bodies
 
     def see(self, frame: Any) -> dict[str, Any]:
         for body in self._bodies:
@@ -37,8 +36,7 @@ class StrainMonitor(Monitor):
                     cause = "it is twisted by nearly half a turn in one segment. Give it more."
                     raise DivergenceError(body.name, frame.time, cause)
             if limit := material.get("strain_limit"):
-                threads = np.einsum("fca,fci->fai", shape_gradients(body.flat), x[body.faces])
-                strain = np.quantile(np.linalg.norm(threads, axis=2).max(axis=1), 1 - EXEMPT) - 1
+                strain = np.quantile(body.strains(x[None], self._numbers), 1 - EXEMPT)
                 if strain > OVERSTRAIN * limit and not (body.panels and frame.index == 0):
                     cause = (
                         f"it is stretched by {strain:.1%}, far beyond its `strain_limit`. A pin "

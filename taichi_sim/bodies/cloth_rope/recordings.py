@@ -28,10 +28,10 @@ def start_of(scene: Scene, body: Any) -> tuple[np.ndarray, np.ndarray]:
     if not names:
         return body.positions, 0 * body.positions
     at = np.array([scene.markers[name].at for name in names])
-    x, v = np.moveaxis([found[name] for name in names], 1, 0)
+    x, v = np.stack([found[name] for name in names], axis=1)
     weights = spread(scene, names, body, body.positions, is_still=True)[0]
     x, v = body.positions + weights @ (x - at), weights @ v
-    edges, is_free = body.net.edges, weights.any(axis=1)
+    edges, is_free = body.net.edges, np.abs(weights).sum(axis=1) > 0
     rest = lengths(body.positions, edges)
     if abs(strain := np.median(lengths(x, edges) / rest) - 1) > MOST_STRAIN:
         cause = f"stretches '{body.name}' by {strain:.0%}"
@@ -47,7 +47,7 @@ def _least_move(
     x: np.ndarray, edges: np.ndarray, is_free: np.ndarray, by: np.ndarray
 ) -> np.ndarray:
     """Returns the least move of the free vertices that lengthens the edges `by` so much."""
-    slopes = unit(np.diff(x[edges], axis=1)) * ([-1, 1] * is_free[edges])[..., None]
+    slopes = unit(np.diff(x[edges], axis=1)) * (is_free[edges] * [-1, 1])[..., None]
     columns = edges[..., None] * x.shape[1] + np.arange(x.shape[1])
     rows = np.repeat(np.arange(len(edges)), slopes[0].size)
     J = csr_array((slopes.ravel(), (rows, columns.ravel())), (len(edges), x.size))

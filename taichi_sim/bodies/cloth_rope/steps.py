@@ -1,8 +1,9 @@
 """The stable explicit step of cloth and rope."""
 
+from typing import Any
+
 import numpy as np
 
-from taichi_sim.bodies.subsystem import Subsystem
 from taichi_sim.geometry.solids import Kind
 from taichi_sim.model.inputs import ContactValues
 from taichi_sim.model.steps import oscillator_step
@@ -20,7 +21,7 @@ DAMPERS, DAMPERS_AT_EDGES = 2 * LANDING, 9
 two sharp edges."""
 
 
-def stable_steps(springs: Subsystem, numbers: Numbers, values: ContactValues) -> list[float]:
+def stable_steps(springs: Any, numbers: Numbers, values: ContactValues) -> list[float]:
     """Returns each body's stable step [s], from Gershgorin's bound on its fastest mode."""
     cloths = [body for body in springs.bodies if body.is_cloth]
     layered = len(cloths) > 1 or any(body.spec.self_collision for body in cloths)

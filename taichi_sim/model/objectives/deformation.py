@@ -15,18 +15,26 @@ from taichi_sim.scene.objectives import BendAngle, Peak
 def peak(site: Site, spec: Peak) -> Term:
     model, series = site.model, "deformations" if spec.type == "strain" else "stresses"
     body = model.probes.bodies[site.known("of", spec.of, list(model.probes.bodies), "body")]
-    if series not in body.rest.spec.quantities:
+    if (
+        spec.type == "strain"
+        and body.strains(body.positions[None], model.parameters.numbers) is not None
+    ):
+        series = "positions"
+    elif series not in body.rest.spec.quantities:
         raise site.error("of", f"is {body.rest.spec.type}, which keeps no {spec.type}")
     start = body.points.start - model.system.subsystem_of[body.name].points.start
-    frames = model.schedule.frame_times
+    own, frames = slice(start, start + len(body.sizes)), model.schedule.frame_times
     sampler = site.sampler(site.moments(spec)[0] if site.span(spec) else frames[1:])
 
     def value(recorded: Any, numbers: Numbers) -> Any:
-        rows = recorded[:, start : start + len(body.sizes)]
+        rows = recorded[:, body.points if series == "positions" else own]
         size = round(rows.shape[2] ** 0.5)
         sampled = product(sampler, anp.reshape(rows, (len(rows), -1)))
-        matrices = anp.reshape(sampled, (-1, len(body.sizes), size, size))
-        values = _strains(matrices) if spec.type == "strain" else _von_mises(matrices)
+        if series == "positions":
+            values = body.strains(anp.reshape(sampled, (-1, *body.positions.shape)), numbers)
+        else:
+            matrices = anp.reshape(sampled, (-1, len(body.sizes), size, size))
+            values = _strains(matrices) if spec.type == "strain" else _von_mises(matrices)
         if not spec.limit:
             return anp.max(values)
         return anp.sum(anp.maximum(anp.max(values, axis=0) / spec.limit - 1, 0.0) ** 2)

@@ -97,7 +97,7 @@ def elastic(parts_of: Callable[..., list[Part]]) -> Callable[..., Matrix]:
     def forces(X: Matrix, V: Matrix, *others: Any) -> Matrix:
         parts = parts_of(X, *others)
         damped = [each for part in parts if part.is_damped for each in part.strains]
-        rates, seeds = iter(jvp(np.array(damped), X, V) if damped else ()), []
+        rates, seeds = iter(jvp(np.array(damped), X, V) if damped else ()), list[tuple]()
         for part in parts:
             later = [each + part.damping * next(rates) for each in part.strains if part.is_damped]
             own = scale_gradient(np.array(later) if later else part.strains)
@@ -118,4 +118,4 @@ def held_velocity(
 def couple(X: Matrix, forces: Matrix) -> Vector:
     """Returns the torque [N m] that is opposite to that of a clamp's forces on its members."""
     arms = [X[1] - X[0], *X[2:]]
-    return sum(cross(force, arm) for arm, force in zip(arms, forces[1:], strict=True))
+    return np.sum([cross(force, arm) for arm, force in zip(arms, forces[1:], strict=True)], axis=0)

@@ -128,8 +128,8 @@ class SpringPhysics(Contributor):
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"partitions": partitions}
         self._order = self._element_order()
-        names = np.repeat(
-            *zip(*((each.kind.table.name, len(each)) for _, each in springs.groups), strict=True)
+        names = np.concatenate(
+            [np.full(len(each), each.kind.table.name) for _, each in springs.groups]
         )
         self._orders = {
             name: self._order[names == name] - np.argmax(names == name) for name in variant.tables
