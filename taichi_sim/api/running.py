@@ -113,7 +113,8 @@ def simulate_model(
 
 
 def _run_stably(solver: Solver, to: Destination) -> Any:
-    """Runs the scene, and again at half the step if unforeseen strains make `dt: auto` unstable."""
+    """Runs the scene, and again at half the step if unforeseen strains make `dt: auto` unstable.
+    If that does not help, `integrator: auto` takes implicit steps."""
     model, halvings = solver.model, 0
     while True:
         try:
@@ -121,11 +122,17 @@ def _run_stably(solver: Solver, to: Destination) -> Any:
         except InstabilityError:
             halvings += 1
             is_spent = halvings > MAX_HALVINGS or model.schedule.steps << halvings > MAX_STEPS
-            if model.scene.dt != "auto" or is_spent:
-                raise
             dt = model.schedule.dt / 2**halvings
-            shorter = Model(with_values(model.resolved({}), {("dt",): dt}))
-            cause = f"`auto` was unstable, so the run took {dt:.3g} s. Give that to a job on it."
+            changes: dict[Key, Any] = {("dt",): dt}
+            taken = f"{dt:.3g} s"
+            if is_spent:
+                changes, taken = {("integrator",): "implicit", ("dt",): "auto"}, "implicit steps"
+            is_explicit = solver.model.scene.integrator != "implicit"
+            may_be_implicit = model.is_integrator_automatic and not why_not_implicit(model.system)
+            if model.scene.dt != "auto" or (is_spent and not (is_explicit and may_be_implicit)):
+                raise
+            shorter = Model(with_values(model.resolved({}), changes))
+            cause = f"`auto` was unstable, so the run took {taken}. Give that to a job on it."
             shorter.warn([(("dt",), cause)], model.scene.source)
             solver = make_solver(shorter)
         else:

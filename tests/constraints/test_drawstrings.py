@@ -46,7 +46,7 @@ def curtain(integrator):
     """One cord gathers a curtain's hem, and another lifts a corner."""
     hem = [[0.013, -0.1, 0.03], [0.05, -0.06, 0.018], [0.1, -0.1, 0.03]]
     tendons = {
-        "hem": {"via": hem, "pull": keyframes([0, 0.1], [0, 0.01]), "stiffness": 5},
+        "hem": {"via": hem, "pull": keyframes([0, 0.1], [0, 0.03]), "stiffness": 5},
         "lift": {"via": [[0, 0, 0], [0.04, -0.04, 0.012], [0.1, -0.1, 0.03]], "tension": 0.01},
     }
     sheet = cloth(

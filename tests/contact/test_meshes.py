@@ -115,7 +115,11 @@ def test_a_rigid_foil_lands_on_cloth_as_the_same_box_does(tmp_path, measured):
 def test_cloth_drapes_over_a_fine_mesh_as_over_the_same_sphere(tmp_path, measured):
     ball = trimesh.creation.icosphere(4, 0.04).apply_translation([0, -0.04, 0])
     shapes = write_mesh(tmp_path / "ball.ply", ball), sphere([0, -0.04, 0], 0.04)
-    run, same = (simulate(dropped(each, 0.6) | {"air": {"drag": 20}}) for each in shapes)
+    tasks = [dropped(each, 0.6) | {"air": {"drag": 20}} for each in shapes]
+    for task in tasks:
+        # A coarser cloth has several stable drapes, and the facets choose among them.
+        task["bodies"]["it"]["shape"]["resolution"] = [10, 10]
+    run, same = map(simulate, tasks)
     x, expected = run.positions("it"), same.positions("it")
     assert run.summary["crossings"] == 0
     assert measured("displacement", relative_error(x[-1] - x[0], expected[-1] - x[0])) < 0.02

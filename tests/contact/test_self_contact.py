@@ -203,9 +203,12 @@ def test_a_cable_too_stiff_for_f32_is_warned_of():
 @pytest.mark.longer
 @pytest.mark.runtime("cpu", "f32")
 def test_single_precision_is_within_a_percent(measured):
-    single = ts.Problem(everything_job()).value_and_grad({})[1]
+    task = everything_job()
+    # At 0.3 the derivative by this friction all but cancels, and has no relative error to test.
+    task["scene"]["colliders"]["ball"]["friction"] = 0.2
+    single = ts.Problem(task).value_and_grad({})[1]
     ts.init("cpu", "f64")
-    double = ts.Problem(everything_job()).value_and_grad({})[1]
+    double = ts.Problem(task).value_and_grad({})[1]
     errors = {name: relative_error(single[name], double[name]) for name in double}
     assert measured("error", np.max([*errors.values()])) < 0.01, errors
 
