@@ -31,6 +31,7 @@ def drape(cells: int, self_collision: bool, duration: float = 0.4) -> float:
     sheet = {
         "shape.resolution": [cells, cells],
         "self_collision": self_collision,
+        "elements": "springs",
         "material.thickness": 0.002,
     }
     return seconds_per_step(

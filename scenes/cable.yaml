@@ -1,5 +1,6 @@
-# A clamped cable that remembers its coil swings down from level, with five markers on it.
-duration: 0.8
+# A clamped cable that remembers its coil swings on from where a simulated recording of five markers begins.
+duration: 0.5
+initial: {recording: ../assets/cable_simulated.csv}
 fps: 100
 bodies:
   cable:

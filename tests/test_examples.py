@@ -13,6 +13,7 @@ import solid_builders
 import taichi_sim as ts
 from builders import ROOT
 from coupled_builders import share_under
+from thin_builders import drape_coefficient
 
 pytestmark = pytest.mark.runtime("cpu", "auto")
 WALKER_LENGTH = 0.24
@@ -282,3 +283,58 @@ def test_the_pneunet_is_reshaped_for_more_force(tmp_path, measured):
     )
     assert measured("gain", after / before) > 2.4
     assert result.summary["terms"]["strain_1"] < 0.01
+
+
+@pytest.mark.longer
+def test_the_twisted_cable_throws_a_loop():
+    points = ts.simulate(ROOT / "scenes/loop.yaml").positions("cable")[-1]
+    first, second = np.triu_indices(len(points), 8)
+    assert (
+        np.linalg.norm(points[first] - points[second], axis=1).min() < 0.012
+    )  # It touches itself.
+
+
+@pytest.mark.longer
+def test_the_coil_spring_carries_its_weight(measured):
+    """The wire above the weight, seven turns, has the stiffness GJ / (2π R³ n)."""
+    run = ts.simulate(
+        ts.load_scene(ROOT / "scenes/spring.yaml", {"integrator": "static", "fps": 1})
+    )
+    x = run.positions("coil")
+    sag = -x[-1, -16:, 1].mean() - 0.0377
+    assert measured("sag [m]", sag) == pytest.approx(
+        0.053 * 9.81 * 2 * np.pi * 8e-6 * 7 / 7.76e-3, 0.15
+    )
+
+
+@pytest.mark.slow
+def test_the_cotton_disc_drapes_as_cotton_does(measured):
+    assert (
+        60
+        < measured("%", drape_coefficient(ts.simulate(ROOT / "scenes/cusick.yaml"), "cloth"))
+        < 76
+    )
+
+
+@pytest.mark.slow
+def test_the_dress_is_graded_for_a_larger_form(tmp_path, measured):
+    result = ts.solve(ROOT / "optimize/dress_fit.yaml", tmp_path)
+    assert measured("loss left", result.best_loss / result.initial_loss) < 0.2
+    assert measured("scale", result.parameters["size"].mean()) == pytest.approx(1.1, abs=0.03)
+    assert {"design.json", "design.svg"} <= {file.name for file in tmp_path.iterdir()}
+
+
+@pytest.mark.longer
+def test_the_cable_fit_finds_what_made_its_data(measured):
+    found = ts.solve(ROOT / "optimize/cable_fit.yaml").parameters
+    assert measured("EI", found["bending"]) == pytest.approx(2e-3, rel=0.03)
+    assert measured("coil", found["coil"].tolist()) == pytest.approx([1, 2.5], abs=0.1)
+
+
+def test_the_cable_starts_as_its_recording_moves():
+    take = ROOT / "assets/cable_simulated.csv"
+    changes = {"duration": 0.01}
+    start, later = ts.simulate(ts.load_scene(ROOT / "scenes/cable.yaml", changes)).marker("m5")
+    rows = np.loadtxt(take, delimiter=",", skiprows=1, usecols=(2, 3, 4))
+    assert start == pytest.approx(rows[4], abs=1e-3)
+    assert np.linalg.norm(later - rows[9]) < 0.3 * np.linalg.norm(rows[9] - rows[4])

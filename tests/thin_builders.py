@@ -23,10 +23,6 @@ def cloth(shape, material=(), **keys):
     return {"type": "cloth", "shape": shape, "material": fabric} | keys
 
 
-def springs(shape, material=(), **keys):
-    return cloth(shape, material, elements="springs", **keys)
-
-
 def rope(shape, material=(), **keys):
     cord = {"linear_density": 0.03, "stretch_stiffness": 50, "bending_stiffness": 1e-5} | dict(
         material
@@ -214,6 +210,13 @@ def everything_job():
         {path.translate(str.maketrans(".*[]", "____")): path for path in paths},
         objective,
     )
+
+
+def job_for_f32():
+    """At 0.3 the derivative by the ball's friction all but cancels, and has no percent to test."""
+    task = everything_job()
+    task["scene"]["colliders"]["ball"]["friction"] = 0.2
+    return task
 
 
 def implicit_job(integrator="implicit", **keys):

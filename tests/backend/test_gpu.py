@@ -75,7 +75,7 @@ def test_liquids_and_self_contact_match_the_cpu(device, build, measured):
 @LONGER
 @pytest.mark.parametrize("device", [*GPUS, CUDA_IN_F64])
 def test_cloth_and_rope_match_the_cpu(device, measured):
-    assert_as_on_the_cpu(thin_builders.everything_job(), device, measured, checkpoint_every=25)
+    assert_as_on_the_cpu(thin_builders.job_for_f32(), device, measured, checkpoint_every=25)
 
 
 @LONGER

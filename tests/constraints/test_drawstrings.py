@@ -45,8 +45,10 @@ def test_a_drawn_tendon_shares_the_weight_and_a_slack_one_does_not(pull, share):
 def curtain(integrator):
     """One cord gathers a curtain's hem, and another lifts a corner."""
     hem = [[0.013, -0.1, 0.03], [0.05, -0.06, 0.018], [0.1, -0.1, 0.03]]
+    # The cord is slack at first. A flat hem would buckle to the side that rounding chooses.
+    pull = keyframes([0, 0.03, 0.1], [-0.002, 0, 0.03])
     tendons = {
-        "hem": {"via": hem, "pull": keyframes([0, 0.1], [0, 0.03]), "stiffness": 5},
+        "hem": {"via": hem, "pull": pull, "stiffness": 5},
         "lift": {"via": [[0, 0, 0], [0.04, -0.04, 0.012], [0.1, -0.1, 0.03]], "tension": 0.01},
     }
     sheet = cloth(

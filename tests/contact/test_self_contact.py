@@ -19,7 +19,7 @@ from builders import (
 from taichi_sim.bodies.cloth_rope.kernels import physics
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.model.model import Model
-from thin_builders import cloth, everything_job, folded_strip, grid, line, rope, scene
+from thin_builders import cloth, everything_job, folded_strip, grid, job_for_f32, line, rope, scene
 
 SQUARE = grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [6, 6])
 
@@ -203,9 +203,7 @@ def test_a_cable_too_stiff_for_f32_is_warned_of():
 @pytest.mark.longer
 @pytest.mark.runtime("cpu", "f32")
 def test_single_precision_is_within_a_percent(measured):
-    task = everything_job()
-    # At 0.3 the derivative by this friction all but cancels, and has no relative error to test.
-    task["scene"]["colliders"]["ball"]["friction"] = 0.2
+    task = job_for_f32()
     single = ts.Problem(task).value_and_grad({})[1]
     ts.init("cpu", "f64")
     double = ts.Problem(task).value_and_grad({})[1]
