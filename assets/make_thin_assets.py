@@ -69,7 +69,7 @@ def dress() -> None:
 def cable_take() -> None:
     """The recording begins in mid-swing, and has 0.1 mm of noise."""
     changes: dict = {f"bodies.cable.material.{key}": value for key, value in CABLE.items()}
-    changes |= {"initial": None, "duration": 0.8}
+    changes |= {"initial": None, "duration": 0.8, "dt": "auto"}
     run = ts.simulate(ts.load_scene(HERE.parent / "scenes" / "cable.yaml", changes))
     random, lines = np.random.default_rng(0), ["time,marker,x,y,z"]
     for frame in range(30, len(run.times)):

@@ -1,5 +1,7 @@
 # A clamped cable that remembers its coil swings on from where a simulated recording of five markers begins.
 duration: 0.5
+integrator: implicit
+dt: 0.0025
 initial: {recording: ../assets/cable_simulated.csv}
 fps: 100
 bodies:

@@ -8,6 +8,7 @@ from pathlib import Path
 import ipctk
 import numpy as np
 import pytest
+import trimesh
 
 import solid_builders
 import taichi_sim as ts
@@ -324,11 +325,11 @@ def test_the_dress_is_graded_for_a_larger_form(tmp_path, measured):
     assert {"design.json", "design.svg"} <= {file.name for file in tmp_path.iterdir()}
 
 
-@pytest.mark.longer
+@pytest.mark.slow
 def test_the_cable_fit_finds_what_made_its_data(measured):
     found = ts.solve(ROOT / "optimize/cable_fit.yaml").parameters
     assert measured("EI", found["bending"]) == pytest.approx(2e-3, rel=0.03)
-    assert measured("coil", found["coil"].tolist()) == pytest.approx([1, 2.5], abs=0.1)
+    assert found["coil"] == pytest.approx([1, 2.5], abs=0.1)
 
 
 def test_the_cable_starts_as_its_recording_moves():
@@ -338,3 +339,14 @@ def test_the_cable_starts_as_its_recording_moves():
     rows = np.loadtxt(take, delimiter=",", skiprows=1, usecols=(2, 3, 4))
     assert start == pytest.approx(rows[4], abs=1e-3)
     assert np.linalg.norm(later - rows[9]) < 0.3 * np.linalg.norm(rows[9] - rows[4])
+
+
+@pytest.mark.longer
+def test_the_dress_is_sewn_and_hangs_on_its_form():
+    run = ts.simulate(ROOT / "scenes/dress.yaml")
+    points, faces = run.positions("dress")[-1].astype(float), run.faces("dress")
+    sewn = trimesh.Trimesh(points, faces, process=False)
+    # A sphere with four holes: the neck, the hem and two armholes.
+    assert (sewn.body_count, sewn.euler_number) == (1, -2)
+    assert points[:, 1].max() > 0
+    assert not has_crossing(points, faces)

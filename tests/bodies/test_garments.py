@@ -95,15 +95,6 @@ def test_the_gradient_reaches_the_outlines(measured):
     assert measured("error", max(errors.values())) < 1e-3, errors
 
 
-@pytest.mark.longer
-def test_the_dress_is_sewn_and_hangs_on_its_form():
-    sewn = surface(ts.simulate(DRESS), "dress")
-    # A sphere with four holes: the neck, the hem and two armholes.
-    assert (sewn.body_count, sewn.euler_number) == (1, -2)
-    assert sewn.vertices[:, 1].max() > 0
-    assert not crosses(sewn)
-
-
 @pytest.mark.slow
 @pytest.mark.skipif(not (GARMENTS / "shirt.json").is_file(), reason="the shirt is not here")
 @pytest.mark.runtime("cpu", "auto")
