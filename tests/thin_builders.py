@@ -357,6 +357,7 @@ def shell_job(integrator, folder):
         "friction": 0.3,
     }
     hand = pin(box([-1] * 3, [0, 1, 1]), rotation=keyframes([0, 0.06], [[0, 0, 0], [5, 9, 0]]))
+    hand["pivot"] = [0, 0, 0.03]
     woven = {
         "type": "cloth",
         "material": material,

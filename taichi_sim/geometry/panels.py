@@ -23,7 +23,14 @@ from taichi_sim.errors import InputError
 from taichi_sim.geometry.building import place
 from taichi_sim.geometry.frames import axes_of
 from taichi_sim.geometry.nets import corner_signs, differences, of_faces
-from taichi_sim.scene.patterns import Edge, Panel, Pattern, PatternFile, Side, read_pattern
+from taichi_sim.scene.patterns import (
+    Edge,
+    Pattern,
+    PatternFile,
+    SewingPanel,
+    StitchSide,
+    read_pattern,
+)
 
 SAMPLES = 200
 """How many points a curve's length is measured on."""
@@ -41,7 +48,7 @@ def corners_of(source: PatternFile, shape: Pattern) -> Any:
     )
 
 
-def curve_of(panel: Panel, edge: Edge) -> np.ndarray:
+def curve_of(panel: SewingPanel, edge: Edge) -> np.ndarray:
     """Returns points along an edge, in the frame in which it runs from 0 to 1."""
     t, own = np.linspace(0, 1, SAMPLES + 1), edge.curvature
     if own is None:
@@ -118,7 +125,7 @@ def mesh_panels(shape: Pattern) -> Panels:
     for name, panel in source.pattern.panels.items():
         first, sides = (
             sum(map(len, points)),
-            [Side(panel=name, edge=at) for at in range(len(panel.edges))],
+            [StitchSide(panel=name, edge=at) for at in range(len(panel.edges))],
         )
         ring, follows = _ring(panel, outlines[name], [counts[side] for side in sides])
         stops = np.cumsum([0, *(counts[side] for side in sides)])
@@ -166,10 +173,10 @@ def _outwards(faces: np.ndarray, x: np.ndarray, welded: np.ndarray) -> np.ndarra
 
 def _divisions(
     source: PatternFile, outlines: dict[str, list[np.ndarray]], spacing: float
-) -> dict[Side, int]:
+) -> dict[StitchSide, int]:
     """Returns each edge's number of segments. The two sides of a stitch have the same."""
     lengths = {
-        Side(panel=name, edge=at): np.abs(np.diff(curve)).sum()
+        StitchSide(panel=name, edge=at): np.abs(np.diff(curve)).sum()
         for name, own in outlines.items()
         for at, curve in enumerate(own)
     }
@@ -194,7 +201,7 @@ def _xy(points: np.ndarray) -> np.ndarray:
 
 
 def _ring(
-    panel: Panel, curves: list[np.ndarray], counts: list[int]
+    panel: SewingPanel, curves: list[np.ndarray], counts: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the outline's vertices, evenly along each edge, and how they follow the corners."""
     ring, follows = [], []

@@ -15,13 +15,13 @@ from taichi_sim.scene.text import read_text
 Point = tuple[float, float]
 
 
-class _Part(BaseModel):
+class _Entry(BaseModel):
     """Other programs keep keys of their own in these files, which have no bearing on the cloth."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Curvature(_Part):
+class Curvature(_Entry):
     type: Literal["quadratic", "cubic", "circle"]
     params: tuple[Any, ...]
     """A Bézier curve's control points, along the chord and to its left in its length. For a circle,
@@ -42,19 +42,19 @@ class Curvature(_Part):
         return self
 
 
-class Edge(_Part):
+class Edge(_Entry):
     endpoints: tuple[int, int]
     curvature: Curvature | None = None
 
 
-class Panel(_Part):
+class SewingPanel(_Entry):
     vertices: tuple[Point, ...] = Field(min_length=2)
     edges: tuple[Edge, ...] = Field(min_length=2)
     translation: tuple[float, float, float] = (0, 0, 0)
     rotation: tuple[float, float, float] = (0, 0, 0)
 
     @model_validator(mode="after")
-    def _is_a_loop(self) -> "Panel":
+    def _is_a_loop(self) -> "SewingPanel":
         ends = [each.endpoints for each in self.edges]
         for index, (start, end) in enumerate(ends):
             if not 0 <= min(start, end) <= max(start, end) < len(self.vertices):
@@ -66,7 +66,7 @@ class Panel(_Part):
         return self
 
 
-class Side(_Part):
+class StitchSide(_Entry):
     panel: str
     edge: int
 
@@ -74,13 +74,15 @@ class Side(_Part):
         return f"edge {self.edge} of '{self.panel}'"
 
 
-class Pieces(_Part):
-    panels: dict[str, Panel] = Field(min_length=1)
-    stitches: tuple[tuple[Side, Side] | tuple[Side, Side, Literal["right_wrong"]], ...] = ()
+class Pieces(_Entry):
+    panels: dict[str, SewingPanel] = Field(min_length=1)
+    stitches: tuple[
+        tuple[StitchSide, StitchSide] | tuple[StitchSide, StitchSide, Literal["right_wrong"]], ...
+    ] = ()
 
     @model_validator(mode="after")
     def _stitches_join_edges(self) -> "Pieces":
-        taken: dict[Side, int] = {}
+        taken: dict[StitchSide, int] = {}
         for index, stitch in enumerate(self.stitches):
             for side in stitch[:2]:
                 if side.panel not in self.panels:
@@ -96,7 +98,7 @@ class Pieces(_Part):
         return self
 
 
-class Properties(_Part):
+class Properties(_Entry):
     units_in_meter: float = Field(100, gt=0)
     curvature_coords: Literal["relative"] = "relative"
     normalize_panel_translation: Literal[False] = False
@@ -104,7 +106,7 @@ class Properties(_Part):
     """Whether all panels' edges run the same way round, as seen from outside the garment."""
 
 
-class PatternFile(_Part):
+class PatternFile(_Entry):
     pattern: Pieces
     properties: Properties = Properties()
 

@@ -253,7 +253,7 @@ def test_cusick_s_drape_is_the_same_on_two_meshes(tmp_path, measured):
         "damping": 0,
     }
     rings = draped(drape_disc(tmp_path / "a.obj", 0.009), material, self_collision=False)
-    shaken = draped(drape_disc(tmp_path / "b.obj", 0.012, seed=1), material, self_collision=False)
+    shaken = draped(drape_disc(tmp_path / "b.obj", 0.01, seed=1), material, self_collision=False)
     assert measured("on rings", rings) == pytest.approx(
         measured("on an irregular mesh", shaken), abs=3
     )

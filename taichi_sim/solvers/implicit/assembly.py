@@ -15,7 +15,7 @@ from taichi_sim.kernels.step_inputs import SETTINGS, StepInputs
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.solvers.base import Constants
 from taichi_sim.solvers.implicit.resident import ResidentInputs
-from taichi_sim.solvers.linear.matrices import Pattern
+from taichi_sim.solvers.linear.matrices import SparsityPattern
 from taichi_sim.solvers.physics import Physics
 
 
@@ -34,7 +34,7 @@ class Lasting(NamedTuple):
     """The batches of a step but for its contacts, while the pins hold the same nodes."""
 
     batches: Batches
-    pattern: Pattern
+    pattern: SparsityPattern
     free: np.ndarray
     """Which DOFs are unknowns, (nodes, 3)."""
 
@@ -82,6 +82,6 @@ class StepAssembly:
         if not self._latest or self._latest[0] != holdings:
             batches, free = sum(holdings, self._batches), self.at.free.copy()
             free.flat[list(batches.held)] = False
-            pattern = Pattern(self.at.runtime, len(free), batches.terms)
+            pattern = SparsityPattern(self.at.runtime, len(free), batches.terms)
             self._latest = holdings, Lasting(batches, pattern, free)
         return self._latest[1]

@@ -11,7 +11,7 @@ from taichi_sim.kernels.step_inputs import SETTINGS
 from taichi_sim.kernels.sums import LaggedForce
 from taichi_sim.kernels.terms import TermBatch
 from taichi_sim.solvers.implicit.assembly import Lasting, StepAssembly, WorldNumbers
-from taichi_sim.solvers.linear.matrices import BlockMatrix, LinearSolver, Pattern
+from taichi_sim.solvers.linear.matrices import BlockMatrix, LinearSolver, SparsityPattern
 
 STEEPEST_GROWTH = 2.2
 """The largest ratio of a step to the last for BDF2, which is unstable beyond 1 + √2. Backward Euler
@@ -91,7 +91,7 @@ class ImplicitStep:
         self.first_energy: float | None = None
         """The potential at the first q [J]. In a static step it is what the bodies have stored."""
         self.contacts = ActiveSet(assembly.surfaces, assembly.proximity, numbers)
-        self._contact_pattern: Pattern | None = None
+        self._contact_pattern: SparsityPattern | None = None
         self._sums = {each: LaggedForce(each, numbers) for each in scheduled.lasting.batches.sums}
 
     @property
@@ -142,7 +142,7 @@ class ImplicitStep:
         patterns, contacts = [self.scheduled.lasting.pattern], self.contacts.batches
         if contacts:
             if not self._contact_pattern or self._contact_pattern.batches != contacts:
-                self._contact_pattern = Pattern(self.at.runtime, len(self.q), contacts)
+                self._contact_pattern = SparsityPattern(self.at.runtime, len(self.q), contacts)
             patterns.append(self._contact_pattern)
         masses, h = self.scheduled.world.masses, self.numbers[SETTINGS.offsets["h"]]
         inertia = masses * (self.is_dynamic / h**2 + self.substep.relaxation + shift)

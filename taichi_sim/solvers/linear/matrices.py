@@ -20,7 +20,7 @@ from taichi_sim.kernels.rules import LANES
 from taichi_sim.kernels.terms import LARGE_TERM, TermBatch
 
 
-class Pattern:
+class SparsityPattern:
     """Where the blocks of some batches' Hessians go in a matrix.
 
     A block of 3 by 3 at (row, column) stands for itself and for its transpose at (column, row). So
@@ -53,7 +53,7 @@ class BlockMatrix:
 
     def __init__(
         self,
-        patterns: Sequence[Pattern],
+        patterns: Sequence[SparsityPattern],
         numbers: np.ndarray,
         diagonal: np.ndarray,
         inertia: np.ndarray,
@@ -65,7 +65,7 @@ class BlockMatrix:
         u uᵀ, which only `@` includes."""
         self.inertia, self.updates = inertia, updates
         self.runtime, self.free, self.diagonal = patterns[0].runtime, free, diagonal
-        self.parts: list[tuple[Pattern, Buffer]] = []
+        self.parts: list[tuple[SparsityPattern, Buffer]] = []
         for pattern in patterns:
             blocks = Buffer(self.runtime, 9 * len(pattern.places), self.runtime.dtype)
             for batch, slots in zip(pattern.batches, pattern.slots, strict=True):

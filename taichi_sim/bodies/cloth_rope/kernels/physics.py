@@ -128,11 +128,11 @@ class SpringPhysics(Contributor):
         rooms = dict.fromkeys(("bucket_size", "candidate_room", "touching_room"), FIRST_ROOM)
         self.capacities = rooms | {"partitions": partitions}
         self._order = self._element_order()
-        names = np.concatenate(
+        tables = np.concatenate(
             [np.full(len(each), each.kind.table.name) for _, each in springs.groups]
         )
         self._orders = {
-            name: self._order[names == name] - np.argmax(names == name) for name in variant.tables
+            name: self._order[tables == name] - np.argmax(tables == name) for name in variant.tables
         }
         self.structure = self._elements() | self._search() | self._limits() | self._slip_of_group()
 
