@@ -334,7 +334,9 @@ def test_the_cable_fit_finds_what_made_its_data(measured):
 
 def test_the_cable_starts_as_its_recording_moves():
     take = ROOT / "assets/cable_simulated.csv"
-    changes = {"duration": 0.01}
+    truth = runpy.run_path(str(ROOT / "assets/make_thin_assets.py"))["CABLE"]
+    changes = {f"bodies.cable.material.{key}": each for key, each in truth.items()}
+    changes["duration"] = 0.01
     start, later = ts.simulate(ts.load_scene(ROOT / "scenes/cable.yaml", changes)).marker("m5")
     rows = np.loadtxt(take, delimiter=",", skiprows=1, usecols=(2, 3, 4))
     assert start == pytest.approx(rows[4], abs=1e-3)
