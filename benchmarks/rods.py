@@ -19,16 +19,16 @@ def arc(lengths: np.ndarray) -> np.ndarray:
     return RADIUS * np.column_stack([np.sin(angles), 0 * angles, 1 - np.cos(angles)])
 
 
-def nodes(segments: int) -> np.ndarray:
-    """The clamp holds the first segment, so it acts at that segment's middle."""
-    return arc((np.arange(segments + 1) - 0.5) * LENGTH / (segments - 0.5))
+def nodes(segments: int, behind: float) -> np.ndarray:
+    """The clamp holds the first segment. Ours acts at its end, and PyElastica's at its middle."""
+    return arc((np.arange(segments + 1) - behind) * LENGTH / (segments - behind))
 
 
 def ours(segments: int, **keys: object) -> np.ndarray:
-    points = nodes(segments)
+    points = nodes(segments, 1)
     material = {"linear_density": DENSITY * AREA, "stretch_stiffness": YOUNG * AREA, "damping": 0}
     material |= {"bending_stiffness": YOUNG * MOMENT, "radius": WIRE}
-    clamp = {"type": "sphere", "center": [0, 0, 0], "radius": 0.75 * LENGTH / segments}
+    clamp = {"type": "sphere", "center": points[:2].mean(axis=0), "radius": LENGTH / segments}
     rod = {"type": "rope", "shape": {"type": "polyline", "points": points}, "material": material}
     rod |= {"rest_shape": "initial", "self_collision": False, "pins": {"clamp": {"region": clamp}}}
     scene = {"duration": FRAMES / FPS, "fps": FPS, "bodies": {"rod": rod}}
@@ -39,7 +39,7 @@ def peer(segments: int) -> np.ndarray:
     class World(elastica.BaseSystemCollection, elastica.Constraints, elastica.Forcing):
         pass
 
-    points, up = nodes(segments), np.array([0.0, 1.0, 0.0])
+    points, up = nodes(segments, 0.5), np.array([0.0, 1.0, 0.0])
     chords = np.diff(points, axis=0)
     sizes = np.linalg.norm(chords, axis=1, keepdims=True)
     tangents = chords / sizes
@@ -71,7 +71,7 @@ def peer(segments: int) -> np.ndarray:
 
 def seconds(simulate: Callable[[int], np.ndarray], reference: np.ndarray) -> float:
     """Returns the time of the first run that is accurate enough. Compiling is done before."""
-    for segments in (8, 12, 16, 24, 32):
+    for segments in (8, 16, 32):
         began = time.perf_counter()
         heights = simulate(segments)
         spent = time.perf_counter() - began

@@ -1,21 +1,26 @@
-"""Times a step of the same swinging sheet as a shell and as springs, and a step of a drape."""
+"""Times the same steps of a sheet as a shell and as springs, and counts the steps each needs."""
 
 import time
 from pathlib import Path
+from typing import Any
 
 import taichi_sim as ts
 from taichi_sim.model.model import Model
 
 ROOT = Path(__file__).parents[1]
+KINDS = "shell", "springs"
 SCENES = {
     "without contact": ts.load_job(ROOT / "benchmarks" / "cloth.yaml").scene,
     "draped, with self-collision": ROOT / "scenes" / "drape.yaml",
 }
 
 
-def seconds_per_step(source: object, elements: str) -> float:
-    changes = {"bodies.sheet.elements": elements, "duration": 0.4, "dt": "auto"}
-    scene = ts.load_scene(source, changes | {"bodies.sheet.shape.resolution": [32, 32]})
+def load(source: Any, elements: str, dt: float | str = "auto") -> Any:
+    changes = {"bodies.sheet.elements": elements, "duration": 0.4, "dt": dt}
+    return ts.load_scene(source, changes | {"bodies.sheet.shape.resolution": [32, 32]})
+
+
+def seconds_per_step(scene: Any) -> float:
     objective = [{"type": "travel", "of": "sheet", "direction": [0, 1, 0]}]
     job = {"scene": scene.as_data(), "parameters": {"drag": {"path": "air.drag"}}}
     problem, times = ts.Problem(job | {"objective": objective}), []
@@ -29,5 +34,7 @@ def seconds_per_step(source: object, elements: str) -> float:
 if __name__ == "__main__":
     ts.init("cpu", "f32")
     for name, source in SCENES.items():
-        shell, springs = (seconds_per_step(source, each) for each in ("shell", "springs"))
-        print(f"{name}: {shell * 1e6:.0f} and {springs * 1e6:.0f} µs, {shell / springs:.1f} times")
+        short, long = (Model(load(source, each)).schedule.dt for each in KINDS)
+        shell, springs = (seconds_per_step(load(source, each, short)) for each in KINDS)
+        print(f"{name}: a step costs {shell / springs:.1f} times as much", end=", ")
+        print(f"and a shell needs {long / short:.1f} times as many")
