@@ -175,7 +175,8 @@ def test_a_segment_without_length_is_left_out():
         ({"colliders.floor": floor(3, 0.01)}, "inside 'floor'"),
         ({"bodies.a.pins.p.region": box([1] * 3, [2] * 3)}, "pins.p.region.*selects nothing"),
         (
-            {"bodies.a.material.shear_stiffness": 500, "bodies.a.elements": "springs"},
+            {"bodies.a.material.shear_stiffness": 500, "bodies.a.elements": "springs"}
+            | {"bodies.a.shape.resolution": [6, 2]},
             "shear",
         ),
         ({"bodies.a.shape.v": [0.1, 0, 0.1], "bodies.a.elements": "springs"}, "elements.*askew"),

@@ -10,11 +10,14 @@ from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.frames import unit
 from taichi_sim.geometry.nets import Net
 from taichi_sim.scene.fields import Samples
+from taichi_sim.scene.frames import read_frame
 from taichi_sim.scene.net_shapes import Grid
 from taichi_sim.scene.scene import Scene
 
 SQUARE = 0.01
 """The greatest cosine between the sides of a grid that springs get right."""
+STRAIGHT = 0.05
+"""The most that a straight thread's segment has moved at one end against the other, in cells."""
 LOCKING = 10
 """Springs lock where G h⁴ κ² / B is above this. A bend of curvature κ across the threads shortens
 the diagonals of cells of size h, and their shear stiffness G then resists it more than B does."""
@@ -46,9 +49,12 @@ def _what_springs_lack(spec: Cloth) -> Iterator[str]:
     if abs(unit(u) @ unit(v)) > SQUARE:
         yield "`u` and `v` askew"
     stretch, shear = material.stretch_stiffness, material.shear_stiffness
-    if spec.elements == "auto" and isinstance(shear, float) and not isinstance(stretch, Samples):
-        aspect = u @ u / (v @ v)
-        if np.any(shear * np.array([aspect, 1 / aspect]) > np.array(stretch) / 2):
+    if isinstance(shear, float) and not isinstance(stretch, Samples):
+        aspect, along = u @ u / (v @ v), np.broadcast_to(stretch, 2)
+        # Beyond this the threads' springs would be negative. `auto` stays well clear of that.
+        confined = (1 + np.sqrt(1 + 4 * shear**2 / along.prod())) / 2
+        most = along * (0.5 if spec.elements == "auto" else confined)
+        if np.any(shear * np.array([aspect, 1 / aspect]) > most):
             yield "so much `shear_stiffness`"
 
 
@@ -71,7 +77,7 @@ def _bends_along_its_threads(scene: Scene, spec: Cloth, net: Net) -> bool:
     """Returns whether a grid is a flap: it hangs by whole threads, which stay straight since
     nothing but its weight acts on it."""
     assert isinstance(spec.shape, Grid)
-    is_alone = len(scene.bodies) == 1 and not (scene.colliders or scene.domain or scene.initial)
+    is_alone = len(scene.bodies) == 1 and not (scene.colliders or scene.domain)
     if not is_alone or scene.air.density or spec.loads or spec.muscles or spec.tendons:
         return False
     if any(
@@ -80,14 +86,24 @@ def _bends_along_its_threads(scene: Scene, spec: Cloth, net: Net) -> bool:
         return False
     counts = np.add(spec.shape.resolution, 1)
     vertices = net.vertices.reshape(*counts, 3)
-    near = 1e-4 * np.linalg.norm(_cell(spec.shape), axis=1).min()
+    cell = np.linalg.norm(_cell(spec.shape), axis=1).min()
     held = [
-        (build_solid(pin.region, 3).distance(net.vertices) <= near).reshape(counts)
+        (build_solid(pin.region, 3).distance(net.vertices) <= 1e-4 * cell).reshape(counts)
         for pin in spec.pins.values()
     ]
+    start = vertices
+    if scene.initial:
+        if not scene.initial.run:
+            return False
+        # A flap that goes on from an earlier run must keep its springs, or it would jump.
+        start = read_frame(scene.initial.run, scene.initial.time)["positions"]
+        if start.size != vertices.size:
+            return False
+    moved = start.reshape(vertices.shape) - vertices
     pushes = [scene.gravity, spec.velocity, scene.air.wind]
     return all(isinstance(each, tuple) for each in pushes) and any(
         all(np.array_equal(each.all(axis), each.any(axis)) for each in held)
+        and np.abs(np.diff(moved, axis=axis)).max() < STRAIGHT * cell
         and np.abs(np.array(pushes) @ unit(np.diff(vertices, axis=axis)[0, 0])).max() < 1e-9
         for axis in (0, 1)
     )
