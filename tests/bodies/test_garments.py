@@ -40,10 +40,13 @@ def surface(run, body):
     return trimesh.Trimesh(run.positions(body)[-1], run.faces(body), process=False)
 
 
-def crosses(*meshes):
-    whole = trimesh.util.concatenate(meshes)
+def crosses(garment, body):
+    """The body crosses itself, which does not count."""
+    whole = trimesh.util.concatenate([garment, body])
     points, faces = np.array(whole.vertices), np.array(whole.faces)
-    return ipctk.has_intersections(ipctk.CollisionMesh(points, ipctk.edges(faces), faces), points)
+    mesh = ipctk.CollisionMesh(points, ipctk.edges(faces), faces)
+    mesh.can_collide = ipctk.make_static_obstacle_filter(len(garment.vertices))
+    return ipctk.has_intersections(mesh, points)
 
 
 def test_a_panel_has_the_area_of_its_outline(tmp_path):
