@@ -49,12 +49,10 @@ def _what_springs_lack(spec: Cloth) -> Iterator[str]:
     if abs(unit(u) @ unit(v)) > SQUARE:
         yield "`u` and `v` askew"
     stretch, shear = material.stretch_stiffness, material.shear_stiffness
-    if isinstance(shear, float) and not isinstance(stretch, Samples):
-        aspect, along = u @ u / (v @ v), np.broadcast_to(stretch, 2)
-        # Beyond this the threads' springs would be negative. `auto` stays well clear of that.
-        confined = (1 + np.sqrt(1 + 4 * shear**2 / along.prod())) / 2
-        most = along * (0.5 if spec.elements == "auto" else confined)
-        if np.any(shear * np.array([aspect, 1 / aspect]) > most):
+    # `auto` stays well clear of the negative springs that `checks` refuses.
+    if spec.elements == "auto" and isinstance(shear, float) and not isinstance(stretch, Samples):
+        aspect = u @ u / (v @ v)
+        if np.any(shear * np.array([aspect, 1 / aspect]) > np.array(stretch) / 2):
             yield "so much `shear_stiffness`"
 
 
