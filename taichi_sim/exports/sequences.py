@@ -107,26 +107,39 @@ def _ply(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
 
 def _obj(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
     yield b"# in metres\n"
-    first_uv = 1
+    is_textured, first_uv = any(each.uvs is not None for each in pieces), 1
     for piece, start, count in zip(pieces, mesh.starts, mesh.counts, strict=True):
         yield f"o {piece.name}\n".encode()
-        faces, uvs = (
-            piece.faces + start + 1,
-            np.zeros((0, 2)) if piece.uvs is None else piece.uvs.reshape(-1, 2),
-        )
-        corners = np.column_stack([faces.ravel()[: len(uvs)], first_uv + np.arange(len(uvs))])
-        first_uv += len(uvs)
-        tables = {
-            "v %.7g %.7g %.7g\n": mesh.sample.positions[start : start + count],
-            "vt %.7g %.7g\n": uvs,
-            "f %d/%d %d/%d %d/%d\n": corners.reshape(-1, 6),
-            "f %d %d %d\n": faces[len(uvs) :],
-            "l %d %d\n": piece.edges + start + 1,
-        }
+        faces = piece.faces + start + 1
+        tables = {"v %.7g %.7g %.7g\n": mesh.sample.positions[start : start + count]}
+        if is_textured:
+            uvs, corners = _indexed_uvs(piece, count)
+            tables["vt %.7g %.7g\n"] = uvs
+            tables["f %d/%d %d/%d %d/%d\n"] = np.stack([faces, corners + first_uv], axis=-1)
+            first_uv += len(uvs)
+        else:
+            tables["f %d %d %d\n"] = faces
+        tables["l %d %d\n"] = piece.edges + start + 1
         yield from (
             ((row * len(table)) % tuple(table.ravel().tolist())).encode()
             for row, table in tables.items()
         )
+
+
+def _indexed_uvs(piece: Piece, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a list of UVs, and the index in it of each face's corners, (faces, 3).
+
+    Some readers, such as meshio, need one UV for each of the `count` vertices, in their order. So
+    only a seam adds more, and a body with no UVs gets zeros.
+    """
+    uvs, corners = np.zeros((count, 2)), piece.faces.copy()
+    if piece.uvs is None:
+        return uvs, corners
+    uvs[corners] = piece.uvs
+    on_seam = (uvs[corners] != piece.uvs).any(axis=-1)
+    more, which = np.unique(piece.uvs[on_seam], axis=0, return_inverse=True)
+    corners[on_seam] = count + which.ravel()
+    return np.vstack([uvs, more]), corners
 
 
 def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:

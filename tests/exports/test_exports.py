@@ -116,6 +116,37 @@ def test_gltf(run, tmp_path):
     assert len(trimesh.load(file).geometry) == len(run.summary["bodies"])
 
 
+def textured_corners(file):
+    """Returns the x, y, z, u and v of each triangle's corners."""
+    if file.suffix == ".usda":
+        stage = Usd.Stage.Open(str(file))
+        mesh = UsdGeom.Mesh(stage.GetDefaultPrim().GetChildren()[0])
+        points = np.array(mesh.GetPointsAttr().Get(0))[mesh.GetFaceVertexIndicesAttr().Get()]
+        return np.hstack([points, UsdGeom.PrimvarsAPI(mesh).GetPrimvar("st").Get()])
+    (mesh,) = trimesh.load_scene(file, process=False).dump()
+    return np.hstack([mesh.vertices, mesh.visual.uv])[mesh.faces.ravel()]
+
+
+@pytest.mark.parametrize("name", ["f.obj", "f.glb", "f.usda"])
+def test_a_cloth_keeps_its_uvs_across_a_seam(name, tmp_path):
+    """The sleeve is closed, so the vertices at its seam have both u = 0 and u = 1."""
+    uvs = np.mgrid[:9, :2].reshape(2, -1).T / [8, 1]
+    angles = 2 * np.pi * uvs[:, 0]
+    points = 0.05 * np.column_stack([np.cos(angles), uvs[:, 1], np.sin(angles)]).round(9)
+    faces = (np.arange(0, 16, 2)[:, None] + [0, 1, 3, 0, 3, 2]).reshape(-1, 3)
+    lines = [f"v {x} {y} {z}" for x, y, z in points[:16]] + [f"vt {u} {v}" for u, v in uvs]
+    lines += ["f " + " ".join(f"{at % 16 + 1}/{at + 1}" for at in face) for face in faces]
+    (tmp_path / "sleeve.obj").write_text("\n".join(lines))
+    sleeve = thin_builders.cloth({"type": "mesh", "file": tmp_path / "sleeve.obj"})
+    ts.simulate(thin_builders.scene(0.02, {"it": sleeve}), tmp_path / "run")
+    exported(tmp_path, name)
+    found = textured_corners(min((tmp_path / "out").iterdir()))
+    expected = np.hstack([points, uvs])[faces.ravel()]
+    distances = np.abs(found[:, None] - expected).max(axis=-1)
+    assert len(found) == len(expected)
+    assert max(distances.min(axis=0).max(), distances.min(axis=1).max()) < 1e-6
+
+
 def test_a_design_in_other_units(command, tmp_path):
     ts.simulate(block(3), tmp_path / "run")
     assert json.loads(command("export", "run", "-o", "part.stl", "--units", "cm", "--json").stdout)[
