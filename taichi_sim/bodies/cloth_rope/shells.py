@@ -23,8 +23,8 @@ from taichi_sim.geometry.nets import Net, corner_signs, norms
 from taichi_sim.model.sparse import sum_into
 
 GYRATION = 0.05
-"""A director's squared length over its vertex's area. That is near the inertia of the arcs between
-the vertices, and with it the directors do not shorten the explicit step."""
+"""A director's squared length over its vertex's area, within a regular mesh. That is near the inertia
+of the arcs between the vertices, and with it the directors do not shorten the explicit step."""
 SLOWEST = 500.0
 """The least frequency [rad/s] with which a director keeps its length."""
 RIPPLE = 0.5
@@ -43,7 +43,9 @@ class Shell(Directors):
     def __init__(self, net: Net, flat: np.ndarray, sizes: np.ndarray, is_isotropic: bool) -> None:
         self._net, self._is_isotropic = net, is_isotropic
         self._signs = corner_signs(net)
-        self._lengths = np.sqrt(GYRATION * sizes)
+        # Each face lends its corners inertia, so that those on a border turn no faster than others.
+        moments = np.bincount(net.faces.ravel(), np.repeat(flat_areas(flat) ** 2, 3)) * (2 / 3)
+        self._lengths = np.sqrt(GYRATION * moments / sizes)
         rates = np.sum(shape_gradients(flat) ** 2, axis=(1, 2)) * _compression(flat)
         self._shares = np.minimum(UNUSUAL * np.median(rates) / rates, 1)[:, None] ** [1, 2]
         """The share that each face has of the damping of stretch and of bending."""
