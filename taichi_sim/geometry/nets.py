@@ -32,6 +32,8 @@ class Net:
     faces: np.ndarray
     """(faces, 3); a rope has none."""
     repairs: list[str] = field(default_factory=list)
+    uvs: np.ndarray | None = None
+    """The UV coordinates of the faces' corners, if the faces are no longer those of its file."""
 
     @property
     def is_closed(self) -> bool:
@@ -64,6 +66,8 @@ def build_net(shape: Grid | Mesh | Line | Helix | Polyline, dimensions: int) -> 
 
 def texture_of(shape: Grid | Mesh, net: Net) -> np.ndarray | None:
     """Returns the UV coordinates of each face's corners, (faces, 3, 2), if the shape has any."""
+    if net.uvs is not None:
+        return net.uvs
     if isinstance(shape, Grid):
         return (lattice(np.add(shape.resolution, 1)) / shape.resolution)[net.faces]
     from taichi_sim.geometry.meshes import MeshSolid, read_mesh

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import trimesh
+from scipy.spatial import Delaunay
 
 import taichi_sim as ts
 from builders import box, gradient_errors, keyframes, simulate
@@ -99,6 +100,20 @@ def test_a_strip_under_tension(kind, warp, modulus, tmp_path, measured):
     strain = 0.01 if warp % 90 == 0 else 0.001
     found = pulled(sheet(kind, tmp_path, 0.4, 0.04, [40, 4], warp=warp), {}, strain * modulus)[0]
     assert measured("strain / theory", found / strain) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("cells", [40, 100])
+def test_a_mesh_of_slivers_is_as_stiff_as_any_other(cells, tmp_path, measured):
+    """Every other column is staggered, so the angles are 127 or 157 degrees. The UVs lay the weft
+    along the strip."""
+    columns = {0: [0, 1, 2], 1: [0, 0.5, 1.5, 2]}
+    rows = [(i, j) for i in range(-1, cells + 1) for j in columns[i % 2 * (i > 0)]]
+    points = np.array(rows) * [0.2 / cells, 0.02]
+    shape = write_obj(tmp_path / "a.obj", points, Delaunay(rows).simplices, points[:, ::-1])
+    found = pulled({"shape": shape}, {}, 6, 0.2)[0]
+    assert measured("strain / theory", found / 0.01) == pytest.approx(1, abs=0.02)
+    body = woven({"shape": shape}, {"bending_stiffness": heavy()}, pins=ROOT_OF_STRIP)
+    assert drop_over_reach(at_rest(body)) == pytest.approx(1.0668, rel=0.03)
 
 
 @MESHES

@@ -21,6 +21,7 @@ from taichi_sim.errors import InputError
 from taichi_sim.geometry import weave
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.cavities import enclosed
+from taichi_sim.geometry.flips import without_slivers
 from taichi_sim.geometry.forms import require_sized
 from taichi_sim.geometry.frames import axes_of, unit
 from taichi_sim.geometry.nets import Net, build_net, corner_signs, lengths, texture_of
@@ -30,6 +31,7 @@ from taichi_sim.scene.keys import Key
 from taichi_sim.scene.net_shapes import Grid, Line
 from taichi_sim.scene.patterns import Pattern
 from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.shapes import Mesh
 
 
 class Builder:
@@ -63,6 +65,12 @@ class Builder:
                 panels, net = self._sewn(layout, spec.material.thickness)
             else:
                 net = build_net(layout, self._scene.dimensions)
+            if isinstance(layout, Mesh):
+                near = 1e-4 * np.median(lengths(net.vertices, net.edges))
+                held = [
+                    self._solid(pin).distance(net.vertices) <= near for pin in spec.pins.values()
+                ]
+                net = without_slivers(net, held, partial(texture_of, layout, net))
             require_sized(spec.shape, np.ptp(net.vertices, axis=0).max())
         except InputError as error:
             raise self._scene.source.placed(error, (*key, "shape")) from None
