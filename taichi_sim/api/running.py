@@ -42,6 +42,8 @@ from taichi_sim.solvers.factory import make_solver
 
 MAX_HALVINGS = 2
 """How often an automatic time step is halved if it turns out to be unstable."""
+IMPLICIT: dict[Key, Any] = {("integrator",): "implicit", ("dt",): "auto"}
+"""The changes to a scene whose explicit steps have failed."""
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,11 @@ def _run_stably(solver: Solver, to: Destination) -> Any:
             changes: dict[Key, Any] = {("dt",): dt}
             taken = f"{dt:.3g} s"
             if is_spent:
-                changes, taken = {("integrator",): "implicit", ("dt",): "auto"}, "implicit steps"
+                changes, taken = IMPLICIT, "implicit steps"
             is_explicit = solver.model.scene.integrator != "implicit"
-            may_be_implicit = model.is_integrator_automatic and not why_not_implicit(model.system)
-            if model.scene.dt != "auto" or (is_spent and not (is_explicit and may_be_implicit)):
+            if model.scene.dt != "auto" or (
+                is_spent and not (is_explicit and _may_be_implicit(model))
+            ):
                 raise
             shorter = Model(with_values(model.resolved({}), changes))
             cause = f"`auto` was unstable, so the run took {taken}. Give that to a job on it."
@@ -158,8 +161,7 @@ def run_model(
         try:
             run = _run_once(*own)
         except CrossingError as error:
-            has_barrier = first.is_integrator_automatic and not why_not_implicit(first.system)
-            if attempt >= MAX_STIFFENINGS + has_barrier:
+            if attempt >= MAX_STIFFENINGS + _may_be_implicit(first):
                 raise
             scene = first.resolved(values, continuation.sharpening, continuation.smoothing)
             own = make_solver(_firmer(scene, attempt := attempt + 1, error)), {}, to, AS_STATED
@@ -169,13 +171,17 @@ def run_model(
             return run
 
 
+def _may_be_implicit(model: Model) -> bool:
+    return model.is_integrator_automatic and not why_not_implicit(model.system)
+
+
 def _firmer(scene: Scene, attempt: int, error: CrossingError) -> Model:
     """Returns the model for a later `attempt` at a resolved scene, in which `error` occurred."""
     stiffness = cast(float, scene.contact.stiffness) * STIFFENING**attempt
     changes: dict[Key, Any] = {("dt",): cast(float, scene.dt) / STIFFENING ** (attempt / 2)}
     changes["contact", "stiffness"], taken = stiffness, f"a `contact.stiffness` of {stiffness:.3g}"
     if attempt > MAX_STIFFENINGS:
-        changes, taken = {("integrator",): "implicit", ("dt",): "auto"}, "implicit steps"
+        changes, taken = IMPLICIT, "implicit steps"
     model = Model(with_values(scene, changes))
     cause = f"'{error.body}' would have passed through {error.other}, so the run took {taken}"
     model.warn([(("contact",), cause)])

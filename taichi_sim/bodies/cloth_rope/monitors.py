@@ -25,11 +25,11 @@ few may be forced beyond it by a seam whose sides differ in length."""
 class StrainMonitor(Monitor):
     def __init__(self, springs: Any, numbers: Numbers) -> None:
         self._springs, self._numbers = springs, numbers
-        self._bodies: list[ThinBody] = springs.bodies
+        self._bodies = [(body, body.material(numbers)) for body in springs.bodies]
 
     def see(self, frame: Any) -> dict[str, Any]:
-        for body in self._bodies:
-            x, material = frame.positions[body.points].astype(float), body.material(self._numbers)
+        for body, material in self._bodies:
+            x = frame.positions[body.points].astype(float)
             if isinstance(rod := body.directors, Rod) and np.all(material["twist"]) and len(x) > 2:
                 own = frame["directors"][self._springs.directors.of[body.name][: len(x)]]
                 if np.abs(rod.twists(x, own.astype(float))).max() > MOST_TWIST:
