@@ -52,7 +52,7 @@ class JobLog:
     """
 
     def __init__(self, loss: Loss, folder: Path | None, journal: Journal) -> None:
-        self._loss = loss
+        self._loss, self._stated = loss, loss.prepared
         self._folder = folder
         self._journal = journal
         self._began = time.perf_counter()
@@ -94,11 +94,18 @@ class JobLog:
         if self._folder and not self.is_ahead:
             write_summary(self._folder, self.summary)
 
+    def refine(self, finer: Loss, names: list[str]) -> None:
+        """Notes that the job goes on with a finer mesh for the bodies of these names."""
+        self._loss, self.start = finer, ({}, BASELINE)
+        del self.summary["initial_loss"]
+        self.summary |= {"refined": names, "dt": finer.model.schedule.dt}
+
     def _measure_start(self, first: Iteration) -> None:
         """Sets `start` and the initial loss from the scene as written, unless that diverges."""
         loss = first.point.loss
         designed = any(each.per or each.mirror for each in self._loss.job.parameters.values())
-        if designed or first.point.x.any() or first.continuation != AS_STATED:
+        is_other = first.point.x.any() or first.continuation != AS_STATED
+        if designed or is_other or "refined" in self.summary:
             try:
                 loss = self._loss.evaluate(*self.start).loss
             except DivergenceError:
@@ -133,8 +140,8 @@ class JobLog:
             self.had_video = _retire_final_results(folder, self.earlier.get("iterations", 0))
             manifest.claim(folder, folders.JOB_FILES)
             write_job(
-                self._loss.job,
-                {case.name: case.job for case in self._loss.prepared.cases[1:]},
+                self._stated.job,
+                {case.name: case.job for case in self._stated.cases[1:]},
                 folder / folders.JOB,
             )
             write_atomically(history, csv_lines([[name for name, _ in rows[0]]]) + text)

@@ -9,7 +9,8 @@ from rich.console import Console
 
 SECONDS_BETWEEN_LINES = 10
 Advance = Callable[..., None]
-"""Counts one more piece of work as done. It takes an optional note to show."""
+"""Counts one more piece of work as done. It takes an optional note to show, and `more` pieces to
+add to the total."""
 
 
 @contextmanager
@@ -27,9 +28,10 @@ def progress_bar(title: str, total: int, shown: bool) -> Iterator[Advance]:
     bar = progress.Progress(*columns, console=console, disable=not live, speed_estimate_period=600)
     printed = time.monotonic()
 
-    def advance(note: str = "") -> None:
-        nonlocal printed
-        bar.update(task, advance=1, note=note)
+    def advance(note: str = "", more: int = 0) -> None:
+        nonlocal printed, total
+        total += more
+        bar.update(task, advance=1, note=note, total=total)
         state = bar.tasks[0]
         if (
             shown

@@ -20,7 +20,9 @@ from taichi_sim.model.parameters import Values
 from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.optimization import Iteration, Optimization
+from taichi_sim.optimize.refining import MeshCheck, check_mesh, last_stage
 from taichi_sim.rollout.checkpoints import Checkpoints
+from taichi_sim.rollout.world import AS_STATED
 from taichi_sim.runs import folders, manifest
 from taichi_sim.runs.recording import status_of
 from taichi_sim.scene.fingerprints import fingerprint
@@ -127,6 +129,18 @@ def _solve(loss: Loss, to: Destination) -> Result:
 
             optimization = Optimization(loss, journal, on_iteration)
             reason = optimization.solve()
+            if (check := _check(loss, optimization, log)).finer:
+                loss, stage = check.finer, last_stage(loss.job.stages)
+                _warn(log, f"{check.finding}. So the job goes on with those")
+                log.refine(loss, check.names)
+                advance("refining", more=stage.iterations + 2)
+                reason = optimization.go_on(loss, stage)
+                check = _check(loss, optimization, log)
+            if check.finer:
+                fix = "Give it shorter edges, or keep these with `refine: false`."
+                raise InputError(f"{check.finding}, though it was refined once", fix=fix)
+            if check.finding:
+                _warn(log, check.finding)
         if journal.replaying:
             raise journal.mismatch()
         if log.is_ahead and to.folder:  # The job had already finished.
@@ -148,6 +162,18 @@ def _solve(loss: Loss, to: Destination) -> Result:
     for message in findings:
         warnings.warn(message, SceneWarning, stacklevel=3)
     return _result(optimization, log.summary)
+
+
+def _check(loss: Loss, optimization: Optimization, log: JobLog) -> MeshCheck:
+    best = optimization.best
+    if not (loss.job.refine and loss.job.stages[-1].iterations and best.continuation == AS_STATED):
+        return MeshCheck([])
+    return check_mesh(loss, best.values, log.summary["initial_loss"], best.point.loss)
+
+
+def _warn(log: JobLog, message: str) -> None:
+    log.update({"warnings": [*log.summary["warnings"], message]})
+    warnings.warn(message, SceneWarning, stacklevel=5)
 
 
 def _result(optimization: Optimization, summary: dict[str, Any]) -> Result:

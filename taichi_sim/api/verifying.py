@@ -6,6 +6,7 @@ from typing import Any
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.errors import InputError
 from taichi_sim.optimize.loss import Loss
+from taichi_sim.optimize.refining import refined
 from taichi_sim.optimize.verification import VARIANTS, verdict_on, verify
 from taichi_sim.runs import manifest
 from taichi_sim.runs.claims import claimed
@@ -19,6 +20,8 @@ def verify_folder(
 ) -> dict[str, Any]:
     """Verifies a job folder, given its `summary` and `loss`. Returns what `verify.json` holds."""
     outcomes = []
+    if "refined" in summary:
+        loss = refined(loss, summary["refined"])
     with progress_bar("verifying", len(VARIANTS) + loss.job.has_projection, progress) as advance:
         for each in verify(loss, loss.model.parameters.completed(summary["parameters"])):
             outcomes.append(each)

@@ -8,6 +8,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.bodies.rest import RestShape
+from taichi_sim.errors import InputError
 from taichi_sim.geometry.solids import Primitive, Solid
 from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.scene.keys import Key
@@ -107,6 +108,10 @@ class Body:
         """Returns the greatest strain of each of its elements, (times, elements), if that
         follows from its points' positions x, (times, points, dimensions). Otherwise it is None."""
         return None
+
+    def finer(self) -> dict[Key, Any]:
+        """Returns the changes to the scene that halve its own spacing."""
+        raise InputError(f"'{self.name}' has no resolution of its own")
 
     def recorded(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         """Returns its points' positions [m] and velocities [m/s] by `initial.recording`."""

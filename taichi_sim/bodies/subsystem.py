@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,6 +29,13 @@ class Fault(NamedTuple):
 
 Finding = tuple[Key, str] | Fault
 """A warning with the key that it is about, or a `Fault`."""
+
+
+class Coarse(NamedTuple):
+    """A body whose mesh cannot resolve what it does in a run."""
+
+    key: Key
+    cause: str
 
 
 class Monitor(ABC):
@@ -252,6 +259,11 @@ class Subsystem(ABC):
 
     def require_resolved(self) -> None:  # noqa: B027 (most have nothing to check)
         """Raises InputError if the discretisation is too coarse for a run."""
+
+    def too_coarse(self, numbers: Numbers, run: Callable[[], Iterable[np.ndarray]]) -> list[Coarse]:
+        """Returns the bodies on whose mesh a job's result may depend. `run` simulates the scene,
+        and yields all points' positions in each frame."""
+        return []
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         """Returns a warning for each body whose strain or motion would be lost to rounding."""

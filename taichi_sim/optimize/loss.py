@@ -165,7 +165,7 @@ class Loss:
         self.own = own
         self.cases = [CaseLoss(case, checkpoints, own) for case in prepared.cases]
         self.counted = [each for each in self.cases if not each.case.held_out]
-        self._checkpoints = checkpoints
+        self.checkpoints = checkpoints
 
     def evaluate(
         self,
@@ -179,7 +179,7 @@ class Loss:
         self, candidates: Sequence[Candidate], differentiate: bool
     ) -> list[Evaluation | DivergenceError]:
         """Evaluates the candidates in as few batches as their sizes allow."""
-        return _evaluate(self.counted, candidates, self._checkpoints if differentiate else None)
+        return _evaluate(self.counted, candidates, self.checkpoints if differentiate else None)
 
     def fix_steps(self, continuation: Continuation) -> None:
         """Fixes any steps that are chosen by their error, to those of the initial values. So the

@@ -39,11 +39,14 @@ class Iteration:
     continuation: Continuation
     evaluations: int
     """The number of evaluations so far, including this iteration's."""
+    is_refined: bool
+    """Whether it is on a finer mesh than the job states."""
 
     @property
-    def rank(self) -> tuple[float, float, float]:
-        """The sort key: first the closeness to the stated problem, and then the loss."""
-        return -self.continuation.sharpening, self.continuation.smoothing, self.point.loss
+    def rank(self) -> tuple[float, ...]:
+        """The sort key: first the mesh, then the closeness to the stated problem, then the loss."""
+        own = self.continuation
+        return -self.is_refined, -own.sharpening, own.smoothing, self.point.loss
 
 
 class _Stop(Exception):
@@ -62,7 +65,7 @@ class Optimization:
         """Whether each variable has ever had a nonzero gradient."""
         self._lookahead = Lookahead(self._compute)
         self._ask: Callable[[LossRequest], Answer] = self._lookahead.answer
-        self._has_begun = False
+        self._has_begun = self._is_refined = False
 
     @property
     def best(self) -> Iteration:
@@ -95,6 +98,21 @@ class Optimization:
         if not self.history:
             self._accept(AS_STATED, self._evaluate(AS_STATED, False, origin))
         return reason
+
+    def go_on(self, finer: Loss, stage: Optimizer) -> str:
+        """Runs a stage on a finer mesh, from the best values or else from the job's own."""
+        starts = [self.best.point.x, self.history[0].point.x]
+        self._loss, self._is_refined = finer, True
+        self._lookahead = Lookahead(self._compute)
+        self._ask = self._lookahead.answer
+        finer.fix_steps(AS_STATED)
+        points = [self._evaluate(AS_STATED, False, starts[0])]
+        with suppress(DivergenceError):
+            points.append(self._evaluate(AS_STATED, False, starts[1]))
+        start = min(points, key=lambda each: each.loss)
+        self._accept(AS_STATED, start)
+        step = ContinuationStep(AS_STATED, range(stage.iterations))
+        return self._run(stage, step, start.x, np.random.default_rng(finer.job.scene.seed))
 
     def _search(self, index: int, start: int, origin: np.ndarray, reason: str) -> tuple[str, bool]:
         """Runs one start of a stage. Returns why it stopped, and whether that ends the job."""
@@ -250,6 +268,8 @@ class Optimization:
     def _accept(self, continuation: Continuation, point: Point) -> None:
         values, self._has_begun = self.space.values(point.x), True
         self.history.append(
-            Iteration(len(self.history), point, values, continuation, self.evaluations)
+            Iteration(
+                len(self.history), point, values, continuation, self.evaluations, self._is_refined
+            )
         )
         self._on_iteration(self.history[-1])

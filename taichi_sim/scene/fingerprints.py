@@ -23,7 +23,7 @@ def fingerprint(jobs: Iterable[Job]) -> str:
     """
     total, changed = hashlib.sha256(), []
     for job in jobs:
-        data = essence(job, exclude={"optimizer": True, "scene": {"view"}})
+        data = essence(job, exclude={"optimizer": True, "refine": True, "scene": {"view"}})
         changed += [body.pop("align", "") for body in data["scene"]["bodies"].values()]
         if job.scene.integrator == "explicit":  # That was the default.
             del data["scene"]["integrator"]

@@ -145,6 +145,8 @@ class Job(FileSpec):
         choose(lambda value: "many" if isinstance(value, list | tuple) else "one"),
     ] = Optimizer()
     """One stage, or a list of them. Each goes on from the best design so far."""
+    refine: Annotated[bool, Field(strict=True)] = True
+    """Go on with a finer cloth if the result depends on edges longer than its bending length."""
 
     @model_validator(mode="after")
     def _worlds_differ(self) -> "Job":

@@ -18,7 +18,7 @@ from taichi_sim.bodies.cloth_rope.shells import NEXT, flat_areas, shape_gradient
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.rest import Follower
 from taichi_sim.constraints.pins import PinConstraint
-from taichi_sim.errors import DivergenceError
+from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.geometry.nets import Net, lengths, norms
 from taichi_sim.geometry.weave import flattened
 from taichi_sim.model.sparse import sum_into
@@ -175,6 +175,19 @@ class ThinBody(Body):
         if first.kind == ElementKind.SPRING:
             return float(np.median(first.fields(material)["stiffness"]))
         return float(np.median(sum(material["stretch"]))) / 2
+
+    def finer(self) -> dict[Key, Any]:
+        shape = self.rest.spec.shape
+        if shape.type == "mesh":
+            raise InputError(f"'{self.name}' is a mesh, which has one resolution")
+        if shape.type == "pattern":
+            name, value = "edge_length", shape.edge_length / 2
+        elif shape.type == "grid":
+            name, value = "resolution", [2 * each for each in shape.resolution]
+        else:
+            name, value = "segments", 2 * len(self.net.edges)
+        keys = (key for key in ("shape", "laid_out_as") if getattr(self.spec, key))
+        return {(*self.key, key, name): value for key in keys}
 
     def recorded(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         return start_of(scene, self)

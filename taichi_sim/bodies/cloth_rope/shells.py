@@ -23,7 +23,7 @@ from taichi_sim.geometry.nets import Net, corner_signs, norms
 from taichi_sim.model.sparse import sum_into
 
 GYRATION = 0.05
-"""A director's squared length over its vertex's area, within a regular mesh. That is near the inertia
+"""A director's squared length over its vertex's area, in a regular mesh. That is near the inertia
 of the arcs between the vertices, and with it the directors do not shorten the explicit step."""
 SLOWEST = 500.0
 """The least frequency [rad/s] with which a director keeps its length."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from taichi_sim.bodies.base import ObstacleBody
 from taichi_sim.bodies.cloth_rope.body import ThinBody
 from taichi_sim.bodies.cloth_rope.building import Builder
 from taichi_sim.bodies.cloth_rope.checks import find_warnings
+from taichi_sim.bodies.cloth_rope.creases import bending_length, is_creased
 from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnest_wall
 from taichi_sim.bodies.cloth_rope.director_rows import DirectorRows
 from taichi_sim.bodies.cloth_rope.elements import Elements, Material
@@ -21,11 +22,10 @@ from taichi_sim.bodies.cloth_rope.markers import TurningOffset, is_off_axis
 from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor, StrainMonitor
 from taichi_sim.bodies.cloth_rope.shells import ONSET
 from taichi_sim.bodies.cloth_rope.steps import CROWD, FEATURE_LANDING, stable_steps
-from taichi_sim.bodies.subsystem import Finding, Footprint, Monitor, Subsystem
+from taichi_sim.bodies.subsystem import Coarse, Finding, Footprint, Monitor, Subsystem
 from taichi_sim.contact.features import find_features
 from taichi_sim.contact.obstacles import friction_table
 from taichi_sim.contact.surface import ContactSurface
-from taichi_sim.errors import InputError
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.channels import channel
@@ -42,6 +42,7 @@ BEARERS = 6
 
 
 SIGNALS = {"muscles": "signal", "loads": "force", "chambers": "pressure"}
+BENDING = ("bending_stiffness", "bending_length")
 SNATCH = 4
 """How many times its steady load a cloth's `strain_limit` must bear, for a sudden or uneven one."""
 EXPLICIT_LIMIT, IMPLICIT_LIMIT = 2, 100
@@ -143,20 +144,29 @@ class SpringSubsystem(Subsystem):
         return SHRINKING if is_reshaped and not self.scene.is_implicit else 1.0, []
 
     def finer(self, contact: ContactValues) -> dict[Key, Any]:
-        changes = {}
-        for body in self.bodies:
-            shape = body.rest.spec.shape
-            if shape.type == "mesh":
-                raise InputError(f"'{body.name}' is a mesh, which has one resolution")
-            if shape.type == "pattern":
-                name, value = "edge_length", shape.edge_length / 2
-            elif shape.type == "grid":
-                name, value = "resolution", 2 * np.array(shape.resolution)
-            else:
-                name, value = "segments", 2 * len(body.net.edges)
-            for key in (key for key in ("shape", "laid_out_as") if getattr(body.spec, key)):
-                changes[(*body.key, key, name)] = value
-        return changes
+        return {key: value for body in self.bodies for key, value in body.finer().items()}
+
+    def too_coarse(self, numbers: Numbers, run: Callable[[], Iterable[np.ndarray]]) -> list[Coarse]:
+        """A cloth needs edges within its bending length where it folds, or where that is sought."""
+        cloths = (body for body in self.bodies if body.is_cloth)
+        coarse = [body for body in cloths if body.spacing > bending_length(body, numbers)]
+        found = {
+            body.name: "its bending is a parameter"
+            for body in coarse
+            if any(self.varied((*body.key, "material", key)) for key in BENDING)
+        }
+        for x in run() if len(found) < len(coarse) else ():
+            creased = (body for body in coarse if is_creased(body.net, x[body.points]))
+            found = {body.name: "it creases" for body in creased} | found
+        return [
+            Coarse(
+                (*body.key, "shape"),
+                f"{found[body.name]}, but its edges of {1000 * body.spacing:.3g} mm are longer "
+                f"than its bending length of {1000 * bending_length(body, numbers):.3g} mm",
+            )
+            for body in coarse
+            if body.name in found
+        ]
 
     def chosen(self) -> dict[Key, Any]:
         cloths = (body for body in self.bodies if body.is_cloth)
@@ -172,6 +182,11 @@ class SpringSubsystem(Subsystem):
             2 * (float(np.median(body.mass(numbers))) / body.spring_stiffness(numbers)) ** 0.5
             for body in self.bodies
         )
+
+    def rounding_hazard(self) -> str | None:
+        # Rounding chooses the side to which a flat sheet buckles.
+        has_shell = any(body.is_cloth and body.directors for body in self.bodies)
+        return super().rounding_hazard() or ("cloth that may buckle" if has_shell else None)
 
     def footprint(self) -> Footprint:
         rows = 1 + self.director_count / (self.points.stop - self.points.start)
