@@ -55,7 +55,9 @@ class AttachmentSprings:
             self._at = self._within_rigid(region)
         if second := soft.get(self.ends[1]):
             self._soft[1] = self._anchors_on(second, max(second.spacing, first.spacing))  # type: ignore[union-attr]
-        self._awaiting = second if second and self._soft[0].points.shape[1] > 1 else None  # type: ignore[union-attr]
+        self.holds_twist = bool(self._soft[0] and self._soft[0].points.shape[1] > 1)
+        """Whether it holds the directors of a rod, which is its first end."""
+        self._awaiting = second if self.holds_twist else None
         """The body whose anchors have yet to move to the directors' tips, which numbers decide."""
 
     def __len__(self) -> int:

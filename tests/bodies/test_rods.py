@@ -157,10 +157,13 @@ def test_rest_curvature_curls_a_rope_into_an_arc(dimensions, integrator):
     assert tip == pytest.approx([0.1 * np.sin(1), 0.1 * (1 - np.cos(1)), 0][:dimensions], abs=1e-4)
 
 
-@MOVING
-def test_a_rigid_body_on_a_wire_is_a_torsion_pendulum(integrator, measured):
+@pytest.mark.parametrize(
+    ("integrator", "segments"), [("explicit", 61), ("implicit", 61), ("explicit", 12)]
+)
+def test_a_rigid_body_on_a_wire_is_a_torsion_pendulum(integrator, segments, measured):
+    length = 0.305 * (1 - 1 / segments)  # The last segment is tied.
     wire = rope(
-        line([0, 0, 0], [0.305, 0, 0], 61),
+        line([0, 0, 0], [0.305, 0, 0], segments),
         WIRE | {"stretch_stiffness": 2e3},
         pins={"a": pin(sphere([0, 0, 0], 1e-3), direction=X)},
         self_collision=False,
@@ -171,14 +174,14 @@ def test_a_rigid_body_on_a_wire_is_a_torsion_pendulum(integrator, measured):
         "material": {"density": 500},
         "angular_velocity": [5, 0, 0],
     }
-    tie = {"body": "it", "region": box([0.3, -1, -1], [1, 1, 1]), "to": "bob"}
+    tie = {"body": "it", "region": box([length - 1e-4, -1, -1], [1, 1, 1]), "to": "bob"}
     task = scene(0.17, {"it": wire, "bob": bob}, gravity=[0, 0, 0], attachments={"tie": tie})
     run = simulate(task, integrator=integrator, fps=200)
     spin = run.angular_velocities("bob")[:, 0]
     at = np.flatnonzero(np.diff(np.sign(spin)) > 0)[0]
     three_quarters = np.interp(0, spin[at : at + 2], run.times[at : at + 2])
     inertia = 500 * 0.03 * 0.02 * 0.04 * (0.02**2 + 0.04**2) / 12 + 0.03 * 0.004**2 / 2 * 0.11
-    theory = 1.5 * np.pi * (inertia * 0.3 / 6e-4) ** 0.5
+    theory = 1.5 * np.pi * (inertia * length / 6e-4) ** 0.5
     assert measured("period / theory", three_quarters / theory) == pytest.approx(1, abs=0.03)
 
 

@@ -203,6 +203,11 @@ class Builder:
             for clamp in clamps:
                 body.add(partial(_clamps_in_2d, clamp))
             return body
+        for each in self._scene.attachments.values():
+            if each.body == body.name and not isinstance(
+                self._scene.bodies.get(each.to), Cloth | Rope
+            ):
+                fixed = fixed | (self._solid(each).distance(body.positions) <= 1e-4 * body.spacing)
         rod = Rod(net, spec.normal, clamps)
         makers: list[Any] = [rod.director_springs, rod.sections, rod.tethers]
         makers += [partial(rod.clamp, curved=curved, clamp=clamp) for clamp in clamps]

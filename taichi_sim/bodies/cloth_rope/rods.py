@@ -159,6 +159,14 @@ class Rod(Directors):
             ElementKind.TETHER, self._count + np.column_stack([segments, own]), fields, 1.0
         )
 
+    def twist_rate(self, x: np.ndarray, material: Material) -> float:
+        """Returns a joint's stiffness against twist over a segment's inertia [1/s²]."""
+        edges, inertia = (
+            self._net.edges,
+            self._segment_masses(x, material) * gyration(material) ** 2,
+        )
+        return float(np.median(mean_at(material["twist"], edges) / (lengths(x, edges) * inertia)))
+
     def twists(self, x: np.ndarray, directors: np.ndarray) -> np.ndarray:
         """Returns the twist at each joint [rad]."""
         return self._angles(x, directors)[:, 2]

@@ -20,6 +20,7 @@ from taichi_sim.bodies.cloth_rope.director_rows import DirectorRows
 from taichi_sim.bodies.cloth_rope.elements import Elements, Material
 from taichi_sim.bodies.cloth_rope.markers import TurningOffset, is_off_axis
 from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor, StrainMonitor
+from taichi_sim.bodies.cloth_rope.rods import Rod
 from taichi_sim.bodies.cloth_rope.shells import ONSET
 from taichi_sim.bodies.cloth_rope.steps import CROWD, FEATURE_LANDING, stable_steps
 from taichi_sim.bodies.subsystem import Coarse, Finding, Footprint, Monitor, Subsystem
@@ -39,7 +40,9 @@ from taichi_sim.scene.settings import Contact
 
 BEARERS = 6
 """About how many contacts share the impact of a rigid body."""
-
+TIE_SEGMENTS, TIE_GIVE = 4, 0.02
+"""At a contact stiffness of a rod's `twist_rate`, an attachment twists as far as this many of its
+segments. It may twist by this fraction of the whole rod."""
 
 SIGNALS = {"muscles": "signal", "loads": "force", "chambers": "pressure"}
 BENDING = ("bending_stiffness", "bending_length")
@@ -254,7 +257,17 @@ class SpringSubsystem(Subsystem):
             )
             impact = speed * max(THIN_WALL if self._thinnest_wall < reach else 1, elastic)
             needed = max(needed, (2 * impact / reach) ** 2, force / (mass * reach), spring / mass)
+            needed = max(needed, self._against_twist(body, numbers))
         return power_of_two(needed)
+
+    def _against_twist(self, body: ThinBody, numbers: Numbers) -> float:
+        """Returns the contact stiffness at which an attachment holds a rod's twist [1/s²]."""
+        ties = (each for each in self.system.constraints.attachments if each.ends[0] == body.key)
+        if self.scene.is_implicit or not any(each.holds_twist for each in ties):
+            return 0.0
+        assert isinstance(body.directors, Rod)
+        rate = body.directors.twist_rate(body.positions, body.material(numbers))
+        return TIE_SEGMENTS * rate / (TIE_GIVE * len(body.net.edges))
 
     def stable_steps(self, numbers: Numbers, values: ContactValues) -> list[float]:
         steps, contact = stable_steps(self, numbers, values), self.scene.contact
