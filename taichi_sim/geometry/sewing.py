@@ -27,7 +27,7 @@ from taichi_sim.geometry.solids import Solid
 from taichi_sim.geometry.tessellation import vertex_normals
 from taichi_sim.scene.frames import UNREADABLE
 
-METHOD = 1
+METHOD = 2
 """Part of the cache's key. Raise it when the result changes."""
 EDGE, INERTIA, CONTACT, SEAM = 0.1, 0.015, 0.06, 8.0
 """The weights, against a thread's length, of an edge's, which resists shear; of a vertex's place
@@ -47,6 +47,9 @@ SELF_CLEARANCE, CLEARANCE = 0.6, 0.15
 for a flat face over a round body."""
 WIDEST_GAP, MOST_STRAIN = 0.5, 0.25
 """What may be left open of a seam, in edge lengths, and the mean strain that may close it."""
+MOST_RISE = 0.3
+"""A garment that the body squeezes up by this much of its height has slipped off it."""
+_TOO_SMALL = "The garment is too small for the body, or misplaced."
 
 Planes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Gives the signed distance [m] of points to an obstacle, and its outward normals there."""
@@ -141,6 +144,7 @@ class _Sewing:
         """Returns the welded vertices [m]."""
         x, spacing = self._panels.placed, self._spacing
         gaps, move = lengths(x, self._pairs), 0 * x
+        has_touched = False
         closing = int(gaps.max() / (PACE * spacing)) + 1
         for turn in range(closing + RESTING_ROUNDS):
             if turn % ROUNDS_PER_SEARCH == 0:
@@ -149,6 +153,7 @@ class _Sewing:
                 touching = CONTACT * (self._cleared(x + move) != x + move).any(
                     axis=1, keepdims=True
                 )
+                has_touched |= touching.any()
                 solve = splu(
                     (self._stiffness + diags_array(INERTIA + touching[:, 0])).tocsc()
                 ).solve
@@ -156,7 +161,7 @@ class _Sewing:
             wanted = np.append(self._lengths, gaps * (1 - shut))[:, None]
             bumps = self._bumps(self._bumps(x, shut == 1), shut == 1)
             swelling = PRESSURE * spacing * shut * (normals - normals.mean(axis=0))
-            sinking = WEIGHT * spacing * self._down * shut * bool(self._planes)
+            sinking = WEIGHT * spacing * self._down * shut * has_touched
             ahead = self._parted(
                 x
                 + MOMENTUM * move
@@ -168,7 +173,15 @@ class _Sewing:
             later = solve(pulls + INERTIA * ahead + touching * self._cleared(ahead))
             x, move = later, later - x
         self._require_closed(x)
-        return self._untangled(self._mean @ x)
+        drift = np.mean(x - self._panels.placed, axis=0)
+        if not has_touched:
+            return self._untangled(self._mean @ x - drift)
+        if -drift @ self._down > MOST_RISE * np.ptp(self._panels.placed @ self._down) > 0:
+            raise InputError("slips off the body as it is sewn", fix=_TOO_SMALL)
+        sewn = self._untangled(self._mean @ x)
+        if (depth := -min(planes(sewn)[0].min() for planes in self._planes)) > self._radius:
+            raise InputError(f"is sewn {depth:.3g} m deep into the body", fix=_TOO_SMALL)
+        return sewn
 
     def _bumps(self, x: np.ndarray, is_shut: bool) -> np.ndarray:
         """Returns each value less the mean of its neighbours, across the seams too once shut."""
@@ -229,4 +242,4 @@ class _Sewing:
             is_open = lengths(x, seam).max() > WIDEST_GAP * self._spacing
             if is_open or strains[beside].mean() > MOST_STRAIN:
                 cause = f"has a {self._panels.describe(stitch)} that cannot close"
-                raise InputError(cause, fix="The garment is too small for the body, or misplaced.")
+                raise InputError(cause, fix=_TOO_SMALL)

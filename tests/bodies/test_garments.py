@@ -12,6 +12,7 @@ import trimesh
 
 import taichi_sim as ts
 from builders import ROOT, gradient_errors, job, simulate
+from taichi_sim.model.model import Model
 from taichi_sim.runs.patterns import pattern_as_json, pattern_as_svg
 from thin_builders import cloth, scene
 
@@ -69,6 +70,24 @@ def test_a_bad_stitch_is_refused_by_name(side, words, tmp_path):
     pattern["pattern"]["stitches"][1][1] = side
     with pytest.raises(ts.InputError, match=words):
         ts.load_scene(DRESS, {"bodies.dress.shape": shape_of(pattern, tmp_path)})
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.7])
+def test_a_garment_that_is_too_small_is_refused(scale):
+    with pytest.raises(ts.InputError, match="too small for the body"):
+        ts.load_scene(DRESS, {"bodies.dress.shape.scale": [scale, scale]})
+
+
+def test_a_garment_that_touches_nothing_is_sewn_where_its_panels_are(tmp_path):
+    def middle(pattern):
+        shape = shape_of(pattern, tmp_path, edge_length=0.06)
+        return Model(ts.load_scene(scene(0.05, {"it": cloth(shape)}))).bodies[0].positions.mean(0)
+
+    loose = dress()
+    del loose["pattern"]["stitches"]
+    with pytest.warns(ts.SceneWarning, match="no `stitches`"):
+        placed = middle(loose)
+    assert middle(dress()) == pytest.approx(placed, abs=0.01)
 
 
 def test_an_altered_pattern_is_written_at_full_size(tmp_path):

@@ -119,6 +119,8 @@ def _check(
 
 def _misshapen(body: ThinBody, radius: float) -> Iterator[str]:
     shape = body.spec.shape
+    if body.panels and len(body.panels.source.pattern.panels) > 1 and not body.panels.seams:
+        yield "has several panels but no `stitches`, so they stay loose"
     if isinstance(shape, Polyline) and body.sizes.sum() > 1e4 * radius and shape.scale == 1:
         yield f"is {body.sizes.sum():.3g} m long. If it is in millimetres, add `scale: 0.001`"
 
