@@ -6,8 +6,8 @@ scene:
   bodies:
     sheet:
       type: cloth
-      shape: {type: grid, origin: [0, 0.002, 0], u: [0.3, 0, 0], v: [0, 0, 0.3], resolution: [8, 8]}
-      material: {area_density: 0.2, stretch_stiffness: 30, bending_stiffness: 2e-6, damping: 2e-3, thickness: 0.004}
+      shape: {type: grid, origin: [0, 0.002, 0], u: [0.3, 0, 0], v: [0, 0, 0.3], resolution: [12, 12]}
+      material: {area_density: 0.2, stretch_stiffness: 30, bending_length: 0.026, damping: 1e-3, thickness: 0.004}
       pins:  # at the start, they only lift their corners and put them back
         near: &gripper
           region: {type: sphere, center: [0, 0, 0], radius: 0.01}
@@ -29,4 +29,4 @@ objective:  # as they let go, and at the end
   - {type: distance, of: far_left, to: far_right, time: 0.8}
   - {type: distance, of: near_left, to: near_right}
   - {type: distance, of: far_left, to: far_right}
-optimizer: {method: adam, iterations: 25, learning_rate: 0.06}
+optimizer: {method: lbfgs, iterations: 15, learning_rate: 0.06}

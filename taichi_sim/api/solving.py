@@ -20,7 +20,7 @@ from taichi_sim.model.parameters import Values
 from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.optimization import Iteration, Optimization
-from taichi_sim.optimize.refining import MeshCheck, check_mesh, last_stage
+from taichi_sim.optimize.refining import MeshCheck, check_mesh, last_stage, refined
 from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.rollout.world import AS_STATED
 from taichi_sim.runs import folders, manifest
@@ -129,18 +129,23 @@ def _solve(loss: Loss, to: Destination) -> Result:
 
             optimization = Optimization(loss, journal, on_iteration)
             reason = optimization.solve()
-            if (check := _check(loss, optimization, log)).finer:
-                loss, stage = check.finer, last_stage(loss.job.stages)
-                _warn(log, f"{check.finding}. So the job goes on with those")
-                log.refine(loss, check.names)
+            names, finding = journal.refined, ""
+            if not names:
+                names, finding = _check(loss, optimization, log)
+            if names:
+                if finding:
+                    _warn(log, f"{finding}. So the job goes on with those")
+                loss, stage = refined(loss, names), last_stage(loss.job.stages)
+                journal.refine(names)
+                log.refine(loss, names)
                 advance("refining", more=stage.iterations + 2)
                 reason = optimization.go_on(loss, stage)
-                check = _check(loss, optimization, log)
-            if check.finer:
-                fix = "Give it shorter edges, or keep these with `refine: false`."
-                raise InputError(f"{check.finding}, though it was refined once", fix=fix)
-            if check.finding:
-                _warn(log, check.finding)
+                names, finding = _check(loss, optimization, log)
+            if names:
+                fix = "Start from its best.yaml with shorter edges, or resume with `refine: false`."
+                raise InputError(f"{finding}, and a job refines only once", fix=fix)
+            if finding:
+                _warn(log, finding)
         if journal.replaying:
             raise journal.mismatch()
         if log.is_ahead and to.folder:  # The job had already finished.
@@ -167,7 +172,7 @@ def _solve(loss: Loss, to: Destination) -> Result:
 def _check(loss: Loss, optimization: Optimization, log: JobLog) -> MeshCheck:
     best = optimization.best
     if not (loss.job.refine and loss.job.stages[-1].iterations and best.continuation == AS_STATED):
-        return MeshCheck([])
+        return MeshCheck([], "")
     return check_mesh(loss, best.values, log.summary["initial_loss"], best.point.loss)
 
 

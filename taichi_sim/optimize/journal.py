@@ -79,6 +79,18 @@ class Journal:
     def replaying(self) -> bool:
         return bool(self._earlier)
 
+    @property
+    def refined(self) -> list[str] | None:
+        """The bodies that the job refined, if it did so at this point of the replay."""
+        return self._earlier[0].get("refined") if self._earlier else None
+
+    def refine(self, names: list[str]) -> None:
+        """Logs that the evaluations from here on are on a finer mesh of these bodies."""
+        if self.refined:
+            self._earlier.popleft()
+        else:
+            self._append({"refined": names})
+
     def answer(
         self,
         x: np.ndarray,

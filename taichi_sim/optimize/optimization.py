@@ -53,6 +53,10 @@ class _Stop(Exception):
     """Ends a continuation step early. Its message is the reason."""
 
 
+class _Refined(Exception):
+    """Ends the stages where the job that is resumed went on to a finer mesh."""
+
+
 class Optimization:
     def __init__(
         self, loss: Loss, journal: Journal, on_iteration: Callable[[Iteration], None]
@@ -79,6 +83,12 @@ class Optimization:
 
     def solve(self) -> str:
         """Returns why it stopped. Raises DivergenceError only if the start itself diverges."""
+        try:
+            return self._solve()
+        except _Refined:
+            return RAN_OUT
+
+    def _solve(self) -> str:
         reason, origin = RAN_OUT, np.zeros_like(self.space.low)
         self._loss.fix_steps(AS_STATED)
         if values := self._journal.start:
@@ -211,6 +221,8 @@ class Optimization:
         return self._evaluate(continuation, True, x)
 
     def _evaluate(self, continuation: Continuation, differentiate: bool, x: np.ndarray) -> Point:
+        if self._journal.refined:
+            raise _Refined
         request = LossRequest(x.tobytes(), continuation, differentiate)
         self._lookahead.forget(request)
 

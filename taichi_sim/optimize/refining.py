@@ -4,9 +4,8 @@ An optimiser exploits a coarse mesh: a crease that snaps to a mesh line lays a f
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,37 +24,28 @@ TOLERANCE = 0.05
 """How much the best loss may change on the finer mesh, as a fraction of the job's gain."""
 
 
-@dataclass(frozen=True)
-class MeshCheck:
-    """What a finer mesh does to a job's best loss."""
-
-    bodies: list[Coarse]
-    finer: Loss | None = None
-    """The job on the finer mesh, if its loss differs there."""
-    finding: str = ""
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(str(each.key[1]) for each in self.bodies))
+class MeshCheck(NamedTuple):
+    names: list[str]
+    """The bodies to refine."""
+    finding: str
+    """Why they need it, or why the check could not be made."""
 
 
 def check_mesh(loss: Loss, best: Values, initial_loss: float, best_loss: float) -> MeshCheck:
     """Evaluates the best values again with a finer mesh for each body that may need one."""
-    bodies = [each for case in loss.counted for each in _too_coarse(case, best)]
-    if not bodies:
-        return MeshCheck([])
-    check, cause = MeshCheck(bodies), f"{format_key(bodies[0].key)}: {bodies[0].cause}"
+    if not (bodies := [each for case in loss.counted for each in _too_coarse(case, best)]):
+        return MeshCheck([], "")
+    names = list(dict.fromkeys(str(each.key[1]) for each in bodies))
+    cause = f"{format_key(bodies[0].key)}: {bodies[0].cause}"
     try:
-        finer = refined(loss, check.names)
-        found = finer.evaluate(best).loss
+        found = refined(loss, names).evaluate(best).loss
     except (InputError, DivergenceError) as error:
         why = error.cause.rstrip(".")
-        finding = f"{cause}. The result could not be checked on a finer mesh: {why}"
-        return MeshCheck(bodies, None, finding)
+        return MeshCheck([], f"{cause}. The result could not be checked on a finer mesh: {why}")
     if abs(found - best_loss) <= TOLERANCE * max(initial_loss - best_loss, abs(best_loss)):
-        return check
+        return MeshCheck([], "")
     change = f"With half those edges the best loss is {found:.3g}, and not {best_loss:.3g}"
-    return MeshCheck(bodies, finer, f"{cause}. {change}")
+    return MeshCheck(names, f"{cause}. {change}")
 
 
 def refined(loss: Loss, names: Sequence[str]) -> Loss:
@@ -84,11 +74,18 @@ def _refined(case: CaseModel, names: Sequence[str]) -> CaseModel:
     scene = case.job.scene
     if scene.initial and scene.initial.run:
         raise InputError("the `initial` state has one resolution")
-    changes: dict[Key, Any] = {} if scene.is_implicit else {("dt",): "auto"}
+    changes: dict[Key, Any] = {}
     for body in (each for each in case.model.bodies if each.name in names):
         changes |= body.finer()
-    job = case.job.model_copy(update={"scene": with_values(scene, changes)})
-    return CaseModel(job, case.name, case.held_out)
+
+    def changed(own: dict[Key, Any]) -> CaseModel:
+        job = case.job.model_copy(update={"scene": with_values(scene, own)})
+        return CaseModel(job, case.name, case.held_out)
+
+    if scene.dt == "auto" or scene.is_implicit:
+        return changed(changes)
+    automatic = changed(changes | {("dt",): "auto"})
+    return automatic if automatic.model.schedule.dt < scene.dt else changed(changes)
 
 
 def _too_coarse(case: CaseLoss, values: Values) -> list[Coarse]:

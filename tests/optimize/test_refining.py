@@ -7,6 +7,7 @@ import pytest
 
 import taichi_sim as ts
 from builders import box, floor, job, keyframes
+from taichi_sim.optimize.refining import refined
 from thin_builders import cloth, grid, pin, scene, write_obj
 
 pytestmark = pytest.mark.longer
@@ -42,21 +43,32 @@ def test_a_job_goes_on_with_a_finer_cloth(tmp_path, command, measured):
     assert best.bodies["it"].shape.resolution == (14, 2)
     assert gap(best) ** 2 == pytest.approx(result.best_loss, rel=1e-3)
     assert measured("gap [m]", gap(best)) < 0.01
-    with pytest.warns(ts.SceneWarning, match="goes on"):
-        again = ts.solve(tmp_path / "job/job.yaml", tmp_path / "job", resume=True)
-    assert again.losses.tolist() == result.losses.tolist()
+    again = ts.solve(folding(7, iterations=5), tmp_path / "job", resume=True)
+    assert again.losses[: len(result.losses)].tolist() == result.losses.tolist()
     verdict = json.loads(command("verify", "job", "--json").stdout)
-    assert verdict["variants"]["as optimised"]["best_loss"] == pytest.approx(result.best_loss)
+    assert verdict["variants"]["as optimised"]["best_loss"] == pytest.approx(again.best_loss)
 
 
 def test_a_cloth_that_is_still_too_coarse_is_refused_and_nothing_is_lost(tmp_path):
     with (
         pytest.warns(ts.SceneWarning, match="goes on"),
-        pytest.raises(ts.InputError, match=r"(?s)refined once.*`refine: false`"),
+        pytest.raises(ts.InputError, match=r"(?s)only once.*`refine: false`"),
     ):
         ts.solve(folding(3, 3e-6, 1), tmp_path)
     assert ts.load_scene(tmp_path / "best.yaml").bodies["it"].shape.resolution == (6, 2)
+    accepted = ts.solve(folding(3, 3e-6, 1, refine=False), tmp_path, resume=True)
+    assert (accepted.summary["refined"], accepted.summary["status"]) == (["it"], "done")
     assert "refined" not in ts.solve(folding(3, 3e-6, 1, refine=False)).summary
+
+
+def test_a_finer_cloth_keeps_a_stated_step_that_is_short_enough():
+    def step(dt):
+        task = folding(7)
+        task["scene"]["dt"] = dt
+        return refined(ts.Problem(task)._loss, ["it"]).model.schedule.dt
+
+    assert step(4e-5) == pytest.approx(4e-5)
+    assert step(1.6e-4) == step("auto") < 1.6e-4
 
 
 def test_a_mesh_that_cannot_be_refined_is_named(tmp_path):

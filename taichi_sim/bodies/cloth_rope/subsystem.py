@@ -150,24 +150,26 @@ class SpringSubsystem(Subsystem):
         return {key: value for body in self.bodies for key, value in body.finer().items()}
 
     def too_coarse(self, numbers: Numbers, run: Callable[[], Iterable[np.ndarray]]) -> list[Coarse]:
-        """A cloth needs edges within its bending length where it folds, or where that is sought."""
-        cloths = (body for body in self.bodies if body.is_cloth)
-        coarse = [body for body in cloths if body.spacing > bending_length(body, numbers)]
+        """A cloth needs edges within its bending length where it folds, and within half of it
+        where that length is sought."""
+        cloths = [body for body in self.bodies if body.is_cloth]
         found = {
             body.name: "its bending is a parameter"
-            for body in coarse
+            for body in cloths
             if any(self.varied((*body.key, "material", key)) for key in BENDING)
+            and body.spacing > bending_length(body, numbers) / 2
         }
-        for x in run() if len(found) < len(coarse) else ():
+        coarse = [body for body in cloths if body.spacing > bending_length(body, numbers)]
+        for x in run() if any(body.name not in found for body in coarse) else ():
             creased = (body for body in coarse if is_creased(body.net, x[body.points]))
             found = {body.name: "it creases" for body in creased} | found
         return [
             Coarse(
                 (*body.key, "shape"),
-                f"{found[body.name]}, but its edges of {1000 * body.spacing:.3g} mm are longer "
-                f"than its bending length of {1000 * bending_length(body, numbers):.3g} mm",
+                f"{found[body.name]}, but its edges of {1000 * body.spacing:.3g} mm are too long "
+                f"for its bending length of {1000 * bending_length(body, numbers):.3g} mm",
             )
-            for body in coarse
+            for body in cloths
             if body.name in found
         ]
 
