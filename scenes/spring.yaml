@@ -5,7 +5,6 @@ bodies:
   coil:
     type: rope
     shape: {type: helix, from: [0, 0, 0], to: [0, -0.04, 0], radius: 0.02, turns: 8, segments: 128}
-    rest_shape: initial
     self_collision: false
     material: {linear_density: 6.17e-3, stretch_stiffness: 1.61e5, bending_stiffness: 1.006e-2, twist_stiffness: 7.76e-3, radius: 0.0005}
     pins:

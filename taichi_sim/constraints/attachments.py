@@ -13,6 +13,7 @@ from taichi_sim.bodies.base import Body, describe_bounds
 from taichi_sim.bodies.subsystem import Finding
 from taichi_sim.constraints.anchors import Anchors, anchor_in, anchor_on, gaps_to
 from taichi_sim.geometry.building import build_solid
+from taichi_sim.geometry.frames import dot
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import Kind, Primitive, Solid, Union, in_space
 from taichi_sim.model.assembly import Assembly
@@ -26,6 +27,13 @@ FURTHEST = 3
 def with_directors(positions: np.ndarray, count: int) -> np.ndarray:
     """Returns the points' positions, followed by directors of no length."""
     return np.pad(positions, ((0, count), (0, 0)))
+
+
+def _in_line(rope: Body, anchors: Anchors, at: np.ndarray) -> Anchors:
+    """Lets anchors lie beyond a rope's ends, so that what is spliced to it turns with it."""
+    start, end = rope.positions[anchors.points.T - rope.points.start]
+    shares = dot(at - start, end - start) / dot(end - start, end - start)
+    return Anchors(anchors.points, np.hstack([1 - shares, shares]))
 
 
 class AttachmentSprings:
@@ -164,7 +172,8 @@ class AttachmentSprings:
             pulled = np.minimum(1 / np.maximum(gaps_to(body, at), 1e-9), 1)[:, None]
             near = body.positions[KDTree(body.positions).query(at)[1]]
             return anchor_in(body, near + pulled * (at - near))
-        return anchor_on(body, at)
+        nearest_on = anchor_on(body, at)
+        return _in_line(body, nearest_on, at) if body.intrinsic_dimensions == 1 else nearest_on
 
     def _error(self, key: str, cause: str, fix: str) -> Exception:
         return self._system.scene.source.error((*self.key, key), cause, fix)

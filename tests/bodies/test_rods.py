@@ -185,6 +185,29 @@ def test_a_rigid_body_on_a_wire_is_a_torsion_pendulum(integrator, segments, meas
     assert measured("period / theory", three_quarters / theory) == pytest.approx(1, abs=0.03)
 
 
+def test_a_splice_turns_with_its_ropes():
+    """The clamp bears the moment of both ropes' weight, and the gap between them adds none."""
+    clamp = {"a": pin(sphere([0, 0, 0], 1e-3), direction=X)}
+    first = rope(line([0, 0, 0], [0.2, 0, 0], 10), {"bending_stiffness": 1e-2}, pins=clamp)
+    second = rope(line([0.209, 0, 0], [0.409, 0, 0], 10), {"bending_stiffness": 1e-2})
+    splice = {"body": "second", "region": sphere([0.209, 0, 0], 0.025), "to": "first"}
+    bodies = {"first": first, "second": second}
+    run = simulate(scene(1, bodies, attachments={"it": splice}, integrator="static", fps=1))
+    arms = sum(np.trapezoid(run.positions(name)[-1, :, 0], dx=0.02) for name in bodies)
+    assert abs(run.torque("a")[-1, 2]) == pytest.approx(0.03 * 9.81 * arms, rel=0.005)
+
+
+def test_a_recording_that_a_clamped_cable_cannot_reach_is_refused(tmp_path):
+    places = {"near": 0.1, "tip": 0.2}
+    rows = [f"{t / 100},{name},{x + 0.05},0,0" for t in range(9) for name, x in places.items()]
+    (tmp_path / "take.csv").write_text("\n".join(["time,marker,x,y,z", *rows]))
+    clamp = {"a": pin(sphere([0, 0, 0], 1e-3), direction=X)}
+    markers = {name: {"body": "it", "at": [x, 0, 0]} for name, x in places.items()}
+    task = scene(0.1, {"it": rope(line([0, 0, 0], [0.2, 0, 0], 10), pins=clamp)}, markers=markers)
+    with pytest.raises(ts.InputError, match=r"(?s)'near' 0.05 m from where.*`translate`"):
+        ts.load_scene(task | {"initial": {"recording": tmp_path / "take.csv"}})
+
+
 @MOVING
 def test_a_clamp_that_closes_late_twists_from_then_on(integrator):
     bodies = twisted(90)

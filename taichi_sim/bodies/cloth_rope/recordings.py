@@ -18,6 +18,9 @@ ROUNDS = 8
 SLACK = 1e-4
 """How much an edge gives way to the vertices, where not all lengths can be met."""
 MOST_STRAIN = 0.3
+MOST_MISS = 0.05
+"""How far a marker may start from its recorded place, as a fraction of the body's extent."""
+_MISPLACED = "See that its units, its axes, its `translate` and the markers' places are right."
 
 
 def start_of(scene: Scene, body: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -30,15 +33,26 @@ def start_of(scene: Scene, body: Any) -> tuple[np.ndarray, np.ndarray]:
     at = np.array([scene.markers[name].at for name in names])
     x, v = np.stack([found[name] for name in names], axis=1)
     weights = spread(scene, names, body, body.positions, is_still=True)[0]
-    x, v = body.positions + weights @ (x - at), weights @ v
+    moves = x - at
+    x, v = body.positions + weights @ moves, weights @ v
     edges, is_free = body.net.edges, np.abs(weights).sum(axis=1) > 0
     rest = lengths(body.positions, edges)
     if abs(strain := np.median(lengths(x, edges) / rest) - 1) > MOST_STRAIN:
         cause = f"stretches '{body.name}' by {strain:.0%}"
-        fix = "See that its units, its axes and the markers' places are right."
-        raise scene.source.error(("initial", "recording"), cause, fix)
+        raise scene.source.error(("initial", "recording"), cause, _MISPLACED)
     for _ in range(ROUNDS):
         x = x - _least_move(x, edges, is_free, lengths(x, edges) - rest)
+    for name, place, move in zip(names, at, moves, strict=True):
+        corners, shares = body.nearest(place)
+        laid_out = shares @ body.positions[corners]
+        miss = np.linalg.norm(shares @ x[corners] - laid_out - move)
+        # A marker beside the body turns with it, and so may move by twice its offset more.
+        allowed = MOST_MISS * np.linalg.norm(np.ptp(body.positions, axis=0))
+        if miss > allowed + 2 * np.linalg.norm(place - laid_out):
+            cause = (
+                f"has '{name}' {miss:.3g} m from where '{body.name}' can reach without stretching"
+            )
+            raise scene.source.error(("initial", "recording"), cause, _MISPLACED)
     rates = np.sum(np.diff(v[edges], axis=1) * unit(np.diff(x[edges], axis=1)), axis=(1, 2))
     return x, v - _least_move(x, edges, is_free, rates)
 

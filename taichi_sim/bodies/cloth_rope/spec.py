@@ -169,10 +169,16 @@ class Rope(_ThinSpec):
     """The shape that regions and markers refer to: `shape` with other dimensions or poses."""
     material: RopeMaterial
     rest_shape: Literal["straight", "initial"] = "straight"
-    """`initial` keeps the given curvature."""
+    """`initial` keeps the given curvature, and is the default for a helix."""
     normal: Direction | None = None
     """The first director at the rope's start, which sets how a flat section lies and to which side
     `rest_curvature` bends. By default it is towards y, or towards x if the rope starts along y."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keeps_its_coil(cls, data: Any) -> Any:
+        is_coiled = isinstance(data, dict) and type_of(data.get("shape")) == "helix"
+        return {"rest_shape": "initial"} | data if is_coiled else data
 
     @model_validator(mode="after")
     def _can_be_clamped(self) -> "Rope":
