@@ -75,13 +75,13 @@ def sheet(kind, folder, length, width, cells, behind=1, warp=0):
     return {"shape": write_obj(folder / "irregular.obj", points * spacing, faces)} | direction
 
 
-def drape_disc(file, spacing, seed=None):
-    """Cusick's 30 cm disc in rings, one of them the 18 cm support's rim. A `seed` jitters it."""
-    random, count = np.random.default_rng(seed or 0), round(0.06 / spacing / 0.87)
+def drape_disc(file, spacing, seed=0, jitter=False):
+    """Cusick's 30 cm disc in rings, one of them the 18 cm support's rim."""
+    random, count = np.random.default_rng(seed), round(0.06 / spacing / 0.87)
     points = [np.zeros((1, 2))]
     for radius in (0.04, 0.07, *np.linspace(0.09, 0.15, count + 1)):
         around = round(2 * np.pi * radius / (spacing if radius > 0.08 else 0.025))
-        shake = random.uniform(-0.25, 0.25, (2, around)) * bool(seed)
+        shake = random.uniform(-0.25, 0.25, (2, around)) * jitter
         angles = (np.arange(around) + random.random() + shake[0]) * 2 * np.pi / around
         radii = radius + shake[1] * 0.06 / count * (0.091 < radius < 0.149)
         points.append(radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)]))

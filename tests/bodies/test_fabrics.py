@@ -261,17 +261,21 @@ def draped(shape, material, integrator="explicit", **keys):
 
 @pytest.mark.longer
 def test_cusick_s_drape_is_the_same_on_two_meshes(tmp_path, measured):
+    """A disc comes to rest in 5 to 10 folds, which alone moves a reading by up to 4 points. So this
+    takes the mean of several specimens, as a lab does."""
     material = {
         "area_density": 0.15,
         "stretch_stiffness": 1500,
         "bending_stiffness": 1.2e-5,
         "damping": 0,
     }
-    rings = draped(drape_disc(tmp_path / "a.obj", 0.009), material, self_collision=False)
-    shaken = draped(drape_disc(tmp_path / "b.obj", 0.01, seed=1), material, self_collision=False)
-    assert measured("on rings", rings) == pytest.approx(
-        measured("on an irregular mesh", shaken), abs=3
-    )
+
+    def specimen(seed, jitter):
+        shape = drape_disc(tmp_path / f"{seed}{jitter}.obj", 0.01, seed, jitter)
+        return measured(f"seed {seed}, {jitter=}", draped(shape, material, self_collision=False))
+
+    rings, shaken = (np.mean([specimen(seed, each) for seed in range(4)]) for each in (False, True))
+    assert rings == pytest.approx(shaken, abs=3)
 
 
 @pytest.mark.longer
