@@ -12,12 +12,25 @@ import taichi_sim as ts
 ROOT = Path(__file__).parents[1]
 POPULATION, GENERATIONS, SPREAD = 10, 30, 0.2
 SEEDS = (0, 1, 2)
+SHEET = "scene.bodies.sheet"
+CHANGES = {
+    # CMA-ES takes 900 rollouts, so this is a far cheaper sheet than the job's own.
+    "fold": {
+        f"{SHEET}.elements": "springs",
+        f"{SHEET}.shape.resolution": [8, 8],
+        f"{SHEET}.material.bending_length": 0.01,
+        f"{SHEET}.material.damping": 2e-3,
+        "optimizer": {"method": "adam", "iterations": 25, "learning_rate": 0.06},
+        "refine": False,
+    },
+    "walker": {},
+}
 
 
 def search(name: str, overrides: dict) -> tuple[np.ndarray, np.ndarray]:
     """The rollouts so far, and the best loss so far."""
     with tempfile.TemporaryDirectory() as folder:
-        ts.solve(ts.load_job(ROOT / "optimize" / f"{name}.yaml", overrides), folder)
+        ts.solve(ts.load_job(ROOT / "optimize" / f"{name}.yaml", CHANGES[name] | overrides), folder)
         rows = list(csv.DictReader((Path(folder) / "history.csv").read_text().splitlines()))
     rollouts, losses = np.array([[row["evaluations"], row["loss"]] for row in rows], float).T
     return rollouts, np.minimum.accumulate(losses)
@@ -26,7 +39,7 @@ def search(name: str, overrides: dict) -> tuple[np.ndarray, np.ndarray]:
 ts.init("cpu", "f32")
 cma = {"method": "cma", "iterations": GENERATIONS, "samples": POPULATION, "learning_rate": SPREAD}
 figure = Figure(figsize=(9, 3.4), dpi=100, layout="constrained")
-for axes, name in zip(figure.subplots(1, 2), ("fold", "walker"), strict=True):
+for axes, name in zip(figure.subplots(1, 2), CHANGES, strict=True):
     rollouts, losses = search(name, {})
     axes.plot(rollouts, losses, color="C0", label="Adam, with gradients")
     budget, goal = rollouts[-1], losses[-1]
