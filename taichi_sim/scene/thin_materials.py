@@ -55,8 +55,9 @@ class ClothMaterial(_ThinMaterial):
     """Mass per area [kg/m²]."""
     gsm: PositiveField | None = physical(None)
     """Mass per area [g/m²], in place of `area_density`."""
-    stretch_stiffness: PositiveOrPair = physical()
-    """The tension of a free strip over its strain [N/m]. It may be two numbers."""
+    stretch_stiffness: PositiveOrPair | None = physical(None)
+    """The tension of a free strip over its strain [N/m]. It may be two numbers, and is required
+    unless there is a `fabric`."""
     shear_stiffness: SizeField | None = physical(None)
     """The shear force over the angle between warp and weft [N/m]. By default it is a tenth of the
     stretch stiffness, or less for a grid's oblong cells. A mesh with one `stretch_stiffness` and no
@@ -95,6 +96,8 @@ class ClothMaterial(_ThinMaterial):
     def _is_a_fabric(self) -> "ClothMaterial":
         if self.area_density is None and self.gsm is None:
             raise refusal("is required but missing", "area_density", fix="Or give `gsm`.")
+        if self.stretch_stiffness is None:
+            raise refusal("is required but missing", "stretch_stiffness", fix="Or name a `fabric`.")
         longest = self.bending_length
         longest = max(longest) if isinstance(longest, tuple) else longest
         if isinstance(longest, float) and longest >= 1:
