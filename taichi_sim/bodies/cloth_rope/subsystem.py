@@ -48,8 +48,9 @@ SIGNALS = {"muscles": "signal", "loads": "force", "chambers": "pressure"}
 BENDING = ("bending_stiffness", "bending_length")
 SNATCH = 4
 """How many times its steady load a cloth's `strain_limit` must bear, for a sudden or uneven one."""
-EXPLICIT_LIMIT, IMPLICIT_LIMIT = 2, 100
-"""The least modulus beyond a `strain_limit`, in stretch stiffnesses."""
+EXPLICIT_LIMIT, IMPLICIT_LIMIT = 2, 20
+"""The least modulus beyond a `strain_limit`, in stretch stiffnesses. At 100, Newton's method
+failed on cloth that was pulled to it."""
 SHRINKING = 0.6
 """The factor on the step where a job reshapes cloth or rope, whose springs may get shorter."""
 
