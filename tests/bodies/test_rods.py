@@ -160,6 +160,7 @@ def test_rest_curvature_curls_a_rope_into_an_arc(dimensions, integrator):
 @pytest.mark.parametrize(
     ("integrator", "segments"), [("explicit", 61), ("implicit", 61), ("explicit", 12)]
 )
+@pytest.mark.longer
 def test_a_rigid_body_on_a_wire_is_a_torsion_pendulum(integrator, segments, measured):
     length = 0.305 * (1 - 1 / segments)  # The last segment is tied.
     wire = rope(

@@ -152,7 +152,7 @@ def test_a_sheet_stops_a_fast_cloth_and_is_stiffened_where_it_cannot(tmp_path):
     assert run.positions("it")[..., 1].min() > 0
     assert run.summary["crossings"] == 0
     with pytest.warns(ts.SceneWarning, match="would have passed through 'thing'"):
-        run = simulate(task | {"contact": {"stiffness": 2**21}})
+        run = simulate(task | {"contact": {"stiffness": 2**19}})
     assert run.positions("it")[..., 1].min() > 0
 
 

@@ -170,6 +170,7 @@ def test_each_kind_of_objective(term, tmp_path):
     assert max(errors.values()) < 1e-5, errors
 
 
+@pytest.mark.longer
 def test_windows_on_cloth_with_checkpoints_and_a_mesh_as_a_target(tmp_path):
     sheet = cloth(
         grid([0, 0, 0], [0.1, 0, 0], [0, 0, 0.1], [4, 4]),

@@ -18,6 +18,7 @@ SHAPE = Path(os.environ.get("TAICHI_SIM_WIRE_SHAPE", ROOT.parent / "shared/data/
 
 
 @pytest.mark.skipif(not SHAPE.is_file(), reason="the measured shape is not here")
+@pytest.mark.longer
 def test_the_fit_matches_the_photograph(measured):
     points = np.loadtxt(SHAPE, delimiter=",", skiprows=1, usecols=(2, 3, 4))
     ends = {
