@@ -141,6 +141,7 @@ def test_a_real_shirt_settles_on_a_body():
 
 @pytest.mark.slow
 @NEEDS_THE_SHIRT
+@pytest.mark.filterwarnings("ignore:contact.*would have passed through")
 def test_a_real_shirt_is_graded_for_a_larger_body(tmp_path, measured):
     """The goal is the shirt's simulated drape on its own body, enlarged."""
     calm = {"air": {"drag": 15}}
@@ -151,6 +152,7 @@ def test_a_real_shirt_is_graded_for_a_larger_body(tmp_path, measured):
     goal = {"type": "mesh", "file": tmp_path / "goal.obj", "scale": 1.1}
     size = {"size": {"path": "bodies.it.shape.scale", "bounds": [0.8, 1.3]}}
     search = {"optimizer": {"method": "lbfgs", "iterations": 4, "learning_rate": 0.15}}
-    result = ts.solve(job(task, size, [{"type": "shape", "of": "it", "target": goal}]) | search)
+    misfit = [{"type": "shape", "of": "it", "target": goal}]
+    result = ts.solve(job(task, size, misfit) | search, tmp_path / "job")
     measured("scale", result.parameters["size"].mean())
     assert measured("loss left", result.best_loss / result.initial_loss) < 0.2
