@@ -27,7 +27,7 @@ from taichi_sim.geometry.solids import Solid
 from taichi_sim.geometry.tessellation import vertex_normals
 from taichi_sim.scene.frames import UNREADABLE
 
-METHOD = 2
+METHOD = 3
 """Part of the cache's key. Raise it when the result changes."""
 EDGE, INERTIA, CONTACT, SEAM = 0.1, 0.015, 0.06, 8.0
 """The weights, against a thread's length, of an edge's, which resists shear; of a vertex's place
@@ -203,9 +203,12 @@ class _Sewing:
     def _lifts(self, x: np.ndarray) -> np.ndarray:
         """Returns the moves that take the vertices, the edges and the faces off the obstacles."""
         lifts, counts = 0 * x, np.zeros((len(x), 1))
-        for planes, pieces in product(
-            self._planes, (np.arange(len(x))[:, None], self._sewn.edges, self._sewn.faces)
-        ):
+        # A ridge can pass between the vertices. Repeated corners give points at the quarters.
+        edges, faces = self._sewn.edges, self._sewn.faces
+        samples = [np.arange(len(x))[:, None], edges, faces]
+        samples += [np.hstack([edges, edges[:, [end, end]]]) for end in range(2)]
+        samples += [np.hstack([faces, faces[:, [corner]]]) for corner in range(3)]
+        for planes, pieces in product(self._planes, samples):
             distances, normals = planes(x[pieces].mean(axis=1))
             is_near = distances < self._radius
             depths = 1.2 * self._radius + 0.02 * self._spacing - distances[is_near]
