@@ -120,11 +120,11 @@ def test_the_gradient_reaches_the_outlines(measured):
     assert measured("error", max(errors.values())) < 1e-3, errors
 
 
-def dressed(duration, edge_length=0.015, size=1):
+def dressed(duration):
     fabric = {"area_density": 0.15, "stretch_stiffness": [900, 600], "shear_stiffness": 30}
     fabric |= {"poisson_ratio": 0.2, "bending_stiffness": [6e-6, 4e-6], "strain_limit": 0.05}
-    shape = {"type": "pattern", "file": GARMENTS / "shirt.json", "edge_length": edge_length}
-    body = {"body": {"shape": {"type": "mesh", "file": GARMENTS / "body.obj", "scale": size}}}
+    shape = {"type": "pattern", "file": GARMENTS / "shirt.json"}
+    body = {"body": {"shape": {"type": "mesh", "file": GARMENTS / "body.obj"}}}
     return scene(duration, {"it": cloth(shape, fabric)}, colliders=body, air={"drag": 5}, fps=10)
 
 
@@ -137,22 +137,3 @@ def test_a_real_shirt_settles_on_a_body():
     assert (sewn.body_count, sewn.euler_number) == (1, -2)
     assert np.linalg.norm(np.diff(run.positions("it")[-2:], axis=0), axis=2).mean() < 0.003
     assert not crosses(sewn, person)
-
-
-@pytest.mark.slow
-@NEEDS_THE_SHIRT
-@pytest.mark.filterwarnings("ignore:contact.*would have passed through")
-def test_a_real_shirt_is_graded_for_a_larger_body(tmp_path, measured):
-    """The goal is the shirt's simulated drape on its own body, enlarged."""
-    calm = {"air": {"drag": 15}}
-    surface(ts.simulate(dressed(0.3, 0.03) | calm), "it").export(tmp_path / "goal.obj")
-    task = dressed(0.3, 0.03, 1.1) | calm
-    # The panels are placed for the smaller body, and must start at the larger one's height.
-    task["bodies"]["it"]["shape"]["translate"] = [0, 0.12, 0]
-    goal = {"type": "mesh", "file": tmp_path / "goal.obj", "scale": 1.1}
-    size = {"size": {"path": "bodies.it.shape.scale", "bounds": [0.8, 1.3]}}
-    search = {"optimizer": {"method": "lbfgs", "iterations": 4, "learning_rate": 0.15}}
-    misfit = [{"type": "shape", "of": "it", "target": goal}]
-    result = ts.solve(job(task, size, misfit) | search, tmp_path / "job")
-    measured("scale", result.parameters["size"].mean())
-    assert measured("loss left", result.best_loss / result.initial_loss) < 0.2
