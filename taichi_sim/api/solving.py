@@ -129,23 +129,11 @@ def _solve(loss: Loss, to: Destination) -> Result:
 
             optimization = Optimization(loss, journal, on_iteration)
             reason = optimization.solve()
-            names, finding = journal.refined, ""
-            if not names:
-                names, finding = _check(loss, optimization, log)
-            if names:
-                if finding:
-                    _warn(log, f"{finding}. So the job goes on with those")
-                loss, stage = refined(loss, names), last_stage(loss.job.stages)
-                journal.refine(names)
-                log.refine(loss, names)
+            if finer := _finer_if_needed(loss, optimization, log, journal):
+                loss, stage = finer, last_stage(loss.job.stages)
                 advance("refining", more=stage.iterations + 2)
                 reason = optimization.go_on(loss, stage)
-                names, finding = _check(loss, optimization, log)
-            if names:
-                fix = "Start from its best.yaml with shorter edges, or resume with `refine: false`."
-                raise InputError(f"{finding}, and a job refines only once", fix=fix)
-            if finding:
-                _warn(log, finding)
+                _require_fine_enough(loss, optimization, log)
         if journal.replaying:
             raise journal.mismatch()
         if log.is_ahead and to.folder:  # The job had already finished.
@@ -169,6 +157,31 @@ def _solve(loss: Loss, to: Destination) -> Result:
     return _result(optimization, log.summary)
 
 
+def _finer_if_needed(
+    loss: Loss, optimization: Optimization, log: JobLog, journal: Journal
+) -> Loss | None:
+    """Returns the job on a finer mesh if it needs one, or took one before it was resumed."""
+    if not (names := journal.refined):
+        names, finding = _check(loss, optimization, log)
+        if finding:
+            _warn(log, f"{finding}. So the job goes on with those" if names else finding)
+    if not names:
+        return None
+    finer = refined(loss, names)
+    journal.refine(names)
+    log.refine(finer, names)
+    return finer
+
+
+def _require_fine_enough(loss: Loss, optimization: Optimization, log: JobLog) -> None:
+    names, finding = _check(loss, optimization, log)
+    if names:
+        fix = "Start from its best.yaml with shorter edges, or resume with `refine: false`."
+        raise InputError(f"{finding}, and a job refines only once", fix=fix)
+    if finding:
+        _warn(log, finding)
+
+
 def _check(loss: Loss, optimization: Optimization, log: JobLog) -> MeshCheck:
     best = optimization.best
     if not (loss.job.refine and loss.job.stages[-1].iterations and best.continuation == AS_STATED):
@@ -178,7 +191,7 @@ def _check(loss: Loss, optimization: Optimization, log: JobLog) -> MeshCheck:
 
 def _warn(log: JobLog, message: str) -> None:
     log.update({"warnings": [*log.summary["warnings"], message]})
-    warnings.warn(message, SceneWarning, stacklevel=5)
+    warnings.warn(message, SceneWarning, stacklevel=6)
 
 
 def _result(optimization: Optimization, summary: dict[str, Any]) -> Result:

@@ -4,6 +4,7 @@ An optimiser exploits a coarse mesh: a crease that snaps to a mesh line lays a f
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -90,7 +91,7 @@ def _refined(case: CaseModel, names: Sequence[str]) -> CaseModel:
 
 def _too_coarse(case: CaseLoss, values: Values) -> list[Coarse]:
     case = case.meshed_for(values)
-    world = World.of(case.solver, case.case.model.parameters.completed(values) | case.case.draws[0])
+    world = World.of(case.solver, values | case.case.draws[0])
     run = partial(_positions, world)
     subsystems = case.case.model.system.subsystems
     return [each for own in subsystems for each in own.too_coarse(world.numbers, run)]
@@ -98,7 +99,5 @@ def _too_coarse(case: CaseLoss, values: Values) -> list[Coarse]:
 
 def _positions(world: World) -> Iterator[np.ndarray]:
     # A job stiffens contact that is overcome, and this run does not. Its frames so far will do.
-    try:
+    with suppress(DivergenceError):
         yield from (frame.positions.astype(float) for frame in frames_of(world))
-    except DivergenceError:
-        return

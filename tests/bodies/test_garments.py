@@ -19,9 +19,6 @@ from thin_builders import cloth, scene
 DRESS = ROOT / "scenes" / "dress.yaml"
 GARMENTS = Path(os.environ.get("TAICHI_SIM_GARMENTS", ROOT.parent / "shared/data/garments"))
 """A folder with GarmentCode's shirt.json and body.obj, which are not part of this project."""
-NEEDS_THE_SHIRT = pytest.mark.skipif(
-    not (GARMENTS / "shirt.json").is_file(), reason="the shirt is not here"
-)
 
 
 def dress():
@@ -120,19 +117,15 @@ def test_the_gradient_reaches_the_outlines(measured):
     assert measured("error", max(errors.values())) < 1e-3, errors
 
 
-def dressed(duration):
-    fabric = {"area_density": 0.15, "stretch_stiffness": [900, 600], "shear_stiffness": 30}
-    fabric |= {"poisson_ratio": 0.2, "bending_stiffness": [6e-6, 4e-6], "strain_limit": 0.05}
-    shape = {"type": "pattern", "file": GARMENTS / "shirt.json"}
-    body = {"body": {"shape": {"type": "mesh", "file": GARMENTS / "body.obj"}}}
-    return scene(duration, {"it": cloth(shape, fabric)}, colliders=body, air={"drag": 5}, fps=10)
-
-
 @pytest.mark.slow
-@NEEDS_THE_SHIRT
+@pytest.mark.skipif(not (GARMENTS / "shirt.json").is_file(), reason="the shirt is not here")
 @pytest.mark.runtime("cpu", "auto")
 def test_a_real_shirt_settles_on_a_body():
-    run = ts.simulate(dressed(0.7))
+    fabric = {"area_density": 0.15, "stretch_stiffness": [900, 600], "shear_stiffness": 30}
+    fabric |= {"poisson_ratio": 0.2, "bending_stiffness": [6e-6, 4e-6], "strain_limit": 0.05}
+    shirt = cloth({"type": "pattern", "file": GARMENTS / "shirt.json"}, fabric)
+    body = {"body": {"shape": {"type": "mesh", "file": GARMENTS / "body.obj"}}}
+    run = ts.simulate(scene(0.7, {"it": shirt}, colliders=body, air={"drag": 5}, fps=10))
     sewn, person = surface(run, "it"), trimesh.load(GARMENTS / "body.obj")
     assert (sewn.body_count, sewn.euler_number) == (1, -2)
     assert np.linalg.norm(np.diff(run.positions("it")[-2:], axis=0), axis=2).mean() < 0.003

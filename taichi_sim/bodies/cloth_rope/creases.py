@@ -22,11 +22,12 @@ def bending_length(body: ThinBody, numbers: Numbers) -> float:
 
 def is_creased(net: Net, x: np.ndarray) -> bool:
     """Returns whether vertices at x make a crease where the layout has none."""
-    return bool(np.any((_turns(net, x) > CREASE) & (_turns(net, net.vertices) < CREASE / 2)))
+    sharp = net.hinges[_turns(net.hinges, x) > CREASE]
+    return bool(np.any(_turns(sharp, net.vertices) < CREASE / 2))
 
 
-def _turns(net: Net, x: np.ndarray) -> np.ndarray:
+def _turns(hinges: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Returns the angle between the two faces of each hinge [rad], which is 0 where it is flat."""
-    edge, first, second = (x[corners] - x[net.hinges[:, 0]] for corners in net.hinges.T[1:])
+    edge, first, second = (x[corners] - x[hinges[:, 0]] for corners in hinges.T[1:])
     cosines = np.sum(unit(np.cross(edge, first)) * unit(np.cross(second, edge)), axis=1)
     return np.arccos(np.clip(cosines, -1, 1))

@@ -161,10 +161,8 @@ class Rod(Directors):
 
     def twist_rate(self, x: np.ndarray, material: Material) -> float:
         """Returns a joint's stiffness against twist over a segment's inertia [1/s²]."""
-        edges, inertia = (
-            self._net.edges,
-            self._segment_masses(x, material) * gyration(material) ** 2,
-        )
+        edges = self._net.edges
+        inertia = self._segment_masses(x, material) * gyration(material) ** 2
         return float(np.median(mean_at(material["twist"], edges) / (lengths(x, edges) * inertia)))
 
     def twists(self, x: np.ndarray, directors: np.ndarray) -> np.ndarray:

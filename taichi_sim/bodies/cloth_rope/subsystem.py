@@ -50,7 +50,7 @@ SNATCH = 4
 """How many times its steady load a cloth's `strain_limit` must bear, for a sudden or uneven one."""
 EXPLICIT_LIMIT, IMPLICIT_LIMIT = 2, 20
 """The least modulus beyond a `strain_limit`, in stretch stiffnesses. At 100, Newton's method
-failed on cloth that was pulled to it."""
+fails on cloth that is pulled to it."""
 SHRINKING = 0.6
 """The factor on the step where a job reshapes cloth or rope, whose springs may get shorter."""
 
