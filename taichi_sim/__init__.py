@@ -13,6 +13,7 @@ os.environ.setdefault("ENABLE_TAICHI_HEADER_PRINT", "False")
 
 if TYPE_CHECKING:
     from taichi_sim.api.loading import load_job, load_scene
+    from taichi_sim.api.robots import RobotModel, load_robot
     from taichi_sim.api.rollout import Rollout
     from taichi_sim.api.running import init, simulate
     from taichi_sim.api.simulator import Simulator
@@ -26,12 +27,14 @@ __all__ = [
     "InputError",
     "Problem",
     "Result",
+    "RobotModel",
     "Rollout",
     "Run",
     "SceneWarning",
     "Simulator",
     "init",
     "load_job",
+    "load_robot",
     "load_run",
     "load_scene",
     "register_material",
@@ -42,6 +45,7 @@ __all__ = [
 # Imported on first use, so that reading files and results never loads Taichi.
 _MODULES = {
     "api.loading": ("load_job", "load_scene"),
+    "api.robots": ("RobotModel", "load_robot"),
     "api.rollout": ("Rollout",),
     "api.running": ("init", "simulate"),
     "api.simulator": ("Simulator",),

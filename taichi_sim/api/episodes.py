@@ -116,9 +116,8 @@ class Episodes:
             )
             goal = world.numbers.get((GOAL,), ())
             action = self.batch_state.actions[at, : len(self.low)]
-            rows.append(
-                np.r_[seen.probes.ravel(), seen.probe_velocities.ravel(), action, goal, time]
-            )
+            sensed = seen.probes.ravel(), seen.probe_velocities.ravel(), seen.joints.ravel()
+            rows.append(np.r_[(*sensed, action, goal, time)])
         return np.array(rows, dtype=np.float32)
 
     def _judge(self, chosen: np.ndarray) -> None:
@@ -161,6 +160,8 @@ class Episodes:
                     if target.indices.shape[-1:] == (width,) or width == 1:
                         low, high = (end.reshape(-1, width) for end in (binding.low, binding.high))
                         return low.min(axis=0), high.max(axis=0)
+        if np.isfinite(limits := signals.joint_range(key)).all():
+            return limits
         size = np.ptp(np.vstack([body.rest.bounds for body in model.bodies]), axis=0).max()
         usual = {"signal": 1.0, "grip": 1.0, "motion": size, "rotation": HALF_TURN}
         largest = usual.get(str(key[-1])) or 2 * signals.largest(key, model.parameters.numbers)

@@ -16,6 +16,7 @@ from taichi_sim.rollout.driver import Driver
 from taichi_sim.rollout.world import BatchState
 from taichi_sim.runs.run import require_name
 from taichi_sim.sensors.forces import KINDS
+from taichi_sim.sensors.probes import first_row
 
 
 class State:
@@ -58,8 +59,19 @@ class State:
         rows = slice(*rows_of(self._model, self._physics.quantities, body, name))
         return self._shown(self._field(name)[:, rows] + 0)
 
+    def joint_positions(self, body: str) -> Any:
+        """Returns a robot's coordinates [rad or m], (worlds, joints), as `Run.joint_names` has them."""
+        return self._of_joints("joint_positions", body)
+
+    def joint_velocities(self, body: str) -> Any:
+        return self._of_joints("joint_velocities", body)
+
+    def joint_efforts(self, body: str) -> Any:
+        """Returns what the drives gave in the last step [N·m or N], (worlds, joints)."""
+        return self._of_joints("joint_efforts", body)
+
     def marker(self, name: str) -> Any:
-        """Returns a marker's position or a body's centre of mass [m], (worlds, dimensions)."""
+        """Returns a marker's position, a link's origin or a body's centre of mass [m], (worlds, dimensions)."""
         probes, x = self._model.probes, self._field("x")
         require_name("marker or body", name, probes.names)
         if name in probes.bodies:
@@ -90,6 +102,11 @@ class State:
     def with_velocities(self, body: str, velocities: Any) -> "State":
         """Returns a copy in which the body's points have these `velocities` [m/s]."""
         return self._with("v", body, velocities, 0 * self._origin)
+
+    def _of_joints(self, name: str, body: str) -> Any:
+        joints = self._model.system.joint_columns
+        require_name("robot with joints", body, joints)
+        return self._shown(self._field(name)[:, joints[body]] + 0)
 
     def _input(self, name: str) -> Any:
         return like(
@@ -126,7 +143,10 @@ class State:
         subsystem = self._model.system.subsystem_of[self._model.body_of(points[0]).name]
         if not subsystem.matrix_field:
             return arms
-        size, own = self._model.dimensions, (points - subsystem.points.start).tolist()
+        size, own = (
+            self._model.dimensions,
+            (points - first_row(subsystem, self._model.system.subsystems)).tolist(),
+        )
         matrices = self._field(subsystem.matrix_field)[:, own][..., :size, :size]
         return (matrices @ arms[..., None])[..., 0]
 
@@ -170,6 +190,15 @@ class States(Sequence[State]):
     def quantity(self, body: str, name: str) -> Any:
         return self._stack([each.quantity(body, name) for each in self._states], 1)
 
+    def joint_positions(self, body: str) -> Any:
+        return self._stack([each.joint_positions(body) for each in self._states], 1)
+
+    def joint_velocities(self, body: str) -> Any:
+        return self._stack([each.joint_velocities(body) for each in self._states], 1)
+
+    def joint_efforts(self, body: str) -> Any:
+        return self._stack([each.joint_efforts(body) for each in self._states], 1)
+
     def marker(self, name: str) -> Any:
         return self._stack([each.marker(name) for each in self._states], 1)
 
@@ -202,6 +231,7 @@ def rows_of(model: Model, quantities: Sequence[str], body: str, name: str) -> tu
     subsystem, points = model.system.subsystem_of[body], model.probes.bodies[body].points
     own = model.scene.bodies[body].quantities
     require_name("quantity", name, [each for each in own if each in quantities])
-    earlier = (each for each in subsystem.bodies if each.points.start < points.start)
+    kin = model.bodies if subsystem.spec.is_obstacle else subsystem.bodies
+    earlier = (each for each in kin if each.points.start < points.start)
     start = sum(len(each.sizes) for each in earlier if name in each.rest.spec.quantities)
     return start, start + points.stop - points.start

@@ -1,13 +1,14 @@
 """What all kinds of body share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.bodies.rest import RestShape
+from taichi_sim.bodies.rest import Follower, RestShape
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.solids import Primitive, Solid
 from taichi_sim.geometry.volume_mesh import VolumeMesh
@@ -36,6 +37,11 @@ class Body:
     @property
     def key(self) -> Key:
         return ("bodies", self.name)
+
+    @property
+    def parts(self) -> Sequence["ObstacleBody"]:
+        """The rigid parts that the other bodies meet as obstacles, one for each of its points."""
+        return ()
 
     @property
     def faces(self) -> np.ndarray:
@@ -104,6 +110,15 @@ class Body:
         """Returns the body with its rest positions and sizes, differentiable in `numbers`."""
         return self
 
+    def added_velocities(self, numbers: Numbers) -> Any:
+        """Returns what the scene adds to its points' velocities at the start [m/s]."""
+        return numbers[(*self.key, "velocity")]
+
+    def arm_to(self, at: np.ndarray | None) -> Follower | None:
+        """If it has a frame of its own, returns the arm [m] in that from its point to the layout's
+        point `at`, or else to the frame's origin."""
+        return None
+
     def strains(self, x: Any, numbers: Numbers) -> Any:
         """Returns the greatest strain of each of its elements, (times, elements), if that
         follows from its points' positions x, (times, points, dimensions). Otherwise it is None."""
@@ -115,8 +130,12 @@ class Body:
 
     def recorded(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         """Returns its points' positions [m] and velocities [m/s] by `initial.recording`."""
-        cause = f"is for cloth and rope, but '{self.name}' is {self.rest.spec.type}"
+        cause = f"is for cloth, rope and rigid bodies, but '{self.name}' is {self.rest.spec.type}"
         raise scene.source.error(("initial", "recording"), cause)
+
+    def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
+        """Returns its rows of a frame by `initial.recording`."""
+        return dict(zip(("positions", "velocities"), self.recorded(scene), strict=True))
 
     def nearest(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the points that a marker at `at` follows, and their weights, which sum to 1."""
@@ -125,10 +144,31 @@ class Body:
 
 @dataclass(frozen=True)
 class ObstacleBody(Body, ABC):
-    """A body that the others meet as an obstacle. Its one point is its centre of mass."""
+    """A body or a link that the others meet as an obstacle. Its one point is its centre of mass."""
 
     index: int
     """The body's index among such bodies."""
+
+    @property
+    def parts(self) -> Sequence["ObstacleBody"]:
+        return (self,)
+
+    @property
+    def layout_rotation(self) -> np.ndarray:
+        """The rotation from the axes of its pieces to those of the layout, (3, 3)."""
+        return np.eye(3)
+
+    def rotation(self, numbers: Numbers) -> Any:
+        """Returns the rotation from the axes of its pieces to those of a start at rest."""
+        return np.eye(3)
+
+    def shape_rotation(self, numbers: Numbers) -> Any:
+        """Returns the rotation from the axes that a table's orientations are of, to its pieces'."""
+        return np.eye(3)
+
+    def is_frictionless(self, piece: int) -> bool:
+        """Returns whether a piece has no friction against another such."""
+        return False
 
     @property
     def bounding_radius(self) -> float:

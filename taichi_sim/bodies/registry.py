@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.mpm.spec import MpmBody
 from taichi_sim.bodies.rigid.spec import Rigid
+from taichi_sim.bodies.robot.spec import Robot
 from taichi_sim.bodies.solid.spec import FiniteElementSolid
 from taichi_sim.scene.bodies import BodySpec
 
@@ -21,7 +22,8 @@ class BodyKind(NamedTuple):
     spec: type[BodySpec]
     subsystem: type | str
     view: type | str
-    contributor: type | str
+    contributor: type | str | None
+    """A kind that only `multibody` steps has none."""
     energies: type | str | None = None
     """Only a kind that honours `integrator` has these."""
 
@@ -37,7 +39,7 @@ class BodyKind(NamedTuple):
 BODY_KINDS: dict[str, BodyKind] = {}
 
 
-def register(spec: type[BodySpec], *classes: type | str) -> None:
+def register(spec: type[BodySpec], *classes: Any) -> None:
     """Adds a kind. Its `Subsystem`, `BodyView`, `Contributor` and `Energies` may go by name."""
     (name,) = get_args(spec.model_fields["type"].annotation)
     BODY_KINDS[name] = BodyKind(spec, *classes)
@@ -48,3 +50,4 @@ register(Cloth, "SpringSubsystem", "ClothView", "SpringPhysics", "SpringEnergies
 register(Rope, "SpringSubsystem", "RopeView", "SpringPhysics", "SpringEnergies")
 register(FiniteElementSolid, "SolidSubsystem", "SolidView", "SolidPhysics", "SolidEnergies")
 register(Rigid, "RigidSubsystem", "RigidView", "RigidPhysics", "RigidEnergies")
+register(Robot, "RobotSubsystem", "RobotView", None, "RobotEnergies")

@@ -69,7 +69,7 @@ class Subsystem(ABC):
     """The `System` that it is part of, from `connect` on."""
     pins: Sequence[PinConstraint] = ()
     channel_count = 0
-    """How many control channels it has from `first_channel` on. Those of obstacles come last."""
+    """How many control channels it has from `first_channel` on."""
     stiffness_key: str | None = None
     """The key under `contact` of its own stiffness, or None if it shares `contact.stiffness`."""
     is_stiffness_differentiable = False
@@ -87,6 +87,8 @@ class Subsystem(ABC):
     """The state field of the angular velocities [rad/s] with which those offsets turn."""
     is_continuum = False
     """Whether it is finite elements, whose Hessian has no convex model. See `Newton`."""
+    has_stiff_joints = False
+    """Whether implicit steps join its parts by springs so stiff that `Newton` must leap."""
     is_self_supporting = False
     """Whether its bodies have an equilibrium without contact, and stiffness against any move."""
     chambers: Sequence[Any] = ()
@@ -194,6 +196,10 @@ class Subsystem(ABC):
         """Returns the most mass [kg] of these bodies that may touch `body` at once."""
         return float(np.sum(self.mass(numbers, self.formed(numbers))))
 
+    def pressing(self, body: Any, numbers: Numbers) -> tuple[float, float]:
+        """Returns the mass [kg] and the force [N] with which an obstacle may bear on soft bodies."""
+        raise NotImplementedError
+
     def friction_keys(self) -> tuple[list[Key], np.ndarray]:
         """Returns the keys of its coefficients of friction, and each point's index into those."""
         keys: list[Key] = [(*body.key, "material", "friction") for body in self.bodies]
@@ -255,6 +261,10 @@ class Subsystem(ABC):
 
     def findings(self, numbers: Numbers) -> list[Finding]:
         """Returns the warnings and faults. Raises InputError for a scene that cannot be built."""
+        return []
+
+    def faults_at(self, numbers: Numbers, keys: list[Key]) -> list[Fault]:
+        """Returns the faults that the parameters at `keys` may have brought, apart from shapes."""
         return []
 
     def require_resolved(self) -> None:  # noqa: B027 (most have nothing to check)

@@ -4,7 +4,7 @@ Each kind has a subclass of `BodyView` in its own `view.py`, listed in `bodies/r
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from taichi_sim.bodies.base import Body
 from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.geometry.solids import in_space
+from taichi_sim.geometry.tessellation import merged
+from taichi_sim.model.start import as_matrices
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
@@ -42,6 +44,52 @@ class Surface(ABC):
     def pattern(self) -> Any:
         """Returns coordinates in a chequered texture, (vertices, 2), or 0 for no texture."""
         return 0.0
+
+
+class RigidPart(NamedTuple):
+    """A mesh that moves with one of a body's points, and turns with it."""
+
+    name: str
+    orientation: int
+    """Its row among a frame's `orientations`."""
+    parent: int
+    """The part that it is jointed to, or -1."""
+    center: np.ndarray
+    """Its point in its own frame [m], as its `vertices` are."""
+    vertices: np.ndarray
+    faces: np.ndarray
+
+
+class RigidParts(Surface):
+    """The surface of a body that has one rigid part for each point."""
+
+    def __init__(self, parts: Sequence[RigidPart]) -> None:
+        self.parts = parts
+        self._arms, self.faces = merged(
+            [(each.vertices - each.center, each.faces) for each in parts]
+        )
+        self._owners = np.repeat(np.arange(len(parts)), [len(each.vertices) for each in parts])
+        self._rows = [each.orientation for each in parts]
+
+    def poses(self, frame: "BodyFrame") -> tuple[np.ndarray, np.ndarray]:
+        """Returns each part's rotation, (parts, 3, 3), and its frame's origin [m]."""
+        R, centers = (
+            as_matrices(frame.fields["orientations"][self._rows]),
+            [each.center for each in self.parts],
+        )
+        return R, in_space(frame.own("positions")) - np.einsum("pij,pj->pi", R, centers)
+
+    def vertices(self, frame: "BodyFrame") -> np.ndarray:
+        arms = np.einsum("pij,pj->pi", self.spread(self.poses(frame)[0]), self._arms)
+        return self.spread(in_space(frame.own("positions"))) + arms
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return values[self._owners]
+
+    def velocities(self, frame: "BodyFrame") -> np.ndarray:
+        spins = self.spread(frame.fields["angular_velocities"][self._rows])
+        arms = self.vertices(frame) - self.spread(in_space(frame.own("positions")))
+        return super().velocities(frame) + np.cross(spins, arms)
 
 
 class Spheres(NamedTuple):
@@ -78,6 +126,10 @@ class BodyView(ABC, Generic[BodyType]):
     def width(self) -> float:
         """The width of its points or its line in an export [m]."""
         return self.body.spacing
+
+    def own_colors(self) -> np.ndarray:
+        """Returns the colours that a file gives its points, (points, 3), with NaN for none."""
+        return np.full((len(self.body.sizes), 3), np.nan)
 
     def uvs(self) -> np.ndarray | None:
         """Returns the UV coordinates of the corners of a sheet's faces, (faces, 3, 2), if any."""

@@ -1,7 +1,6 @@
 """An attachment: stiff zero-length springs, each from a point of one body to one of another."""
 
 from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
 import autograd.numpy as anp
@@ -12,10 +11,10 @@ from scipy.spatial import KDTree
 from taichi_sim.bodies.base import Body, describe_bounds
 from taichi_sim.bodies.subsystem import Finding
 from taichi_sim.constraints.anchors import Anchors, anchor_in, anchor_on, gaps_to
+from taichi_sim.constraints.closures import ends_of, on_obstacle, tied_points
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.frames import dot
-from taichi_sim.geometry.sampling import lattice
-from taichi_sim.geometry.solids import Kind, Primitive, Solid, Union, in_space
+from taichi_sim.geometry.solids import Solid, Union, in_space
 from taichi_sim.model.assembly import Assembly
 from taichi_sim.model.sparse import sum_into
 from taichi_sim.scene.numbers import Numbers
@@ -41,15 +40,20 @@ class AttachmentSprings:
         self._system = system
         self.key = ("attachments", name)
         spec = system.scene.attachments[name]
-        self.ends = [
-            ("bodies" if end in system.scene.bodies else "colliders", end)
-            for end in (spec.body, spec.to)
-        ]
+        self.ends = ends_of(system, name)
         region = build_solid(spec.region, system.scene.dimensions)
         soft = {body.key: body for body in system.soft_bodies}
         holder = None
         if self.ends[0] not in soft and self.ends[1] in soft:
-            holder = Union([each.solid for each in system.obstacles if each.key == self.ends[0]])
+            holder = Union(
+                [
+                    system.as_laid_out(each).solid
+                    for each in system.obstacles
+                    if each.key == self.ends[0]
+                ]
+            )
+            if any(each.is_ghost for each in holder.parts):  # type: ignore[attr-defined]
+                holder = None
             self.ends.reverse()
         self._soft: list[Anchors | None] = [None, None]
         if first := soft.get(self.ends[0]):
@@ -60,7 +64,7 @@ class AttachmentSprings:
             self._soft[0] = own
             self._at = own.locate(with_directors(system.start.positions, system.director_count))
         else:
-            self._at = self._within_rigid(region)
+            self._at = tied_points(system, name, region)
         if second := soft.get(self.ends[1]):
             self._soft[1] = self._anchors_on(second, max(second.spacing, first.spacing))  # type: ignore[union-attr]
         self.holds_twist = bool(self._soft[0] and self._soft[0].points.shape[1] > 1)
@@ -79,7 +83,7 @@ class AttachmentSprings:
             self._at, self._awaiting = getval(at), None
             self._soft[1] = self._anchors_on(body, np.inf)
         sides = [
-            own or self._on_obstacle(key, numbers, at)
+            own or on_obstacle(self._system, key, numbers, at)
             for own, key in zip(self._soft, self.ends, strict=True)
         ]
         return sides, in_space(at - self._soft[1].locate(positions) if self._soft[1] else 0 * at)
@@ -96,7 +100,7 @@ class AttachmentSprings:
             elif body := rigids.get(key):
                 arms = self._at - self._system.start.positions[body.points]
                 turning = np.sum(arms**2) * anp.trace(anp.linalg.inv(body.inertia(numbers)))
-                mobility = mobility + len(self) / mass[body.points.start] + turning / 2
+                mobility = mobility + len(self) / body.mass(numbers) + turning / 2
         return 1 / mobility
 
     def findings(self, numbers: Numbers) -> Iterator[Finding]:
@@ -121,11 +125,6 @@ class AttachmentSprings:
         weights = np.repeat([[1, 0, 0], [0.5, 0.5, 1]], [len(anchors.points), len(rows)], axis=0)
         return Anchors(np.vstack([anchors.points[:, [0, 0, 0]], rows]), weights)
 
-    def _on_obstacle(self, key: tuple, numbers: Numbers, at: Any) -> Anchors:
-        index = [each.key for each in self._system.obstacles].index(key)
-        solid = self._system.obstacles_at_start(numbers)[index].solid
-        return Anchors.on_obstacle(index, in_space((at - solid.center) @ anp.transpose(solid.axes)))
-
     def _selected(self, body: Body, region: Solid, holder: Solid | None) -> np.ndarray:
         """Returns the points in the region, or next to the part of a rigid `holder` in it."""
         gaps = region.distance(body.positions) / body.spacing
@@ -139,27 +138,6 @@ class AttachmentSprings:
                 "Move it, or enlarge it.",
             )
         return chosen
-
-    def _within_rigid(self, region: Solid) -> np.ndarray:
-        """Returns the corners of the region's box: a small one is a joint, a large one a weld."""
-        system = self._system
-        body = next(each for each in system.obstacle_bodies if each.key == self.ends[0])
-        low = np.maximum(region.bounds[0], body.rest.bounds[0])
-        high = np.minimum(region.bounds[1], body.rest.bounds[1])
-        points = low + (high - low) * lattice(np.full(len(low), 9)) / 8
-        if np.any(low > high + 1e-9) or not np.any(region.distance(points) <= 1e-9):
-            cause = f"selects nothing of '{body.name}' ({describe_bounds(*body.rest.bounds)})"
-            raise self._error("region", cause, "Move it, or enlarge it.")
-        low, high = np.clip(region.bounds, low - body.bounding_radius, high + body.bounding_radius)
-        arms = np.array(list(product(*zip(low, high, strict=True)))) - body.positions
-        if isinstance(region, Primitive) and region.kind != Kind.HALF_SPACE:
-            half = region.half + region.rounding
-            # The box follows the region's own axes, so that a thin rod makes a hinge.
-            if half.max() < 4 * body.bounding_radius:
-                corners = np.array(list(product(*zip(-half, half, strict=True))))
-                arms = region.center + corners @ region.axes - body.positions
-        turn = system.start.rotation(body.index)[: len(low), : len(low)]
-        return system.start.positions[body.points] + arms @ turn.T
 
     def _anchors_on(self, body: Body, spacing: float) -> Anchors:
         """Returns anchors on `body` at the tied points, or at the material nearest to them."""

@@ -17,6 +17,7 @@ from taichi_sim.constraints import anchors
 from taichi_sim.constraints.anchors import Anchors, least_fill
 from taichi_sim.constraints.attachments import AttachmentSprings
 from taichi_sim.constraints.chambers import build_chambers
+from taichi_sim.constraints.closures import Closure, is_closure
 from taichi_sim.constraints.tendons import Tendons
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.assembly import Assembly
@@ -39,11 +40,15 @@ class Constraints:
     """The chambers, tendons and attachments of a scene, as input arrays."""
 
     def __init__(self, system: Assembly) -> None:
-        self._system, self._first_channel, scene = system, system.soft_channel_stop, system.scene
+        self._system, self._first_channel, scene = system, system.channel_stop, system.scene
         unmeshed = (body for body in system.bodies if not len(body.faces))
         self.chambers = [each for body in unmeshed for each in build_chambers(scene, body)]
         self.tendons = Tendons(system.bodies)
-        self.attachments = [AttachmentSprings(system, name) for name in scene.attachments]
+        exact = [name for name in scene.attachments if is_closure(system, name)]
+        self.closures = [Closure(system, name) for name in exact]
+        self.attachments = [
+            AttachmentSprings(system, name) for name in scene.attachments if name not in exact
+        ]
         self._ties: Counter[Key] = Counter(chain(*(each.ends for each in self.attachments)))
         own = (self.chambers, self.tendons, self.attachments)
         self.kinds = tuple(kind for kind, found in zip(Bond, own, strict=True) if found)

@@ -22,8 +22,9 @@ MAX_REMEMBERED = 10_000
 class AutoContact:
     def __init__(self, system: System) -> None:
         self._system = system
+        shared = system.stiffness_owner and system.stiffness_owner.stiffness_key
         self._owners = {
-            "stiffness" if each is system.stiffness_owner else each.stiffness_key: each
+            "stiffness" if each.stiffness_key == shared else each.stiffness_key: each
             for each in system.subsystems
             if each.stiffness_key
         }

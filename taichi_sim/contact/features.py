@@ -56,7 +56,7 @@ def find_features(solids: list[Primitive]) -> Features:
 
 def _pieces(solid: Primitive) -> list[tuple[Any, Any, Any]]:
     """Returns groups of features: their local vertices [m], their radius [m] and their edges."""
-    if solid.kind == Kind.HALF_SPACE:
+    if solid.kind == Kind.HALF_SPACE or solid.is_ghost:
         return []
     if isinstance(solid, Sampled):
         from taichi_sim.geometry.ridges import find_ridges  # slow to load

@@ -38,14 +38,23 @@ class Obstacle:
     pivot: Any
     """The point [m] that the obstacle rotates about, and that its torque is about."""
     fixed_friction: float | None = None
+    piece: int = 0
+    """Its index among the pieces of its body."""
+    is_frictionless: bool = False
+    """Whether it has no friction against another such."""
 
     @property
     def is_free(self) -> bool:
         return self.key[0] == "bodies"
 
+    @property
+    def is_link(self) -> bool:
+        return len(self.key) > 2
+
     def key_of(self, number: str) -> Key:
         """Returns the key at which the scene may give its `friction` or `restitution`."""
-        return (*self.key, "material", number) if self.is_free else (*self.key, number)
+        has_material = self.is_free and not self.is_link
+        return (*self.key, "material", number) if has_material else (*self.key, number)
 
     def friction(self, numbers: Numbers, material: Key | None) -> Any:
         """Returns Coulomb's coefficient against a material. `material` is its friction's key."""
@@ -61,7 +70,12 @@ class Obstacle:
 
 def name_of(key: Key) -> str:
     """Returns the words for a body, a collider or a wall in a message."""
-    return "a wall" if key[0] == "domain" else f"'{key[-1]}'"
+    return "a wall" if key[0] == "domain" else f"'{reference_to(key)}'"
+
+
+def reference_to(key: Key) -> str:
+    """Returns the name by which a scene refers to a body, a link or a collider."""
+    return ".".join(map(str, key[1::2]))
 
 
 def pair_value(numbers: Numbers, *keys: Key | None, default: float = DEFAULT_FRICTION) -> Any:
@@ -175,7 +189,10 @@ class Obstacles(list[Obstacle]):
         pieces = [each for name in self._forms for each in self.collider(name, numbers)[0]]
         for body in self._rigids:
             center = body.center(numbers)
-            pieces += [Obstacle(body.key, piece, center) for piece in body.pieces(numbers)]
+            pieces += [
+                Obstacle(body.key, piece, center, None, at, body.is_frictionless(at))
+                for at, piece in enumerate(body.pieces(numbers))
+            ]
         return pieces
 
     def _covers(self, pieces: list[Obstacle], wall: Obstacle) -> bool:
@@ -189,8 +206,8 @@ class Obstacles(list[Obstacle]):
         )
 
 
-def build_form(scene: Scene, key: Key, shape: Any, thickness: float | None = None) -> Form:
-    """Returns a shape's `Form`. Its distance fields reach past any radius that may touch it."""
+def field_settings(scene: Scene) -> tuple[float, float, tuple[float, ...]]:
+    """Returns a `Form`'s reach, least wall and radii. Its fields reach past any radius."""
     cell = scene.grid.cell if any(body.needs_domain for body in scene.bodies.values()) else 0.0
     sizes = [
         (at, value)
@@ -203,10 +220,13 @@ def build_form(scene: Scene, key: Key, shape: Any, thickness: float | None = Non
     radii = tuple(
         value / 2 if at[-1] == "thickness" else value for at, value in sizes if at[0] == "material"
     )
+    return reach and power_of_two(1.5 * reach), cell, radii
+
+
+def build_form(scene: Scene, key: Key, shape: Any, thickness: float | None = None) -> Form:
+    reach, least, radii = field_settings(scene)
     try:
-        return Form(
-            shape, scene.dimensions, reach and power_of_two(1.5 * reach), thickness, cell, radii
-        )
+        return Form(shape, scene.dimensions, reach, thickness, least, radii)
     except InputError as error:
         raise scene.source.placed(error, (*key, "shape")) from None
 

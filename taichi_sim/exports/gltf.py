@@ -1,4 +1,6 @@
-"""Binary glTF 2.0, with a morph target for each frame, which Blender and Unity play."""
+"""Binary glTF 2.0, which Blender and Unity play. A robot is a tree of nodes that move, and any other
+body has a morph target for each frame.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -38,7 +40,7 @@ class _GltfFile:
                 bufferView=index,
                 componentType=gltf.UNSIGNED_INT if is_index else gltf.FLOAT,
                 count=len(values),
-                type=(gltf.SCALAR, gltf.VEC2, gltf.VEC3)[values.shape[1] - 1],
+                type=(gltf.SCALAR, gltf.VEC2, gltf.VEC3, gltf.VEC4)[values.shape[1] - 1],
                 min=values.min(axis=0).tolist(),
                 max=values.max(axis=0).tolist(),
             )
@@ -51,7 +53,8 @@ def write_gltf(
     playback: Playback, pieces: list[Piece], file: Path, on_frame: Callable[[], None]
 ) -> None:
     document, frames = _GltfFile(), len(playback.times)
-    tree, pieces = document.tree, [each for each in pieces if len(each.faces)]
+    robots = [each for each in pieces if each.links]
+    tree, pieces = document.tree, [each for each in pieces if len(each.faces) and not each.links]
     if sum(24 * frames * len(each.positions(0)) for each in pieces) + 4 * frames**2 > LARGEST:
         raise InputError("the run is too large for glTF", fix="Use .usdc, or a lower `fps`.")
     splits = {piece: _split(piece) for piece in pieces}
@@ -64,12 +67,7 @@ def write_gltf(
         primitive = gltf.Primitive(attributes=attributes, indices=indices, material=at)
         tree.meshes.append(gltf.Mesh(name=piece.name, primitives=[primitive]))
         tree.nodes.append(gltf.Node(name=piece.name, mesh=at))
-        look = gltf.PbrMetallicRoughness(
-            baseColorFactor=[*(piece.color**2.2).tolist(), 1], metallicFactor=0, roughnessFactor=0.6
-        )
-        tree.materials.append(
-            gltf.Material(name=piece.name, doubleSided=True, pbrMetallicRoughness=look)
-        )
+        tree.materials.append(_material(piece.name, piece.color))
         target = gltf.AnimationChannelTarget(node=at, path="weights")
         channels.append(gltf.AnimationChannel(sampler=0, target=target))
     for index in range(frames):
@@ -80,15 +78,65 @@ def write_gltf(
             }
             mesh.primitives[0].targets.append(changes)
         on_frame()
-    times, weights = (document.add(each, None) for each in (playback.times, np.eye(frames).ravel()))
-    sampler = gltf.AnimationSampler(input=times, output=weights)
-    tree.animations.append(gltf.Animation(name="run", channels=channels, samplers=[sampler]))
+    times, roots = document.add(playback.times, None), list(range(len(pieces)))
+    tree.animations.append(animation := gltf.Animation(name="run", channels=channels))
+    if pieces:
+        weights = document.add(np.eye(frames).ravel(), None)
+        animation.samplers.append(gltf.AnimationSampler(input=times, output=weights))
+    for robot in robots:
+        roots.append(
+            _add_links(document, robot, np.array([*map(robot.link_poses, range(frames))]), times)
+        )
     upright = Rotation.align_vectors([0, 1, 0], up_of(playback))[0].as_quat().tolist()
-    tree.nodes.append(gltf.Node(name="run", children=list(range(len(pieces))), rotation=upright))
-    tree.scenes, tree.scene = [gltf.Scene(nodes=[len(pieces)])], 0
+    tree.nodes.append(gltf.Node(name="run", children=roots, rotation=upright))
+    tree.scenes, tree.scene = [gltf.Scene(nodes=[len(tree.nodes) - 1])], 0
     tree.buffers = [gltf.Buffer(byteLength=len(document.data))]
     tree.set_binary_blob(document.data)
     tree.save_binary(file)
+
+
+def _material(name: str, color: np.ndarray) -> gltf.Material:
+    look = gltf.PbrMetallicRoughness(
+        baseColorFactor=[*(color**2.2).tolist(), 1], metallicFactor=0, roughnessFactor=0.6
+    )
+    return gltf.Material(name=name, doubleSided=True, pbrMetallicRoughness=look)
+
+
+def _add_links(document: _GltfFile, robot: Piece, poses: np.ndarray, times: int) -> int:
+    """Adds a robot whose links have these `poses` in each frame, and returns its node."""
+    tree, (animation,), root = document.tree, document.tree.animations, len(document.tree.nodes)
+    tree.nodes.append(gltf.Node(name=robot.name))
+    for part, color, own in zip(robot.links.parts, robot.colors, poses.swapaxes(0, 1), strict=True):
+        turns = Rotation.from_matrix(own[:, :3, :3]).as_quat()
+        flips = np.where(np.sum(turns[1:] * turns[:-1], axis=1) < 0, -1, 1)
+        paths = {
+            "translation": own[:, :3, 3],
+            "rotation": turns * np.cumprod(np.r_[1, flips])[:, None],
+        }
+        node = gltf.Node(name=part.name, **{path: each[0].tolist() for path, each in paths.items()})
+        for path, values in paths.items():
+            target = gltf.AnimationChannelTarget(node=len(tree.nodes), path=path)
+            animation.channels.append(
+                gltf.AnimationChannel(sampler=len(animation.samplers), target=target)
+            )
+            animation.samplers.append(
+                gltf.AnimationSampler(input=times, output=document.add(values, None))
+            )
+        if len(part.faces):
+            shape = {"POSITION": part.vertices, "NORMAL": _normals(part.vertices, part.faces)}
+            attributes = gltf.Attributes(
+                **{name: document.add(each) for name, each in shape.items()}
+            )
+            indices = document.add(part.faces.ravel(), gltf.ELEMENT_ARRAY_BUFFER)
+            primitive = gltf.Primitive(
+                attributes=attributes, indices=indices, material=len(tree.materials)
+            )
+            node.mesh = len(tree.meshes)
+            tree.meshes.append(gltf.Mesh(name=part.name, primitives=[primitive]))
+            tree.materials.append(_material(part.name, color))
+        tree.nodes[root + 1 + part.parent].children.append(len(tree.nodes))
+        tree.nodes.append(node)
+    return root
 
 
 def _split(piece: Piece) -> tuple[Any, np.ndarray, np.ndarray | None]:
@@ -103,6 +151,10 @@ def _split(piece: Piece) -> tuple[Any, np.ndarray, np.ndarray | None]:
 
 def _shape(piece: Piece, vertices: Any, index: int) -> dict[str, np.ndarray]:
     positions = piece.positions(index)
-    normals = vertex_normals(positions.astype(float), piece.faces)
+    return {"POSITION": positions[vertices], "NORMAL": _normals(positions, piece.faces)[vertices]}
+
+
+def _normals(positions: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    normals = vertex_normals(positions.astype(float), faces)
     normals[~normals.any(axis=1)] = [0, 1, 0]  # The format requires unit normals.
-    return {"POSITION": positions[vertices], "NORMAL": normals[vertices]}
+    return normals

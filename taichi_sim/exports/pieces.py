@@ -1,6 +1,7 @@
 """Converts a body to geometry that other tools draw: points, a line or triangles."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Piece:
         last = self._frame(len(playback.times) - 1).own("positions")
         self._surface = view.surface(last=last) if surface or view.needs_surface else None
         self.faces = self._surface.faces if self._surface else body.faces
+        self.links: Any = self._surface if body.rest.spec.is_articulated else None
+        """Its `RigidParts`, if it is a robot."""
+        self.colors = BodyColors(playback)(self._frame(0))
+        """The colour of each of the body's points."""
         self.mesh = None if self._surface else body.volume_mesh
         """Its finite elements, if the vertices are their nodes."""
         self.uvs = view.uvs()
@@ -37,7 +42,7 @@ class Piece:
         self.edges = view.edges[:0] if self._surface else view.edges
         self.width = view.width
         """The width of a line or a point [m]."""
-        self.color = BodyColors(playback)(self._frame(0)).mean(axis=0)
+        self.color = self.colors.mean(axis=0)
 
     def positions(self, index: int) -> np.ndarray:
         frame, surface = self._frame(index), self._surface
@@ -50,6 +55,12 @@ class Piece:
         velocities = surface.velocities(frame) if surface else in_space(frame.own("velocities"))
         stress = surface.spread(stress) if surface else stress
         return Sample(self.positions(index), velocities.astype("<f4"), stress.astype("<f4"))
+
+    def link_poses(self, index: int) -> np.ndarray:
+        """Returns each of its `links`' frames within its parent's, (links, 4, 4)."""
+        poses = np.tile(np.eye(4), (len(self.links.parts) + 1, 1, 1))
+        poses[:-1, :3, :3], poses[:-1, :3, 3] = self.links.poses(self._frame(index))
+        return np.linalg.inv(poses[[each.parent for each in self.links.parts]]) @ poses[:-1]
 
     def stress_tensors(self, index: int) -> np.ndarray:
         """Returns Cauchy's stress at the nodes of its `mesh` [Pa], (nodes, 9)."""

@@ -36,12 +36,11 @@ def write_usd(
             Gf.Matrix4d().SetRotate(Gf.Rotation(Gf.Vec3d(*up), Gf.Vec3d(*upright)))
         )
 
-    prims = []
+    for robot in (each for each in pieces if each.links):
+        _add_links(stage, robot, codes)
+    prims, pieces = [], [each for each in pieces if not each.links]
     for piece in pieces:
-        path = f"/run/{Tf.MakeValidIdentifier(piece.name)}"
-        while stage.GetPrimAtPath(path):
-            path += "_"
-        prim = _define(UsdGeom, stage, path, piece)
+        prim = _define(UsdGeom, stage, _free_path(stage, "/run", piece.name), piece)
         prim.GetPrim().SetDisplayName(piece.name)
         prim.CreateDisplayColorAttr([tuple((piece.color**2.2).tolist())])
         prims.append(
@@ -70,13 +69,48 @@ def write_usd(
         raise Error(f"{file.name} cannot be written: {error}") from error
 
 
+def _free_path(stage: Any, parent: str, name: str) -> str:
+    from pxr import Tf
+
+    path = f"{parent}/{Tf.MakeValidIdentifier(name)}"
+    while stage.GetPrimAtPath(path):
+        path += "_"
+    return path
+
+
+def _add_links(stage: Any, robot: Piece, codes: np.ndarray) -> None:
+    """Adds a transform for each link within its parent's, with its mesh."""
+    from pxr import Gf, UsdGeom
+
+    paths = {-1: _free_path(stage, "/run", robot.name)}
+    UsdGeom.Xform.Define(stage, paths[-1]).GetPrim().SetDisplayName(robot.name)
+    poses = np.array([*map(robot.link_poses, range(len(codes)))])
+    for at, (part, color) in enumerate(zip(robot.links.parts, robot.colors, strict=True)):
+        paths[at] = _free_path(stage, paths[part.parent], part.name)
+        transform = UsdGeom.Xform.Define(stage, paths[at]).AddTransformOp()
+        for code, pose in zip(codes, poses[:, at], strict=True):
+            transform.Set(Gf.Matrix4d(pose.T.tolist()), code)
+        if len(part.faces):
+            mesh = _mesh(UsdGeom, stage, f"{paths[at]}/shape", part.faces)
+            mesh.CreatePointsAttr(part.vertices.astype("<f4"))
+            mesh.CreateExtentAttr(
+                np.array([part.vertices.min(axis=0), part.vertices.max(axis=0)], "<f4")
+            )
+            mesh.CreateDisplayColorAttr([tuple((color**2.2).tolist())])
+
+
+def _mesh(geometry: Any, stage: Any, path: str, faces: np.ndarray) -> Any:
+    prim = geometry.Mesh.Define(stage, path)
+    prim.CreateFaceVertexCountsAttr([3] * len(faces))
+    prim.CreateFaceVertexIndicesAttr(faces.ravel().tolist())
+    prim.CreateSubdivisionSchemeAttr("none")
+    prim.CreateDoubleSidedAttr(True)
+    return prim
+
+
 def _define(geometry: Any, stage: Any, path: str, piece: Piece) -> Any:
     if len(piece.faces):
-        prim = geometry.Mesh.Define(stage, path)
-        prim.CreateFaceVertexCountsAttr([3] * len(piece.faces))
-        prim.CreateFaceVertexIndicesAttr(piece.faces.ravel().tolist())
-        prim.CreateSubdivisionSchemeAttr("none")
-        prim.CreateDoubleSidedAttr(True)
+        prim = _mesh(geometry, stage, path, piece.faces)
         if piece.uvs is not None:
             from pxr import Sdf
 

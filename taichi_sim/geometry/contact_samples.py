@@ -28,7 +28,7 @@ def find_contact_samples(solid: Primitive) -> ContactSamples:
     dimensions = len(solid.half)
     if isinstance(solid, Sampled):
         places = _on_field(solid)
-    elif solid.kind == Kind.HALF_SPACE:
+    elif solid.kind == Kind.HALF_SPACE or solid.is_ghost:
         places = np.zeros((0, dimensions))
     elif solid.kind == Kind.CYLINDER:
         return _on_cylinder(solid)

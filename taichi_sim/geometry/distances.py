@@ -159,4 +159,5 @@ def depth_of(piece: Primitive) -> float:
     """Returns the distance from the piece's deepest point to its surface [m]."""
     if isinstance(piece, Sampled):
         return float(-piece.values.min())
-    return np.inf if piece.kind == Kind.HALF_SPACE else float(piece.half.min() + piece.rounding)
+    is_endless = piece.kind == Kind.HALF_SPACE or piece.is_ghost
+    return np.inf if is_endless else float(piece.half.min() + piece.rounding)

@@ -110,10 +110,13 @@ class MeshSolid(Solid):
         return exact if abs(exact - estimate) < 0.005 * estimate else estimate
 
 
+def repaired(vertices: np.ndarray, faces: np.ndarray) -> MeshSolid:
+    return _repaired(vertices.astype(float).tobytes(), faces.astype(np.int64).tobytes())
+
+
 def read_mesh(file: Path) -> MeshSolid:
     """Reads a mesh in the file's units, with its vertices welded and its faces turned outwards."""
-    vertices, faces = read_triangles(file)
-    mesh = _repaired(vertices.astype(float).tobytes(), faces.astype(np.int64).tobytes())
+    mesh = repaired(*read_triangles(file))
     holds_more = kind_of(file) in (*STEP_KINDS, *CELL_KINDS)
     return replace(mesh, file=file, unused=0.0) if holds_more else mesh
 

@@ -78,6 +78,10 @@ class Primitive(Solid):
     def middle(self) -> np.ndarray:
         return self.center
 
+    @property
+    def is_ghost(self) -> bool:
+        return bool(self.rounding < 0)
+
     def moved(self, rotation: np.ndarray, shift: np.ndarray) -> "Primitive":
         return replace(self, center=rotation @ self.center + shift, axes=self.axes @ rotation.T)
 
@@ -127,6 +131,12 @@ class Primitive(Solid):
         if len(self.half) == 2:
             return float(math.pi * radius**2 + 2 * radius * length)
         return float(math.pi * radius**2 * (4 / 3 * radius + length))
+
+
+def ghost(dimensions: int) -> Primitive:
+    """Returns a piece that is far from every point. It carries what is tied to a bare link."""
+    nothing = np.zeros(dimensions)
+    return Primitive(Kind.BOX, nothing, np.eye(dimensions), nothing, -1e3)
 
 
 @dataclass(frozen=True)

@@ -55,19 +55,29 @@ def tessellate(solid: Primitive, reach: float) -> Triangles:
 
 
 def _of_source(solid: Any) -> Triangles:
-    import trimesh  # slow to load
-
     if hasattr(solid, "faces"):
         vertices, faces = solid.vertices, solid.faces
     else:
         extent = np.ptp(solid.bounds, axis=0)
         spacing = (extent.prod() / OUTLINE_SAMPLES[len(extent)]) ** (1 / len(extent))
         vertices, faces = Outline(solid, spacing, 1).filled()
-    if vertices.shape[1] == 3 and len(faces):
-        mesh = trimesh.Trimesh(vertices, faces, process=False)
-        creased = trimesh.graph.smooth_shade(mesh, angle=np.radians(35), facet_minarea=None)
-        vertices, faces = np.array(creased.vertices), np.array(creased.faces)
-    return vertices, faces
+    return creased(vertices, faces) if vertices.shape[1] == 3 and len(faces) else (vertices, faces)
+
+
+def creased(vertices: np.ndarray, faces: np.ndarray) -> Triangles:
+    """Returns the mesh with its vertices doubled along sharp edges, which then look sharp."""
+    import trimesh  # slow to load
+
+    mesh = trimesh.Trimesh(vertices, faces, process=False)
+    found = trimesh.graph.smooth_shade(mesh, angle=np.radians(35), facet_minarea=None)
+    return np.array(found.vertices), np.array(found.faces)
+
+
+def merged(meshes: list[Triangles]) -> Triangles:
+    starts = np.cumsum([0, *(len(vertices) for vertices, _ in meshes)])
+    faces = [own + start for (_, own), start in zip(meshes, starts, strict=False)]
+    vertices = [own for own, _ in meshes]
+    return np.vstack([np.zeros((0, 3)), *vertices]), np.vstack([np.zeros((0, 3), int), *faces])
 
 
 def quad_faces(count: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from taichi_sim.contact.kernels.obstacles.layout import ObstacleVariant
 REPORTS = Record(
     **dict.fromkeys(("fault", "searching", "listing", "depth", "crossing"), ()),
     **dict.fromkeys(("partitions", "bucket_size", "candidate_room", "touching_room", "slots"), ()),
-    **dict.fromkeys(("boundary_slots", "neighbours"), ()),
+    **dict.fromkeys(("boundary_slots", "neighbours", "constraint_room"), ()),
 )
 """What a step reports. For `crossing`, see `report_crossing`. From `partitions` on, each is
 the size it needs of that capacity."""

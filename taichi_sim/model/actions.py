@@ -13,7 +13,7 @@ import autograd
 import autograd.numpy as anp
 import numpy as np
 
-from taichi_sim.model.signals import GIVEN, POSES, interpolate
+from taichi_sim.model.signals import GIVEN, POSES, interpolate, is_displacement
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers, width_of
@@ -32,6 +32,7 @@ class ActionSpace:
         self.columns = {key: slice(*end) for key, end in zip(self.keys, ends, strict=True)}
         self.size = sum(widths)
         self._is_pose = np.repeat([key[-1] in POSES for key in self.keys], widths).astype(bool)
+        self._is_displacement = np.repeat([*map(is_displacement, self.keys)], widths).astype(bool)
         self._maps: dict[tuple[int, float], np.ndarray] = {}
         if ("air", "wind") in self.keys and system.scene.quasi_static:
             raise system.scene.source.error(("air", "wind"), "cannot be steered in `quasi_static`")
@@ -43,7 +44,7 @@ class ActionSpace:
     def first_action(self, numbers: Numbers) -> Any:
         """Returns the action that holds until t = 0."""
         values = (self._system.signals.sample(key, numbers, np.zeros(1))[0] for key in self.keys)
-        return anp.concatenate([np.zeros(0), *values]) * ~self._is_pose
+        return anp.concatenate([np.zeros(0), *values]) * ~self._is_displacement
 
     @cached_property
     def entries(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from taichi_sim.contact.piece_pairs import PiecePairs
 from taichi_sim.geometry.solids import Kind
 from taichi_sim.model.channels import AIR
 from taichi_sim.model.signals import Signals
-from taichi_sim.model.start import find_start
+from taichi_sim.model.start import as_matrices, find_start
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -43,26 +43,54 @@ class Assembly:
             groups[BODY_KINDS[spec.type].load("subsystem")][name] = spec
         ranks = sorted(BODY_KINDS, key=lambda name: BODY_KINDS[name].spec.is_obstacle)
         self.subsystems: list[Subsystem] = []
-        self.points, self.soft_channel_stop = 0, AIR + 1
+        self.points, self.channel_stop = 0, AIR + 1
         for kind in sorted(
             groups, key=lambda kind: min(ranks.index(each.type) for each in groups[kind].values())
         ):
-            subsystem = kind(scene, groups[kind], self.points, self.soft_channel_stop, varied)
+            subsystem = kind(scene, groups[kind], self.points, self.channel_stop, varied)
             self.subsystems.append(subsystem)
             self.points = subsystem.points.stop
-            self.soft_channel_stop += subsystem.channel_count
+            self.channel_stop += subsystem.channel_count
         self.soft_subsystems = [each for each in self.subsystems if not each.spec.is_obstacle]
-        self.subsystem_of = {body.name: each for each in self.subsystems for body in each.bodies}
+        self.subsystem_of = {
+            body.name: each
+            for each in self.subsystems
+            for whole in each.bodies
+            for body in (whole, *whole.parts)
+        }
         self.bodies: list[Body] = [body for each in self.subsystems for body in each.bodies]
         self.soft_bodies: list[Body] = [
             body for each in self.soft_subsystems for body in each.bodies
         ]
-        self.obstacle_bodies = [body for body in self.bodies if isinstance(body, ObstacleBody)]
+        self.obstacle_bodies = [part for body in self.bodies for part in body.parts]
         self.soft_points = self.points - len(self.obstacle_bodies)
+        self.joint_names = [
+            f"{body.name}.{name}" for body in self.bodies for name in body.rest.spec.coordinates
+        ]
+        """The rows of a state's `joint_positions`."""
         self.director_count = sum(each.director_count for each in self.subsystems)
         self.start = find_start(scene, self.bodies)
         self.obstacles = Obstacles(scene, signals, self.obstacle_bodies, varied)
         self.pairs = PiecePairs(self.obstacles, scene)
+
+    @property
+    def joint_columns(self) -> dict[str, slice]:
+        """Each robot's range of the `joint_names`."""
+        owners = [name.partition(".")[0] for name in self.joint_names]
+        return {
+            name: slice(owners.index(name), owners.index(name) + owners.count(name))
+            for name in owners
+        }
+
+    @property
+    def wrench_channels(self) -> tuple[int, int]:
+        """The first channel of the rigid bodies' forces and torques, and those bodies' number."""
+        own = [
+            each
+            for each in self.subsystems
+            if each.spec.is_obstacle and not each.spec.is_articulated
+        ]
+        return sum(each.first_channel for each in own), sum(len(each.bodies) for each in own)
 
     @property
     def mass_scaling(self) -> float:
@@ -73,11 +101,23 @@ class Assembly:
         return numbers["gravity",] / self.mass_scaling
 
     def pin_keys(self, body: Body) -> list[Key]:
-        return [(*body.key, "pins", name) for name in self.scene.bodies[body.name].pins]
+        return [(*body.key, "pins", name) for name in body.rest.spec.pins]
+
+    def rotation(self, body: ObstacleBody, numbers: Numbers) -> Any:
+        """Returns a body's initial rotation from the axes of its pieces, (3, 3)."""
+        stored = self.start.stored.get("orientations")
+        return body.rotation(numbers) if stored is None else as_matrices(stored)[body.index]
+
+    def as_laid_out(self, obstacle: Obstacle) -> Obstacle:
+        """Returns an obstacle in the pose that regions refer to."""
+        own = (body for body in self.obstacle_bodies if body.key == obstacle.key)
+        return next(
+            (obstacle.moved(body.layout_rotation, body.positions[0]) for body in own), obstacle
+        )
 
     def obstacles_at_start(self, numbers: Numbers) -> list[Obstacle]:
         poses = {
-            body.key: (self.start.rotation(body.index), self.positions(body.formed(numbers))[0])
+            body.key: (self.rotation(body, numbers), self.positions(body.formed(numbers))[0])
             for body in self.obstacle_bodies
         }
         placed = self.obstacles.placed(numbers)
@@ -89,14 +129,14 @@ class Assembly:
 
     def velocities(self, body: Body, numbers: Numbers) -> Any:
         """Returns a body's initial velocities [m/s], (points, dimensions)."""
-        return self.start.velocities[body.points] + numbers[(*body.key, "velocity")]
+        return self.start.velocities[body.points] + body.added_velocities(numbers)
 
     def top_speed(self, body: Body, numbers: Numbers, height: float | None = None) -> float:
         """Returns the highest foreseeable speed [m/s] of `body`, if it may fall by `height` [m].
         By default it falls until it meets something."""
         height = self.fall(body, numbers) if height is None else height
         struck, pushed = self._external_speeds(numbers)
-        if isinstance(body, ObstacleBody):  # `struck` covers its own speed.
+        if body.parts:  # `struck` covers its own speed.
             return struck + pushed
         speed = max(self._unloaded_speed(body, numbers, height), struck) + pushed
         return self.subsystem_of[body.name].driven_speed(body, numbers, height, speed)
@@ -105,7 +145,7 @@ class Assembly:
         """Returns how far [m] `body` may fall before it meets something."""
         down = numbers["gravity",] / max(float(np.linalg.norm(numbers["gravity",])), 1e-30)
         swing = float(np.linalg.norm(np.ptp(body.positions, axis=0))) * bool(self.pin_keys(body))
-        start = self.positions(body.formed(numbers) if isinstance(body, ObstacleBody) else body)
+        start = self.positions(body.formed(numbers) if body.parts else body)
         drop = np.max(self._landmarks(numbers) @ down) - np.min(start @ down)
         return max(float(drop), swing, body.spacing)
 
@@ -122,7 +162,11 @@ class Assembly:
 
     @_of_latest_numbers
     def _landmarks(self, numbers: Numbers) -> np.ndarray:
-        solids = [obstacle.solid for obstacle in self.obstacles.placed(numbers)]
+        placed = (
+            self.as_laid_out(each) if each.is_link else each
+            for each in self.obstacles.placed(numbers)
+        )
+        solids = [each.solid for each in placed if not each.solid.is_ghost]
         marks: list[Any] = [
             [each.center] if each.kind == Kind.HALF_SPACE else each.bounds for each in solids
         ]

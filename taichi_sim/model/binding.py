@@ -78,7 +78,12 @@ def bind(
     key, size = targets[0].key, 1.0
     if key[2:3] == ("lattice",):  # A scale of one metre would fold most bodies.
         size = np.ptp(bodies[str(key[1])].rest.bounds, axis=0).max()
-    return Binding(spec, targets, quantity, *_bounds(spec, quantity), size)
+    low, high = (np.array(each) for each in _bounds(spec, quantity))
+    for key, _, part, _ in (each for each in targets if each.key[2:3] == ("joints",)):
+        if key[4:] in (("position",), ("motion",), ("motion", "values")):
+            ends = bodies[str(key[1])].rest.spec.coordinates[key[3]].limits
+            low[part], high[part] = (np.clip(each[part], *ends) for each in (low, high))
+    return Binding(spec, targets, quantity, low, high, size)
 
 
 def _match(pattern: Pattern, quantities: Mapping[Key, Quantity]) -> Iterator[Target]:

@@ -1,7 +1,7 @@
 """Control channels: all that may change from step to step reaches the kernels in groups of four.
 
-The first two channels are gravity and the air. The soft bodies' follow, then the moving colliders',
-and last the rigid bodies'.
+The first two channels are gravity and the air. Each subsystem's follow, then the constraints', and
+last the moving colliders'.
 """
 
 from typing import Any

@@ -7,10 +7,10 @@ from typing import Any, get_origin
 import numpy as np
 
 from taichi_sim.errors import InputError
-from taichi_sim.model.signals import NAMES
+from taichi_sim.model.signals import is_signal
 from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern, suggest
-from taichi_sim.scene.numbers import walk, width_of
+from taichi_sim.scene.numbers import of_joint, walk, width_of
 from taichi_sim.scene.scene import Scene
 
 _WHERE_ABSENT = {"motion": 0.0, "rotation": 0.0, "force": 0.0, "grip": 1.0}
@@ -26,13 +26,19 @@ class Control:
 
 def signals_of(scene: Scene) -> dict[Key, Any]:
     """Returns all signals that can be controlled, with None where the scene leaves one out."""
+    idle = _idle_joints(scene)
     return {
         key: value
         for key, field, value in walk(scene)
-        if key[-1] in NAMES
+        if is_signal(key)
         and get_origin(field.annotation) is not dict  # A pin may be named `grip`.
-        and (value is not None or key[-1] in _WHERE_ABSENT)
+        and (value is not None or (key in idle if of_joint(key) else key[-1] in _WHERE_ABSENT))
     }
+
+
+def _idle_joints(scene: Scene) -> dict[Key, float]:
+    own = ((name, body.absent_signals()) for name, body in scene.bodies.items())
+    return {("bodies", name, *key): value for name, each in own for key, value in each.items()}
 
 
 def find_controls(scene: Scene, paths: Sequence[str]) -> tuple[Scene, dict[str, Control]]:
@@ -55,8 +61,11 @@ def find_controls(scene: Scene, paths: Sequence[str]) -> tuple[Scene, dict[str, 
         taken.update(keys)
         shape = (len(keys),) * ("*" in pattern) + (*(widths - {1}),)
         controls[path] = Control(keys, shape)
+    idle = _idle_joints(scene)
     absent = {
-        key: np.full(width_of(scene, key), _WHERE_ABSENT[str(key[-1])]).squeeze()
+        key: np.full(
+            width_of(scene, key), idle[key] if key in idle else _WHERE_ABSENT[str(key[-1])]
+        ).squeeze()
         for key in taken
         if signals[key] is None
     }

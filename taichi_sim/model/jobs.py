@@ -3,12 +3,13 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from taichi_sim.model.influence import influential
 from taichi_sim.model.model import Model
-from taichi_sim.model.objectives import deformation, motion
+from taichi_sim.model.objectives import deformation, joints, motion, poses
 from taichi_sim.model.objectives.measurements import read_measurements
 from taichi_sim.model.objectives.regularisers import regulariser
 from taichi_sim.model.objectives.shape import shape
@@ -21,6 +22,8 @@ from taichi_sim.scene.keys import Key
 from taichi_sim.scene.loading import read_case
 from taichi_sim.scene.objectives import Track
 from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.tables.poses import has_orientations
+from taichi_sim.scene.tables.table import DataTable
 
 BASE = "base"
 """The name of the case that is the job as written, without changes."""
@@ -29,6 +32,8 @@ WORLDS = 8
 _TERMS: dict = {
     "position": motion.position_or_velocity,
     "velocity": motion.position_or_velocity,
+    "pose": motion.position_or_velocity,
+    "inverse_dynamics": joints.inverse_dynamics,
     "travel": motion.travel,
     "distance": motion.distance,
     "force": motion.load,
@@ -60,25 +65,51 @@ class CaseModel:
             (Site(self.model, job.source, ("objective", i)), spec)
             for i, spec in enumerate(job.objective)
         ]
-        tables = {
-            site.key: read_measurements(site, spec)
-            for site, spec in sites
-            if isinstance(spec, Track)
-        }
         self.windows: Windows | None = None
+        self.terms: dict[str, Term] = {}
+        self.weights: dict[str, float] = {}
+        # A window resets the run, which the other tables' terms must know.
+        ordered = sorted(sites, key=lambda each: not getattr(each[1], "window", None))
+        built = {site.key: self._terms_of(site, spec) for site, spec in ordered}
         for site, spec in sites:
-            if isinstance(spec, Track) and spec.window:
-                if self.windows:
-                    raise site.error("window", "only one term can reset the run")
-                self.windows = Windows(site, spec.window, tables[site.key].rows)
-        self.terms: dict[str, Term] = {
-            f"{spec.type}_{site.key[1]}": track(site, spec, tables[site.key], self.windows)
-            if isinstance(spec, Track)
-            else _TERMS[spec.type](site, spec)
-            for site, spec in sites
-        }
-        self.weights = {
-            name: spec.weight for name, spec in zip(self.terms, job.objective, strict=True)
+            for suffix, term in built[site.key].items():
+                name = f"{spec.type}_{site.key[1]}{suffix}"
+                self.terms[name], self.weights[name] = term, spec.weight
+
+    def _terms_of(self, site: Site, spec: Any) -> dict[str, Term]:
+        """Returns the terms of one entry of the objective, by the ends of their names."""
+        if not isinstance(spec, Track):
+            angle = {"_angle": poses.orientation(site, spec)} if spec.type == "pose" else {}
+            return {"": _TERMS[spec.type](site, spec)} | angle
+        table, parts = (
+            DataTable(spec.data),
+            [each.name for each in self.model.system.obstacle_bodies],
+        )
+        if spec.joints or any(
+            each.name.endswith(".position")
+            for each in table.columns
+            if self.model.system.joint_names
+        ):
+            return {"": joints.track_joints(site, spec, table)}
+        if spec.of and spec.markers:
+            raise site.error("of", "cannot go with `markers`")
+        if spec.of or (
+            has_orientations(table) and len(parts) == 1 and not (spec.markers or table.is_labelled)
+        ):
+            name = site.known("of", spec.of or parts[0], self.model.probes.names)
+            spec = spec.model_copy(update={"markers": (name,)})
+        measured = read_measurements(site, spec, table)
+        if spec.window and self.windows:
+            raise site.error("window", "only one term can reset the run")
+        if spec.window:
+            self.windows = Windows(site, spec.window, measured.rows)
+        turned = [
+            each
+            for each in spec.markers or ()
+            if each in parts and has_orientations(table) and not spec.axes
+        ]
+        return {"": track(site, spec, measured, self.windows)} | {
+            f"_{name}_angle": poses.track_orientation(site, spec, table, name) for name in turned
         }
 
     def draw(self, random: np.random.Generator, count: int) -> list[Values]:

@@ -30,7 +30,7 @@ from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.consistency import needing_implicit_steps
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.job import Parameter
-from taichi_sim.scene.keys import Key, matches, parse_pattern
+from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern
 from taichi_sim.scene.numbers import Numbers, quantities, read_tables
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.solver_settings import SolverSettings
@@ -157,6 +157,11 @@ class Model:
         """Raises if a shape is invalid, or if the step divided by `refinement` is unstable."""
         if self._shapes:
             self._require_loadable(numbers)
+        for each in self.system.subsystems:
+            for fault in each.faults_at(numbers, self.parameters.all_keys):
+                raise DivergenceError(
+                    str(fault.key[1]), 0.0, f"{format_key(fault.key)} {fault.cause}."
+                )
         steps = self.timing.stable_steps(numbers)
         if self.schedule.dt > refinement * LEEWAY * min(steps):
             cause = (
@@ -186,6 +191,10 @@ class Model:
         changes["precision",] = "f64" if self.why_not_f32 else "auto"
         changes["contact", "smoothing"] = smoothing * contact.smoothing
         changes |= {("contact", key): each for key, each in contact.stiffnesses.items()}
+        for key in self.scene.idle_contact_keys:
+            changes.pop(("contact", key), None)
+        if self.scene.has_hard_contact and not self.scene.has_links:
+            changes["contact", "law"] = "complementarity"
         return with_values(self.scene, changes)
 
     def distorts(self, numbers: Numbers) -> bool:

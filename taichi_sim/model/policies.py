@@ -9,7 +9,7 @@ from taichi_sim.model.actions import ActionSpace
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.numbers import Numbers, width_of
-from taichi_sim.scene.policies import GOAL, Clock, Goal, Motion
+from taichi_sim.scene.policies import GOAL, Clock, Goal, JointReading, Motion
 
 
 class _Observations(NamedTuple):
@@ -25,14 +25,15 @@ class _Observations(NamedTuple):
 
 
 class Network:
-    """One policy's MLP. `sensed` holds all probes' positions, their velocities, and the goal."""
+    """One policy's MLP. `sensed` holds all probes' positions, their velocities, the goal, and
+    then the joints' positions and velocities."""
 
     def __init__(self, system: System, key: Key, at_rest: np.ndarray) -> None:
         self._system, self.key, self._at_rest = system, key, at_rest
         spec, scene = system.signals.policies[key], system.scene
         self._layers = spec.layers(scene.dimensions, width_of(scene, key))
         self._range = system.signals.range_of(key)
-        rows = [self._rows(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)]
+        rows = [self._whole_rows(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)]
         self._inputs = _Observations(*map(np.concatenate, zip(*rows, strict=True)))
 
     def act(self, sensed: np.ndarray, time: float, weights: np.ndarray) -> np.ndarray:
@@ -65,6 +66,19 @@ class Network:
         for inputs, outputs in self._layers:
             layer, weights = np.split(weights, [(inputs + 1) * outputs])
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
+
+    def _whole_rows(self, seen: Any, key: Key) -> _Observations:
+        names, first = self._system.joint_names, 2 * self._at_rest.size + self._at_rest.shape[1]
+        if not isinstance(seen, JointReading):
+            own = self._rows(seen, key)
+            return own._replace(sensing=np.pad(own.sensing, ((0, 0), (0, 2 * len(names)))))
+        if seen.of not in names:
+            cause = f"the scene has no joint '{seen.of}'"
+            raise self._system.scene.source.error((*key, "of"), cause, suggest(seen.of, names))
+        column = first + names.index(seen.of) + len(names) * (seen.type == "joint_velocity")
+        return _Observations(
+            np.eye(1, first + 2 * len(names), column) / seen.scale, *np.zeros((3, 1))
+        )
 
     def _rows(self, seen: Motion | Clock | Goal, key: Key) -> _Observations:
         count, dimensions = self._at_rest.shape
@@ -151,11 +165,15 @@ class Policies:
             grad = action_grad[self._columns[each.key]]
             own_grad, found[key] = each.vjp(sensed, time, numbers[key], grad)
             sensed_grad += own_grad
-        grads = sensed_grad.reshape(-1, self._dimensions)
+        of_probes, of_joints = np.split(sensed_grad, [len(sensed) - state_view.joints.size])
+        grads = of_probes.reshape(-1, self._dimensions)
         found[GOAL,] = grads[-1]
         sums |= {key: sums.get(key, 0) + found[key] for key in self.keys}
-        return dict(zip(("probes", "probe_velocities"), np.split(grads[:-1], 2), strict=True))
+        names = "probes", "probe_velocities", "joint_positions", "joint_velocities"
+        return dict(zip(names, [*np.split(grads[:-1], 2), *np.split(of_joints, 2)], strict=True))
 
     def _sensed(self, state_view: Any, numbers: Numbers) -> np.ndarray:
         goal = numbers.get((GOAL,), np.zeros(self._dimensions))
-        return np.vstack([state_view.probes, state_view.probe_velocities, goal]).ravel()
+        return np.append(
+            np.vstack([state_view.probes, state_view.probe_velocities, goal]), state_view.joints
+        )

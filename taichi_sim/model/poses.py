@@ -20,7 +20,7 @@ def poses(signals: Signals, key: Key, numbers: Numbers, times: np.ndarray) -> tu
     path = in_space(path)
     if not signals.has((*key, "rotation")):
         return np.tile(np.eye(3), (len(times), 1, 1)), path[1:] - path[0]
-    rotations = _rotations(np.pi / 180 * axial(turns))
+    rotations = rotations_by(np.pi / 180 * axial(turns))
     return anp.einsum("tij,kj->tik", rotations[1:], rotations[0]), path[1:] - path[0]
 
 
@@ -35,7 +35,7 @@ def axial(values: Any) -> Any:
     return values * (np.eye(3)[2] if anp.shape(values)[-1] == 1 else 1)
 
 
-def _rotations(vectors: Any) -> Any:
+def rotations_by(vectors: Any) -> Any:
     """Returns rotation matrices by Rodrigues' formula, in a form that is differentiable at zero."""
     half = anp.sqrt(anp.sum(vectors**2, axis=1) + 1e-20)[:, None, None] / 2
     cross = anp.einsum("tk,kij->tij", vectors, CROSS)

@@ -5,6 +5,7 @@ import numpy as np
 from taichi_sim.bodies.subsystem import Fault, Finding
 from taichi_sim.model.parameters import Parameters
 from taichi_sim.model.schedule import Schedule
+from taichi_sim.model.signals import is_displacement
 from taichi_sim.model.system import System
 
 
@@ -14,7 +15,7 @@ def check_signals(system: System, parameters: Parameters, schedule: Schedule) ->
     duration = system.scene.duration
     findings: list[Finding] = []
     finest = min(body.spacing for body in system.bodies)
-    for key in (key for key in signals.keys if key[-1] in ("motion", "rotation")):
+    for key in filter(is_displacement, signals.keys):
         start = signals.sample(key, numbers, np.zeros(1))[0]
         if np.linalg.norm(start) > 1e-6 * finest:
             what = "collider" if key[0] == "colliders" else "pin"

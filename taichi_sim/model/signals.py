@@ -9,7 +9,7 @@ from autograd.extend import defvjp, primitive
 from scipy.linalg import solve_banded
 
 from taichi_sim.scene.keys import Key
-from taichi_sim.scene.numbers import SCALAR_SIGNALS, Numbers, walk, width_of
+from taichi_sim.scene.numbers import SCALAR_SIGNALS, Numbers, of_joint, walk, width_of
 from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.signals import Keyframes, Table, Waves
@@ -24,6 +24,15 @@ SWING_FRAMES = 8
 """The number of frames in which a policy is expected to cross its range."""
 
 
+def is_signal(key: Key) -> bool:
+    return key[-1] in (("target", "effort", "motion") if of_joint(key) else NAMES)
+
+
+def is_displacement(key: Key) -> bool:
+    """Returns whether a signal is a pose that counts from the start. A joint's motion does not."""
+    return key[-1] in POSES and not of_joint(key)
+
+
 class Signals:
     def __init__(
         self, scene: Scene, tables: dict[Key, Series], controlled: Sequence[Key] = ()
@@ -35,7 +44,7 @@ class Signals:
         self.keys = [
             key
             for key, spec in self._specs.items()
-            if key[-1] in NAMES
+            if is_signal(key)
             and isinstance(spec, float | tuple | Keyframes | Waves | Table | Policy)
         ]
         """The keys of all the scene's signals."""
@@ -73,9 +82,10 @@ class Signals:
             total = numbers[(*key, "offset")] + anp.sum(waves, axis=1)
             return anp.tanh(total) if spec.squash else total
         if isinstance(spec, Policy):  # This is its value before it has acted.
-            return (
-                np.ones((len(times), 1)) * self.range_of(key).mean(axis=0) * (key[-1] not in POSES)
-            )
+            first = self.range_of(key).mean(axis=0) * (not is_displacement(key))
+            if of_joint(key) and key[-1] != "effort":
+                first = numbers.get((*key[:-1], "position"), first)
+            return np.ones((len(times), 1)) * first
         return np.ones((len(times), 1)) * numbers.get(key, 0.0)
 
     def path(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
@@ -89,12 +99,23 @@ class Signals:
         """Returns a policy's lowest and highest values, (2, components)."""
         ends = self.policies[key].range
         width = width_of(self._scene, key)
+        if ends is None and np.isfinite(own := self.joint_range(key)).all():
+            ends = own
         if ends is None and key[-1] != "signal":
-            raise self._scene.source.error((*key, "range"), "is required, except for a muscle")
+            raise self._scene.source.error(
+                (*key, "range"), "is required, except for a muscle, or a joint that has limits"
+            )
         if any(np.size(end) not in (1, width) for end in ends or ()):
             cause = f"needs {width} number{'s' * (width > 1)} at each end"
             raise self._scene.source.error((*key, "range"), cause)
         return np.array([np.broadcast_to(end, width) for end in ends or (-1.0, 1.0)])
+
+    def joint_range(self, key: Key) -> Any:
+        """Returns the limits of a joint's signal. Those of any other signal are infinite."""
+        if not of_joint(key):
+            return -np.inf, np.inf
+        own = self._scene.bodies[str(key[1])].coordinates[str(key[3])]
+        return own.efforts if key[-1] == "effort" else own.limits
 
     def largest(self, key: Key, numbers: Numbers) -> float:
         """Returns a bound on the signal's magnitude that holds for any phases."""

@@ -21,10 +21,6 @@ class Start:
     stored: dict[str, np.ndarray]
     """All that the earlier run's frame holds, by name. It is empty for a start at rest."""
 
-    def rotation(self, index: int) -> np.ndarray:
-        """Returns the rotation of an `ObstacleBody` from its rest pose, (3, 3)."""
-        return as_matrices(self.stored["orientations"])[index] if self.stored else np.eye(3)
-
 
 def as_matrices(orientations: np.ndarray) -> np.ndarray:
     """Returns the rotation matrices of quaternions x, y, z, w: (rigid bodies, 3, 3)."""
@@ -38,9 +34,12 @@ def find_start(scene: Scene, bodies: Sequence[Body]) -> Start:
     if scene.initial is None:
         return Start(at_rest, 0 * at_rest, {})
     if scene.initial.run is None:
-        recorded = [body.recorded(scene) for body in bodies]
-        positions, velocities = map(np.vstack, zip(*recorded, strict=True))
-        return Start(positions, velocities, {})
+        recorded = [body.recorded_frame(scene) for body in bodies]
+        rows = {
+            name: np.vstack([each[name] for each in recorded if name in each])
+            for name in recorded[-1]
+        }
+        return Start(rows.pop("positions"), rows.pop("velocities"), rows)
     (frame,) = read_frame(scene.initial.run, scene.initial.time)
     found = {name: frame[name].astype(float) for name in frame.dtype.names if frame[name].size}
     fits = found["positions"].shape == at_rest.shape

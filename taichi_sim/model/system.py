@@ -5,6 +5,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
 from taichi_sim.bodies.rest import Varied
 from taichi_sim.bodies.subsystem import Finding
@@ -16,6 +17,8 @@ from taichi_sim.model.assembly import Assembly
 from taichi_sim.model.channels import channel
 from taichi_sim.model.inputs import Arrays, ContactValues, Inputs
 from taichi_sim.model.signals import Signals
+from taichi_sim.model.steps import power_of_two
+from taichi_sim.multibody.system import Multibody
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.sensors.forces import ForceSensors
@@ -31,6 +34,9 @@ class System(Assembly):
         self.force_sensors = ForceSensors(self)
         self.collision_mesh = CollisionMesh(self)
         self.constraints = Constraints(self)
+        self.multibody = (
+            Multibody(self, self.constraints, self.force_sensors) if scene.is_multibody else None
+        )
         own = (each.chambers for each in self.subsystems)
         self.chambers: list[Any] = [*self.constraints.chambers, *chain(*own)]
         self.is_coupled = bool(self.constraints.kinds) or self.collision_mesh.is_needed
@@ -59,6 +65,19 @@ class System(Assembly):
     def has_continuum(self) -> bool:
         return any(each.is_continuum for each in self.subsystems)
 
+    @property
+    def is_stiffly_constrained(self) -> bool:
+        """Whether a turn meets a false stiffness in Newton's method, as in rubber. See `Newton`."""
+        return self.has_continuum or any(each.has_stiff_joints for each in self.subsystems)
+
+    def contact_masses(self, inputs: Inputs) -> Any:
+        """Returns the masses that a contact meets [kg], (points,). A link's is not its own alone."""
+        if not self.multibody:
+            return inputs.mass
+        felt = inputs[self.multibody]["link_felt_mass"]
+        most = power_of_two(float(np.sum(getval(inputs.mass)[self.soft_points :])))
+        return anp.concatenate([inputs.mass[: self.soft_points], anp.minimum(felt, 2 * most)])
+
     def crowd(self, body: Any) -> float:
         """Returns how many ties, and contacts of spheres with thin surfaces, act on one point."""
         return self.collision_mesh.crowd(body) + self.constraints.crowd(body)
@@ -80,6 +99,8 @@ class System(Assembly):
         if owner and owner.is_stiffness_differentiable:
             stiffness = owner.stiffness(numbers)
         parts[self.constraints] = self.constraints.inputs(numbers, bodies, mass, stiffness)
+        if self.multibody:
+            parts[self.multibody] = self.multibody.inputs(numbers, parts)
         if self.scene.is_implicit and self.soft_bodies:
             parts[self] = {"friction": self._friction(numbers)}
         return Inputs(
@@ -112,8 +133,7 @@ class System(Assembly):
         if quasi_static and (damping := quasi_static.rate(self.scene.duration)):
             wind = wind * (drag / (drag + damping))
             drag = drag + damping
-        soft = self.soft_subsystems
-        parts: list[Any] = [*soft, self.constraints, self.obstacles, *self.subsystems[len(soft) :]]
+        parts: list[Any] = [*self.subsystems, self.constraints, self.obstacles]
         channels = [
             channel(times, self.gravity(numbers), np.diff(times)[:, None]),
             channel(times, wind, drag),

@@ -52,6 +52,7 @@ class CaseLoss:
         self._own = own
         self._checkpoints = checkpoints
         self._read = {term.series for term in case.terms.values() if term.series}
+        self.reads_the_run = bool(self._read or own)
         self.recording = Recording(
             self.solver, {"probes", *self._read, *(IN_FIELDS if own else ())}
         )
@@ -248,6 +249,11 @@ def _run_all(
 def _run(
     worlds: list[World], owners: list[CaseLoss], checkpoints: Checkpoints | None
 ) -> dict[World, Evaluation | DivergenceError]:
+    if not any(each.reads_the_run for each in owners):
+        return {
+            world: each.judge(world, {}, bool(checkpoints))[0]
+            for world, each in zip(worlds, owners, strict=True)
+        }
     batch, found, seeds = Batch(worlds, checkpoints, [each.case.windows for each in owners]), {}, {}
     for at, series in enumerate(record(batch, [each.recording for each in owners])):
         if at not in batch.failures:

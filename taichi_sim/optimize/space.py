@@ -3,6 +3,7 @@
 import numpy as np
 
 from taichi_sim.model.parameters import Binding, Parameters, Values
+from taichi_sim.optimize.inertias import InertiaVariables, is_whole_inertia
 
 
 class Space:
@@ -11,16 +12,22 @@ class Space:
     def __init__(self, parameters: Parameters) -> None:
         self._bindings = parameters.bindings
         self._units = {name: _unit(binding) for name, binding in self._bindings.items()}
+        self._inertias = {
+            name: InertiaVariables(each.quantity.value)
+            for name, each in self._bindings.items()
+            if is_whole_inertia(each)
+        }
         ends = np.cumsum([binding.low.size for binding in self._bindings.values()])
         self.slices = {
             name: slice(end - binding.low.size, end)
             for (name, binding), end in zip(self._bindings.items(), ends, strict=True)
         }
         self.low = self._flatten(
-            {name: self._scaled(name, b.low) for name, b in self._bindings.items()}
+            {name: _change(b, b.low) / self._units[name] for name, b in self._bindings.items()}
+            | {name: each.low for name, each in self._inertias.items()}
         )
         self.high = self._flatten(
-            {name: self._scaled(name, b.high) for name, b in self._bindings.items()}
+            {name: _change(b, b.high) / self._units[name] for name, b in self._bindings.items()}
         )
 
     def values(self, x: np.ndarray) -> Values:
@@ -30,6 +37,8 @@ class Space:
             change = x[self.slices[name]].reshape(start.shape) * self._units[name]
             value = start * np.exp(change) if binding.spec.scale == "log" else start + change
             values[name] = np.asarray(np.clip(value, binding.low, binding.high))
+        for name, each in self._inertias.items():
+            values[name] = each.values(x[self.slices[name]].reshape(values[name].shape))
         return values
 
     def place_of(self, values: Values) -> np.ndarray:
@@ -53,9 +62,17 @@ class Space:
                 values[name] if self._bindings[name].spec.scale == "log" else 1
             )
 
-        return self._flatten({name: physical[name] * slope(name) for name in self._bindings})
+        found = {
+            name: each.gradient(values[name], physical[name])
+            for name, each in self._inertias.items()
+        }
+        return self._flatten(
+            {name: physical[name] * slope(name) for name in self._bindings} | found
+        )
 
     def _scaled(self, name: str, value: np.ndarray) -> np.ndarray:
+        if name in self._inertias:
+            return self._inertias[name].place_of(value)
         return _change(self._bindings[name], value) / self._units[name]
 
     def _flatten(self, values: Values) -> np.ndarray:

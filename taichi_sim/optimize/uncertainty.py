@@ -9,6 +9,7 @@ from taichi_sim.model.model import Model
 from taichi_sim.model.objectives.terms import Term
 from taichi_sim.model.parameters import Values
 from taichi_sim.model.refinement import Changes
+from taichi_sim.optimize.inertias import is_whole_inertia
 from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.space import Space
 from taichi_sim.rollout.checkpoints import Checkpoints
@@ -34,6 +35,7 @@ def is_small_fit(loss: Loss) -> bool:
         and all(term.residuals for term in terms)
         and count <= MAX_NUMBERS
         and not (loss.own or loss.job.randomize)
+        and not any(map(is_whole_inertia, loss.model.parameters.bindings.values()))
     )
 
 

@@ -43,6 +43,13 @@ class StateView:
         """[m/s], (probes, dimensions)"""
         return self._model.probes.velocities(self.__getitem__)
 
+    @property
+    def joints(self) -> np.ndarray:
+        """The joints' positions and their velocities, (2, joints)."""
+        if not self._model.system.joint_names:
+            return np.zeros((2, 0))
+        return np.stack([self["joint_positions"], self["joint_velocities"]])
+
     def series(self, name: str) -> np.ndarray:
         """Returns one of the properties or of the bodies' quantities, with a vector in each row."""
         if name in self._states.layout:

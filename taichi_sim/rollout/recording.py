@@ -47,7 +47,7 @@ class Recording:
             "torques": (len(force_sensors.names), 3),
         }
         shapes["actions"] = (model.action_space.size, 1)
-        for name in solver.physics.quantities:
+        for name in solver.physics.recorded:
             shapes[name] = (
                 solver.physics.fields[name].length,
                 math.prod(solver.physics.fields[name].shape),

@@ -17,6 +17,8 @@ from taichi_sim.scene.numbers import Numbers, with_numbers
 from taichi_sim.scene.patterns import Pattern
 
 MILLIMETRES = 1000
+OF_A_MOTION = ("position", "velocity", "target", "gains", "effort", "motion")
+"""The keys of a joint that are no part of its robot's file."""
 
 
 def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
@@ -47,7 +49,7 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
     if len(parts["design"]) > 1 and model.dimensions == 3:
         filled = (each for each in parts["design"] if each[0].interior)
         parts |= {design_of(index, each[0].name): [each] for index, each in enumerate(filled, 1)}
-    contents = _of_patterns(patterns)
+    contents = _of_patterns(patterns) | _of_robots(model, numbers)
     for name, pieces in parts.items():
         solids = [each for each in pieces if each[0].interior]
         thin = [each for each in pieces if not each[0].interior]
@@ -60,6 +62,18 @@ def write_designs(model: Model, numbers: Numbers, folder: Path) -> list[str]:
         with writing_to(folder / name):
             (folder / name).write_bytes(content)
     return list(contents)
+
+
+def _of_robots(model: Model, numbers: Numbers) -> dict[str, bytes]:
+    """Returns the files of the robots whose own numbers are parameters."""
+    own = (key for key in model.parameters.keys if key[2:3] in (("links",), ("joints",)))
+    fitted = {str(key[1]): None for key in own if key[4] not in OF_A_MOTION}
+    scene = model.scene_with(numbers) if fitted else model.scene
+    files = {name: found for name in fitted if (found := scene.bodies[name].as_file())}
+    return {
+        f"{design_of(index, name) if len(files) > 1 else 'design'}.{kind}": content
+        for index, (name, (kind, content)) in enumerate(files.items(), 1)
+    }
 
 
 def _of_patterns(patterns: dict[str, Pattern]) -> dict[str, bytes]:

@@ -51,6 +51,7 @@ RUNS_OF_A_JOB = (INITIAL_RUN, BEST_RUN)
 DESIGNS = (
     "design.obj",
     "design.json",
+    "design.urdf",
     *(f"design{part}.{kind}" for part in ("", "_low", "_high") for kind in ("stl", "svg")),
 )
 RUN_FILES = (SUMMARY, SCENE, TRAJECTORY, MARKERS, FORCES)
@@ -70,7 +71,7 @@ def design_of(number: int, body: str) -> str:
 
 def is_ours(name: str) -> bool:
     """Returns whether taichi-sim ever writes a file of this name."""
-    return name in ALL_FILES or bool(re.fullmatch(r"design_\d+_[\w-]+\.(stl|json|svg)", name))
+    return name in ALL_FILES or bool(re.fullmatch(r"design_\d+_[\w-]+\.(stl|json|svg|urdf)", name))
 
 
 def is_empty(folder: Path) -> bool:

@@ -59,6 +59,11 @@ def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
                 "mass": float(mass[body.points].sum()),
                 body.measure: float(body.sizes.sum()),
                 **({"elements": len(body.volume_mesh.cells)} if body.volume_mesh else {}),
+                **(
+                    {"links": links, "joints": [*body.rest.spec.coordinates]}
+                    if (links := body.rest.spec.part_names)
+                    else {}
+                ),
             }
             for body in bodies
         },

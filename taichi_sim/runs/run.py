@@ -136,10 +136,29 @@ class Run:
         """Returns a chamber's volume [m³], or in 2D its area [m²], (frames,)."""
         return self._of_chamber("volumes", name)
 
-    def rotations(self, body: str) -> np.ndarray:
-        """Returns a rigid body's rotation matrices, (frames, dimensions, dimensions).
+    def joint_names(self, body: str) -> list[str]:
+        """Returns the names of a robot's coordinates. A joint that mimics another has none."""
+        require_name(
+            "robot", body, [name for name, own in self.summary["bodies"].items() if "joints" in own]
+        )
+        return list(self.summary["bodies"][body]["joints"])
 
-        They are relative to its shape as the scene gives it.
+    def joint_positions(self, body: str) -> np.ndarray:
+        """Returns a robot's coordinates [rad or m], (frames, joints)."""
+        return self._of_joints("joint_positions", body)
+
+    def joint_velocities(self, body: str) -> np.ndarray:
+        """Returns their velocities [rad/s or m/s], (frames, joints)."""
+        return self._of_joints("joint_velocities", body)
+
+    def joint_efforts(self, body: str) -> np.ndarray:
+        """Returns what its drives give [N·m or N] in the step that ends a frame, (frames, joints)."""
+        return self._of_joints("joint_efforts", body)
+
+    def rotations(self, body: str) -> np.ndarray:
+        """Returns a rigid body's or a link's rotation matrices, (frames, dimensions, dimensions).
+
+        They are relative to its shape as the scene gives it. A link's are those of its frame.
         """
         size = self.summary["dimensions"]
         return as_matrices(self._of_rigid("orientations", body))[:, :size, :size]
@@ -162,8 +181,29 @@ class Run:
         return np.array(self._frames[field][:, names.index(name)])
 
     def _of_rigid(self, field: str, body: str) -> np.ndarray:
-        require_name("rigid body", body, self._having(field))
-        return self.quantity(body, field)[:, 0]
+        rows = {name: (name, 0) for name in self._having(field)} | self._links()
+        require_name("rigid body", body, rows)
+        return self.quantity(rows[body][0], field)[:, rows[body][1]]
+
+    def _links(self) -> dict[str, tuple[str, int]]:
+        """Returns each link's robot and its index in that, by `robot.link`."""
+        entries = self.summary["bodies"].items()
+        return {
+            f"{name}.{link}": (name, at)
+            for name, own in entries
+            for at, link in enumerate(own.get("links", ()))
+        }
+
+    def _of_joints(self, field: str, body: str) -> np.ndarray:
+        count, entries = len(self.joint_names(body)), self.summary["bodies"]
+        start = sum(
+            len(entries[name].get("joints", ())) for name in [*entries][: [*entries].index(body)]
+        )
+        return (
+            np.array(self._frames[field][:, start : start + count])
+            if count
+            else np.zeros((len(self._frames), 0))
+        )
 
     def _having(self, quantity: str) -> dict[str, int]:
         """Returns the point count of each body whose kind has this quantity."""
@@ -174,6 +214,8 @@ class Run:
         }
 
     def _points(self, body: str) -> slice:
+        if link := self._links().get(body):
+            return slice(start := self._points(link[0]).start + link[1], start + 1)
         require_name("body", body, self.summary["bodies"])
         entry = self.summary["bodies"][body]
         return slice(entry["start"], entry["start"] + entry["count"])

@@ -28,6 +28,8 @@ class _BodyEntry(BaseModel):
     type: Annotated[str, AfterValidator(_require_kind)]
     start: NonNegativeInt
     count: NonNegativeInt
+    links: list[str] = []
+    joints: list[str] = []
 
 
 class _Contents(BaseModel):
@@ -93,6 +95,8 @@ def check_summary(summary: dict[str, Any], frames: np.ndarray, file: Path) -> No
     }
     if "chambers" in summary:
         shapes |= dict.fromkeys(("pressures", "volumes"), (len(contents.chambers),))
+    if joints := sum(len(body.joints) for body in contents.bodies.values()):
+        shapes["joint_positions"] = (joints,)
     for field, shape in shapes.items():
         found = frames.dtype[field].shape if field in (frames.dtype.names or ()) else None
         if found != shape:

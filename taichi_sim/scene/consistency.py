@@ -7,7 +7,7 @@ import numpy as np
 
 from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.scene.keys import Key, suggest
-from taichi_sim.scene.numbers import walk
+from taichi_sim.scene.numbers import of_joint, walk
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.settings import Contact
 from taichi_sim.scene.shapes import (
@@ -29,6 +29,7 @@ def require_consistent(scene: Scene) -> None:
     stepped = _with_needed_steps(scene)
     _keys_suit_the_bodies(stepped)
     _keys_suit_the_integrator(stepped)
+    _keys_suit_hard_contact(stepped)
     _layouts_match_their_shapes(scene)
     _colors_have_owners(scene)
     _attachments_have_two_ends(scene)
@@ -71,8 +72,10 @@ def _keys_suit_the_bodies(scene: Scene) -> None:
     given: dict[Key, str] = {
         ("contact", key): f"contact.{key}"
         for key, value in contact
-        if key not in ("stiffness", "smoothing") and value != getattr(Contact(), key)
+        if key not in ("stiffness", "smoothing") and _is_set(key, value)
     }
+    if contact.law == "complementarity":
+        given["contact", "law"] = "contact.complementarity"
     given |= {("air", "density"): "air.density"} if scene.air.density else {}
     for name, collider in scene.colliders.items():
         if collider.restitution is not None:
@@ -91,6 +94,26 @@ def _keys_suit_the_bodies(scene: Scene) -> None:
             raise scene.source.error(("contact", "friction_law"), cause, "Leave it out.")
 
 
+def _is_set(key: str, value: Any) -> bool:
+    """Returns whether a key of `contact` asks for more than all bodies do."""
+    return value != getattr(Contact(), key) and (key, value) != ("law", "linear")
+
+
+def _keys_suit_hard_contact(scene: Scene) -> None:
+    contact, error = scene.contact, scene.source.error
+    if not scene.has_hard_contact:
+        return
+    cause = "has no effect on the hard contact of rigid bodies and links"
+    idle: list[Key] = [
+        ("contact", key) for key in scene.idle_contact_keys if _is_set(key, getattr(contact, key))
+    ]
+    idle += [key for key in explicit_only(scene) if key[-1] in ("rolling_friction", "friction_law")]
+    if contact.law == "linear" and all(body.is_obstacle for body in scene.bodies.values()):
+        idle.append(("contact", "law"))
+    for key in idle:
+        raise error(key, cause, "Leave it out.")
+
+
 def _honouring(name: str) -> str:
     *others, last = (each for each, kind in BODY_KINDS.items() if name in kind.spec.honours)
     return " and ".join(filter(None, (", ".join(others), last)))
@@ -99,10 +122,12 @@ def _honouring(name: str) -> str:
 def explicit_only(scene: Scene) -> Iterator[Key]:
     """Yields the keys that are given, and that only explicit steps honour."""
     for name, value in scene.contact:
-        if not name.endswith(("stiffness", "smoothing")) and value != getattr(Contact(), name):
+        if not name.endswith(("stiffness", "smoothing")) and _is_set(name, value):
             yield "contact", name
     for key, _, value in walk(scene):
-        if key[-1] in ("restitution", "rolling_friction") and isinstance(value, float) and value:
+        if (
+            key[-1] in ("restitution", "rolling_friction") and isinstance(value, float) and value
+        ) or (key[-1] == "friction" and of_joint(key) and isinstance(value, Spec)):
             yield key
 
 
@@ -112,6 +137,8 @@ def _keys_suit_the_integrator(scene: Scene) -> None:
         raise scene.source.error(("solver",), f"has no effect on {chosen}", "Leave it out.")
     for key in explicit_only(scene) if scene.is_implicit else ():
         cause = f"has no effect on the barrier of {chosen}"
+        if of_joint(key) and key[-1] == "friction":
+            cause = f"is LuGre's, which {chosen} does not have"
         fix = "Leave it out." if needing_implicit_steps(scene) else "Use `integrator: explicit`."
         raise scene.source.error(key, cause, fix)
     for name in ("times", "for_gradients", "refinement") if scene.solver else ():
@@ -179,7 +206,14 @@ def _markers_have_bodies(scene: Scene) -> None:
 def _require_known(
     scene: Scene, key: Key, name: str, bodies: bool = True, colliders: bool = True
 ) -> None:
-    if not ((bodies and name in scene.bodies) or (colliders and name in scene.colliders)):
+    owner, _, link = name.partition(".")
+    if key[0] != "view" and owner in scene.bodies and (links := scene.bodies[owner].part_names):
+        if link not in links:
+            cause = f"'{owner}' has no link '{link}'" if link else f"must name a link of '{owner}'"
+            raise scene.source.error(
+                key, cause, suggest(name, (f"{owner}.{each}" for each in links))
+            )
+    elif not ((bodies and name in scene.bodies) or (colliders and name in scene.colliders)):
         what = " or ".join(["body"] * bodies + ["collider"] * colliders)
         known = [*scene.bodies] * bodies + [*scene.colliders] * colliders
         raise scene.source.error(key, f"there is no {what} '{name}'", suggest(name, known))

@@ -7,6 +7,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, cast
 
+from taichi_sim.scene.bodies import BodySpec
 from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.gltf import self_contained
 from taichi_sim.scene.job import Job
@@ -27,6 +28,10 @@ def fingerprint(jobs: Iterable[Job]) -> str:
         changed += [body.pop("align", "") for body in data["scene"]["bodies"].values()]
         if job.scene.integrator == "explicit":  # That was the default.
             del data["scene"]["integrator"]
+        if job.scene.contact.law == "linear":  # So was this.
+            del data["scene"]["contact"]["law"]
+            if not data["scene"]["contact"]:
+                del data["scene"]["contact"]
         for key, _, table in walk(job):
             if isinstance(table, Table):
                 own: Any = reduce(lambda part, name: part[name], key, cast(Any, data))
@@ -46,6 +51,10 @@ def essence(spec: FileSpec, exclude: Any = None) -> dict[str, Any]:
             assign(
                 data, key, digest(self_contained(value / TRAJECTORY if value.is_dir() else value))
             )
+    for key, _, body in walk(spec):
+        if isinstance(body, BodySpec) and (files := body.bundled()):
+            assign(data, (*key, "file"), digest(b"".join(files.values())))
+            assign(data, (*key, "packages"), [])
     return data
 
 

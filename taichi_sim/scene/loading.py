@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from taichi_sim.errors import InputError
+from taichi_sim.scene.colliders import Collider
 from taichi_sim.scene.consistency import require_consistent
 from taichi_sim.scene.document import Document, open_document
 from taichi_sim.scene.job import Job
@@ -40,6 +41,18 @@ def read_scene(origin: Origin, overrides: Overrides = None) -> Scene:
 
 def validate_scene(document: Document) -> Scene:
     scene = validate(Scene, migrated(document), 2 if document.data.get("dimensions") == 2 else 3)
+    floors = next(filter(None, (list(body.floors()) for body in scene.bodies.values())), [])
+    if floors and not any(each.shape.type == "plane" for each in scene.colliders.values()):
+        free = (
+            name
+            for name in ("floor", *(f"floor_{n}" for n in range(2, 999)))
+            if name not in scene.colliders
+        )
+        own = {
+            each: validate(Collider, Document(floor, document.source), 3)
+            for floor, each in zip(floors, free, strict=False)
+        }
+        scene = scene.model_copy(update={"colliders": scene.colliders | own})
     require_consistent(scene)
     return scene
 

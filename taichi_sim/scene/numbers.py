@@ -67,10 +67,15 @@ def walk(spec: Spec, key: Key = ()) -> Iterator[tuple[Key, FieldInfo, object]]:
                 yield from walk(member, place)
 
 
+def of_joint(key: Key) -> bool:
+    """Returns whether `key` is one of a robot's joint's own."""
+    return len(key) == 5 and key[:3:2] == ("bodies", "joints")
+
+
 def width_of(scene: Scene, key: Key) -> int:
     """Returns the number of components of the signal at `key`."""
     is_angle = key[-1] in ("rotation", "torque") and scene.dimensions == 2
-    return 1 if key[-1] in SCALAR_SIGNALS or is_angle else scene.dimensions
+    return 1 if key[-1] in SCALAR_SIGNALS or is_angle or of_joint(key) else scene.dimensions
 
 
 def open_tables(scene: Scene) -> dict[Key, SignalTable]:

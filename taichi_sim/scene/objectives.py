@@ -12,6 +12,7 @@ from taichi_sim.scene.spec import (
     Name,
     Number,
     OneOrMany,
+    Reference,
     Spec,
     Text,
     Vector,
@@ -45,8 +46,8 @@ class TimedTerm(Spec):
 
 
 class _OfProbe(TimedTerm):
-    of: Name
-    """A marker, or a body for its centre of mass."""
+    of: Reference
+    """A marker, a body for its centre of mass, or `robot.link` for the origin of that link."""
 
 
 class Position(_OfProbe):
@@ -54,6 +55,15 @@ class Position(_OfProbe):
 
     type: Literal["position"]
     target: Target
+
+
+class PoseTarget(_OfProbe):
+    """`position` for a link or a rigid body, plus the squared error of its angle times its size."""
+
+    type: Literal["pose"]
+    target: Target
+    rotate: Vector = (0.0, 0.0, 0.0)
+    """Degrees about x, then y, then z, that turn the world's axes into those wanted of it."""
 
 
 class Velocity(_OfProbe):
@@ -74,7 +84,7 @@ class Distance(_OfProbe):
     """The squared distance between `of` and `to` [m²]. To a plane, it is along the normal."""
 
     type: Literal["distance"]
-    to: Name
+    to: Reference
     """A marker, a body or a collider; `of` may be a collider too. A collider means its centre."""
 
 
@@ -89,10 +99,15 @@ class Force(TimedTerm):
 
 
 class Track(TimedTerm, FromLab):
-    """The mean squared error against a `time,marker,x,y,z` or a `time,name,fx,fy,fz` table."""
+    """The mean squared error against a `time,marker,x,y,z` or a `time,name,fx,fy,fz` table,
+    or against one of a robot's `JOINT.position`s, or of a rigid body's `x,y,z,qw,qx,qy,qz`."""
 
     type: Literal["track"]
     data: File
+    of: Reference | None = None
+    """The robot, the rigid body or the link that the table is of; by default the scene's only one."""
+    joints: tuple[Name, ...] | None = Field(None, min_length=1)
+    """The joints to compare; by default those that the table has."""
     markers: tuple[Text, ...] | None = Field(None, min_length=1)
     """The markers, pins or colliders; by default the scene's markers, or the table's loads."""
     axes: tuple[Literal["x", "y", "z", "fx", "fy", "fz", "tx", "ty", "tz"], ...] | None = Field(
@@ -128,6 +143,24 @@ class Track(TimedTerm, FromLab):
         if self.time is not None and (self.window or "accelerations" in (self.holds, self.compare)):
             raise refusal("one static shape has neither windows nor accelerations", "time")
         return self
+
+
+class InverseDynamics(Spec):
+    """The error of the efforts that a log's motion needs: the mean over the joints of each one's
+    mean square, over that of its recorded effort. Nothing is simulated for it."""
+
+    type: Literal["inverse_dynamics"]
+    weight: Number = 1.0
+    of: Name | None = None
+    """A robot with a fixed base; by default the scene's only one."""
+    data: File
+    """A table with `time`, `JOINT.position` and `JOINT.effort`. A joint that it lacks stays still."""
+    joints: tuple[Name, ...] | None = Field(None, min_length=1)
+    """The joints whose efforts are compared; by default all that the table has."""
+    interval: tuple[Number, Number] | None = None
+    """Use only the rows from one time [s] of the table to another."""
+    cutoff: Number | None = Field(None, gt=0)
+    """The frequency [Hz] of the low-pass filter; by default it follows from the positions' noise."""
 
 
 class Points(Placed):
@@ -180,7 +213,7 @@ class BendAngle(TimedTerm):
     """The squared error [rad²] of the angle by which the line between two markers has turned."""
 
     type: Literal["bend"]
-    of: tuple[Name, Name]
+    of: tuple[Reference, Reference]
     """Two markers. They must turn by less than 180° from one frame to the next."""
     axis: Direction | None = None
     """In 3D, the axis about which the angle is anticlockwise; by default z."""
@@ -207,6 +240,8 @@ Term = Annotated[
     | Annotated[Distance, Tag(tag("distance"))]
     | Annotated[Force, Tag(tag("force"))]
     | Annotated[Track, Tag(tag("track"))]
+    | Annotated[PoseTarget, Tag(tag("pose"))]
+    | Annotated[InverseDynamics, Tag(tag("inverse_dynamics"))]
     | Annotated[ShapeMatch, Tag(tag("shape"))]
     | Annotated[Peak, Tag(tag("strain"))]
     | Annotated[BendAngle, Tag(tag("bend"))]
@@ -220,6 +255,8 @@ Term = Annotated[
         "force",
         "torque",
         "track",
+        "pose",
+        "inverse_dynamics",
         "shape",
         "strain",
         "stress",

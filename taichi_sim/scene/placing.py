@@ -22,10 +22,14 @@ class FromLab(Spec):
             raise refusal("needs three angles in degrees")
         return angles
 
+    @property
+    def rotation(self) -> np.ndarray:
+        angles = self.rotate if isinstance(self.rotate, tuple) else (0, 0, self.rotate or 0)
+        return Rotation.from_euler("xyz", angles, degrees=True).as_matrix().round(15)
+
     def placed(self, vectors: np.ndarray) -> np.ndarray:
         """Returns the vectors in the scene's frame, (rows, 3). Whatever depends on a NaN is NaN."""
-        angles = self.rotate if isinstance(self.rotate, tuple) else (0, 0, self.rotate or 0)
-        matrix = Rotation.from_euler("xyz", angles, degrees=True).as_matrix().round(15)
+        matrix = self.rotation
         is_unknown = np.isnan(vectors) @ (matrix.T != 0)
         shift = [*(self.translate or ()), 0, 0, 0][:3]
         return np.where(is_unknown, np.nan, np.nan_to_num(vectors) @ matrix.T + shift)

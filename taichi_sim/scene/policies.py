@@ -12,9 +12,9 @@ from taichi_sim.errors import InputError
 from taichi_sim.scene.spec import (
     Count,
     File,
-    Name,
     Number,
     OneOrMany,
+    Reference,
     Spec,
     Vector,
     choose,
@@ -32,11 +32,21 @@ class Motion(Spec):
     """The displacement [m] or the velocity [m/s] of a marker or of a body's centre of mass."""
 
     type: Literal["position", "velocity"]
-    of: Name
-    relative_to: Name | None = None
+    of: Reference
+    relative_to: Reference | None = None
     """Another marker or body, whose value is subtracted. For a position it may be `goal`."""
     scale: Number = Field(1.0, gt=0)
     """Divides the observation. A network learns best from numbers of about 1."""
+
+
+class JointReading(Spec):
+    """The position [rad or m] or the velocity of a robot's joint."""
+
+    type: Literal["joint_position", "joint_velocity"]
+    of: Reference
+    """`robot.joint`"""
+    scale: Number = Field(1.0, gt=0)
+    """Divides the observation."""
 
 
 class Clock(Spec):
@@ -67,10 +77,11 @@ def _spell_out(value: Any) -> Any:
 
 Observation = Annotated[
     Annotated[Motion, Tag(tag("position"))]
+    | Annotated[JointReading, Tag(tag("joint_position"))]
     | Annotated[Clock, Tag(tag("clock"))]
     | Annotated[Goal, Tag(tag("goal"))],
     choose(lambda value: type_of(value).replace("velocity", "position")),
-    one_of("position", "velocity", "clock", "goal"),
+    one_of("position", "velocity", "joint_position", "joint_velocity", "clock", "goal"),
     BeforeValidator(_spell_out),
 ]
 
@@ -84,7 +95,7 @@ class Policy(Spec):
     hidden: tuple[Annotated[Count, Field(ge=1, le=1024)], ...] = (16,)
     """The size of each hidden layer."""
     range: tuple[OneOrMany, OneOrMany] | None = None
-    """The lowest and the highest value. A muscle's is from -1 to 1 by default."""
+    """The lowest and the highest value. By default a muscle's are -1 and 1, and a joint's its limits."""
     weights: (
         Annotated[
             Annotated[tuple[Number, ...], Tag(tag("numbers"))] | Annotated[File, Tag(tag("file"))],
@@ -104,7 +115,8 @@ class Policy(Spec):
 
     def layers(self, dimensions: int, width: int) -> list[tuple[int, int]]:
         """Returns the number of inputs and of outputs of each layer."""
-        seen = sum(2 if isinstance(each, Clock) else dimensions for each in self.observe)
+        widths: dict[type, int] = {Clock: 2, JointReading: 1}
+        seen = sum(widths.get(type(each), dimensions) for each in self.observe)
         return list(pairwise([seen, *self.hidden, width]))
 
     def read_weights(self, dimensions: int, width: int, seed: int) -> np.ndarray:

@@ -36,6 +36,7 @@ from taichi_sim.scene.spec import (
     File,
     Name,
     Number,
+    Reference,
     Spec,
     Vector,
     by_default,
@@ -46,6 +47,9 @@ from taichi_sim.scene.spec import (
 )
 from taichi_sim.scene.tables.table import DataTable
 from taichi_sim.scene.view import View
+
+HARD_FROM = 1e-3
+"""The `dt` [s] from which `contact.law: auto` is hard for rigid bodies."""
 
 
 class _OfItsKind:
@@ -67,26 +71,27 @@ class _OfItsKind:
 class Marker(Spec):
     """A material point. One slightly outside its body moves with the nearest material."""
 
-    body: Name
+    body: Reference
+    """A body, or a link as `robot.link`."""
     at: Vector
-    """The position in the body's `shape` [m], even if the scene has an `initial` state."""
+    """The position in the body's `shape` or the robot's first pose [m], even if the scene has an `initial` state."""
 
 
 class Attachment(Spec):
     """Ties a part of one body to another, where they are at the start."""
 
-    body: Name
+    body: Reference
     region: Shape
     """The part of the body's `shape` that is tied."""
-    to: Name
-    """A body or a collider."""
+    to: Reference
+    """A body, a link as `robot.link`, or a collider."""
 
 
 class MarkerFile(FromLab):
     """A marker for each name in a `time,marker,x,y,z` table, where its first row puts it."""
 
     file: File
-    body: Name
+    body: Reference
 
 
 class FileSpec(Spec):
@@ -145,6 +150,34 @@ class Scene(FileSpec):
     @property
     def is_implicit(self) -> bool:
         return self.integrator not in ("auto", "explicit")
+
+    @property
+    def has_links(self) -> bool:
+        return any(body.is_articulated for body in self.bodies.values())
+
+    @property
+    def has_hard_contact(self) -> bool:
+        """Whether rigid things touch by complementarity. `auto` takes that for links, and for rigid
+        bodies alone whose `dt` is too long for a spring, unless a key asks for one."""
+        if self.is_implicit or self.has_links or self.contact.law != "auto":
+            return not self.is_implicit and (
+                self.has_links or self.contact.law == "complementarity"
+            )
+        is_plain = self.contact == Contact() and all(
+            body.is_obstacle and not body.material.rolling_friction for body in self.bodies.values()
+        )
+        return is_plain and self.dt != "auto" and self.dt >= HARD_FROM and not self.attachments
+
+    @property
+    def is_multibody(self) -> bool:
+        """Whether its rigid things are laid out in joint coordinates."""
+        return self.has_links or self.has_hard_contact
+
+    @property
+    def idle_contact_keys(self) -> list[str]:
+        """The keys under `contact` that hard contact leaves without an effect."""
+        is_alone = all(body.is_obstacle for body in self.bodies.values())
+        return ["rigid_stiffness", *["stiffness"] * is_alone] * self.has_hard_contact
 
     @property
     def has_adaptive_steps(self) -> bool:

@@ -98,8 +98,10 @@ class Contact(Spec):
     """A particle's acceleration per metre of overlap beyond `smoothing` [1/s²]."""
     damping: Number = Field(0.25, ge=0)
     """The damping ratio of one particle in contact. At 0, contact loses energy only by friction."""
-    law: Literal["linear", "hertz"] = "linear"
-    """For cloth and rope: whether the force is linear in the overlap, or grows as its power 1.5."""
+    law: Literal["auto", "linear", "hertz", "complementarity"] = "auto"
+    """`linear` is a spring, and for cloth and rope `hertz` one that grows as the overlap's power 1.5.
+    `complementarity` is hard contact between rigid things. `auto` takes that in a scene with a robot,
+    or with only rigid bodies and a `dt` from 1 ms on."""
     static_friction_ratio: Number = Field(1.0, ge=1)
     """For cloth and rope: the ratio of static to sliding friction."""
     friction_law: FrictionLaw = "elastoplastic"
@@ -177,7 +179,8 @@ class Initial(FromLab):
     run: Annotated[Path, AfterValidator(find_run)] | None = None
     """A run folder."""
     recording: File | None = None
-    """A `time,marker,x,y,z` table. Cloth and rope take their shape and their velocities from it."""
+    """A `time,marker,x,y,z` table. Cloth and rope take their shape and their velocities from it.
+    A rigid body takes `x,y,z,qw,qx,qy,qz`, and any `vx,vy,vz,wx,wy,wz`."""
     time: Number | None = Field(None, ge=0)
     """The time [s] of the run or the table; by default the run's last frame, or the first row."""
 

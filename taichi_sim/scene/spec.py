@@ -175,6 +175,12 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_reference(text: str) -> str:
+    if len(names := text.split(".")) > 2:
+        raise refusal(f"'{text}' cannot be a name", fix="A link is written as robot.link.")
+    return ".".join(map(_check_name, names))
+
+
 def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
@@ -190,3 +196,5 @@ Direction = Annotated[Vector, AfterValidator(_refuse_zero)]
 File = Annotated[Path, AfterValidator(_find_file)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Name = Annotated[Text, AfterValidator(_check_name)]
+Reference = Annotated[Text, AfterValidator(_check_reference)]
+"""A name, or `robot.link`."""

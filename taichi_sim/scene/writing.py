@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 from taichi_sim.errors import writing_to
+from taichi_sim.scene.bodies import BodySpec
 from taichi_sim.scene.fields import Samples
 from taichi_sim.scene.fingerprints import digest
 from taichi_sim.scene.frames import TRAJECTORY, read_frame
@@ -75,7 +76,19 @@ def copied_inputs(folder: Path, pattern: str = "*") -> list[Path]:
 
 def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
     data, inputs = spec.as_data(), file.parent / INPUTS
+    bundles = {
+        key: files
+        for key, _, body in walk(spec)
+        if isinstance(body, BodySpec) and (files := body.bundled())
+    }
+    for key, files in bundles.items():
+        folder = digest(b"".join(files.values()))
+        first, *_ = [_store(inputs, f"{folder}/{name}", each) for name, each in files.items()]
+        assign(data, (*key, "file"), first)
+        assign(data, (*key, "packages"), [])
     for key, _, value in walk(spec):
+        if key[:-1] in bundles:
+            continue
         if isinstance(value, Initial) and value.run:
             content = io.BytesIO()
             np.save(content, read_frame(value.run, value.time))  # It is a run of one frame.

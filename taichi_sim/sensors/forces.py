@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from taichi_sim.contact.obstacles import reference_to
 from taichi_sim.model.assembly import Assembly
 from taichi_sim.scene.keys import Key
 
@@ -18,6 +19,7 @@ class ForceSensors:
     """The names of the recorded forces, and the map from the solver's sums to those forces.
 
     A pin goes by its own name, or by `body.pin` if a collider or another pin has the same name.
+    A robot's fixed base goes by the robot's name.
     The contact force on `a` from `b` goes by `a:b`. The solver sums it in parts. First come the
     forces from each soft body on each of the `columns`, which are the soft bodies and then the
     obstacles. Then comes the force on the second piece of each rigid pair.
@@ -27,6 +29,7 @@ class ForceSensors:
         scene, self._system = system.scene, system
         pins = [key for body in system.soft_bodies for key in system.pin_keys(body)]
         self.keys: list[Key] = [*pins, *(("colliders", name) for name in scene.colliders)]
+        self.keys += [body.key for body in system.bodies if body.rest.spec.is_mounted]
         uses = Counter(key[-1] for key in self.keys)
         self.names = [
             f"{key[1]}.{key[-1]}" if key[0] == "bodies" and uses[key[-1]] > 1 else str(key[-1])
@@ -38,11 +41,23 @@ class ForceSensors:
         self.sum_count = len(self.names) + self.parts
         """The number of wrenches [N, N·m] that the solver sums: the `names`, then the parts."""
 
+    def index_of(self, key: Key) -> int:
+        """Returns the index of a collider's or a fixed base's sensor, or -1."""
+        return self.keys.index(key) if key in self.keys else -1
+
     @cached_property
     def contacts(self) -> list[list[str]]:
         """The names of the pairs that may touch. It is lazy, being quadratic in the bodies."""
-        scene = self._system.scene
-        return np.array([*scene.bodies, *scene.colliders], object)[self._pairs[0]].tolist()
+        return np.array([*map(reference_to, self._named)], object)[self._pairs[0]].tolist()
+
+    @cached_property
+    def _named(self) -> list[Key]:
+        """The bodies, the colliders and the links."""
+        system, scene = self._system, self._system.scene
+        keys: list[Key] = [
+            (kind, name) for kind in ("bodies", "colliders") for name in getattr(scene, kind)
+        ]
+        return list(dict.fromkeys(keys + [body.key for body in system.obstacle_bodies]))
 
     @cached_property
     def force_names(self) -> list[str]:
@@ -72,7 +87,7 @@ class ForceSensors:
 
     @cached_property
     def _pairs(self) -> tuple[np.ndarray, csr_array]:
-        """The pairs as indices into the scene's bodies and colliders, (pairs, 2), and the matrix
+        """The pairs as indices into `_named`, (pairs, 2), and the matrix
         that sums each pair's force from the parts."""
         parts, on, by = self._parts()
         pairs = np.sort([on, by], axis=0)
@@ -86,24 +101,26 @@ class ForceSensors:
 
     def _parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the parts between two named objects: their indices, targets and sources."""
-        system, scene = self._system, self._system.scene
+        system = self._system
         owners = [pair for each in system.soft_subsystems for pair in each.force_owners()]
         things, wholes = zip(
             *owners, *((each.key, each.key) for each in system.obstacles), strict=True
         )
-        keys: list[Key] = [("bodies", name) for name in scene.bodies]
-        order = {
-            key: at
-            for at, key in enumerate(keys + [("colliders", name) for name in scene.colliders])
-        }
-        places = np.array([order.get(key, -1) for key in things])
+        order = {key: at for at, key in enumerate(self._named)}
+        places, wholly = (
+            np.array([order.get(key[:length], -1) for key in things]) for length in (None, 2)
+        )
         labels = {whole: at for at, whole in enumerate(wholes)}
         kin = np.array([labels[whole] for whole in wholes])
         by, on = np.indices((len(system.soft_bodies), self.columns)).reshape(2, -1)
         rigid = np.reshape(system.pairs, (-1, 2)).astype(int) + len(system.soft_bodies)
         on, by = np.append(on, rigid[:, 1]), np.append(by, rigid[:, 0])
         parts = np.flatnonzero((places[on] >= 0) & (places[by] >= 0) & (kin[on] != kin[by]))
-        return parts, places[on[parts]], places[by[parts]]
+        on, by = on[parts], by[parts]
+        # A link's contact with anything but its own robot counts for that robot too.
+        again = ((places != wholly)[on] | (places != wholly)[by]) & (wholly[on] != wholly[by])
+        ends = (np.append(places[each], wholly[each[again]]) for each in (on, by))
+        return np.append(parts, parts[again]), next(ends), next(ends)
 
 
 def contact_names(contacts: list[list[str]]) -> list[str]:

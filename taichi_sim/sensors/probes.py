@@ -25,7 +25,7 @@ class _Carrier(NamedTuple):
     subsystem: Any
     arms: np.ndarray
     points: np.ndarray
-    """The point of each of those arms, counted within the subsystem."""
+    """The point of each of those arms, as a row of the subsystem's `matrix_field`."""
 
 
 class Probes:
@@ -34,13 +34,31 @@ class Probes:
     def __init__(self, scene: Scene, subsystems: Sequence[Subsystem]) -> None:
         self.bodies = {body.name: body for each in subsystems for body in each.bodies}
         self.markers, self._size = list(scene.markers), scene.dimensions
-        self.names = [*self.markers, *self.bodies]
-        ties = [self._attach(scene, name) for name in self.markers]
+        links = {
+            each.name: each
+            for body in self.bodies.values()
+            for each in body.parts
+            if each is not body
+        }
+        self.names = [*self.markers, *links, *self.bodies]
+        """A link stands for the origin of its frame."""
+        carriers = [(self.bodies | links)[each.body] for each in scene.markers.values()]
+        places: list[Any] = [np.array(each.at) for each in scene.markers.values()]
+        ties = [self._attach(scene, *each) for each in zip(self.markers, carriers, strict=True)]
+        ties += [(np.array([link.points.start]), np.ones(1)) for link in links.values()]
         owners = np.repeat(np.arange(len(ties)), [len(near) for near, _ in ties])
         self._points = np.concatenate([owners[:0], *(near for near, _ in ties)])
         weights = np.concatenate([[], *(weights for _, weights in ties)])
         self._mix = csr_array((weights, (owners, np.arange(len(owners)))), (len(ties), len(owners)))
-        at = np.reshape([each.at for each in scene.markers.values()], (-1, self._size))[owners]
+        at = np.reshape([*places, *np.zeros((len(links), 3))], (-1, self._size))[owners]
+        self._riders = {
+            int(self._mix.indptr[index]): (arm, body.layout_rotation)
+            for index, (body, place) in enumerate(
+                zip([*carriers, *links.values()], places + [None] * len(links), strict=True)
+            )
+            if (arm := body.arm_to(place))
+        }
+        """The arms that lie in a link's frame, with its rotation in the layout, by their row."""
         near = np.vstack([body.positions for body in self.bodies.values()])[self._points]
         self._turning = {
             index: offset
@@ -53,9 +71,10 @@ class Probes:
         """The offsets that are no `arms`, by the marker's index. See `Subsystem.turning_offset`."""
         has_arm = ~np.isin(owners, list(self._turning))
         self._arms = (at - near) * has_arm[:, None]
+        self._arms[list(self._riders)] = 0
         self._has_directors = any(each.director_count for each in subsystems)
         self._carriers = [
-            _Carrier(each, np.flatnonzero(own), self._points[own] - each.points.start)
+            _Carrier(each, np.flatnonzero(own), self._points[own] - first_row(each, subsystems))
             for each in subsystems
             if each.matrix_field and (own := self._within(each.points)).any()
         ]
@@ -70,17 +89,23 @@ class Probes:
         changes = (
             anp.where(own, at(numbers) - near(numbers), 0.0) for own, at, near in self._followers
         )
-        return sum(changes, self._arms)
+        found = sum(changes, self._arms)
+        if self._riders:
+            rows = np.eye(len(self._arms))[:, list(self._riders)]
+            found = found + anp.dot(
+                rows, anp.stack([arm(numbers) for arm, _ in self._riders.values()])
+            )
+        return found
 
     def tie(self, marker: str) -> tuple[slice, np.ndarray, np.ndarray]:
         """Returns a marker's slice of the `arms`, the points that it follows, and their weights."""
-        index = self.markers.index(marker)
+        index = self.names.index(marker)
         own = slice(*self._mix.indptr[index : index + 2])
         return own, self._points[own], self._mix.data[own]
 
     def offset(self, marker: str, state: Fields, as_array: Callable) -> Any:
         """Returns what a marker adds to its `tie` [m], for fields of any kind of array."""
-        own = self._turning.get(self.markers.index(marker))
+        own = self._turning.get(self.names.index(marker))
         return (
             own(state("x"), state("directors") if self._has_directors else None, as_array)
             if own
@@ -94,7 +119,10 @@ class Probes:
             np.concatenate([getattr(body, name) for body in bodies])
             for name in ("positions", "sizes")
         )
-        found = self._mixed(x, sizes, self.arms(numbers))
+        arms = self.arms(numbers).copy()
+        for row, (_, rotation) in self._riders.items():
+            arms[row] = rotation @ arms[row]
+        found = self._mixed(x, sizes, arms)
         for index, offset in self._turning.items():
             found[index] += offset.at_rest
         return found
@@ -171,9 +199,10 @@ class Probes:
 
     def _mixed_vjp(self, seed: np.ndarray, name: str, state: Fields, grads: Fields) -> np.ndarray:
         """Adds to the gradients of the field `name` and of the masses, and returns the offsets'."""
-        offset_grads, mass = self._mix.T @ seed[: len(self.markers)], state("mass")
+        tied = self._mix.shape[0]
+        offset_grads, mass = self._mix.T @ seed[:tied], state("mass")
         np.add.at(grads(name), self._points, offset_grads)
-        for body, cotangent in zip(self.bodies.values(), seed[len(self.markers) :], strict=True):
+        for body, cotangent in zip(self.bodies.values(), seed[tied:], strict=True):
             if cotangent.any():
                 own, pull = body.points, cotangent / mass[body.points].sum()
                 values = state(name)[own]
@@ -203,18 +232,23 @@ class Probes:
     def _within(self, points: slice) -> np.ndarray:
         return (points.start <= self._points) & (self._points < points.stop)
 
-    def _attach(self, scene: Scene, name: str) -> tuple[np.ndarray, np.ndarray]:
-        body = self.bodies[scene.markers[name].body]
+    def _attach(self, scene: Scene, name: str, body: Any) -> tuple[np.ndarray, np.ndarray]:
         at = np.array(scene.markers[name].at)
         near, weights = body.nearest(at)
         low, high = body.rest.bounds
         distance = np.linalg.norm(at - weights @ body.positions[near])
-        if distance > max(
-            4 * body.spacing, np.max(high - low) * (2 if len(body.sizes) == 1 else 0.5)
-        ):
+        whole = self.bodies[body.name.partition(".")[0]]  # A tool may reach far beyond its link.
+        size = np.ptp(whole.rest.bounds, axis=0).max()
+        if distance > max(4 * body.spacing, size * (2 if whole.parts else 0.5)):
             cause = f"is {distance:.3g} m from '{body.name}' ({describe_bounds(low, high)})"
             raise scene.source.error(("markers", name, "at"), cause, "Put it in or near the body.")
         return near + body.points.start, weights
+
+
+def first_row(subsystem: Subsystem, subsystems: Sequence[Subsystem]) -> int:
+    """Returns the point of the first row of a `matrix_field`, which all obstacles share."""
+    shares = [each for each in subsystems if each.spec.is_obstacle and subsystem.spec.is_obstacle]
+    return (shares or [subsystem])[0].points.start
 
 
 def _center(x: np.ndarray, mass: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from taichi_sim.kernels.contributors import Contributor
 from taichi_sim.kernels.state import StateLayout
 from taichi_sim.model.inputs import Arrays, Inputs
 from taichi_sim.model.model import Model
+from taichi_sim.multibody.kernels.physics import MultibodyPhysics
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.explicit.step_kernel import step_kernel
 
@@ -33,11 +34,17 @@ class Physics(StateLayout):
         system, soft = model.system, model.system.soft_subsystems
         self._stepping: list[Contributor] = [CouplingPhysics(self)] if system.is_coupled else []
         self.of_subsystem: dict[object, Any] = {}
-        for each in (*reversed(soft), *system.subsystems[len(soft) :]):
+        for each in (
+            *reversed(soft),
+            *(() if system.multibody else system.subsystems[len(soft) :]),
+        ):
             own = self.of_subsystem[each] = BODY_KINDS[each.spec.type].load("contributor")(
                 self, each
             )
             self._stepping += [own, *own.helpers()]
+        if system.multibody:
+            self._stepping.append(joined := MultibodyPhysics(self, system.multibody))
+            self.of_subsystem |= dict.fromkeys(system.multibody.subsystems, joined)
         self.contributors = [*self._stepping, ObstaclePhysics(self)]
         self.fields |= merged(each.state_fields for each in self.contributors)
         self.capacities |= merged(each.capacities for each in self.contributors)
@@ -54,7 +61,9 @@ class Physics(StateLayout):
                 for name in own
                 if name in self.state.shapes
             }
-            self.quantities += [name for name in own if name in self.fields]
+            self.quantities += [
+                name for name in own if name in self.fields and name not in self.quantities
+            ]
         self.recorded = [
             *self.quantities,
             *(name for each in self.contributors for name in each.recorded),
@@ -133,4 +142,5 @@ class Physics(StateLayout):
         body = self.model.body_of(point)
         owner = self.of_subsystem[self.model.system.subsystem_of[body.name]]
         error = InstabilityError if fault_kind in owner.unstable_faults else DivergenceError
-        return error(body.name, time, owner.cause(fault_kind))
+        named = body.parts[point - body.points.start] if body.parts else body
+        return error(named.name, time, owner.cause(fault_kind))

@@ -35,6 +35,8 @@ class BodyColors:
             body, usual = view.body, NATURAL.get(view.material_name, PALETTE[index % len(PALETTE)])
             name = model.scene.view.colors.get(body.name, usual)
             own = np.tile(rgb(name), (len(body.sizes), 1))
+            if body.name not in model.scene.view.colors:
+                own = np.where(np.isnan(given := view.own_colors()), own, given)
             muscular = np.zeros(len(body.sizes))
             for key, selected in body.selections.items():
                 if key[-2] == "regions":

@@ -92,7 +92,11 @@ class Builder:
         from taichi_sim.geometry.panels import mesh_panels  # slow to load
         from taichi_sim.geometry.sewing import sew
 
-        rigid: list[Any] = [each for each in self._scene.bodies.values() if each.is_obstacle]
+        rigid: list[Any] = [
+            each
+            for each in self._scene.bodies.values()
+            if each.is_obstacle and not each.is_articulated
+        ]
         solids = [build_solid(each.shape, 3) for each in (*self._scene.colliders.values(), *rigid)]
         panels = mesh_panels(shape)
         return panels, sew(panels, solids, thickness / 2, unit(np.array(self._scene.gravity)))

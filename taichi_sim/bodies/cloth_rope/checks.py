@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
 from taichi_sim.bodies.subsystem import Fault, Finding
-from taichi_sim.contact.obstacles import Obstacle
+from taichi_sim.contact.obstacles import Obstacle, name_of
 from taichi_sim.contact.surface import CLOSEST
 from taichi_sim.geometry.nets import lengths
 from taichi_sim.geometry.piercing import Obstruction, in_frame_of, obstruction_of
@@ -75,11 +75,11 @@ def _check(
     for obstacle, surface in surfaces:
         points = in_frame_of(obstacle.solid, body.positions)
         depth = radius - surface.distance(points).min()
-        cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}', its own thickness counted"
+        cause = f"starts {depth:.3g} m inside {name_of(obstacle.key)}, its own thickness counted"
         if depth <= 2 * radius and surface.crossings(
             points, body.net.edges, body.net.faces, radius
         ):
-            pierced = f"starts pierced by '{obstacle.key[-1]}' between its vertices"
+            pierced = f"starts pierced by {name_of(obstacle.key)} between its vertices"
             yield Fault(key, pierced, "Move one of them.")
         if depth > (1 - CLOSEST if scene.is_implicit else 2) * radius:
             raise scene.source.error(key, cause, "Move one of them.")

@@ -246,10 +246,10 @@ class SpringSubsystem(Subsystem):
         # Without its usual damping, a landing goes up to twice as deep.
         needed, elastic = 1.0, 2 - min(self.scene.contact.damping / Contact().damping, 1)
         for rigid in self.system.obstacle_bodies:
-            pushed = self.signals.largest((*rigid.key, "force"), numbers)
-            load = max(load, float(rigid.mass(numbers)) * gravity + pushed)
+            heft, pushed = self.system.subsystem_of[rigid.name].pressing(rigid, numbers)
+            load = max(load, heft * gravity + pushed)
             speed = self.system.top_speed(rigid, numbers)
-            energy = max(energy, float(rigid.mass(numbers)) * speed**2 / BEARERS**2)
+            energy = max(energy, heft * speed**2 / BEARERS**2)
         for body, mass, speed in zip(self.bodies, map(np.median, masses), speeds, strict=True):
             reach = 2 * float(body.radius(numbers))
             spring = body.spring_stiffness(numbers)

@@ -10,7 +10,7 @@ from taichi_sim.bodies.mpm.body import ParticleBody
 from taichi_sim.bodies.mpm.groups import overlap
 from taichi_sim.bodies.mpm.resolution import advise_cell
 from taichi_sim.bodies.subsystem import Fault, Finding
-from taichi_sim.contact.obstacles import Obstacle
+from taichi_sim.contact.obstacles import Obstacle, name_of
 from taichi_sim.geometry.building import build_solid
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -52,7 +52,7 @@ def _in_colliders(scene: Scene, body: ParticleBody, obstacles: list[Obstacle]) -
             )
     for obstacle in obstacles:
         depth = np.max(body.samples.radii - obstacle.solid.distance(body.positions))
-        cause = f"starts {depth:.3g} m inside '{obstacle.key[-1]}'"
+        cause = f"starts {depth:.3g} m inside {name_of(obstacle.key)}"
         if depth > scene.grid.cell:
             raise scene.source.error((*body.key, "shape"), cause, "Move one of them.")
         if depth > body.spacing / 2 and scene.initial is None:

@@ -44,7 +44,10 @@ def floodings(particles: Particles, inputs: Inputs, numbers: Numbers) -> list["F
         return []
     return [
         Flooding(particles, inputs, numbers, body)
-        for body in (*particles.immersed, *system.obstacle_bodies)
+        for body in (
+            *particles.immersed,
+            *(each for each in system.bodies if isinstance(each, ObstacleBody)),
+        )
         if specific_gravity(particles, inputs, body) > HEAVIER
         and not any(key[-2] == "muscles" for key in body.selections)
     ]

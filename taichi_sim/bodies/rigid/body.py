@@ -9,6 +9,7 @@ import numpy as np
 
 from taichi_sim.bodies.base import ObstacleBody
 from taichi_sim.bodies.rest import RestShape, Varied, layout_of
+from taichi_sim.bodies.rigid.recordings import recorded_pose
 from taichi_sim.bodies.rigid.spec import Rigid
 from taichi_sim.contact.obstacles import build_form
 from taichi_sim.errors import InputError
@@ -38,6 +39,12 @@ class RigidBody(ObstacleBody):
 
     def center(self, numbers: Numbers) -> Any:
         return self.moments(numbers).center
+
+    def shape_rotation(self, numbers: Numbers) -> Any:
+        return rotation_of(self.shape(numbers), 3)
+
+    def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
+        return recorded_pose(scene, self.name)
 
     def formed(self, numbers: Numbers) -> "RigidBody":
         volume, center, _ = self.moments(numbers)

@@ -4,29 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from taichi_sim.bodies.rigid.body import RigidBody
 from taichi_sim.bodies.subsystem import Fault, Finding
+from taichi_sim.contact.obstacles import name_of
 from taichi_sim.geometry.distances import Sampled, depth_of
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 
 
-def find_warnings(system: System, numbers: Numbers, sinking: float) -> Iterator[Finding]:
+def find_warnings(
+    system: System, bodies: list[RigidBody], numbers: Numbers, sinking: float
+) -> Iterator[Finding]:
     """Yields the faults. Raises InputError for a body that would be shot out of another."""
-    scene = system.scene
+    scene, keys = system.scene, {body.key for body in bodies}
     deepest = dict[tuple[Key, Key], tuple[float, float]]()
     for *pair, depth in system.pairs.overlaps(system.obstacles_at_start(numbers)):
-        other, free = sorted(pair, key=lambda each: (each.is_free, each.key))
+        other, free = sorted(pair, key=lambda each: (each.key in keys, each.key))
+        if free.key not in keys:
+            continue
         found = (depth, min(depth_of(each.solid) for each in pair if each.is_free))
         deepest[free.key, other.key] = max(found, deepest.get((free.key, other.key), found))
     for (key, other_key), (depth, size) in deepest.items():
-        cause = f"starts {depth:.3g} m inside '{other_key[-1]}'"
+        cause = f"starts {depth:.3g} m inside {name_of(other_key)}"
         if depth > 0.2 * size and scene.initial is None:
             raise scene.source.error((*key, "shape"), cause, "Move one of them.")
         if depth > sinking / 2 and scene.initial is None:
             yield Fault((*key, "shape"), f"{cause}, and would be thrown out", "Move one of them.")
-    yield from _swollen_walls(system)
-    for body in system.obstacle_bodies:
+    yield from _swollen_walls(system, bodies)
+    for body in bodies:
         at = system.positions(body.formed(numbers))
         if scene.domain and np.any((at < scene.domain.min) | (at > scene.domain.max)):
             raise scene.source.error((*body.key, "shape"), "lies outside the domain")
@@ -38,9 +44,9 @@ def find_warnings(system: System, numbers: Numbers, sinking: float) -> Iterator[
             yield Fault((*body.key, "inertia"), cause, "Correct it, or leave it to the shape.")
 
 
-def _swollen_walls(system: System) -> Iterator[Finding]:
+def _swollen_walls(system: System, bodies: list[RigidBody]) -> Iterator[Finding]:
     """Yields the thin meshes whose distance fields would hold a body visibly far from them."""
-    body = min(system.obstacle_bodies, key=lambda each: each.bounding_radius)
+    body = min(bodies, key=lambda each: each.bounding_radius)
     radius = np.ptp(body.rest.bounds, axis=0).max() / 2
     for each in system.obstacles:
         gap = each.solid.swelling if isinstance(each.solid, Sampled) else 0.0

@@ -35,7 +35,13 @@ class Rigid(BodySpec):
 
     point_name = ""
     quantities = ("orientations", "angular_velocities")
-    honours = ("integrator", "contact.friction_law", "contact.rigid_stiffness", "restitution")
+    honours = (
+        "integrator",
+        "contact.friction_law",
+        "contact.rigid_stiffness",
+        "restitution",
+        "contact.complementarity",
+    )
     is_obstacle = True
 
     type: Literal["rigid"]

@@ -7,16 +7,20 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
+from taichi_sim.bodies.obstacle_subsystem import HARD_STEP, HARD_TURN, ObstacleSubsystem
 from taichi_sim.bodies.rigid.body import RigidBody, build_rigid_bodies
 from taichi_sim.bodies.rigid.checks import find_warnings
-from taichi_sim.bodies.subsystem import Finding, Subsystem
+from taichi_sim.bodies.subsystem import Finding
 from taichi_sim.geometry.distances import depth_of
-from taichi_sim.model.channels import channel
+from taichi_sim.geometry.solids import in_space
+from taichi_sim.model.channels import RIGID_CHANNELS, channel
 from taichi_sim.model.inputs import Arrays, ContactValues
 from taichi_sim.model.poses import axial
 from taichi_sim.model.start import as_matrices
-from taichi_sim.model.steps import oscillator_step, power_of_two
+from taichi_sim.model.steps import power_of_two
 from taichi_sim.model.system import System
+from taichi_sim.multibody.system import prefixed
+from taichi_sim.multibody.tree import COORDINATE_DEFAULTS, Tree
 from taichi_sim.scene.numbers import Numbers
 
 SINKING, IMPACT_STEPS = 0.02, 50
@@ -39,13 +43,13 @@ FRICTION_CROWD = 8
 """About how many times more friction accelerates a point on a body's surface than its centre."""
 
 
-class RigidSubsystem(Subsystem):
+class RigidSubsystem(ObstacleSubsystem):
     bodies: list[RigidBody]
     system: System
-    stiffness_key = "rigid_stiffness"
-    matrix_field, spin_field = "rotations", "angular_velocities"
 
     def build(self, specs: Mapping[str, Any], first_point: int) -> list[RigidBody]:
+        self.channel_count = RIGID_CHANNELS * len(specs)
+        self._is_hard = self.computes_in_3d = self.has_kinks = self.scene.has_hard_contact
         return build_rigid_bodies(self.scene, specs, first_point, self.varied)
 
     def connect(self, system: System) -> None:
@@ -56,7 +60,8 @@ class RigidSubsystem(Subsystem):
         sizes = [float(body.sizes[0]) ** (1 / system.scene.dimensions) / 2 for body in self.bodies]
         self._deepest = DEEPEST * min(depths, default=np.inf)
         share = SINKING if alone else SINKING_BESIDE_SOFT
-        self.sinking = min(share * min(sizes, default=np.inf), self._deepest)
+        self.half_size = min(sizes)
+        self.sinking = min(share * self.half_size, self._deepest)
         """The penetration allowed at the hardest expected impact [m]."""
 
     def mass(self, numbers: Numbers, formed: list[RigidBody]) -> Any:
@@ -64,7 +69,7 @@ class RigidSubsystem(Subsystem):
 
     def inputs(self, numbers: Numbers, formed: list[RigidBody]) -> Arrays:
         unturned = np.tile(np.eye(4)[3], (len(formed), 1))
-        orientations = self.system.start.stored.get("orientations", unturned)
+        orientations = self.system.start.stored.get("orientations", unturned)[: len(formed)]
         rotations = as_matrices(orientations)
         spins = [self._spin(body, numbers) for body in self.bodies]
         inertias = [body.inertia(numbers) for body in self.bodies]
@@ -84,6 +89,34 @@ class RigidSubsystem(Subsystem):
             "coefficients": self.system.pairs.numbers(numbers),  # see `PiecePairs`, (pairs, 3)
         }
 
+    @property
+    def trees(self) -> list[Tree]:
+        return [Tree.of_free_body(self.scene.dimensions)] * len(self.bodies)
+
+    def mechanism(self, numbers: Numbers) -> Arrays:
+        formed, size = self.formed(numbers), self.scene.dimensions
+        rotations = np.array([self.system.rotation(body, numbers) for body in formed])
+        rates = []
+        for body, R in zip(formed, rotations, strict=True):
+            velocity, spin = (
+                in_space(self.system.velocities(body, numbers)[0]),
+                self._spin(body, numbers),
+            )
+            rates += [(velocity @ R)[:size], (spin @ R)[2 * (size == 2) :]]
+        v, mass, nowhere = (
+            anp.concatenate(rates),
+            self.mass(numbers, formed),
+            np.zeros((len(formed), 3)),
+        )
+        links = {
+            "rotation": rotations,
+            "shift": in_space(self.per_point(self.system.positions, formed)),
+        }
+        links |= {"mass": mass, "felt_mass": mass, "center": nowhere, "mount": nowhere}
+        links["inertia"] = anp.stack([body.inertia(numbers) for body in self.bodies])
+        joints = {name: np.full(len(v), each) for name, each in COORDINATE_DEFAULTS.items()}
+        return prefixed("link", links) | prefixed("joint", joints | {"velocity": v})
+
     def channels(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
         channels = []
         for body in self.bodies:
@@ -95,7 +128,13 @@ class RigidSubsystem(Subsystem):
         return channels
 
     def findings(self, numbers: Numbers) -> list[Finding]:
-        return list(find_warnings(self.system, numbers, self.sinking))
+        return list(find_warnings(self.system, self.bodies, numbers, self.sinking))
+
+    def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
+        return [(("contact", "law"), "hard contact holds to a micrometre")] * self._is_hard
+
+    def pressing(self, body: RigidBody, numbers: Numbers) -> tuple[float, float]:
+        return float(body.mass(numbers)), self.signals.largest((*body.key, "force"), numbers)
 
     def driven_speed(self, body: RigidBody, numbers: Numbers, height: float, speed: float) -> float:
         push = self.signals.largest((*body.key, "force"), numbers) / float(body.mass(numbers))
@@ -107,12 +146,16 @@ class RigidSubsystem(Subsystem):
         return speed + self.top_spin(body, numbers) * body.bounding_radius / 2
 
     def contact_smoothing(self, numbers: Numbers) -> float:
+        if self._is_hard:
+            return super().contact_smoothing(numbers)
         if not self._bears_heavy(numbers):
             return power_of_two(self.sinking)
         step = math.pi / self._steps / self.stiffness(numbers) ** 0.5
         return power_of_two(min(self.sinking, ONSET_STEPS * step * self._top_speed(numbers)))
 
     def stiffness(self, numbers: Numbers) -> float:
+        if self._is_hard:
+            return 1.0
         contact = self.scene.contact
         given = (
             (contact.rigid_stiffness or "auto") if self.system.soft_bodies else contact.stiffness
@@ -132,38 +175,34 @@ class RigidSubsystem(Subsystem):
 
     def accurate_step(self, numbers: Numbers, contact: ContactValues) -> float:
         system, steps = self.system, [np.inf]
+        rates = [self.top_spin(body, numbers) + 1e-30 for body in self.bodies]
+        if self._is_hard:
+            return min(HARD_STEP, HARD_TURN / max(rates))
         if not system.soft_bodies:
             steps.append(LONGEST_STEP)
         if system.pairs:
             steps.append(math.pi / self._steps / contact.of(self.stiffness_key) ** 0.5)
-        rates = (self.top_spin(body, numbers) for body in self.bodies)
-        return min(*steps, *(TURN_PER_STEP / (rate + 1e-30) for rate in rates), np.inf)
+        return min(*steps, TURN_PER_STEP / max(rates))
 
     def stable_steps(self, numbers: Numbers, contact: ContactValues) -> list[float]:
         """Returns each body's stable step [s], from the most points that may touch it at once."""
-        system, steps, stiffness = self.system, [], contact.of(self.stiffness_key)
-        soft_stiffness = max(
-            [
-                contact.stiffness,
-                *(contact.of(each.stiffness_key) for each in system.soft_subsystems),
-            ]
-        )
+        system, steps = self.system, []
+        is_sprung = bool(system.pairs) and not self._is_hard
         rubbing = self.scene.contact.friction_step(numbers["gravity",], FRICTION_CROWD)
-        longest = min(rubbing, 1.0) if system.pairs else 1.0
+        longest = min(rubbing, 1.0) if is_sprung else 1.0
+        if self._is_hard:
+            longest = min(20 * HARD_STEP, 0.5 / (float(numbers["air", "drag"]) + 1e-30))
         for body in self.bodies:
             own = [index for index, each in enumerate(system.obstacles) if each.key == body.key]
             contact_samples = max(
                 system.pairs.weight(i) * len(system.pairs.contact_samples[i].inset) for i in own
             )
-            mass = float(body.mass(numbers))
-            leverage = self._leverage(body, numbers)
-            hard = stiffness * (6 + leverage * contact_samples) * bool(system.pairs)
-            touching = sum(each.touching_mass(body, numbers) for each in system.soft_subsystems)
-            soft = soft_stiffness * leverage * touching / mass
-            soft += soft_stiffness * system.crowd(body)
-            damping = 2 * system.scene.contact.damping * soft / max(soft_stiffness, 1e-30) ** 0.5
+            springs = (6 + self.leverage(body, numbers) * contact_samples) * is_sprung
+            stable = self.step_beside_soft(
+                body, numbers, contact, contact.of(self.stiffness_key) * springs
+            )
             turning = 20 * TURN_PER_STEP / (self.top_spin(body, numbers) + 1e-30)
-            steps.append(min(oscillator_step(hard + soft + 1e-30, damping), turning, longest))
+            steps.append(min(stable, turning, longest))
         return steps
 
     def top_spin(self, body: RigidBody, numbers: Numbers) -> float:
@@ -195,8 +234,7 @@ class RigidSubsystem(Subsystem):
             anp.reshape(numbers[(*body.key, "angular_velocity")], (-1,))
         )
 
-    def _leverage(self, body: RigidBody, numbers: Numbers) -> float:
-        """Estimates how many times more a push on the surface moves that point than the centre."""
+    def leverage(self, body: RigidBody, numbers: Numbers) -> float:
         spread = float(np.trace(body.moments(numbers).spread))
         own = np.trace(body.inertia(numbers)) / (2 if body.positions.shape[1] == 3 else 3)
         return 1 + 3 * float(body.mass(numbers) * spread / own)

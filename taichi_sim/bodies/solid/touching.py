@@ -12,7 +12,7 @@ from taichi_sim.bodies.base import describe_point
 from taichi_sim.bodies.solid.body import SolidBody
 from taichi_sim.bodies.subsystem import Fault
 from taichi_sim.contact.features import Features, find_features
-from taichi_sim.contact.obstacles import name_of
+from taichi_sim.contact.obstacles import name_of, reference_to
 from taichi_sim.geometry.distances import Sampled
 from taichi_sim.geometry.piercing import in_frame_of, obstruction_of
 from taichi_sim.geometry.simplices import even_points
@@ -48,8 +48,8 @@ def contact_faces(body: SolidBody, system: Any, held: np.ndarray) -> np.ndarray:
         return gaps.reshape(len(faces), -1).min(axis=1) < NEAR * body.spacing
 
     for each in system.obstacles:
-        if each.key[-1] in partners:
-            is_kept &= ~near(each.solid.distance(points))
+        if reference_to(each.key) in partners:
+            is_kept &= ~near(system.as_laid_out(each).solid.distance(points))
         elif not (each.is_free or each.key in system.obstacles.movers):
             gaps, is_pinned = each.solid.distance(points), held[faces].any(axis=(1, 2))
             if _is_set_into(each.solid, body, held, gaps.reshape(len(faces), -1)[is_pinned]):

@@ -17,7 +17,7 @@ from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector
 from taichi_sim.kernels.energies import Batches
 from taichi_sim.kernels.rules import MATRIX, VECTOR, WRENCH, RuleBatch, rule
 from taichi_sim.kernels.step_inputs import StepInputs
-from taichi_sim.model.channels import MOVER_CHANNELS, RIGID_CHANNELS, SHIFT, TURN
+from taichi_sim.model.channels import MOVER_CHANNELS, SHIFT, TURN
 from taichi_sim.model.inputs import Inputs
 
 OBSTACLE = obstacle_record(3)
@@ -87,7 +87,6 @@ class Carriers:
         self.first_body = len(keys)
         keys += [body.key for body in bodies]
         self.of_obstacle = np.array([keys.index(each.key) for each in system.obstacles], int)
-        self._first_pieces = np.unique(self.of_obstacle, return_index=True)[1]
         self.moves = np.array([key in system.obstacles.movers for key in keys], bool)
         self.moves[self.first_body :] = True
         self.levers = np.array([1.0] * self.first_body + [body.bounding_radius for body in bodies])
@@ -111,28 +110,28 @@ class Carriers:
 
     def _pivots(self, inputs: Inputs) -> Any:
         rows = anp.reshape(inputs.obstacles, (-1, OBSTACLE.size))
-        return OBSTACLE.field(rows, "pivot")[self._first_pieces]
+        return OBSTACLE.field(rows, "pivot")
 
     def _shapes(self, inputs: Inputs) -> Any:
         placing = OBSTACLE.pack(3, float, center=np.eye(3), pivot=np.eye(3))
         rows = anp.reshape(inputs.obstacles, (-1, OBSTACLE.size))
-        return rows - anp.dot(self._pivots(inputs)[self.of_obstacle], placing)
+        return rows - anp.dot(self._pivots(inputs), placing)
 
     def _colliders(self, keys: list) -> Batches:
         at, system, count = self._at, self._at.model.system, len(keys)
         still = at.constant(lambda _: np.eye(4)[[3, 3, 3, 0, 1, 2]])
         controls = np.tile(still, (count, 2, 1, 1))
         movers, sensors = system.obstacles.movers, system.force_sensors.keys
-        stop = len(at.now) - RIGID_CHANNELS * len(system.obstacle_bodies)
         for index, key in enumerate(movers):
-            first = stop - MOVER_CHANNELS * (len(movers) - index)
+            first = len(at.now) - MOVER_CHANNELS * (len(movers) - index)
             controls[keys.index(key)] = np.stack([at.during, at.after])[
                 :, first : first + MOVER_CHANNELS
             ]
+        firsts = np.array([self.of_obstacle.tolist().index(each) for each in range(count)], int)
         last, nodes = at.history(count, *POSE), self.nodes[:count]
         own = {name: getattr(at, name)[nodes] for name in ("X", "old", "older", "target")}
         reads = {
-            "pivot": at.constant(lambda inputs: self._pivots(inputs)[:count] - system.origin),
+            "pivot": at.constant(lambda inputs: self._pivots(inputs)[firsts] - system.origin),
             "shifts": controls[:, :, SHIFT, :3],
             "rotations": controls[:, :, TURN : TURN + 3, :3],
             "last": last.old,

@@ -121,7 +121,9 @@ class Surfaces:
             return anp.concatenate([soft, centres, *(each.radii(inputs) for each in sets)])
 
         self.arms, self.radii = at.constant(arms), at.constant(radii)
-        self._inverse_masses = np.append(at.constant(lambda own: 1 / own.mass), at.zeros[0])
+        self._inverse_masses = np.append(
+            at.constant(lambda own: 1 / system.contact_masses(own)), at.zeros[0]
+        )
         self._lay_out_fields()
         self.to_obstacles = Pairs.joining(list(self._find_obstacle_pairs()))
         """Every pair of a vertex and a signed distance."""
@@ -272,7 +274,8 @@ class Surfaces:
 
     def _find_obstacle_pairs(self) -> Iterator[Pairs]:
         system, owners = self._system, self.owners[self._samples - self.points]
-        others = (each for each in range(len(system.obstacles)) if each not in self._triangles)
+        solid = (at for at, each in enumerate(system.obstacles) if not each.solid.is_ghost)
+        others = (each for each in solid if each not in self._triangles)
         meetings = [(self._soft, obstacle, NONE) for obstacle in others]
         meetings += [
             (self._samples[owners == pair.first], pair.second, index)
@@ -299,7 +302,7 @@ class Surfaces:
         )
         points = self.points_of(holding)
         points = np.where(points == NONE, np.argmin(at.model.inputs().mass), points)
-        self.holding_masses = at.constant(lambda inputs: inputs.mass[points])
+        self.holding_masses = at.constant(lambda inputs: system.contact_masses(inputs)[points])
         """The indices of their points' masses. A collider's vertex counts as the lightest."""
         reads, writes = {"sums": self.sums, "mass": self.holding_masses}, {"slip": self._slips.new}
         return Batches(

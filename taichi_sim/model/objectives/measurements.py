@@ -26,8 +26,8 @@ class Measurements(NamedTuple):
     unit: str
 
 
-def read_measurements(site: Site, spec: Track) -> Measurements:
-    model, table = site.model, DataTable(spec.data)
+def read_measurements(site: Site, spec: Track, table: DataTable) -> Measurements:
+    model = site.model
     series, axes = _choose_columns(site, spec, table)
     names = (
         model.probes.names if series == "probes" else model.system.force_sensors.names_of(series)
@@ -43,7 +43,7 @@ def read_measurements(site: Site, spec: Track) -> Measurements:
         else:
             given = table.vectors(_PREFIXES[series], dimension, listed)
         values = np.where(np.isin([*AXES], axes), spec.placed(given.values), np.nan)[:, :size]
-        found[name] = _within_run(site, spec, name, Series(given.times, values), len(axes))
+        found[name] = within_run(site, spec, name, Series(given.times, values), len(axes))
     if dimension is Dimension.LENGTH:
         require_plausible(site, spec, found)
     unit = "m/s²" if spec.compare == "accelerations" else dimension.value
@@ -120,7 +120,7 @@ def _choose_names(
     return found
 
 
-def _within_run(site: Site, spec: Track, name: str, given: Series, axes: int) -> Series:
+def within_run(site: Site, spec: Track, name: str, given: Series, axes: int) -> Series:
     times = given.times + spec.time_offset
     duration = site.model.scene.duration
     if spec.time is not None:

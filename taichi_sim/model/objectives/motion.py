@@ -11,16 +11,16 @@ from taichi_sim.model.objectives.terms import Site, Term
 from taichi_sim.model.poses import poses
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
-from taichi_sim.scene.objectives import Distance, Force, Position, Travel, Velocity
+from taichi_sim.scene.objectives import Distance, Force, PoseTarget, Position, Travel, Velocity
 from taichi_sim.scene.policies import GOAL
 from taichi_sim.sensors.forces import KINDS
 
 
-def position_or_velocity(site: Site, spec: Position | Velocity) -> Term:
+def position_or_velocity(site: Site, spec: Position | PoseTarget | Velocity) -> Term:
     probe, target = _probe(site, "of", spec.of), _aim(site, "target", spec.target)
     series, goals = (
         ("probes", target(site.model.parameters.numbers)[None])
-        if spec.type == "position"
+        if spec.type != "velocity"
         else ("probe_velocities", None)
     )
     return _mean_square(site, spec, series, lambda at, numbers: at(probe) - target(numbers), goals)

@@ -31,12 +31,27 @@ _LONE_AXIS = re.compile(r".?\0|.*[\W_].*\0|\0[_. -].*", re.S)
 """Matches a name whose axis letter, replaced by a null, is not just part of a word."""
 
 
+def joint_dimension(is_angle: bool, quantity: str) -> Dimension:
+    """Returns what a joint's `effort` measures, or else its position."""
+    if quantity == "effort":
+        return Dimension.TORQUE if is_angle else Dimension.FORCE
+    return Dimension.JOINT_ANGLE if is_angle else Dimension.LENGTH
+
+
+def _dimension_of(scene: Scene, key: Key) -> Dimension:
+    if key[2:3] != ("joints",):
+        return DIMENSIONS[str(key[-1])]
+    return joint_dimension(
+        scene.bodies[str(key[1])].coordinates[str(key[3])].is_angle, str(key[-1])
+    )
+
+
 class SignalTable:
     """The table of the signal at `key`, which has `width` components."""
 
     def __init__(self, scene: Scene, key: Key, signal: Table, width: int) -> None:
         self._scene, self._key, self._signal, self._width = scene, key, signal, width
-        self._table, self._dimension = DataTable(signal.file), DIMENSIONS[str(key[-1])]
+        self._table, self._dimension = DataTable(signal.file), _dimension_of(scene, key)
         self._names = list(signal.columns or ()) if signal.marker is None else []
         if signal.marker is None and not self._names:
             self._names = self._default_columns()

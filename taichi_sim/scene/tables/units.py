@@ -19,10 +19,12 @@ class Dimension(Enum):
     PRESSURE = "Pa"
     VOLUME = "m³"
     ANGLE = "deg"
+    JOINT_ANGLE = "rad"
+    JOINT_SPEED = "rad/s"
     NUMBER = "dimensionless"
 
     def __str__(self) -> str:
-        return f"{'an' if self.name[0] == 'A' else 'a'} {self.name.lower()}"
+        return f"{'an' if self.name[0] == 'A' else 'a'} {self.name.lower().replace('_', ' ')}"
 
 
 USUAL = (

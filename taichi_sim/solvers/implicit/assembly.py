@@ -45,7 +45,7 @@ class StepAssembly:
         points, carriers = PointNodes(at), Carriers(at)
         self.parts: list[Energies] = [
             BODY_KINDS[own.subsystem.spec.type].load("energies")(own, at, points, carriers)
-            for own in physics.of_subsystem.values()
+            for own in dict.fromkeys(physics.of_subsystem.values())
         ]
         self.surfaces = Surfaces(at, carriers, self.parts)
         parts: list[Any] = [points, carriers, *self.parts, self.surfaces]

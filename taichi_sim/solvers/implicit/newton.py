@@ -49,7 +49,7 @@ class Limits:
     """The smallest of the bodies' vertex spacings [m]."""
     is_continuum: bool = False
     is_self_supporting: bool = False
-    """See `System.has_continuum` and `System.is_self_supporting`."""
+    """See `System.is_stiffly_constrained` and `System.is_self_supporting`."""
 
 
 class _Foothold(NamedTuple):

@@ -75,7 +75,7 @@ class Stepper:
             max(tolerance, 8 * float(np.finfo(dtype).eps * extent)),
             given.iterations or (STATIC_ITERATIONS if is_long else ITERATIONS),
             min(body.spacing for body in model.bodies),
-            system.has_continuum,
+            system.is_stiffly_constrained,
             system.is_self_supporting,
         )
 

@@ -69,7 +69,7 @@ class WorldSolver:
         self._physics, self._model = physics, physics.model
         self.assembly = StepAssembly(physics)
         self._allowed = allowed_box(self._model.scene, 3) - physics.origin
-        self._linear: LinearSolver = FactorisingSolver(self._model.system.has_continuum)
+        self._linear: LinearSolver = FactorisingSolver(self._model.system.is_stiffly_constrained)
         if physics.runtime.grid and not self.assembly.has_sums:
             self._linear = ConjugateGradients()
         self._stepper = Stepper(self._model, self._linear, physics.runtime.dtype)

@@ -14,8 +14,9 @@ from taichi_sim.backend.expressions import (
     entries,
     together,
 )
-from taichi_sim.bodies.rigid.kernels.laws import SLIP, SLIP_SUMS, feel, fit_slip, impact
+from taichi_sim.bodies.rigid.kernels.laws import SLIP, SLIP_SUMS, fit_slip, impact
 from taichi_sim.contact.kernels.friction import law_settings
+from taichi_sim.contact.kernels.obstacles.laws import feel
 from taichi_sim.contact.kernels.obstacles.layout import LOAD, record_in_state
 from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, surface_adjoint
 from taichi_sim.kernels.faults import FAULT_KINDS, SUNK

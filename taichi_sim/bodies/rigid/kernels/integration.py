@@ -70,7 +70,7 @@ def _load(launch: Any, array: str, step: Any, body: Any) -> Row:
 
 
 def _channel(launch: Any, body: Any) -> Any:
-    return named(launch.channel_count - RIGID_CHANNELS * (launch.rigid_count - body))
+    return named(launch.first_wrench + RIGID_CHANNELS * body)
 
 
 def _moving(launch: Any, step: Any, body: Any) -> tuple:

@@ -10,6 +10,7 @@ from taichi_sim.contact.kernels.friction import carried, elastoplastic, rub
 from taichi_sim.contact.kernels.obstacles.laws import velocity_at
 from taichi_sim.contact.kernels.obstacles.layout import PRESSING, obstacle_record
 from taichi_sim.contact.kernels.penalty import NEGLIGIBLE, ramp
+from taichi_sim.formulas.rotations import rotation_of, turned_quaternion
 from taichi_sim.formulas.symbolic import (
     Matrix,
     Scalar,
@@ -40,19 +41,6 @@ SLIP_SUMS = Record(load=(), arm=(3,), squared=(), shift=(3,), twist=(3,), roll=(
 slip, of r × that change, and of the change of `roll`."""
 
 
-def rotation_of(q: Vector) -> Matrix:
-    (x, y, z), w = q[:3], q[3]
-    skew = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-    return np.eye(3) + 2 * (skew * w + skew @ skew)
-
-
-def turned_quaternion(q: Vector, turn: Vector) -> Vector:
-    """Returns the quaternion q rotated by a small rotation vector, by the Cayley transform."""
-    half = 0.5 * turn
-    q = np.append(q[:3] + half * q[3] + cross(half, q[:3]), q[3] - half @ q[:3])
-    return q * (1 / sqrt(q @ q))
-
-
 @law
 def integrate_rotation(
     q: Vector, L: Vector, torque: Vector, inverse_inertia: Matrix, drag: Scalar, *, dt: Scalar
@@ -67,14 +55,6 @@ def integrate_rotation(
     q = turned_quaternion(q, spin(rotation_of(halfway)) * dt)
     R = rotation_of(q)
     return q, L, R, spin(R)
-
-
-@law
-def feel(obstacle: Vector, *, contact_sample: Any) -> tuple[Vector, Scalar]:
-    """Returns the centre and the radius [m] of one of the obstacle's contact samples."""
-    own = obstacle_record(len(contact_sample.at)).unpack(obstacle)
-    ball = contact_sample.inset * minimum(own.half[0], own.half[1])
-    return own.center + (contact_sample.at * (own.half - ball)) @ own.axes, own.rounding + ball
 
 
 @law

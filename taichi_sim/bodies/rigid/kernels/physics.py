@@ -13,12 +13,12 @@ from taichi_sim.backend.records import Record
 from taichi_sim.bodies.rigid.kernels import contact, integration
 from taichi_sim.bodies.rigid.kernels.laws import SLIP
 from taichi_sim.bodies.rigid.subsystem import RigidSubsystem
-from taichi_sim.contact.kernels.obstacles.layout import POSE, rows_for
+from taichi_sim.contact.kernels.obstacles.layout import rows_for
 from taichi_sim.contact.kernels.obstacles.passes import SerialPass
-from taichi_sim.contact.obstacles import allowed_box
+from taichi_sim.contact.kernels.obstacles.poses import PosedBodies
 from taichi_sim.geometry.distances import depth_of
-from taichi_sim.geometry.solids import FAR, in_space
-from taichi_sim.kernels.contributors import Contributor, DeviceTable
+from taichi_sim.geometry.solids import FAR
+from taichi_sim.kernels.contributors import DeviceTable
 from taichi_sim.kernels.faults import SUNK
 from taichi_sim.kernels.launch import Launch
 from taichi_sim.kernels.state import StateLayout
@@ -28,14 +28,6 @@ from taichi_sim.model.inputs import Arrays, Inputs
 SUNKEN = 0.7
 """The deepest allowed penetration, as a fraction of a piece's depth. Further in, a contact sample
 would be pushed out on the wrong side."""
-
-
-_POSE_FIELDS = {
-    "orientations": "q",
-    "rotations": "R",
-    "angular_velocities": "spin",
-    "angular_momenta": "L",
-}
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,9 @@ class RigidVariant(Variant):
             "pair_numbers",
             *["rigid_grads", "pair_grads"] * backward,
         )
-        counts = integers("rigid_count", "pair_count", "first_rigid", "first_pose", "first_slip")
+        counts = integers(
+            "rigid_count", "pair_count", "first_rigid", "first_pose", "first_slip", "first_wrench"
+        )
         return rows_of(self, real, *names) | rows_of(self, ti.i32, "pairs") | counts
 
     def stages(self, arguments: dict[str, Any]) -> Stages:
@@ -74,22 +68,19 @@ class RigidVariant(Variant):
         )
 
 
-class RigidPhysics(Contributor):
+class RigidPhysics(PosedBodies):
     def __init__(self, layout: StateLayout, rigids: RigidSubsystem) -> None:
         is_lugre = rigids.scene.contact.lugre is not None
         super().__init__(layout, RigidVariant(layout.common, is_lugre), rigids)
-        self._system, count, rows = rigids.system, len(rigids.bodies), rows_for(POSE, layout.state)
-        first = layout.take_rows(count * rows)
-        self.state_fields = {
-            name: layout.field_of(field, first, count, POSE, rows * layout.state.size)
-            for name, field in _POSE_FIELDS.items()
-        }
+        self._system = rigids.system
         first_slip = layout.take_rows(len(self._system.pairs) * rows_for(SLIP, layout.state))
-        self.structure = self._pairs() | {"first_pose": first, "first_slip": first_slip}
+        self.structure |= self._pairs() | {
+            "first_slip": first_slip,
+            "first_wrench": rigids.first_channel,
+        }
 
     def tables(self) -> dict[str, DeviceTable]:
-        return {
-            "rigids": DeviceTable(len(self.subsystem.bodies), "rigid_grads"),
+        return super().tables() | {
             "pair_numbers": DeviceTable(len(self._system.pairs), "pair_grads"),
         }
 
@@ -100,11 +91,9 @@ class RigidPhysics(Contributor):
 
     def fixed_fields(self, inputs: Inputs) -> dict[str, Arrays]:
         system = self._system
-        low, high = allowed_box(system.scene, self.variant.dimensions)
         depths = [depth_of(each.solid) if each.is_free else FAR for each in system.obstacles]
         deepest = [SUNKEN * min(depths[each] for each in pair) for pair in system.pairs]
-        return {
-            "rigids": {"low": low - self.origin, "high": high - self.origin},
+        return super().fixed_fields(inputs) | {
             "pair_numbers": {
                 "weight": [system.pairs.weight(pair.first) for pair in system.pairs],
                 "deepest": np.add(deepest, inputs.contact.smoothing),
@@ -118,18 +107,10 @@ class RigidPhysics(Contributor):
         return f"it sank deep into something rigid. It is pinched, or needs more `contact.{key}`."
 
     def _pairs(self) -> dict[str, Any]:
-        system = self._system
-        places, insets = map(np.concatenate, zip(*system.pairs.contact_samples, strict=True))
-        starts = np.cumsum([0, *(len(each.inset) for each in system.pairs.contact_samples)])
+        system, starts = self._system, self.sample_starts
         first, second = np.array(system.pairs, dtype=int).reshape(-1, 2).T
         points = {body.key: body.points.start for body in system.obstacle_bodies}
         return {
-            **self.buffer_of(
-                "contact_samples",
-                len(insets),
-                at=in_space(places)[:, : self.variant.dimensions],
-                inset=insets,
-            ),
             **self.buffer_of(
                 "pairs",
                 len(first),
@@ -143,7 +124,5 @@ class RigidPhysics(Contributor):
                     for pair in system.pairs
                 ],
             ),
-            "rigid_count": len(system.obstacle_bodies),
             "pair_count": len(first),
-            "first_rigid": system.soft_points,
         }

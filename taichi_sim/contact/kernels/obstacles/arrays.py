@@ -12,7 +12,7 @@ from taichi_sim.kernels.contributors import Contributor, DeviceTable
 from taichi_sim.kernels.launch import NONE, gpu_shared_partitions
 from taichi_sim.kernels.state import StateLayout
 from taichi_sim.kernels.variants import Bare
-from taichi_sim.model.channels import MOVER_CHANNELS, RIGID_CHANNELS
+from taichi_sim.model.channels import MOVER_CHANNELS
 from taichi_sim.model.inputs import Arrays, Inputs
 
 
@@ -94,7 +94,7 @@ class ObstaclePhysics(Contributor):
             )
 
         # Channels are counted back from the last one, so that 0 can stand for none.
-        channels = MOVER_CHANNELS * (places(movers) - len(movers)) - RIGID_CHANNELS * len(rigids)
+        channels = MOVER_CHANNELS * (places(movers) - len(movers))
         distances = np.concatenate([np.zeros(0), *blocks])
         return self.buffer_of(
             "roles",

@@ -148,6 +148,14 @@ def place(
 
 
 @law
+def feel(obstacle: Vector, *, contact_sample: Any) -> tuple[Vector, Scalar]:
+    """Returns the centre and the radius [m] of one of the obstacle's contact samples."""
+    own = obstacle_record(len(contact_sample.at)).unpack(obstacle)
+    ball = contact_sample.inset * minimum(own.half[0], own.half[1])
+    return own.center + (contact_sample.at * (own.half - ball)) @ own.axes, own.rounding + ball
+
+
+@law
 def follow(local: Vector, obstacle: Vector) -> tuple[Vector, Vector]:
     """Returns the position [m] and velocity [m/s] of a point fixed in the obstacle's frame."""
     own = obstacle_record(len(local)).unpack(obstacle)

@@ -1,0 +1,64 @@
+"""A rigid body's start from a table of its poses."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from taichi_sim.geometry.placement import rotation_of
+from taichi_sim.model.inputs import Arrays
+from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.tables.poses import has_orientations, read_orientations
+from taichi_sim.scene.tables.table import DataTable, Series
+from taichi_sim.scene.tables.units import Dimension
+
+ROWS = 5
+"""Where a table has no velocities, they are those of a parabola through this many rows."""
+
+
+def recorded_pose(scene: Scene, name: str) -> Arrays:
+    """Returns the body's rows of a frame, at `initial.time`."""
+    initial, key = scene.initial, ("initial", "recording")
+    assert initial is not None and initial.recording is not None
+    table = DataTable(initial.recording)
+    label = table.find(name) if table.is_labelled else None
+    is_its_own = label or (len(scene.bodies) == 1 and not table.is_labelled)
+    if scene.dimensions != 3 or not (
+        is_its_own and has_orientations(table) and all(map(table.has, "xyz"))
+    ):
+        cause = f"needs the columns x, y, z, qw, qx, qy and qz for the rigid body '{name}', in 3D"
+        raise scene.source.error(key, cause, "With several bodies, name each in a column `name`.")
+    places, turns = table.positions(label), read_orientations(table, initial, name)
+    is_whole = ~np.isnan(places.values).any(axis=1)
+    times, here, there = np.intersect1d(places.times[is_whole], turns.times, return_indices=True)
+    time = times[0] if initial.time is None and len(times) else initial.time or 0.0
+    if len(times) < 3 or not times[0] <= time <= times[-1]:
+        raise scene.source.error(key, f"has too few poses of '{name}' around {time:g} s")
+    near = np.argsort(np.abs(times - time))[:ROWS]
+    x, R = (
+        initial.placed(places.values[is_whole][here][near]),
+        Rotation.from_quat(turns.values[there][near]),
+    )
+    moves = np.hstack([x, (R * R[0].inv()).as_rotvec()])
+    velocity, spin = np.split(np.polynomial.polynomial.polyfit(times[near] - time, moves, 2)[1], 2)
+    for prefix, dimension, found in (
+        ("v", Dimension.SPEED, velocity),
+        ("w", Dimension.JOINT_SPEED, spin),
+    ):
+        if all(table.has(prefix + axis) for axis in "xyz"):
+            given = _at(table.vectors(prefix, dimension, label), time)
+            found[:] = initial.rotation @ given if np.isfinite(given).all() else found
+    ahead = time - times[near[0]]
+    shape = Rotation.from_matrix(rotation_of(scene.bodies[name].shape, 3))
+    orientation = Rotation.from_rotvec(spin * ahead) * R[0] * shape.inv()
+    found = {
+        "positions": x[0] + velocity * ahead,
+        "velocities": velocity,
+        "angular_velocities": spin,
+    }
+    return {
+        field: each[None]
+        for field, each in (found | {"orientations": orientation.as_quat()}).items()
+    }
+
+
+def _at(rows: Series, time: float) -> np.ndarray:
+    return np.array([np.interp(time, rows.times, each) for each in rows.values.T])

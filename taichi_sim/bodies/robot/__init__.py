@@ -1,0 +1,1 @@
+"""Robots: trees of rigid links, read from URDF or MJCF, in joint coordinates."""

@@ -1,0 +1,90 @@
+"""A robot as a body: a point for each link's centre of mass, and each link as an obstacle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.bodies.base import Body, ObstacleBody
+from taichi_sim.bodies.rest import Follower
+from taichi_sim.bodies.robot.files.description import LinkShape
+from taichi_sim.bodies.robot.starting import RobotStart
+from taichi_sim.geometry.solids import Primitive
+from taichi_sim.scene.keys import Key
+from taichi_sim.scene.numbers import Numbers
+
+
+@dataclass(frozen=True)
+class LinkBody(ObstacleBody):
+    """Its pieces, its centre and its rotation are those of its own frame in the robot's file."""
+
+    start: RobotStart
+    link: int
+    """Its index among its robot's links."""
+    layout: np.ndarray
+    """The pose of its frame that markers and regions refer to, (4, 4)."""
+    solids: tuple[Primitive, ...]
+    shapes: tuple[LinkShape, ...]
+    """The collision shape of each piece. A ghost has none."""
+    felt: tuple[float, float]
+    """The least mass [kg] and moment [kg m²] that a push on it meets, with its joints free."""
+
+    @property
+    def key(self) -> Key:
+        return self.rest.key
+
+    def pieces(self, numbers: Numbers) -> list[Primitive]:
+        return list(self.solids)
+
+    def is_frictionless(self, piece: int) -> bool:
+        return any(each.is_frictionless for each in self.shapes[piece : piece + 1])
+
+    def center(self, numbers: Numbers) -> Any:
+        return numbers.get((*self.key, "center_of_mass"), np.zeros(3))
+
+    def mass(self, numbers: Numbers) -> Any:
+        return self.felt[0]
+
+    def inertia(self, numbers: Numbers) -> Any:
+        return self.felt[1] * np.eye(3)
+
+    def formed(self, numbers: Numbers) -> "LinkBody":
+        return replace(self, positions=self.start.at(numbers).posed.centers[0, [self.link]])
+
+    def rotation(self, numbers: Numbers) -> Any:
+        return self.start.at(numbers).posed.rotations[0, self.link]
+
+    @property
+    def layout_rotation(self) -> np.ndarray:
+        return self.layout[:3, :3]
+
+    def arm_to(self, at: np.ndarray | None) -> Follower:
+        local = np.zeros(3) if at is None else (at - self.layout[:3, 3]) @ self.layout[:3, :3]
+        return lambda numbers: local - self.center(numbers)
+
+    def added_velocities(self, numbers: Numbers) -> Any:
+        return self.start.added_velocities(numbers)[[self.link]]
+
+
+@dataclass(frozen=True)
+class RobotBody(Body):
+    """Its `sizes` are its links' masses [kg]."""
+
+    start: RobotStart
+    links: tuple[LinkBody, ...]
+
+    @property
+    def measure(self) -> str:
+        return "mass"
+
+    @property
+    def parts(self) -> Sequence[LinkBody]:
+        return self.links
+
+    def formed(self, numbers: Numbers) -> "RobotBody":
+        started = self.start.at(numbers)
+        return replace(self, positions=started.posed.centers[0], sizes=started.links["mass"])
+
+    def added_velocities(self, numbers: Numbers) -> Any:
+        return self.start.added_velocities(numbers)

@@ -1,0 +1,1 @@
+"""Robots in implicit steps. Their explicit steps are those of `multibody`."""

@@ -1,0 +1,109 @@
+"""Where a robot starts, and how fast: as the scene says, or as an earlier run left it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from taichi_sim.bodies.robot.mechanism import FREE, Mechanism
+from taichi_sim.model.inputs import Arrays
+from taichi_sim.model.signals import Signals
+from taichi_sim.model.start import as_matrices
+from taichi_sim.multibody.kinematics import Kinematics
+from taichi_sim.scene.numbers import Numbers
+
+INSTANT = 1e-7
+"""The time [s] over which the first velocity of an imposed motion is taken."""
+
+
+@dataclass(frozen=True)
+class Started:
+    links: Arrays
+    joints: Arrays
+    """With each coordinate's `position` and `velocity`."""
+    posed: Kinematics
+    velocities: Any
+    """Those of the links' centres of mass [m/s], (links, 3)."""
+    spins: Any
+
+
+class RobotStart:
+    def __init__(self, mechanism: Mechanism, signals: Signals, settles: bool) -> None:
+        self.mechanism, self._signals, self._settles = mechanism, signals, settles
+        self._stored: Arrays = {}
+        self._latest: tuple[Numbers, Started] | None = None
+
+    def resume(self, stored: Arrays) -> None:
+        """Starts from this robot's rows of a frame. The scene's velocities add to those."""
+        self._stored, self._latest = stored, None
+
+    def at(self, numbers: Numbers) -> Started:
+        """It is cached for the latest `numbers`, since every link asks in turn."""
+        if not self._latest or self._latest[0] is not numbers:
+            self._latest = numbers, self._started(numbers)
+        return self._latest[1]
+
+    def added_velocities(self, numbers: Numbers) -> Any:
+        return self.at(numbers).velocities - self._stored.get("velocities", 0.0)
+
+    def _started(self, numbers: Numbers) -> Started:
+        mechanism, stored = self.mechanism, self._stored
+        links, joints = mechanism.links(numbers), mechanism.joints(numbers)
+        q, v, free = joints["position"], joints["velocity"], mechanism.tree.free_count
+        if stored:
+            q, v = (
+                np.r_[np.zeros(free), stored["joint_positions"]],
+                v + np.r_[np.zeros(free), stored["joint_velocities"]],
+            )
+            links = links | self._free_origins(links)
+        for at in np.flatnonzero(joints["is_imposed"]):
+            key, is_own = (
+                (*mechanism.joint_key(mechanism.names[at - free]), "motion"),
+                np.arange(len(q)) == at,
+            )
+            now, soon = self._signals.sample(key, numbers, np.array([0, INSTANT]))[:, 0]
+            q = q if stored else anp.where(is_own, now, q)
+            v = anp.where(is_own, (soon - now) / INSTANT * (not self._settles), v)
+        posed = Kinematics(mechanism.tree, links, q[None])
+        bases = [self._base_rates(numbers, posed, at) for at in mechanism.free_links]
+        v = anp.concatenate([*bases, v[FREE * len(bases) :]])
+        velocities, spins = posed.velocities(v[None])
+        return Started(
+            links, joints | {"position": q, "velocity": v}, posed, velocities[0], spins[0]
+        )
+
+    def _free_origins(self, links: Arrays) -> Arrays:
+        """Puts each free joint's origin where its link was, so that its coordinates start at 0."""
+        mechanism, is_free = self.mechanism, np.zeros((len(links["mass"]), 1), bool)
+        is_free[mechanism.free_links] = True
+        rotations = as_matrices(self._stored["orientations"])
+        shifts = self._stored["positions"] - anp.einsum("lij,lj->li", rotations, links["center"])
+        parents = Kinematics(mechanism.tree, links, np.zeros((1, mechanism.tree.size))).poses[0]
+        indices = [link.parent for link in mechanism.description.links]
+        above = anp.where(mechanism.is_root[:, None, None], np.eye(4), parents[indices])
+        back = anp.swapaxes(above[:, :3, :3], 1, 2)
+        return {
+            "rotation": anp.where(
+                is_free[..., None], anp.matmul(back, rotations), links["rotation"]
+            ),
+            "shift": anp.where(
+                is_free, anp.einsum("lij,lj->li", back, shifts - above[:, :3, 3]), links["shift"]
+            ),
+        }
+
+    def _base_rates(self, numbers: Numbers, posed: Kinematics, link: int) -> Any:
+        """Returns a free joint's velocities, which are along its link's own axes at the start."""
+        is_base = link == self.mechanism.free_links[0]
+        velocity, spin = (
+            numbers[(*self.mechanism.key, name)] * is_base
+            for name in ("velocity", "angular_velocity")
+        )
+        if stored := self._stored:
+            arm = posed.poses[0, link, :3, 3] - posed.centers[0, link]
+            turning = stored["angular_velocities"][link]
+            velocity, spin = (
+                velocity + stored["velocities"][link] + anp.cross(turning, arm),
+                spin + turning,
+            )
+        return anp.concatenate([each @ posed.rotations[0, link] for each in (velocity, spin)])

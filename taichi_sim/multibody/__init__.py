@@ -1,0 +1,1 @@
+"""Rigid bodies and robots in joint coordinates, with contact as a complementarity problem."""

@@ -1,0 +1,1 @@
+"""The recursive algorithms and the step of a multibody system, with their adjoints."""
