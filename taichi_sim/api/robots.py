@@ -73,8 +73,6 @@ class RobotModel:
         self._tables = batched.tables_of(self._tree, *own)
         M = Kinematics(self._tree, own[0], own[1]["position"][None]).mass_matrix()[0]
         self._massless = massless_joint(mechanism, M + np.diag(own[1]["armature"]))
-        if own[0]["mass"].any():  # A file without any masses still has its kinematics.
-            self._require_mass()
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:

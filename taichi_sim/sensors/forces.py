@@ -103,12 +103,11 @@ class ForceSensors:
         """Returns the parts between two named objects: their indices, targets and sources."""
         system = self._system
         owners = [pair for each in system.soft_subsystems for pair in each.force_owners()]
-        things, wholes = zip(
-            *owners, *((each.key, each.key) for each in system.obstacles), strict=True
-        )
+        owners += [(each.key, each.key) for each in system.obstacles]
+        things, wholes = ([pair[at] for pair in owners] for at in (0, 1))
         order = {key: at for at, key in enumerate(self._named)}
         places, wholly = (
-            np.array([order.get(key[:length], -1) for key in things]) for length in (None, 2)
+            np.array([order.get(key[:length], -1) for key in things], int) for length in (None, 2)
         )
         labels = {whole: at for at, whole in enumerate(wholes)}
         kin = np.array([labels[whole] for whole in wholes])

@@ -89,7 +89,7 @@ class Mechanism:
             for axis in np.eye(3)[::-1]:
                 rotation = anp.matmul(rotation, rotations_by(np.pi / 180 * angles * axis))
         base, mount = self.placement(numbers)
-        placing = anp.where(self.is_root[:, None, None], base, np.eye(3))
+        placing = np.eye(3) + self.is_root[:, None, None] * (base - np.eye(3))
         return {
             "rotation": anp.matmul(placing, rotation),
             "shift": times(placing, of_joints("origin", origins[:, :3, 3]))

@@ -15,6 +15,8 @@ from taichi_sim.scene.numbers import Numbers
 
 INSTANT = 1e-7
 """The time [s] over which the first velocity of an imposed motion is taken."""
+SPECK = 1e-4
+"""A link with a mass and no inertia is a ball of this radius [m], so that a joint can spin it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class RobotStart:
     def _started(self, numbers: Numbers) -> Started:
         mechanism, stored = self.mechanism, self._stored
         links, joints = mechanism.links(numbers), mechanism.joints(numbers)
+        is_point = [not any(each.inertia or ()) for each in mechanism.spec.links.values()]
+        moments = 0.4 * SPECK**2 * links["mass"] * np.array(is_point)
+        links["inertia"] = links["inertia"] + moments[:, None, None] * np.eye(3)
         q, v, free = joints["position"], joints["velocity"], mechanism.tree.free_count
         if stored:
             q, v = (
@@ -63,8 +68,8 @@ class RobotStart:
                 np.arange(len(q)) == at,
             )
             now, soon = self._signals.sample(key, numbers, np.array([0, INSTANT]))[:, 0]
-            q = q if stored else anp.where(is_own, now, q)
-            v = anp.where(is_own, (soon - now) / INSTANT * (not self._settles), v)
+            q = q if stored else q * ~is_own + now * is_own
+            v = v * ~is_own + (soon - now) / INSTANT * (not self._settles) * is_own
         posed = Kinematics(mechanism.tree, links, q[None])
         bases = [self._base_rates(numbers, posed, at) for at in mechanism.free_links]
         v = anp.concatenate([*bases, v[FREE * len(bases) :]])

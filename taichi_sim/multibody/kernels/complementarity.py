@@ -40,9 +40,10 @@ WEIGHT = 10.0
 """A typical acceleration [m/s²], which gives the smoothing its scale."""
 SHRINKING = 0.2
 """Each iteration keeps at least this fraction of the extra smoothing that guides the first ones."""
-PATIENCE, ITERATIONS = 40, 400
-"""Where friction wedges, Newton's method may cycle. After `PATIENCE` iterations it lets friction's
-limit lag behind the load, in three iterations out of four."""
+FULL_STEPS, PATIENCE, ITERATIONS = 16, 40, 400
+"""Newton's method may cycle. After `FULL_STEPS` iterations it shortens the steps that do not help.
+After `PATIENCE` it lets friction's limit lag behind the load in three out of four, against wedging.
+"""
 
 
 class Source(IntEnum):
@@ -57,9 +58,12 @@ class Source(IntEnum):
 
 
 def _product(terms: Any, a: Scalar) -> Scalar:
-    """Returns a λ at the solution. It fades as the gap after the step exceeds the smoothing."""
+    """Returns a λ at the solution. It fades as the gap after the step exceeds the smoothing.
+    It also falls as the gap opens, or else short steps would leave a body bouncing in that layer."""
     part = maximum(a, 0.0) / terms.layer
-    return terms.product / (1 + part * part) ** 2 + terms.least_product
+    opening = (a - terms.clearance + terms.normal @ terms.offset) * terms.damping
+    damped = 1 - opening / sqrt(1 + opening * opening)
+    return terms.product * damped / (1 + part * part) ** 2 + terms.least_product
 
 
 def _across(terms: Any, u: Vector, slope: Scalar) -> tuple[Vector, Scalar, Scalar]:
@@ -186,24 +190,45 @@ def _respond(tree: Ref, index: Index, extra: Ref, coupling: Ref):
     return _response(own=own, coupling=coupling)
 
 
-@ti.func
-def _violation(tree: Ref, index: Index, extra: Ref):
+@law
+def _violation(u: Vector, extra: Scalar, *, own: Any) -> Scalar:
     """Returns the size of a constraint's Fischer-Burmeister function [m/s]."""
-    own = tree.constraint(index)
-    a = own.normal.dot(velocity_by(tree, index, "velocity")) + own.clearance
-    b, E = own.mobility * own.load, extra * extra
-    return abs(a + b - ti.sqrt(a * a + b * b + 2 * E))
+    a, b = own.normal @ u + own.clearance, own.mobility * own.load
+    E = own.mobility * _product(own, a) + extra * extra
+    return absolute(a + b - sqrt(a * a + b * b + 2 * E))
+
+
+@ti.func
+def _largest_violation(tree: Ref, count: Index, extra: Ref):
+    """Returns -1 if no constraint has a normal."""
+    largest = -1.0
+    for index in range(count):
+        own = tree.constraint(index)
+        if own.normal.norm_sqr() > 0.5:
+            u = velocity_by(tree, index, "velocity")
+            largest = ti.max(largest, _violation(u, extra, own=own))
+    return largest
+
+
+@ti.func
+def _shorten(tree: Ref, count: Index, share: Ref):
+    """Takes all but a `share` of the last step back."""
+    for at in range(tree.coordinate_count):
+        own = tree.work("coordinate", at)
+        own.add(velocity=(share - 1) * own.solution)
+    for index in range(count):
+        own = tree.constraint(index)
+        own.add(load=(share - 1) * (own.load - own.last_load))
+        own.add(direction=(share - 1) * (own.direction - own.last_direction))
 
 
 @ti.func
 def _start_loads(tree: Ref, count: Index):
     """Returns the first extra smoothing [m/s], and starts each load where that is solved."""
-    extra = 0.0
     for index in range(count):
-        own = tree.constraint(index)
-        own.write(load=0.0, direction=ti.Vector.zero(float, 3))
-        if own.normal.norm_sqr() > 0.5:
-            extra = ti.max(extra, WEIGHT * tree.h, _violation(tree, index, 0.0) / 2)
+        tree.constraint(index).write(load=0.0, direction=ti.Vector.zero(float, 3))
+    violation = _largest_violation(tree, count, 0.0)
+    extra = ti.max(WEIGHT * tree.h, violation / 2) if violation >= 0 else 0.0
     for index in range(count if extra > 0 else 0):
         own = tree.constraint(index)
         if own.normal.norm_sqr() > 0.5:
@@ -217,7 +242,7 @@ def solve(tree: Ref, count: Index):
     """Sets each coordinate's `velocity`, such that M (velocity - v) is its `impulse` plus that of
     the constraints. Returns the least settled constraint if that fails, and else -1."""
     extra, iteration, worst, is_solved = _start_loads(tree, count), 0, 0, False
-    tolerance = ti.static(tree.least_speed**1.5)
+    share, before, tolerance = 1.0, 0.0, ti.static(tree.least_speed**1.5)
     while not is_solved and iteration < ITERATIONS:
         start_system(tree)
         for row in range(tree.coordinate_count):
@@ -234,19 +259,22 @@ def solve(tree: Ref, count: Index):
         eliminate(tree)
         for at in range(tree.coordinate_count):
             tree.work("coordinate", at).add(velocity=tree.work("coordinate", at).solution)
-        unsettled, largest, violation = 0.0, 0.0, 0.0
+        unsettled, largest = 0.0, 0.0
         for index in range(count):
             own = tree.constraint(index)
             load, direction, impulse, moved = _updated(
                 velocity_by(tree, index, "solution"), own=own
             )
+            own.write(last_load=own.load, last_direction=own.direction)
             own.write(load=load, direction=direction, impulse=impulse)
             if moved * own.mobility > unsettled:
                 unsettled, worst = moved * own.mobility, index
             largest = ti.max(largest, impulse.norm() * own.mobility)
-            if extra > 0 and own.normal.norm_sqr() > 0.5:
-                violation = ti.max(violation, _violation(tree, index, extra))
         is_solved = extra == 0 and unsettled <= tolerance + tree.least_speed * largest
+        if iteration > FULL_STEPS and not is_solved:
+            share = ti.math.clamp(share * (0.5 if unsettled > 0.9 * before else 1.5), 0.125, 1.0)
+            _shorten(tree, count, share)
+        violation, before = _largest_violation(tree, count if extra > 0 else 0, extra), unsettled
         extra = ti.min(
             extra * (1.0 if iteration < PATIENCE else 0.7), ti.max(extra * SHRINKING, violation / 2)
         )

@@ -15,7 +15,7 @@ from taichi_sim.backend.expressions import Index, Ref, assemble, entries, togeth
 from taichi_sim.backend.law import law
 from taichi_sim.contact.kernels.obstacles.laws import feel, follow, velocity_at, wrench_of
 from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, surface_adjoint
-from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, maximum, minimum, select
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, maximum, minimum, select, sqrt
 from taichi_sim.multibody.kernels import pieces
 from taichi_sim.multibody.kernels.complementarity import WEIGHT, Source
 from taichi_sim.multibody.kernels.laws import velocity_of_point
@@ -64,6 +64,7 @@ def _contact_terms(
         product=step.mass * WEIGHT * step.smoothing,
         least_product=step.mass * step.least_speed**2,
         layer=step.smoothing / h,
+        damping=2 / sqrt(WEIGHT * step.smoothing),
     )
 
 

@@ -91,6 +91,7 @@ TERMS = Record(
     normal=(3,),
     offset=(3,),
     **_scalars("clearance", "friction", "bound", "slope", "product", "least_product", "layer"),
+    damping=(),
 )
 """What defines a constraint. See `complementarity.py`."""
 CONSTRAINT = Record(
@@ -99,6 +100,8 @@ CONSTRAINT = Record(
     **dict.fromkeys(("direction", "aimed_direction", "impulse", "impulse_grad"), (3,)),
     **dict.fromkeys(("point", "point_grad"), (3,)),
     turning=(3, 3),
+    last_load=(),
+    last_direction=(3,),
 )
 ENTRY = Record(column=(3,), **_scalars("coordinate", "node", "sign"))
 """The velocity that a coordinate gives a constraint, through one node."""
