@@ -49,6 +49,11 @@ def test_no_code_outside_a_kinds_folder_names_it():
     # These two read what older releases stored.
     allowed = {"scene/migrations.py", "runs/manifest.py"}
     allowed |= {"scene/job.py", "model/fields.py"}  # A design field has a key `solid`.
+    allowed |= {
+        "api/robots.py",
+        "runs/run.py",
+        "model/objectives/joints.py",
+    }  # These are about joints.
     naming = {
         name
         for file in SOURCES

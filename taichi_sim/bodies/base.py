@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import autograd.numpy as anp
 import numpy as np
@@ -39,7 +39,7 @@ class Body:
         return ("bodies", self.name)
 
     @property
-    def parts(self) -> Sequence["ObstacleBody"]:
+    def rigid_parts(self) -> Sequence["ObstacleBody"]:
         """The rigid parts that the other bodies meet as obstacles, one for each of its points."""
         return ()
 
@@ -133,6 +133,9 @@ class Body:
         cause = f"is for cloth, rope and rigid bodies, but '{self.name}' is {self.rest.spec.type}"
         raise scene.source.error(("initial", "recording"), cause)
 
+    poses_itself: ClassVar[bool] = False
+    """Whether its `positions` follow `initial.recording` already."""
+
     def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
         """Returns its rows of a frame by `initial.recording`."""
         return dict(zip(("positions", "velocities"), self.recorded(scene), strict=True))
@@ -150,7 +153,7 @@ class ObstacleBody(Body, ABC):
     """The body's index among such bodies."""
 
     @property
-    def parts(self) -> Sequence["ObstacleBody"]:
+    def rigid_parts(self) -> Sequence["ObstacleBody"]:
         return (self,)
 
     @property

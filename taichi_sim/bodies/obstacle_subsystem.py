@@ -17,7 +17,7 @@ HARD_SMOOTHING = 5e-5
 
 
 class ObstacleSubsystem(Subsystem):
-    """Its `inputs` have the `POSE_FIELDS` of its bodies' `parts`."""
+    """Its `inputs` have the `POSE_FIELDS` of its bodies' `rigid_parts`."""
 
     stiffness_key = "rigid_stiffness"
     matrix_field, spin_field = "rotations", "angular_velocities"

@@ -40,6 +40,7 @@ class AttachmentSprings:
         self._system = system
         self.key = ("attachments", name)
         spec = system.scene.attachments[name]
+        self.release = spec.release or np.inf
         self.ends = ends_of(system, name)
         region = build_solid(spec.region, system.scene.dimensions)
         soft = {body.key: body for body in system.soft_bodies}

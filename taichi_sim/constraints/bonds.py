@@ -1,11 +1,12 @@
 """Chambers, tendons and attachments as bonds between anchors.
 
-Each chamber and then each tendon has a control channel, whose fourth number is its signal.
+Each chamber, tendon and attachment has a control channel, in that order. Its fourth number is the
+signal, or 1 while an attachment holds.
 """
 
 from collections import Counter
 from enum import IntEnum
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import autograd.numpy as anp
@@ -93,9 +94,9 @@ class Constraints:
 
     def channels(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
         sample = self._system.signals.sample
-        return [
-            channel(times, np.zeros(3), sample(key, numbers, times[:-1])) for key in self._signals
-        ]
+        values = [sample(key, numbers, times[:-1]) for key in self._signals]
+        values += [1.0 * (times[:-1, None] < each.release) for each in self.attachments]
+        return [channel(times, np.zeros(3), each) for each in values]
 
     def layout(self, numbers: Numbers) -> tuple[list[Anchors], np.ndarray]:
         """Returns all anchors, and for each bond a row of its kind, channel and three members."""
@@ -104,16 +105,16 @@ class Constraints:
         )[0]
         rows = list[Any]()
         starts = iter(np.cumsum([0, *(len(each.points) for each in sets)]))
-        channels = iter(range(self._first_channel, self._first_channel + len(self._signals)))
+        channels = count(self._first_channel)
         for chamber in self.chambers:
             start, own = next(starts), next(channels)
             rows += ([Bond.FACE, own, *start + face, 0][:5] for face in chamber.faces)
         for key in self.tendons:
-            start, count = next(starts), len(self.tendons.via(key, numbers))
-            rows.append([Bond.TENDON, next(channels), start, start + count, 0])
+            start, size = next(starts), len(self.tendons.via(key, numbers))
+            rows.append([Bond.TENDON, next(channels), start, start + size, 0])
         for each in self.attachments:
-            first, second = next(starts), next(starts)
-            rows += ([Bond.TIE, 0, first + i, second + i, 0] for i in range(len(each)))
+            first, second, own = next(starts), next(starts), next(channels)
+            rows += ([Bond.TIE, own, first + i, second + i, 0] for i in range(len(each)))
         return sets, np.array(rows, dtype=int).reshape(-1, 5)
 
     def inputs(

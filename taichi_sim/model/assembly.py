@@ -56,13 +56,13 @@ class Assembly:
             body.name: each
             for each in self.subsystems
             for whole in each.bodies
-            for body in (whole, *whole.parts)
+            for body in (whole, *whole.rigid_parts)
         }
         self.bodies: list[Body] = [body for each in self.subsystems for body in each.bodies]
         self.soft_bodies: list[Body] = [
             body for each in self.soft_subsystems for body in each.bodies
         ]
-        self.obstacle_bodies = [part for body in self.bodies for part in body.parts]
+        self.obstacle_bodies = [part for body in self.bodies for part in body.rigid_parts]
         self.soft_points = self.points - len(self.obstacle_bodies)
         self.joint_names = [
             f"{body.name}.{name}" for body in self.bodies for name in body.rest.spec.coordinates
@@ -125,7 +125,9 @@ class Assembly:
 
     def positions(self, body: Body) -> np.ndarray:
         """Returns a body's initial positions [m], (points, dimensions)."""
-        return self.start.positions[body.points] if self.scene.initial else body.positions
+        if not (initial := self.scene.initial) or (initial.recording and body.poses_itself):
+            return body.positions
+        return self.start.positions[body.points]
 
     def velocities(self, body: Body, numbers: Numbers) -> Any:
         """Returns a body's initial velocities [m/s], (points, dimensions)."""
@@ -136,7 +138,7 @@ class Assembly:
         By default it falls until it meets something."""
         height = self.fall(body, numbers) if height is None else height
         struck, pushed = self._external_speeds(numbers)
-        if body.parts:  # `struck` covers its own speed.
+        if body.rigid_parts:  # `struck` covers its own speed.
             return struck + pushed
         speed = max(self._unloaded_speed(body, numbers, height), struck) + pushed
         return self.subsystem_of[body.name].driven_speed(body, numbers, height, speed)
@@ -145,7 +147,7 @@ class Assembly:
         """Returns how far [m] `body` may fall before it meets something."""
         down = numbers["gravity",] / max(float(np.linalg.norm(numbers["gravity",])), 1e-30)
         swing = float(np.linalg.norm(np.ptp(body.positions, axis=0))) * bool(self.pin_keys(body))
-        start = self.positions(body.formed(numbers) if body.parts else body)
+        start = self.positions(body.formed(numbers) if body.rigid_parts else body)
         drop = np.max(self._landmarks(numbers) @ down) - np.min(start @ down)
         return max(float(drop), swing, body.spacing)
 

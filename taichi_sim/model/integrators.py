@@ -19,6 +19,8 @@ FIRST_ITERATIONS = 30
 """How many more a run takes at its start, where its steps are short."""
 EXPLICIT_GRADIENT, IMPLICIT_GRADIENT = 3, 1.6
 """What a run with its gradient costs, in runs."""
+EXPLICIT_LINKS, IMPLICIT_LINKS = 2e-5, 8
+"""What an arm adds to an explicit step [s], and how many times longer implicit steps take with one."""
 
 
 class Choice(NamedTuple):
@@ -48,6 +50,8 @@ def choose_integrator(system: System, parameters: Parameters, cover_ranges: bool
         fixed + each * system.points for fixed, each in (EXPLICIT_STEP, IMPLICIT_ITERATION)
     )
     iterations: float = ITERATIONS_IN_CONTACT if system.has_contact else ITERATIONS
+    if scene.has_links:
+        explicit, implicit = explicit + EXPLICIT_LINKS, implicit * IMPLICIT_LINKS
     if parameters.keys:
         iterations = max(iterations, ITERATIONS_FOR_GRADIENTS)
         explicit, implicit = EXPLICIT_GRADIENT * explicit, IMPLICIT_GRADIENT * implicit
@@ -66,5 +70,7 @@ def _explicit_needs(system: System) -> Iterator[str]:
             yield f"'{name}' is {body.type}, which takes no other steps"
     for key in explicit_only(scene):
         yield f"`{key[-1]}` is given"
-    if system.pairs:
+    if any(
+        not (system.obstacles[a].is_link or system.obstacles[b].is_link) for a, b in system.pairs
+    ):
         yield "rigid bodies bounce only in explicit steps"

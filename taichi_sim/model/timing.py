@@ -109,7 +109,8 @@ class Timing:
         """Returns the longest scheduled step [s], within which the signals count as straight. The
         solver divides it by its error."""
         pins = [pin for each in self._system.subsystems for pin in each.pins]
-        if not all(pin.permanent for pin in pins):
+        is_released = any(each.release for each in self._scene.attachments.values())
+        if is_released or not all(pin.permanent for pin in pins):
             return GRIPPING_STEP
         return DRIVEN_STEP if self._system.signals.vary else 1 / self._scene.fps
 

@@ -194,6 +194,9 @@ def _attachments_have_two_ends(scene: Scene) -> None:
         _require_known(scene, ("attachments", name, "to"), each.to)
         if each.body == each.to:
             raise scene.source.error(("attachments", name, "to"), "must be another body")
+        ends = (scene.bodies.get(end.partition(".")[0]) for end in (each.body, each.to))
+        if each.release and all(end is None or end.is_obstacle for end in ends):
+            raise scene.source.error(("attachments", name, "release"), "is only for a soft body")
 
 
 def _markers_have_bodies(scene: Scene) -> None:

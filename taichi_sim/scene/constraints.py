@@ -11,6 +11,7 @@ from taichi_sim.scene.signals import AngleSignal, ScalarSignal, VectorSignal, re
 from taichi_sim.scene.spec import (
     Direction,
     Number,
+    Reference,
     Spec,
     Vector,
     context,
@@ -47,6 +48,8 @@ class Pin(Spec):
     """When it takes hold [s]; by default the start, or each time that a `grip` rises above 0."""
     release: Number | None = Field(None, gt=0)
     """When it lets go [s]; by default never."""
+    on: Reference | None = None
+    """A link, as `robot.link`, that carries the pin and feels its pull. It is then an attachment."""
 
     @model_validator(mode="after")
     def _starts_in_place(self) -> "Pin":

@@ -11,6 +11,7 @@ from pydantic import (
     TypeAdapter,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic_core import core_schema
 
@@ -74,7 +75,7 @@ class Marker(Spec):
     body: Reference
     """A body, or a link as `robot.link`."""
     at: Vector
-    """The position in the body's `shape` or the robot's first pose [m], even if the scene has an `initial` state."""
+    """The position [m] in the body's `shape` or the robot's first pose, also after `initial`."""
 
 
 class Attachment(Spec):
@@ -85,6 +86,8 @@ class Attachment(Spec):
     """The part of the body's `shape` that is tied."""
     to: Reference
     """A body, a link as `robot.link`, or a collider."""
+    release: Number | None = Field(None, gt=0)
+    """When a soft body is let go [s]; by default never."""
 
 
 class MarkerFile(FromLab):
@@ -192,6 +195,32 @@ class Scene(FileSpec):
         """The domain of a scene that must have one."""
         assert self.domain is not None
         return self.domain
+
+    @model_validator(mode="before")
+    @classmethod
+    def _attach_carried_pins(cls, data: Any) -> Any:
+        """A pin that rides `on` something pulls back on it, so it is an attachment."""
+        if not (isinstance(data, dict) and isinstance(data.get("bodies"), dict)):
+            return data
+        bodies, ties = dict(data["bodies"]), data.get("attachments", {})
+        for owner, body in bodies.items():
+            pins = body.get("pins") if isinstance(body, dict) else None
+            for name, pin in pins.items() if isinstance(pins, dict) else ():
+                if not (isinstance(pin, dict) and pin.get("on") and isinstance(ties, dict)):
+                    continue
+                place = "bodies", owner, "pins", name
+                for key in pin.keys() - {"on", "region", "release"}:
+                    fix = "Such a pin takes `region` and `release`."
+                    raise refusal(
+                        "is not for a pin that rides `on` something", *place, key, fix=fix
+                    )
+                if name in ties:
+                    raise refusal("another pin or attachment has this name", *place)
+                own = {"to" if key == "on" else key: value for key, value in pin.items()}
+                ties = ties | {name: own | {"body": owner}}
+                others = {key: each for key, each in bodies[owner]["pins"].items() if key != name}
+                bodies[owner] = bodies[owner] | {"pins": others}
+        return data | {"bodies": bodies, "attachments": ties}
 
     @field_validator("markers", mode="before")
     @classmethod

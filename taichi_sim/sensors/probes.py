@@ -37,7 +37,7 @@ class Probes:
         links = {
             each.name: each
             for body in self.bodies.values()
-            for each in body.parts
+            for each in body.rigid_parts
             if each is not body
         }
         self.names = [*self.markers, *links, *self.bodies]
@@ -239,7 +239,7 @@ class Probes:
         distance = np.linalg.norm(at - weights @ body.positions[near])
         whole = self.bodies[body.name.partition(".")[0]]  # A tool may reach far beyond its link.
         size = np.ptp(whole.rest.bounds, axis=0).max()
-        if distance > max(4 * body.spacing, size * (2 if whole.parts else 0.5)):
+        if distance > max(4 * body.spacing, size * (2 if whole.rigid_parts else 0.5)):
             cause = f"is {distance:.3g} m from '{body.name}' ({describe_bounds(low, high)})"
             raise scene.source.error(("markers", name, "at"), cause, "Put it in or near the body.")
         return near + body.points.start, weights

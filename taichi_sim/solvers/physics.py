@@ -142,5 +142,5 @@ class Physics(StateLayout):
         body = self.model.body_of(point)
         owner = self.of_subsystem[self.model.system.subsystem_of[body.name]]
         error = InstabilityError if fault_kind in owner.unstable_faults else DivergenceError
-        named = body.parts[point - body.points.start] if body.parts else body
+        named = body.rigid_parts[point - body.points.start] if body.rigid_parts else body
         return error(named.name, time, owner.cause(fault_kind))

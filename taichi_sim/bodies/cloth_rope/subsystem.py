@@ -38,6 +38,8 @@ from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.settings import Contact
 
+GRIP = 32
+"""How many times its load a robot's fingers may pinch a body with."""
 BEARERS = 6
 """About how many contacts share the impact of a rigid body."""
 TIE_SEGMENTS, TIE_GIVE = 4, 0.02
@@ -241,6 +243,11 @@ class SpringSubsystem(Subsystem):
         speeds = [self.system.top_speed(body, numbers) for body in self.bodies]
         # A light body must also bear and stop the heaviest that may meet it.
         load = max(self._load(body, numbers) for body in self.bodies)
+        load *= (
+            GRIP
+            if any(each.is_link and not each.solid.is_ghost for each in self.system.obstacles)
+            else 1
+        )
         energy = max(mass.max() * speed**2 for mass, speed in zip(masses, speeds, strict=True))
         gravity = float(np.linalg.norm(numbers["gravity",]))
         # Without its usual damping, a landing goes up to twice as deep.

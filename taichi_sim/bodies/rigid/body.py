@@ -6,10 +6,11 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from taichi_sim.bodies.base import ObstacleBody
+from taichi_sim.bodies.recordings import recorded_pose
 from taichi_sim.bodies.rest import RestShape, Varied, layout_of
-from taichi_sim.bodies.rigid.recordings import recorded_pose
 from taichi_sim.bodies.rigid.spec import Rigid
 from taichi_sim.contact.obstacles import build_form
 from taichi_sim.errors import InputError
@@ -44,7 +45,12 @@ class RigidBody(ObstacleBody):
         return rotation_of(self.shape(numbers), 3)
 
     def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
-        return recorded_pose(scene, self.name)
+        x, R, v, spin = recorded_pose(scene, self.name)
+        turned = R * Rotation.from_matrix(rotation_of(self.spec.shape, 3)).inv()
+        rows = {"positions": x, "velocities": v, "angular_velocities": spin}
+        return {
+            name: each[None] for name, each in (rows | {"orientations": turned.as_quat()}).items()
+        }
 
     def formed(self, numbers: Numbers) -> "RigidBody":
         volume, center, _ = self.moments(numbers)

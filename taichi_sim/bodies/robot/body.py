@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from taichi_sim.bodies.base import Body, ObstacleBody
 from taichi_sim.bodies.rest import Follower
@@ -13,6 +14,7 @@ from taichi_sim.bodies.robot.starting import RobotStart
 from taichi_sim.geometry.solids import Primitive
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class LinkBody(ObstacleBody):
     """The collision shape of each piece. A ghost has none."""
     felt: tuple[float, float]
     """The least mass [kg] and moment [kg m²] that a push on it meets, with its joints free."""
+    poses_itself = True
 
     @property
     def key(self) -> Key:
@@ -73,13 +76,22 @@ class RobotBody(Body):
 
     start: RobotStart
     links: tuple[LinkBody, ...]
+    rotations: np.ndarray
+    """Those of its links at the start, (links, 3, 3)."""
+    poses_itself = True
+
+    def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
+        """Its `start` has read the recording, and adds the velocities."""
+        still = dict.fromkeys(("velocities", "angular_velocities"), 0 * self.positions)
+        turns = Rotation.from_matrix(self.rotations).as_quat()
+        return still | {"positions": self.positions, "orientations": turns}
 
     @property
     def measure(self) -> str:
         return "mass"
 
     @property
-    def parts(self) -> Sequence[LinkBody]:
+    def rigid_parts(self) -> Sequence[LinkBody]:
         return self.links
 
     def formed(self, numbers: Numbers) -> "RobotBody":

@@ -34,9 +34,7 @@ def build_robots(
     tables, bodies = read_tables(scene), list[RobotBody]()
     numbers = {key: each.value for key, each in quantities(scene, tables).items()}
     for name, spec in specs.items():
-        start = RobotStart(
-            Mechanism(("bodies", name), spec), Signals(scene, tables), scene.settle > 0
-        )
+        start = RobotStart(scene, Mechanism(("bodies", name), spec), Signals(scene, tables))
         done = sum(len(each.links) for each in bodies)
         builder = _RobotBuilder(scene, name, start, start.at(numbers))
         bodies.append(builder.robot(first_point + done, first_index + done))
@@ -109,8 +107,9 @@ class _RobotBuilder:
             np.vstack([each.positions for each in links]),
         )
         masses = self._started.links["mass"]
+        turns = self._started.posed.rotations[0]
         return RobotBody(
-            self._name, points, positions, masses, spacing, {}, rest, self._start, links
+            self._name, points, positions, masses, spacing, {}, rest, self._start, links, turns
         )
 
     def _link(self, at: int, point: int, index: int) -> LinkBody:

@@ -1,4 +1,4 @@
-"""Where a robot starts, and how fast: as the scene says, or as an earlier run left it."""
+"""Where a robot starts, and how fast: as the scene or a recording says, or as an earlier run left it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 
+from taichi_sim.bodies.recordings import RecordedPose, recorded_pose
 from taichi_sim.bodies.robot.mechanism import FREE, Mechanism
 from taichi_sim.model.inputs import Arrays
 from taichi_sim.model.signals import Signals
 from taichi_sim.model.start import as_matrices
 from taichi_sim.multibody.kinematics import Kinematics
 from taichi_sim.scene.numbers import Numbers
+from taichi_sim.scene.scene import Scene
 
 INSTANT = 1e-7
 """The time [s] over which the first velocity of an imposed motion is taken."""
@@ -31,8 +33,15 @@ class Started:
 
 
 class RobotStart:
-    def __init__(self, mechanism: Mechanism, signals: Signals, settles: bool) -> None:
-        self.mechanism, self._signals, self._settles = mechanism, signals, settles
+    def __init__(self, scene: Scene, mechanism: Mechanism, signals: Signals) -> None:
+        self.mechanism, self._signals, self._settles = mechanism, signals, scene.settle > 0
+        self._recorded: RecordedPose | None = None
+        if scene.initial and scene.initial.recording and not mechanism.spec.is_mounted:
+            self._recorded = recorded_pose(scene, str(mechanism.key[1]))
+            for name in ("translate", "rotate"):
+                if any(getattr(mechanism.spec, name)):
+                    cause = "has no effect, since `initial.recording` places the base"
+                    raise scene.source.error((*mechanism.key, name), cause, "Leave it out.")
         self._stored: Arrays = {}
         self._latest: tuple[Numbers, Started] | None = None
 
@@ -56,6 +65,11 @@ class RobotStart:
         moments = 0.4 * SPECK**2 * links["mass"] * np.array(is_point)
         links["inertia"] = links["inertia"] + moments[:, None, None] * np.eye(3)
         q, v, free = joints["position"], joints["velocity"], mechanism.tree.free_count
+        if pose := self._recorded:
+            is_base = np.eye(len(moments))[mechanism.free_links[0], :, None]
+            links["shift"] = links["shift"] * (1 - is_base) + pose.position * is_base
+            change = pose.rotation.as_matrix() - links["rotation"]
+            links["rotation"] = links["rotation"] + change * is_base[..., None]
         if stored:
             q, v = (
                 np.r_[np.zeros(free), stored["joint_positions"]],
@@ -104,6 +118,8 @@ class RobotStart:
             numbers[(*self.mechanism.key, name)] * is_base
             for name in ("velocity", "angular_velocity")
         )
+        if is_base and self._recorded:
+            velocity, spin = velocity + self._recorded.velocity, spin + self._recorded.spin
         if stored := self._stored:
             arm = posed.poses[0, link, :3, 3] - posed.centers[0, link]
             turning = stored["angular_velocities"][link]

@@ -83,7 +83,7 @@ class RobotSubsystem(ObstacleSubsystem):
                 if mechanism.spec.joints[name].target is not None:
                     gains = float(f"{inertia:.2g}") * SERVO_RATE * np.array([SERVO_RATE, 2])
                     self._gains[(*mechanism.joint_key(name), "gains")] = gains
-        if system.start.stored:
+        if self.scene.initial and self.scene.initial.run:
             self._resume(system.start.stored)
 
     @property

@@ -75,13 +75,14 @@ def pull_tie(launch: Ref, step: Index, partition: Index, index: Index):
     first_x, first_v = motion(launch, first)
     second_x, second_v = motion(launch, second)
     X, V = launch.stacked([first_x, second_x]), launch.stacked([first_v, second_v])
-    pull = laws.tie(X, V, bond.stiffness, bond.rest, bond.lookahead)
+    holds = _signal(launch, step, index)
+    pull = laws.tie(X, V, bond.stiffness, bond.rest, bond.lookahead) * holds
     launch.anchor(partition, first).add(pull=pull)
     launch.anchor(partition, second).add(pull=-pull)
     if ti.static(not launch.is_forward):
         X_grad, V_grad, stiffness_grad, offset_grad, lookahead_grad = laws.tie.vjp(
             (X, V, bond.stiffness, bond.rest, bond.lookahead),
-            pull_grad_of(launch, first) - pull_grad_of(launch, second),
+            (pull_grad_of(launch, first) - pull_grad_of(launch, second)) * holds,
         )
         launch.anchor(partition, first).add(x=X_grad[0, :], v=V_grad[0, :])
         launch.anchor(partition, second).add(x=X_grad[1, :], v=V_grad[1, :])

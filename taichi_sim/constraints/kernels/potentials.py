@@ -52,13 +52,13 @@ def _tendon(anchors: int, width: int) -> Rule:
 def _tie(sides: Sides) -> Rule:
     own = Record(**sides.own, weights=(sides.first.points + sides.second.points,))
 
-    @term(sides.nodes, **sides.reads, stiffness=ONE, offset=VECTOR, own=own)
+    @term(sides.nodes, **sides.reads, stiffness=ONE, holds=ONE, offset=VECTOR, own=own)
     def tie(it: Any, step: Any) -> Potential:
         """Returns a spring between two anchors. The second's weights are negative."""
         return composed(
             it.X,
             lambda X: it.weights @ sides.points(it, X) - it.offset,
-            lambda gap: 0.5 * it.stiffness * (gap @ gap),
+            lambda gap: 0.5 * it.stiffness * it.holds * (gap @ gap),
             step.curvature,
         )
 
@@ -83,11 +83,15 @@ def bond_batches(at: StepInputs, carriers: Carriers) -> Batches:
         )
         for i, own in enumerate(sets[:count])
     ]
-    return Batches(terms=tendons + _ties(at, carriers, sets, rests))
+    return Batches(terms=tendons + _ties(at, carriers, sets, rests, bonds[:, 1]))
 
 
 def _ties(
-    at: StepInputs, carriers: Carriers, sets: list[Anchors], offsets: np.ndarray
+    at: StepInputs,
+    carriers: Carriers,
+    sets: list[Anchors],
+    offsets: np.ndarray,
+    channels: np.ndarray,
 ) -> list[TermBatch]:
     constraints = at.model.system.constraints
     stiffness = at.constant(lambda inputs: STIFFENING * inputs[constraints]["bond_stiffness"])
@@ -114,6 +118,7 @@ def _ties(
         nodes, reads, own = (sides := Sides(*kinds)).gather(carriers, members, arms)
         bonds = slice(bond, bond := bond + count)
         reads |= {"stiffness": stiffness[bonds], "offset": offsets[bonds]}
+        reads["holds"] = at.now[channels[bonds], 3]
         own["weights"] = np.hstack(weights)
         terms.append(TermBatch(at, _tie(sides), nodes, reads, own=own))
     return terms

@@ -46,7 +46,7 @@ After `PATIENCE` it lets friction's limit lag behind the load in three out of fo
 """
 
 
-class Source(IntEnum):
+class ConstraintKind(IntEnum):
     """What a constraint stands for. Those from `SAMPLE` on act at a point."""
 
     DRIVE = 0

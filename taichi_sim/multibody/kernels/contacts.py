@@ -17,7 +17,7 @@ from taichi_sim.contact.kernels.obstacles.laws import feel, follow, velocity_at,
 from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, surface_adjoint
 from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, maximum, minimum, select, sqrt
 from taichi_sim.multibody.kernels import pieces
-from taichi_sim.multibody.kernels.complementarity import WEIGHT, Source
+from taichi_sim.multibody.kernels.complementarity import WEIGHT, ConstraintKind
 from taichi_sim.multibody.kernels.laws import velocity_of_point
 from taichi_sim.multibody.kernels.layout import TERMS, index_of
 from taichi_sim.multibody.tree import LIMITLESS, NO_NODE
@@ -93,7 +93,7 @@ def _nodes_of(tree: Any, first: Any, second: Any) -> dict[str, Any]:
 @ti.func
 def _obstacles_of(tree: Ref, index: Index):
     own, first, second = tree.constraint(index), 0, 0
-    if own.kind == int(Source.CLOSURE):
+    if own.kind == int(ConstraintKind.CLOSURE):
         closure = tree.table("closure", index_of(own.source))
         first, second = index_of(closure.first), index_of(closure.second)
     else:
@@ -117,7 +117,7 @@ def find_constraints(tree: Ref, first_index: Index, margin: Ref):
     constraints. A pair is skipped until its pieces have travelled as far as its last gap."""
     count = first_index
     for index in range(tree.closure_count):
-        count = _note(tree, count, int(Source.CLOSURE), index, 0)
+        count = _note(tree, count, int(ConstraintKind.CLOSURE), index, 0)
     for index in range(tree.pair_count):
         pair = tree.table("pair", index)
         first, second = index_of(pair.first), index_of(pair.second)
@@ -154,7 +154,7 @@ def _find_samples(tree: Ref, before: Index, index: Index, margin: Ref):
         gap = distance_to(tree, second, x) - radius
         least = ti.min(least, gap)
         if gap < margin:
-            count = _note(tree, count, int(Source.SAMPLE), index, sample)
+            count = _note(tree, count, int(ConstraintKind.SAMPLE), index, sample)
     return count, least
 
 
@@ -175,7 +175,7 @@ def _find_edges(tree: Ref, before: Index, index: Index, margin: Ref):
                         detail = choice // 2 * 32 + own * 8 + other * 2 + choice % 2
                         gap, _, _, outmost = _meet_edges(tree, first, second, detail)
                         if -pair.depth < gap < margin and outmost < pieces.ENDS:
-                            count = _note(tree, count, int(Source.EDGES), index, detail)
+                            count = _note(tree, count, int(ConstraintKind.EDGES), index, detail)
     return count
 
 
@@ -194,12 +194,12 @@ def _geometry(tree: Ref, index: Index, first: Index, second: Index):
     """Returns a constraint's gap [m], its normal or a closure's gap as a vector, and its point."""
     own = tree.constraint(index)
     gap, normal, point = 0.0, ti.Vector.zero(float, 3), ti.Vector.zero(float, 3)
-    if own.kind == int(Source.SAMPLE):
+    if own.kind == int(ConstraintKind.SAMPLE):
         sample = tree.row("contact_samples", index_of(own.detail))
         x, radius = feel(tree.obstacle(first), contact_sample=sample)
         distance, normal = surface(tree, second, x)
         gap, point = distance - radius, x - normal * (0.5 * (distance + radius))
-    elif own.kind == int(Source.EDGES):
+    elif own.kind == int(ConstraintKind.EDGES):
         gap, normal, point, _ = _meet_edges(tree, first, second, index_of(own.detail))
     else:
         ends = tree.table("closure", index_of(own.source)).ends
@@ -222,7 +222,7 @@ def _geometry_adjoint(
         ti.static(together(tree.obstacle(first), tree.obstacle(second))),
     )
     first_grad, second_grad = 0 * rows[0], 0 * rows[1]
-    if own.kind == int(Source.SAMPLE):
+    if own.kind == int(ConstraintKind.SAMPLE):
         sample = tree.row("contact_samples", index_of(own.detail))
         x, radius = feel(rows[0], contact_sample=sample)
         distance, normal = surface(tree, second, x)
@@ -230,7 +230,7 @@ def _geometry_adjoint(
         turning = normal_grad - point_grad * (0.5 * (distance + radius))
         x_grad = point_grad + surface_adjoint(tree, 0, second, x, gap_grad + inward, turning)
         first_grad = feel.vjp((rows[0],), x_grad, inward - gap_grad, contact_sample=sample)
-    elif own.kind == int(Source.EDGES):
+    elif own.kind == int(ConstraintKind.EDGES):
         first_grad, second_grad = _meet_edges_adjoint(
             tree, first, second, index_of(own.detail), gap_grad, normal_grad, point_grad
         )
@@ -301,7 +301,7 @@ def complete(tree: Ref, index: Index):
     along, whole = _write_entries(tree, index, first, second, normal)
     drift = _drift(*_drifting(tree, point, first, second), nodes=_nodes_of(tree, first, second))
     own.write(mobility=whole + 1e-30, layer=1.0)
-    if own.kind == int(Source.CLOSURE):
+    if own.kind == int(ConstraintKind.CLOSURE):
         firmness = tree.table("closure", source).stiffness * tree.h**2
         own.write(offset=normal / tree.h + drift, bound=LIMITLESS, slope=firmness / LIMITLESS)
     elif along > IMMOBILE * whole and normal.norm_sqr() > 0.5:
@@ -333,7 +333,7 @@ def complete_adjoint(tree: Ref, index: Index, u_grad: Ref, terms_grad: Ref):
     drift = _drift(*_drifting(tree, point, first, second), nodes=_nodes_of(tree, first, second))
     drift_grad = _offset_of(terms_grad)
     gap_grad, normal_grad, past_grad = 0.0, drift_grad / tree.h, ti.Matrix.zero(float, 3, 3)
-    if own.kind != int(Source.CLOSURE):
+    if own.kind != int(ConstraintKind.CLOSURE):
         gap_grad, normal_grad, drift_grad, past_grad, coefficients_grad = _contact_terms.vjp(
             together(
                 gap, normal, drift, _past(tree, index), tree.table("pair", source).coefficients
@@ -382,7 +382,7 @@ def record_force(tree: Ref, index: Index):
             arm = own.point - tree.work("piece", piece).pivot
             force, torque = wrench_of(arm, own.impulse * (sign / tree.h))
             tree.sensor("loads", sensor).add(force=force, torque=torque)
-    if own.kind != int(Source.CLOSURE):
+    if own.kind != int(ConstraintKind.CLOSURE):
         part = tree.row("contact_totals", tree.soft_parts + index_of(own.source))
         part.add(force=own.impulse * (-tree.step_weights[tree.step] / tree.h))
 
@@ -404,6 +404,6 @@ def record_force_adjoint(tree: Ref, index: Index):
             )
             own.add(impulse_grad=force_grad * scale, point_grad=arm_grad)
             tree.work("piece", piece).add(pivot_grad=-arm_grad)
-    if own.kind != int(Source.CLOSURE):
+    if own.kind != int(ConstraintKind.CLOSURE):
         part = tree.row("contact_grads", tree.soft_parts + index_of(own.source))
         own.add(impulse_grad=part.force * (-tree.step_weights[tree.step] / tree.h))

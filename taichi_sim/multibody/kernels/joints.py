@@ -17,7 +17,7 @@ from taichi_sim.formulas.symbolic import (
     select,
     sqrt,
 )
-from taichi_sim.multibody.kernels.complementarity import Source
+from taichi_sim.multibody.kernels.complementarity import ConstraintKind
 from taichi_sim.multibody.kernels.layout import COORDINATE, JOINT_STATE, TERMS, index_of
 
 IMPLICITNESS = 0.5
@@ -118,16 +118,16 @@ def add_joint_constraints(tree: Ref):
         work.write(drive_row=-1.0)
         if own.is_servo + own.is_imposed > 0:
             work.write(drive_row=count)
-            _add(tree, count, at, int(Source.DRIVE))
+            _add(tree, count, at, int(ConstraintKind.DRIVE))
             tree.constraint(count).write(bound=terms[0], slope=terms[1])
             tree.constraint(count).write(offset=ti.Vector([terms[2], 0.0, 0.0]))
             count += 1
         if own.is_dry > 0:
-            _add(tree, count, at, int(Source.FRICTION))
+            _add(tree, count, at, int(ConstraintKind.FRICTION))
             tree.constraint(count).write(bound=terms[3], slope=10 / tree.least_speed)
             count += 1
         if work.is_near > 0:
-            _add(tree, count, at, int(Source.LIMIT))
+            _add(tree, count, at, int(ConstraintKind.LIMIT))
             side = 1.0 if work.q - own.low < own.high - work.q else -1.0
             tree.constraint(count).write(normal=ti.Vector([side, 0.0, 0.0]), clearance=terms[4])
             count += 1
@@ -156,9 +156,9 @@ def note_term_grads(tree: Ref, index: Index, grads: Ref):
     """Keeps the gradient of a joint constraint's `TERMS` for the adjoint of `act`."""
     own, found = tree.constraint(index), ti.Vector.zero(float, 5)
     bound = _term(grads, "bound")
-    if own.kind == int(Source.DRIVE):
+    if own.kind == int(ConstraintKind.DRIVE):
         found[0], found[1], found[2] = bound, _term(grads, "slope"), _term(grads, "offset")
-    elif own.kind == int(Source.FRICTION):
+    elif own.kind == int(ConstraintKind.FRICTION):
         found[3] = bound
     else:
         found[4] = _term(grads, "clearance")

@@ -11,10 +11,10 @@ from taichi_sim.bodies.robot.files.urdf import read_urdf
 
 
 def read_description(file: Path, packages: Packages = ()) -> Description:
-    return _described(_Contents(RobotDocument(file, packages)))
+    return _described(_ByContents(RobotDocument(file, packages)))
 
 
-class _Contents:
+class _ByContents:
     """A document that equals another if their XML and their meshes are the same."""
 
     def __init__(self, document: RobotDocument) -> None:
@@ -26,11 +26,11 @@ class _Contents:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Contents) and self._key == other._key
+        return isinstance(other, _ByContents) and self._key == other._key
 
 
 @lru_cache(maxsize=8)
-def _described(contents: _Contents) -> Description:
+def _described(contents: _ByContents) -> Description:
     """It is cached, since a job validates its scene anew for every file that it writes."""
     document = contents.document
     return finished((read_urdf if document.is_urdf else read_mjcf)(document), document.file)

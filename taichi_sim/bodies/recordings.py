@@ -1,10 +1,10 @@
-"""A rigid body's start from a table of its poses."""
+"""The start of a rigid body, or of a robot's free base, from a table of its poses."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from taichi_sim.geometry.placement import rotation_of
-from taichi_sim.model.inputs import Arrays
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.tables.poses import has_orientations, read_orientations
 from taichi_sim.scene.tables.table import DataTable, Series
@@ -14,8 +14,16 @@ ROWS = 5
 """Where a table has no velocities, they are those of a parabola through this many rows."""
 
 
-def recorded_pose(scene: Scene, name: str) -> Arrays:
-    """Returns the body's rows of a frame, at `initial.time`."""
+class RecordedPose(NamedTuple):
+    position: np.ndarray
+    rotation: Rotation
+    velocity: np.ndarray
+    spin: np.ndarray
+    """[rad/s], in the world's axes."""
+
+
+def recorded_pose(scene: Scene, name: str) -> RecordedPose:
+    """Returns the body's pose at `initial.time`."""
     initial, key = scene.initial, ("initial", "recording")
     assert initial is not None and initial.recording is not None
     table = DataTable(initial.recording)
@@ -24,7 +32,7 @@ def recorded_pose(scene: Scene, name: str) -> Arrays:
     if scene.dimensions != 3 or not (
         is_its_own and has_orientations(table) and all(map(table.has, "xyz"))
     ):
-        cause = f"needs the columns x, y, z, qw, qx, qy and qz for the rigid body '{name}', in 3D"
+        cause = f"needs the columns x, y, z, qw, qx, qy and qz for '{name}', in 3D"
         raise scene.source.error(key, cause, "With several bodies, name each in a column `name`.")
     places, turns = table.positions(label), read_orientations(table, initial, name)
     is_whole = ~np.isnan(places.values).any(axis=1)
@@ -47,17 +55,8 @@ def recorded_pose(scene: Scene, name: str) -> Arrays:
             given = _at(table.vectors(prefix, dimension, label), time)
             found[:] = initial.rotation @ given if np.isfinite(given).all() else found
     ahead = time - times[near[0]]
-    shape = Rotation.from_matrix(rotation_of(scene.bodies[name].shape, 3))
-    orientation = Rotation.from_rotvec(spin * ahead) * R[0] * shape.inv()
-    found = {
-        "positions": x[0] + velocity * ahead,
-        "velocities": velocity,
-        "angular_velocities": spin,
-    }
-    return {
-        field: each[None]
-        for field, each in (found | {"orientations": orientation.as_quat()}).items()
-    }
+    turned = Rotation.from_rotvec(spin * ahead) * R[0]
+    return RecordedPose(x[0] + velocity * ahead, turned, velocity, spin)
 
 
 def _at(rows: Series, time: float) -> np.ndarray:
