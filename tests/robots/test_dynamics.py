@@ -24,6 +24,7 @@ from robot_builders import (
 )
 
 STATES = 20
+FREE, BALL = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
 
 
 def random_states(size):
@@ -52,7 +53,12 @@ def largest_error(found, rows):
     ids=lambda file: file.stem,
 )
 def test_urdf_against_pinocchio(file, measured):
-    robot, model = ts.load_robot(file), pinocchio.buildModelFromUrdf(str(file))
+    model = pinocchio.buildModelFromUrdf(str(file))
+    # The TX40's last link is a point, so only its motor resists that joint.
+    model.armature[-1], joints = (
+        (0.01, {"joint_6": {"armature": 0.01}}) if file == TX40 else (0, {})
+    )
+    robot = ts.load_robot(file, joints=joints)
     data, names = model.createData(), list(model.names)[1:]
     # Pinocchio gives a mimic joint a coordinate of its own. Both files' follow the last joint.
     G = np.array([[name == each for each in robot.joint_names] for name in names], float)
@@ -84,16 +90,16 @@ def test_mjcf_against_mujoco(name, tmp_path, measured):
             CRANE.replace("<joint joint1", '<joint active="false" joint1')
         )
     model = mujoco.MjModel.from_xml_path(str(file))
-    data, is_free = mujoco.MjData(model), model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE
+    data, is_free = mujoco.MjData(model), model.jnt_type[0] == FREE
     robot = ts.load_robot(file, base="free" if is_free else "fixed")
     rows, states, passive = [], random_states(model.nv), []
     for q, v, a in zip(*states, strict=True):
         data.qpos[:], data.qvel[:] = model.qpos0, v
         for kind, at, dof in zip(model.jnt_type, model.jnt_qposadr, model.jnt_dofadr, strict=True):
-            if kind == mujoco.mjtJoint.mjJNT_FREE:
+            if kind == FREE:
                 data.qpos[at : at + 3] += q[dof : dof + 3]
                 at, dof = at + 3, dof + 3
-            if kind in (mujoco.mjtJoint.mjJNT_FREE, mujoco.mjtJoint.mjJNT_BALL):
+            if kind in (FREE, BALL):
                 data.qpos[at : at + 4] = np.roll(
                     Rotation.from_rotvec(q[dof : dof + 3]).as_quat(), 1
                 )

@@ -44,7 +44,7 @@ def test_forty_tosses_are_followed_better_than_by_tuned_mujoco(tmp_path, measure
     takes = [np.loadtxt(file, delimiter=",", skiprows=1) for file in files]
     shape = '<box size="0.1048 0.1048 0.1048"/>'
     file = urdf(tmp_path / "cube.urdf", link("body", 0.37, moments=[8.1e-4] * 3, shape=shape))
-    cube = robot(file, base="free", links={"body": {"friction": 0.25, "restitution": 0.125}})
+    cube = robot(file, base="free", links={"body": {"friction": 0.18, "restitution": 0.125}})
     scene = upright(1, fps=148, dt=1 / 296, bodies={"cube": cube})
     scene["colliders"] = {"table": ground(-0.001)}
     own = [
@@ -63,7 +63,7 @@ def test_forty_tosses_are_followed_better_than_by_tuned_mujoco(tmp_path, measure
         name: {"path": f"bodies.cube.links.body.{name}", "bounds": each}
         for name, each in bounds.items()
     }
-    optimizer = {"iterations": 25, "learning_rate": 0.06, "schedule": "linear", "clip": 1}
+    optimizer = {"iterations": 25, "learning_rate": 0.05, "schedule": "linear", "clip": 1}
     optimizer["anneal_smoothing"] = 500
     found = ts.solve(job(scene | own[0], paths, tracks[0], cases=cases, optimizer=optimizer))
     found = found.parameters

@@ -18,6 +18,7 @@ from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, 
 from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, maximum, minimum, select, sqrt
 from taichi_sim.multibody.kernels import pieces
 from taichi_sim.multibody.kernels.complementarity import WEIGHT, ConstraintKind
+from taichi_sim.multibody.kernels.joints import clamped
 from taichi_sim.multibody.kernels.laws import velocity_of_point
 from taichi_sim.multibody.kernels.layout import TERMS, index_of
 from taichi_sim.multibody.tree import LIMITLESS, NO_NODE
@@ -45,15 +46,23 @@ def _contact_terms(
     gap: Scalar, normal: Vector, drift: Vector, past: Matrix, coefficients: Vector, *, step: Any
 ) -> Vector:
     """Returns a contact's `TERMS`. `drift` is the velocity that colliders give it, and `past` has
-    the one that the coordinates give it, and the last two changes of that."""
-    h, (friction, restitution), (before, change, older) = step.h, coefficients, past @ normal
+    the one that the coordinates give it, and the last three changes of that."""
+    h, (friction, restitution), (before, change, older, oldest) = (
+        step.h,
+        coefficients,
+        past @ normal,
+    )
 
     def avoided(change: Scalar, gap: Scalar) -> Scalar:
         depth = maximum(h * change - maximum(gap, 0.0), 0.0)
-        return depth**3 / (depth * depth + (GENTLE * h) ** 2)
+        return depth**5 / (depth**4 + (GENTLE * h) ** 4)
 
     earlier_gap = gap - h * (before + normal @ drift)
-    rebound = restitution * (2 * avoided(older, earlier_gap) + avoided(change, gap))
+    landing, stopping = avoided(older, earlier_gap), avoided(change, gap)
+    # A falling body gains speed until the impact, which lies within a step, and loses it after.
+    fall, late = h * clamped(-oldest, 0.0, 5 * WEIGHT * h), stopping / (landing + stopping + 1e-30)
+    gain = fall * (restitution * (0.5 + late) + late - 1.5) * landing / (landing + GENTLE * h)
+    rebound = maximum(restitution * (2 * landing + stopping) + gain, 0.0)
     opening = gap / (1 - minimum(gap, 0.0) / (RECOVERY * h))
     return _as_terms(
         normal=normal,
@@ -154,8 +163,20 @@ def _find_samples(tree: Ref, before: Index, index: Index, margin: Ref):
         gap = distance_to(tree, second, x) - radius
         least = ti.min(least, gap)
         if gap < margin:
-            count = _note(tree, count, int(ConstraintKind.SAMPLE), index, sample)
+            if radius > 0 or _faces_the_other(tree, pair, x):
+                count = _note(tree, count, int(ConstraintKind.SAMPLE), index, sample)
     return count, least
+
+
+@ti.func
+def _faces_the_other(tree: Ref, pair: Ref, x: Ref):
+    """Returns whether the way from a sample into the other piece leads out of its own. Where two
+    boxes' sides are flush, the normal may run along their faces, and would be a wall."""
+    _, normal = surface(tree, index_of(pair.second), x)
+    reach, rise = 0.1 * pair.depth, 0.0
+    for end in range(2):
+        rise += (2 * end - 1) * distance_to(tree, index_of(pair.first), x - normal * (reach * end))
+    return rise > 0.1 * reach
 
 
 @ti.func
@@ -274,7 +295,7 @@ def _write_entries(tree: Ref, index: Index, first: Index, second: Index, normal:
 
 @ti.func
 def _past(tree: Ref, index: Index):
-    past = ti.Matrix.zero(float, 3, 3)
+    past = ti.Matrix.zero(float, 4, 3)
     for at in range(index_of(tree.constraint(index).entries)):
         entry = tree.entry(index, at)
         past = past + _history(tree, entry).outer_product(entry.column)
@@ -284,7 +305,7 @@ def _past(tree: Ref, index: Index):
 @ti.func
 def _history(tree: Ref, entry: Ref):
     joint = tree.joint(index_of(entry.coordinate))
-    return ti.Vector([joint.v, joint.change, joint.older_change])
+    return ti.Vector([joint.v, joint.change, joint.older_change, joint.oldest_change])
 
 
 def _drifting(tree: Any, point: Any, first: Any, second: Any) -> tuple:
@@ -332,7 +353,7 @@ def complete_adjoint(tree: Ref, index: Index, u_grad: Ref, terms_grad: Ref):
     gap, normal, point = _geometry(tree, index, first, second)
     drift = _drift(*_drifting(tree, point, first, second), nodes=_nodes_of(tree, first, second))
     drift_grad = _offset_of(terms_grad)
-    gap_grad, normal_grad, past_grad = 0.0, drift_grad / tree.h, ti.Matrix.zero(float, 3, 3)
+    gap_grad, normal_grad, past_grad = 0.0, drift_grad / tree.h, ti.Matrix.zero(float, 4, 3)
     if own.kind != int(ConstraintKind.CLOSURE):
         gap_grad, normal_grad, drift_grad, past_grad, coefficients_grad = _contact_terms.vjp(
             together(
@@ -359,9 +380,9 @@ def complete_adjoint(tree: Ref, index: Index, u_grad: Ref, terms_grad: Ref):
         axis_grad, own_grad = velocity_of_point.vjp((node.axis, point), entry.sign * column_grad)
         node.add(axis_grad=axis_grad)
         point_grad = point_grad + own_grad
-        tree.joint_grad(index_of(entry.coordinate)).add(
-            v=history_grad[0], change=history_grad[1], older_change=history_grad[2]
-        )
+        grad = tree.joint_grad(index_of(entry.coordinate))
+        grad.add(v=history_grad[0], change=history_grad[1])
+        grad.add(older_change=history_grad[2], oldest_change=history_grad[3])
     _geometry_adjoint(tree, index, first, second, gap_grad, normal_grad, point_grad)
 
 

@@ -59,8 +59,10 @@ CLOSURE = Record(ends=(2, 3), **_scalars("first", "second", "stiffness"))
 """A point of each of two obstacles, in their axes [m], which a `stiffness` [N/m] keeps together."""
 TABLES = {"node": NODE, "coordinate": COORDINATE, "piece": PIECE, "pair": PAIR, "closure": CLOSURE}
 
-JOINT_STATE = Record(**_scalars("q", "v", "change", "older_change", "bristle", "effort"))
-"""A coordinate's part of a state. The changes are those of v in the last two steps."""
+JOINT_STATE = Record(
+    **_scalars("q", "v", "change", "older_change", "oldest_change", "bristle", "effort")
+)
+"""A coordinate's part of a state. The changes are those of v in the last three steps."""
 
 NODE_WORK = Record(
     frame=(FRAME,),

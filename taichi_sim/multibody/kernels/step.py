@@ -45,6 +45,7 @@ def advance(launch: Ref, step: Index, _: Index):
         )
         after = tree.joint(at, 1)
         after.write(v=v, change=v - last.v, older_change=last.change)
+        after.write(oldest_change=last.older_change)
         after.write(bristle=bristle, effort=direct + driven / tree.h)
         if exceeds(
             v * tree.h * (1e-6 if own.movement == int(Movement.SLIDE) else 1.0), WIDEST_TURN
@@ -266,7 +267,8 @@ def _seed_the_solution(tree: Ref, first_point: Index, count: Index):
         )
         change_grad = grad.change
         own.add(velocity_grad=velocity_grad + change_grad)
-        grad.write(v=-change_grad, change=grad.take("older_change"))
+        grad.write(v=-change_grad, change=grad.older_change)
+        grad.write(older_change=grad.take("oldest_change"))
         if own.drive_row >= 0:
             seed = ti.Vector([grad.effort / tree.h, 0.0, 0.0])
             tree.constraint(index_of(own.drive_row)).write(impulse_grad=seed)

@@ -1,6 +1,7 @@
 """Reading MJCF, as MuJoCo's own compiler understands it."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -52,7 +53,9 @@ def read_mjcf(document: RobotDocument) -> Description:
         spec = mujoco.MjSpec.from_string(
             ElementTree.tostring(document.root, "unicode"), assets=dict(meshes)
         )
-        model = spec.compile()
+        with warnings.catch_warnings():  # MuJoCo's own plans do not concern this file's user.
+            warnings.filterwarnings("ignore", ".*deprecated")
+            model = spec.compile()
     except ValueError as error:  # Its line numbers are not those of the user's file.
         cause = " ".join(re.sub(r",? (at )?line \d+", "", str(error)).split())
         raise InputError(f"is not valid MJCF: {cause}", file=document.file) from None
