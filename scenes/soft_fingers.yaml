@@ -21,8 +21,8 @@ bodies:
   right: {<<: *finger, shape: {type: box, min: [0.285, -0.04, 0.004], max: [0.315, -0.022, 0.055]}}
   ball: {type: rigid, shape: {type: sphere, center: [0.3, 0, 0.02], radius: 0.02}, mass: 0.02}
 attachments:  # The arm's own fingers carry the soft ones.
-  left_mount: {body: left, region: &top {type: box, min: [0, -1, 0.046], max: [1, 1, 1]}, to: arm.right_finger}
-  right_mount: {body: right, region: *top, to: arm.left_finger}
+  left_mount: {body: left, region: &top {type: box, min: [0, -1, 0.046], max: [1, 1, 1]}, to: arm.left_finger}
+  right_mount: {body: right, region: *top, to: arm.right_finger}
 colliders:
   table: {shape: {type: plane, point: [0, 0, 0], normal: [0, 0, 1]}}
 view: {colors: {left: "#3fb6a8", right: "#3fb6a8"}, camera: {azimuth: 70}}

@@ -133,8 +133,8 @@ class Body:
         cause = f"is for cloth, rope and rigid bodies, but '{self.name}' is {self.rest.spec.type}"
         raise scene.source.error(("initial", "recording"), cause)
 
-    poses_itself: ClassVar[bool] = False
-    """Whether its `positions` follow `initial.recording` already."""
+    is_articulated: ClassVar[bool] = False
+    """Whether it is a robot or a link. Its `positions` then follow `initial.recording` already."""
 
     def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
         """Returns its rows of a frame by `initial.recording`."""

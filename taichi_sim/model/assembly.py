@@ -125,7 +125,7 @@ class Assembly:
 
     def positions(self, body: Body) -> np.ndarray:
         """Returns a body's initial positions [m], (points, dimensions)."""
-        if not (initial := self.scene.initial) or (initial.recording and body.poses_itself):
+        if not (initial := self.scene.initial) or (initial.recording and body.is_articulated):
             return body.positions
         return self.start.positions[body.points]
 

@@ -31,7 +31,7 @@ class LinkBody(ObstacleBody):
     """The collision shape of each piece. A ghost has none."""
     felt: tuple[float, float]
     """The least mass [kg] and moment [kg m²] that a push on it meets, with its joints free."""
-    poses_itself = True
+    is_articulated = True
 
     @property
     def key(self) -> Key:
@@ -78,7 +78,7 @@ class RobotBody(Body):
     links: tuple[LinkBody, ...]
     rotations: np.ndarray
     """Those of its links at the start, (links, 3, 3)."""
-    poses_itself = True
+    is_articulated = True
 
     def recorded_frame(self, scene: Scene) -> dict[str, np.ndarray]:
         """Its `start` has read the recording, and adds the velocities."""

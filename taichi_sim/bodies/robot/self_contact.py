@@ -30,6 +30,8 @@ def drop_idle_pairs(system: Assembly, robots: list[RobotBody], numbers: Numbers)
 
 def _may_touch(first: Obstacle, second: Obstacle, links: dict[Key, LinkBody]) -> bool:
     a, b = links.get(first.key), links.get(second.key)
+    if (a or b) and "domain" in (first.key[0], second.key[0]):  # It only has to hold the particles.
+        return False
     if not any(
         link.start.mechanism.paths[link.link].any() if link else each.is_free
         for link, each in ((a, first), (b, second))

@@ -138,7 +138,7 @@ class Robot(BodySpec):
 
     point_name = "links"
     quantities = ("orientations", "angular_velocities")
-    honours = ("integrator", "restitution", "contact.complementarity")
+    honours = ("integrator", "restitution", "contact.complementarity", "contact.rigid_stiffness")
     is_obstacle = is_articulated = True
 
     type: Literal["robot"]

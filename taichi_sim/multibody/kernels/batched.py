@@ -31,7 +31,7 @@ FEW = 64
 _AIR = 7
 _ARRAYS = ("tree_tables", "tree_grads", "tree_work", "air_values", "given", "found")
 _COUNTS = (
-    "node_count",
+    "tree_size",
     "coordinate_count",
     "states",
     "chunks",
@@ -171,7 +171,7 @@ def _run(
         "tree_grads": Buffer(device, sizes["chunks"] * sizes["grads_size"], device.dtype),
     }
     numbers = (
-        {f"{name}_count": each for name, each in counts.items()} | starts | work_starts | sizes
+        {"tree_size": len(tree.nodes), "coordinate_count": tree.size} | starts | work_starts | sizes
     )
     numbers |= {"states": states, "spacing": 1 if device.grid else BLOCK, "mimics": tree.has_mimics}
     _kernel(work, tuple(given), device.precision)(

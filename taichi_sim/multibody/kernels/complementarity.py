@@ -33,6 +33,7 @@ from taichi_sim.formulas.symbolic import (
 )
 from taichi_sim.multibody.kernels.layout import TERMS, index_of
 from taichi_sim.multibody.kernels.recursion import eliminate, start_system
+from taichi_sim.multibody.tree import LIMITLESS
 
 EASING = 0.05
 """A direction reaches its full length smoothly, as |z| goes from 1 - `EASING` to 1 + `EASING`."""
@@ -242,7 +243,7 @@ def solve(tree: Ref, count: Index):
     """Sets each coordinate's `velocity`, such that M (velocity - v) is its `impulse` plus that of
     the constraints. Returns the least settled constraint if that fails, and else -1."""
     extra, iteration, worst, is_solved = _start_loads(tree, count), 0, 0, False
-    share, before, tolerance = 1.0, 0.0, ti.static(tree.least_speed**1.5)
+    share, before, tolerance = 1.0, LIMITLESS, ti.static(tree.least_speed**1.5)
     while not is_solved and iteration < ITERATIONS:
         start_system(tree)
         for row in range(tree.coordinate_count):
@@ -270,7 +271,9 @@ def solve(tree: Ref, count: Index):
             if moved * own.mobility > unsettled:
                 unsettled, worst = moved * own.mobility, index
             largest = ti.max(largest, impulse.norm() * own.mobility)
-        is_solved = extra == 0 and unsettled <= tolerance + tree.least_speed * largest
+        # A gap's last digits matter to its gradient. Only where rounding hides them does less do.
+        enough = (tolerance + tree.least_speed * largest) * (1e-3 if unsettled < before else 1.0)
+        is_solved = extra == 0 and unsettled <= enough
         if iteration > FULL_STEPS and not is_solved:
             share = ti.math.clamp(share * (0.5 if unsettled > 0.9 * before else 1.5), 0.125, 1.0)
             _shorten(tree, count, share)

@@ -185,7 +185,7 @@ class TreeAccess:
     tree_grads: Any
     tree_work: Any
     coordinate_count: Any
-    node_count: Any
+    tree_size: Any
 
     def table(self, name: str, index: Any) -> Row:
         return self._record(TABLES[name], self.tree_tables, name, index)

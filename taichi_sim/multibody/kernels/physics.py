@@ -37,7 +37,7 @@ CLOSING = 1e9
 """The stiffness of a closure over the mass of all links [1/s²]."""
 JOINT_FIELDS = {"joint_positions": "q", "joint_velocities": "v", "joint_efforts": "effort"}
 _COUNTS = (
-    "node_count",
+    "tree_size",
     "coordinate_count",
     "pair_count",
     "closure_count",
@@ -96,10 +96,11 @@ class MultibodyPhysics(PosedBodies):
         starts |= records.starts_of(records.WORK, work)[0]
         self.capacities = {"constraint_room": 3 * tree.size + closures + 16}
         self.structure |= starts | {
-            f"{name}_count": count for name, count in counts.items() if name != "piece"
+            f"{name}_count": counts[name] for name in ("coordinate", "closure", "pair")
         }
         self.structure |= {
             "tree_count": 1,
+            "tree_size": len(tree.nodes),
             "first_joint": first,
             "first_wrench": system.wrench_channels[0],
             "wrench_count": system.wrench_channels[1],

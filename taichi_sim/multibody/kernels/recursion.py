@@ -18,7 +18,7 @@ from taichi_sim.multibody.tree import NO_NODE
 def place_nodes(tree: Ref):
     """Sets each node's `frame` and `axis` from the coordinates' `q`."""
     tree.work("node", NO_NODE).write(frame=ti.Vector([0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]))
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         frame, axis = laws.place_node(*_placing(tree, node), joint=tree.table("node", node))
         tree.work("node", node).write(frame=frame, axis=axis)
 
@@ -26,8 +26,8 @@ def place_nodes(tree: Ref):
 @ti.func
 def place_nodes_adjoint(tree: Ref):
     """Takes `frame_grad` and `axis_grad` to `q_grad` and the table, and clears them."""
-    for back in range(tree.node_count):
-        node = tree.node_count - 1 - back
+    for back in range(tree.tree_size):
+        node = tree.tree_size - 1 - back
         own = tree.work("node", node)
         parent_grad, q_grad, turn_grad, origin_grad = laws.place_node.vjp(
             _placing(tree, node),
@@ -43,7 +43,7 @@ def place_nodes_adjoint(tree: Ref):
 @ti.func
 def spread_twists(tree: Ref):
     """Sets each node's `twist` from the coordinates' `velocity`."""
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         own, joint = tree.work("node", node), tree.work("coordinate", tree.coordinate_of(node))
         own.write(twist=tree.work("node", tree.parent_of(node)).twist + own.axis * joint.velocity)
 
@@ -54,13 +54,13 @@ def newton_euler(tree: Ref):
     for at in range(tree.coordinate_count):
         joint = tree.work("coordinate", at)
         joint.write(effort=tree.table("coordinate", at).armature * joint.a)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         own = tree.work("node", node)
         is_ball_axis = tree.table("node", node).is_ball_axis
         own.write(motion=laws.propagate(*_moving(tree, node), is_ball_axis=is_ball_axis))
         own.write(wrench=laws.needed_wrench(*_loading(tree, node)))
-    for back in range(tree.node_count):
-        node = tree.node_count - 1 - back
+    for back in range(tree.tree_size):
+        node = tree.tree_size - 1 - back
         own = tree.work("node", node)
         tree.work("node", tree.parent_of(node)).add(wrench=own.wrench)
         tree.work("coordinate", tree.coordinate_of(node)).add(effort=own.axis.dot(own.wrench))
@@ -74,7 +74,7 @@ def newton_euler_adjoint(tree: Ref):
         joint = tree.work("coordinate", at)
         joint.add(a_grad=tree.table("coordinate", at).armature * joint.seed)
         tree.table_grad("coordinate", at).add(armature=joint.a * joint.seed)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         own, parent = tree.work("node", node), tree.parent_of(node)
         seed = tree.work("coordinate", tree.coordinate_of(node)).seed
         above = tree.work("node", parent).twist
@@ -82,8 +82,8 @@ def newton_euler_adjoint(tree: Ref):
             above = tree.root_seed(node)
         own.write(twist=above + own.axis * seed)
         own.add(axis_grad=own.wrench * seed)
-    for back in range(tree.node_count):
-        node = tree.node_count - 1 - back
+    for back in range(tree.tree_size):
+        node = tree.tree_size - 1 - back
         own = tree.work("node", node)
         frame_grad, motion_grad, mass_grad, center_grad, inertia_grad, load_grad, air_grad = (
             laws.needed_wrench.vjp(_loading(tree, node), own.twist)
@@ -109,10 +109,10 @@ def composite_inertia(tree: Ref):
         tree.mass_at(0, at).write(value=0.0)
     for at in range(size):
         tree.mass_at(at, at).write(value=tree.table("coordinate", at).armature)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         tree.work("node", node).write(inertia=_own_inertia(tree, node))
-    for back in range(tree.node_count):
-        node = tree.node_count - 1 - back
+    for back in range(tree.tree_size):
+        node = tree.tree_size - 1 - back
         own, row = tree.work("node", node), tree.coordinate_of(node)
         tree.work("node", tree.parent_of(node)).add(inertia=own.inertia)
         momentum = laws.momentum_of(own.inertia, own.axis)
@@ -130,11 +130,11 @@ def composite_inertia(tree: Ref):
 @ti.func
 def articulated_body(tree: Ref):
     """Sets the `solution` of M a = `effort`, in linear time. No joint may mimic another."""
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         inertia = laws.inertia_matrix(_own_inertia(tree, node))
         tree.work("node", node).write(articulated=inertia, wrench=ti.Vector.zero(float, TWIST))
-    for back in range(tree.node_count):
-        node = tree.node_count - 1 - back
+    for back in range(tree.tree_size):
+        node = tree.tree_size - 1 - back
         own, at = tree.work("node", node), tree.coordinate_of(node)
         inertia, wrench = own.articulated, own.wrench
         if at < tree.coordinate_count:
@@ -145,7 +145,7 @@ def articulated_body(tree: Ref):
             inertia = inertia - momentum.outer_product(momentum / pivot)
             wrench = wrench + momentum * (drive / pivot)
         tree.work("node", tree.parent_of(node)).add(articulated=inertia, wrench=wrench)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         own, at = tree.work("node", node), tree.coordinate_of(node)
         rate = tree.work("node", tree.parent_of(node)).twist
         if at < tree.coordinate_count:

@@ -171,7 +171,7 @@ def _posing(tree: Any, node: Any) -> tuple:
 def _write_poses(tree: Ref):
     recursion.place_nodes(tree)
     recursion.spread_twists(tree)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         link = index_of(tree.table("node", node).link)
         if link >= 0:
             x, v, q, R, spin = laws.link_pose(*_posing(tree, node), before=tree.pose(link).q)
@@ -192,10 +192,10 @@ def _write_poses_adjoint(tree: Ref):
         )
     recursion.place_nodes(tree)
     recursion.spread_twists(tree)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         tree.work("node", node).write(wrench=ti.Vector.zero(float, TWIST))
-    for back in range(tree.node_count):
-        node = tree.node_count - 1 - back
+    for back in range(tree.tree_size):
+        node = tree.tree_size - 1 - back
         own, link = tree.work("node", node), index_of(tree.table("node", node).link)
         if link >= 0:
             point, pose = (
@@ -226,7 +226,7 @@ def _write_poses_adjoint(tree: Ref):
 @ti.func
 def _record_bases(tree: Ref):
     """Adds to each fixed base's sensor what its links' inertia, weight and loads do to it."""
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         own, work, at = tree.table("node", node), tree.work("node", node), tree.coordinate_of(node)
         if own.sensor >= 0:
             wrench = work.wrench * (1.0 if own.parent == NO_NODE else 0.0)
@@ -240,7 +240,7 @@ def _record_bases(tree: Ref):
 @ti.func
 def _record_bases_adjoint(tree: Ref):
     """Gives the mounts their gradient. That of the wrenches comes through `root_seed`."""
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         own = tree.table("node", node)
         if own.sensor >= 0 and own.parent == NO_NODE:
             grads = tree.sensor("load_grads", index_of(own.sensor))
@@ -255,7 +255,7 @@ def _seed_the_solution(tree: Ref, first_point: Index, count: Index):
     """Adds all that reads the next velocities and the impulses to their gradients."""
     for index in range(first_point, count):
         contacts.record_force_adjoint(tree, index)
-    for node in range(tree.node_count):
+    for node in range(tree.tree_size):
         pull = tree.root_seed(node).dot(tree.work("node", node).momentum) / tree.h
         tree.work("coordinate", tree.coordinate_of(node)).add(velocity_grad=pull)
     for at in range(tree.coordinate_count):

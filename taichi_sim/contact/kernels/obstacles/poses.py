@@ -50,4 +50,6 @@ class PosedBodies(Contributor):
 
     def fixed_fields(self, inputs: Inputs) -> dict[str, Arrays]:
         low, high = allowed_box(self.model.scene, self.variant.dimensions)
-        return {"rigids": {"low": low - self.origin, "high": high - self.origin}}
+        # A robot reaches into the domain from outside.
+        more = 1e9 * np.array([[each.is_articulated] for each in self.model.system.obstacle_bodies])
+        return {"rigids": {"low": low - self.origin - more, "high": high - self.origin + more}}
