@@ -352,3 +352,35 @@ def test_the_dress_is_sewn_and_hangs_on_its_form():
     assert (sewn.body_count, sewn.euler_number) == (1, -2)
     assert points[:, 1].max() > 0
     assert not has_crossing(points, faces)
+
+
+@pytest.mark.slow
+def test_the_arm_folds_the_towel(measured):
+    run = ts.simulate(ROOT / "scenes/towel.yaml")
+    assert run.marker("held")[:, 2].max() > 0.05
+    assert (
+        measured("gap [m]", np.linalg.norm((run.marker("held") - run.marker("lying"))[-1])) < 0.03
+    )
+
+
+@pytest.mark.slow
+def test_the_soft_fingers_lift_the_ball():
+    assert ts.simulate(ROOT / "scenes/soft_fingers.yaml").positions("ball")[-1, 0, 2] > 0.11
+
+
+@pytest.mark.longer
+def test_the_quadruped_learns_to_move(tmp_path, measured):
+    result = ts.solve(ROOT / "optimize/trot.yaml", tmp_path)
+    assert abs(result.initial_loss) < 0.02
+    assert measured("distance [m]", -result.best_loss) > 0.5
+    assert ts.load_run(tmp_path / "best").rotations("dog.trunk")[:, 2, 2].min() > 0.8
+
+
+def test_a_log_gives_what_made_it_and_a_fitted_urdf(tmp_path):
+    found = ts.solve(ROOT / "optimize/identify.yaml", tmp_path).parameters
+    assert found["hand"] == pytest.approx(0.4, rel=0.01)
+    assert found["armature"][:3] == pytest.approx([0.03, 0.05, 0.02], rel=0.03)
+    assert found["friction"][:3] == pytest.approx([0.5, 0.7, 0.3], rel=0.05)
+    fitted = ts.load_robot(tmp_path / "design.urdf").parameters
+    assert fitted["links.hand.mass"] == pytest.approx(found["hand"])
+    assert fitted["joints.elbow.armature"] == pytest.approx(found["armature"][2])
