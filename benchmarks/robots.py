@@ -115,7 +115,7 @@ def main(file: Path) -> None:
     a, b = ours(targets)[:4, :, :-1], theirs(targets[:4])[..., :-1]
     own, other = in_turns(lambda: ours(targets), lambda: theirs(targets))
     print(
-        f"gradient of {WORLDS} rollouts of {FRAMES * STEPS} steps: {own:.2f} s, MuJoCo {other:.2f} s:"
+        f"gradient of {WORLDS} rollouts: {own:.2f} s, MuJoCo {other:.2f} s:"
         f" {other / own:.1f} times as fast; they differ by"
         f" {np.linalg.norm(a - b) / np.linalg.norm(b):.1%}"
     )

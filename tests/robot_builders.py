@@ -31,14 +31,16 @@ def text(values):
 
 def link(name, mass=1.0, center=(0, 0, 0), moments=(0.01, 0.01, 0.01), shape="", at=(0, 0, 0)):
     entries = " ".join(f'i{axis}{axis}="{each}"' for axis, each in zip("xyz", moments, strict=True))
-    inertial = f'<inertial><origin xyz="{text(center)}"/><mass value="{mass}"/><inertia {entries}/></inertial>'
+    inertial = f'<origin xyz="{text(center)}"/><mass value="{mass}"/><inertia {entries}/>'
+    inertial = f"<inertial>{inertial}</inertial>"
     collision = f'<collision><origin xyz="{text(at)}"/><geometry>{shape}</geometry></collision>'
     return f'<link name="{name}">{inertial * bool(mass)}{collision * bool(shape)}</link>'
 
 
 def joint(name, parent, child, kind="continuous", at=(0, 0, 0), axis=(0, 1, 0), more=""):
     ends = f'<parent link="{parent}"/><child link="{child}"/>'
-    return f'<joint name="{name}" type="{kind}">{ends}<origin xyz="{text(at)}"/><axis xyz="{text(axis)}"/>{more}</joint>'
+    place = f'<origin xyz="{text(at)}"/><axis xyz="{text(axis)}"/>'
+    return f'<joint name="{name}" type="{kind}">{ends}{place}{more}</joint>'
 
 
 def urdf(file, *parts):

@@ -1,6 +1,7 @@
 """A robot's kinematics and dynamics on arrays or tensors, without a scene."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ class RobotModel:
     ) -> Any:
         """Returns the efforts that a motion needs against inertia, armature and gravity. With
         `passive` they also overcome the joints' damping, springs and sliding friction."""
-        return self._apply(lambda *own: self._needed(*own, passive), parameters, q=q, v=v, a=a)
+        return self._apply(partial(self._needed, passive=passive), parameters, q=q, v=v, a=a)
 
     def forward_dynamics(
         self, q: Any, v: Any, effort: Any, *, passive: bool = False, parameters: ByPath = None
@@ -156,7 +157,8 @@ class RobotModel:
         for name, shape in shapes.items():
             if shape[-1:] != (size,):
                 raise InputError(
-                    f"has shape {shape}, but the robot has {size} joints: {', '.join(self.joint_names)}",
+                    f"has shape {shape}, but there are {size} joints: "
+                    + ", ".join(self.joint_names),
                     key=name,
                 )
         try:

@@ -60,7 +60,7 @@ class State:
         return self._shown(self._field(name)[:, rows] + 0)
 
     def joint_positions(self, body: str) -> Any:
-        """Returns a robot's coordinates [rad or m], (worlds, joints), as `Run.joint_names` has them."""
+        """Returns a robot's coordinates [rad or m], (worlds, joints)."""
         return self._of_joints("joint_positions", body)
 
     def joint_velocities(self, body: str) -> Any:
@@ -71,7 +71,7 @@ class State:
         return self._of_joints("joint_efforts", body)
 
     def marker(self, name: str) -> Any:
-        """Returns a marker's position, a link's origin or a body's centre of mass [m], (worlds, dimensions)."""
+        """Returns a marker, a link's origin or a centre of mass [m], (worlds, dimensions)."""
         probes, x = self._model.probes, self._field("x")
         require_name("marker or body", name, probes.names)
         if name in probes.bodies:

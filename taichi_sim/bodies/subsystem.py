@@ -197,7 +197,7 @@ class Subsystem(ABC):
         return float(np.sum(self.mass(numbers, self.formed(numbers))))
 
     def pressing(self, body: Any, numbers: Numbers) -> tuple[float, float]:
-        """Returns the mass [kg] and the force [N] with which an obstacle may bear on soft bodies."""
+        """Returns the mass [kg] and the force [N] with which an obstacle may press soft bodies."""
         raise NotImplementedError
 
     def friction_keys(self) -> tuple[list[Key], np.ndarray]:

@@ -40,7 +40,7 @@ class PiecePairs(list[PiecePair]):
 
     def coefficients(self, numbers: Numbers) -> Any:
         """Returns the friction, the restitution and the rolling friction [m], (pairs, 3)."""
-        rows, places, order = [], dict[Any, int](), []
+        rows, places, order = list[Any](), dict[Any, int](), []
         for pair in self:
             other, free = sorted((self._obstacles[each] for each in pair), key=lambda a: a.is_free)
             rubs = not (other.is_frictionless and free.is_frictionless)

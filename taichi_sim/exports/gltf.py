@@ -1,4 +1,4 @@
-"""Binary glTF 2.0, which Blender and Unity play. A robot is a tree of nodes that move, and any other
+"""Binary glTF 2.0, which Blender and Unity play. A robot is a tree of moving nodes. Any other
 body has a morph target for each frame.
 """
 

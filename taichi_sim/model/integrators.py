@@ -20,7 +20,7 @@ FIRST_ITERATIONS = 30
 EXPLICIT_GRADIENT, IMPLICIT_GRADIENT = 3, 1.6
 """What a run with its gradient costs, in runs."""
 EXPLICIT_LINKS, IMPLICIT_LINKS = 2e-5, 8
-"""What an arm adds to an explicit step [s], and how many times longer implicit steps take with one."""
+"""What an arm adds to an explicit step [s], and how many times longer it makes implicit ones."""
 
 
 class Choice(NamedTuple):

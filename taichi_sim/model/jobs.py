@@ -10,7 +10,7 @@ import numpy as np
 from taichi_sim.model.influence import influential
 from taichi_sim.model.model import Model
 from taichi_sim.model.objectives import deformation, joints, motion, poses
-from taichi_sim.model.objectives.measurements import read_measurements
+from taichi_sim.model.objectives.measurements import is_of_joints, naming_markers, read_measurements
 from taichi_sim.model.objectives.regularisers import regulariser
 from taichi_sim.model.objectives.shape import shape
 from taichi_sim.model.objectives.terms import Site, Term
@@ -81,23 +81,10 @@ class CaseModel:
         if not isinstance(spec, Track):
             angle = {"_angle": poses.orientation(site, spec)} if spec.type == "pose" else {}
             return {"": _TERMS[spec.type](site, spec)} | angle
-        table, parts = (
-            DataTable(spec.data),
-            [each.name for each in self.model.system.obstacle_bodies],
-        )
-        if spec.joints or any(
-            each.name.endswith(".position")
-            for each in table.columns
-            if self.model.system.joint_names
-        ):
+        table = DataTable(spec.data)
+        if is_of_joints(site, spec, table):
             return {"": joints.track_joints(site, spec, table)}
-        if spec.of and spec.markers:
-            raise site.error("of", "cannot go with `markers`")
-        if spec.of or (
-            has_orientations(table) and len(parts) == 1 and not (spec.markers or table.is_labelled)
-        ):
-            name = site.known("of", spec.of or parts[0], self.model.probes.names)
-            spec = spec.model_copy(update={"markers": (name,)})
+        spec, parts = naming_markers(site, spec, table), self.model.system.obstacle_bodies
         measured = read_measurements(site, spec, table)
         if spec.window and self.windows:
             raise site.error("window", "only one term can reset the run")
@@ -106,7 +93,7 @@ class CaseModel:
         turned = [
             each
             for each in spec.markers or ()
-            if each in parts and has_orientations(table) and not spec.axes
+            if each in (part.name for part in parts) and has_orientations(table) and not spec.axes
         ]
         return {"": track(site, spec, measured, self.windows)} | {
             f"_{name}_angle": poses.track_orientation(site, spec, table, name) for name in turned

@@ -71,7 +71,7 @@ class System(Assembly):
         return self.has_continuum or any(each.has_stiff_joints for each in self.subsystems)
 
     def contact_masses(self, inputs: Inputs) -> Any:
-        """Returns the masses that a contact meets [kg], (points,). A link's is not its own alone."""
+        """Returns the masses that a contact meets [kg], (points,). A link's includes others'."""
         if not self.multibody:
             return inputs.mass
         felt = inputs[self.multibody]["link_felt_mass"]

@@ -20,7 +20,7 @@ class Multibody:
 
     def __init__(self, system: Assembly, constraints: Constraints, sensors: ForceSensors) -> None:
         self.system, self.closures = system, constraints.closures
-        self.subsystems: list[Any] = system.subsystems[len(system.soft_subsystems) :]
+        self.subsystems: list[Any] = [*system.subsystems[len(system.soft_subsystems) :]]
         self.spec, self.bodies = self.subsystems[-1].spec, system.obstacle_bodies
         self.tree, self._order = Tree.joining(
             [tree for own in self.subsystems for tree in own.trees]

@@ -152,7 +152,7 @@ class Run:
         return self._of_joints("joint_velocities", body)
 
     def joint_efforts(self, body: str) -> np.ndarray:
-        """Returns what its drives give [N·m or N] in the step that ends a frame, (frames, joints)."""
+        """Returns what its drives give [N·m or N] in each frame's last step, (frames, joints)."""
         return self._of_joints("joint_efforts", body)
 
     def rotations(self, body: str) -> np.ndarray:

@@ -49,7 +49,7 @@ class Pin(Spec):
     release: Number | None = Field(None, gt=0)
     """When it lets go [s]; by default never."""
     on: Reference | None = None
-    """A link, as `robot.link`, that carries the pin and feels its pull. It is then an attachment."""
+    """A link, as `robot.link`, that carries the pin and feels its pull, as an attachment."""
 
     @model_validator(mode="after")
     def _starts_in_place(self) -> "Pin":

@@ -105,7 +105,7 @@ class Track(TimedTerm, FromLab):
     type: Literal["track"]
     data: File
     of: Reference | None = None
-    """The robot, the rigid body or the link that the table is of; by default the scene's only one."""
+    """The robot, rigid body or link that the table is of; by default the scene's only one."""
     joints: tuple[Name, ...] | None = Field(None, min_length=1)
     """The joints to compare; by default those that the table has."""
     markers: tuple[Text, ...] | None = Field(None, min_length=1)
@@ -154,13 +154,13 @@ class InverseDynamics(Spec):
     of: Name | None = None
     """A robot with a fixed base; by default the scene's only one."""
     data: File
-    """A table with `time`, `JOINT.position` and `JOINT.effort`. A joint that it lacks stays still."""
+    """A table with `time`, `JOINT.position` and `JOINT.effort`. Other joints stay still."""
     joints: tuple[Name, ...] | None = Field(None, min_length=1)
     """The joints whose efforts are compared; by default all that the table has."""
     interval: tuple[Number, Number] | None = None
     """Use only the rows from one time [s] of the table to another."""
     cutoff: Number | None = Field(None, gt=0)
-    """The frequency [Hz] of the low-pass filter; by default it follows from the positions' noise."""
+    """The low-pass filter's frequency [Hz]; by default it follows from the positions' noise."""
 
 
 class Points(Placed):

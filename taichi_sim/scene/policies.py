@@ -95,7 +95,7 @@ class Policy(Spec):
     hidden: tuple[Annotated[Count, Field(ge=1, le=1024)], ...] = (16,)
     """The size of each hidden layer."""
     range: tuple[OneOrMany, OneOrMany] | None = None
-    """The lowest and the highest value. By default a muscle's are -1 and 1, and a joint's its limits."""
+    """The lowest and the highest value: by default -1 and 1 for a muscle, and a joint's limits."""
     weights: (
         Annotated[
             Annotated[tuple[Number, ...], Tag(tag("numbers"))] | Annotated[File, Tag(tag("file"))],

@@ -99,9 +99,9 @@ class Contact(Spec):
     damping: Number = Field(0.25, ge=0)
     """The damping ratio of one particle in contact. At 0, contact loses energy only by friction."""
     law: Literal["auto", "linear", "hertz", "complementarity"] = "auto"
-    """`linear` is a spring, and for cloth and rope `hertz` one that grows as the overlap's power 1.5.
-    `complementarity` is hard contact between rigid things. `auto` takes that in a scene with a robot,
-    or with only rigid bodies and a `dt` from 1 ms on."""
+    """`linear` is a spring. For cloth and rope, `hertz` is one that grows as the overlap's power
+    1.5. `complementarity` is hard contact between rigid things. `auto` takes that in a scene with a
+    robot, or with only rigid bodies and a `dt` from 1 ms on."""
     static_friction_ratio: Number = Field(1.0, ge=1)
     """For cloth and rope: the ratio of static to sliding friction."""
     friction_law: FrictionLaw = "elastoplastic"

@@ -104,10 +104,12 @@ class ForceSensors:
         system = self._system
         owners = [pair for each in system.soft_subsystems for pair in each.force_owners()]
         owners += [(each.key, each.key) for each in system.obstacles]
-        things, wholes = ([pair[at] for pair in owners] for at in (0, 1))
+        things: list[Any] = [thing for thing, _ in owners]
+        wholes = [whole for _, whole in owners]
         order = {key: at for at, key in enumerate(self._named)}
         places, wholly = (
-            np.array([order.get(key[:length], -1) for key in things], int) for length in (None, 2)
+            np.array([order.get(key[:length], -1) for key in things], np.intp)
+            for length in (None, 2)
         )
         labels = {whole: at for at, whole in enumerate(wholes)}
         kin = np.array([labels[whole] for whole in wholes])

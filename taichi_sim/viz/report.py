@@ -13,7 +13,7 @@ import numpy as np
 from taichi_sim.model.binding import Binding
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.model import Model
-from taichi_sim.model.objectives.measurements import read_measurements
+from taichi_sim.model.objectives.measurements import is_of_joints, naming_markers, read_measurements
 from taichi_sim.model.objectives.terms import Site
 from taichi_sim.model.poses import axial
 from taichi_sim.runs import folders
@@ -21,7 +21,7 @@ from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.loading import read_job
 from taichi_sim.scene.objectives import Track
-from taichi_sim.scene.tables.table import Series
+from taichi_sim.scene.tables.table import DataTable, Series
 from taichi_sim.scene.writing import write_atomically
 from taichi_sim.viz import plots
 
@@ -160,8 +160,15 @@ def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
         if not isinstance(spec, Track):
             continue
         site = Site(case.model, case.job.source, ("objective", index))
-        curves = {}
-        measured = read_measurements(site, spec)
+        curves, table = {}, DataTable(spec.data)
+        if is_of_joints(site, spec, table):
+            continue
+        measured = read_measurements(site, naming_markers(site, spec, table), table)
+        if (
+            any("." in measured.names[each] for each in measured.rows)
+            and measured.series == "probes"
+        ):
+            continue  # A run does not store its links' origins.
         for thing, data in measured.rows.items():
             name = measured.names[thing]
             paths = [_recorded(run, measured.series, name) for run in runs]

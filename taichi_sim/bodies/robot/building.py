@@ -140,11 +140,11 @@ class _RobotBuilder:
             name in (each.body, each.to) for each in self._scene.attachments.values()
         ):
             solids = [ghost(3)]
-        own = self._start, at, layout, tuple(solids), shapes, self._felt[at]
+        own: Any = self._start, at, layout, tuple(solids), shapes, self._felt[at]
         sizes = np.array([volume or spacing**3])
         return LinkBody(
             name, slice(point, point + 1), center[None], sizes, spacing, {}, rest, index, *own
-        )  # type: ignore[arg-type]
+        )
 
     def _layout(self, at: int) -> np.ndarray:
         pose = self._started.posed.poses[0, at].copy()

@@ -104,6 +104,7 @@ class SpeedMonitor(Monitor):
     def see(self, frame: Any) -> dict[str, Any]:
         speeds = np.abs(frame["joint_velocities"])
         for at in np.flatnonzero(speeds > OVERSPEED * self._rated)[: not self.warning]:
-            cause = f"moves at {speeds[at]:.3g} at {frame.time:.3g} s, but is rated for {self._rated[at]:g}"
+            cause = f"moves at {speeds[at]:.3g} at {frame.time:.3g} s, "
+            cause += f"but is rated for {self._rated[at]:g}"
             self.warning = str(self._source.error(self._keys[at], cause))
         return {}

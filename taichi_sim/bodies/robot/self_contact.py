@@ -58,7 +58,7 @@ def _may_touch(first: Obstacle, second: Obstacle, links: dict[Key, LinkBody]) ->
 def _overlapping(
     system: Assembly, robots: list[RobotBody], numbers: Numbers, at_zero: bool
 ) -> Iterator[frozenset[Key]]:
-    """Yields the links of one robot that overlap: as the scene starts it, or with its joints at 0."""
+    """Yields the links of one robot that overlap, at the start or with its joints at 0."""
     poses: dict[Key, Any] = {}
     for robot in robots:
         started, mechanism = robot.start.at(numbers), robot.start.mechanism

@@ -299,8 +299,8 @@ class Robot(BodySpec):
         own = Link.model_construct(**found | given)
         if (own.mass or 0) < 0:
             raise refusal(f"is negative in {self.file.name}", "links", link.name, "mass")
-        if own.inertia and (cause := why_impossible(own.inertia, is_lenient=True)):
-            raise refusal(cause, "links", link.name, "inertia")
+        if own.inertia and (flaw := why_impossible(own.inertia, is_lenient=True)):
+            raise refusal(flaw, "links", link.name, "inertia")
         return own
 
 

@@ -1,4 +1,4 @@
-"""Where a robot starts, and how fast: as the scene or a recording says, or as an earlier run left it."""
+"""Where a robot starts, and how fast: by the scene, a recording or an earlier run."""
 
 from dataclasses import dataclass
 from typing import Any

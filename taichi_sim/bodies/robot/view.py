@@ -55,7 +55,7 @@ class RobotView(BodyView[RobotBody]):
         )
 
     def _bars(self, link: LinkBody) -> list[Triangles]:
-        """Returns capsules from a link's origin to its children's, or else to its centre of mass."""
+        """Returns capsules from a link's origin to its children's, or else to its centre."""
         ends = [each.origin[:3, 3] for each in self._given if each.parent == link.link]
         radius = np.ptp(self.body.rest.bounds, axis=0).max() / 30
         solids = [Primitive(Kind.BOX, np.zeros(3), np.eye(3), np.zeros(3), 1.3 * radius)]

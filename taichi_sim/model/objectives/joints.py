@@ -79,11 +79,12 @@ class JointLog:
         if (worst := np.abs(rows.values - np.clip(rows.values, low, high)).max()) > (
             high - low
         ) / 4:
-            cause = f"has positions of '{name}' that lie {worst:.3g} beyond its limits, {low:g} to {high:g}"
+            cause = f"has '{name}' {worst:.3g} beyond its limits, {low:g} to {high:g}"
+            unit = "deg" if is_angle else "mm"
             raise self._site.error(
                 "data",
                 cause,
-                f"Name another unit in the header: `{name}.position ({'deg' if is_angle else 'mm'})`.",
+                f"Name its unit in the header: `{name}.position ({unit})`.",
             )
         return (
             Series(rows.times, np.unwrap(rows.values, axis=0))
@@ -121,7 +122,7 @@ def track_joints(site: Site, spec: Track, table: DataTable) -> Term:
 
 
 def inverse_dynamics(site: Site, spec: InverseDynamics) -> Term:
-    """Returns the mean over the joints of each one's squared error, over its mean squared effort."""
+    """Returns the mean over the joints of the squared error, over the mean squared effort."""
     log = JointLog(site, spec, DataTable(spec.data))
     if not log.body.rest.spec.is_mounted or log.body.start.mechanism.tree.free_count:
         raise site.error("of", "has a free joint, whose motion a log of joints does not give")
@@ -202,7 +203,7 @@ class _FilteredLog:
         )
 
     def _best_cutoff(self, q: np.ndarray) -> float:
-        """Returns the cutoff [Hz] that predicts the positions best, by generalised cross-validation."""
+        """Returns the cutoff [Hz] with the best generalised cross-validation of the positions."""
         highest = min(HIGHEST_CUTOFF, 0.2 / self._step)
         cutoffs, inner = (
             np.geomspace(min(LOWEST_CUTOFF, highest), highest, 20),

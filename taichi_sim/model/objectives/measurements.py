@@ -8,6 +8,7 @@ from taichi_sim.model.objectives.plausibility import require_plausible
 from taichi_sim.model.objectives.terms import Site
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.objectives import Track
+from taichi_sim.scene.tables.poses import has_orientations
 from taichi_sim.scene.tables.table import DataTable, Series
 from taichi_sim.scene.tables.units import Dimension
 from taichi_sim.sensors.forces import KINDS
@@ -24,6 +25,23 @@ class Measurements(NamedTuple):
     rows: dict[int, Series]
     """The data by index into `names`, in the scene's time. Gaps and unused axes are NaN."""
     unit: str
+
+
+def is_of_joints(site: Site, spec: Track, table: DataTable) -> bool:
+    has_positions = any(each.name.endswith(".position") for each in table.columns)
+    return bool(spec.joints or (has_positions and site.model.system.joint_names))
+
+
+def naming_markers(site: Site, spec: Track, table: DataTable) -> Track:
+    """Returns the term with the body or link that its table is `of` as its one marker."""
+    if spec.of and spec.markers:
+        raise site.error("of", "cannot go with `markers`")
+    parts = [each.name for each in site.model.system.obstacle_bodies]
+    is_unnamed = not (spec.markers or table.is_labelled)
+    if not (spec.of or (has_orientations(table) and len(parts) == 1 and is_unnamed)):
+        return spec
+    name = site.known("of", spec.of or parts[0], site.model.probes.names)
+    return spec.model_copy(update={"markers": (name,)})
 
 
 def read_measurements(site: Site, spec: Track, table: DataTable) -> Measurements:

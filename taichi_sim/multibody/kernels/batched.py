@@ -43,7 +43,12 @@ _COUNTS = (
 
 
 class _Chunk(TreeAccess, Traced):
-    """One thread's view. Each state has four rows in `given`, and as many as it needs in `found`."""
+    """One thread's view. `given` has up to four rows for each state, and `found` its results."""
+
+    work_size: Any
+    grads_size: Any
+    air_values: Any
+    piece_start: Any
 
     def __init__(self, **arguments: Any) -> None:
         vars(self).update(arguments)

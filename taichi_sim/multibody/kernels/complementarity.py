@@ -60,7 +60,7 @@ class ConstraintKind(IntEnum):
 
 def _product(terms: Any, a: Scalar) -> Scalar:
     """Returns a λ at the solution. It fades as the gap after the step exceeds the smoothing.
-    It also falls as the gap opens, or else short steps would leave a body bouncing in that layer."""
+    It also falls as the gap opens, or short steps would leave a body bouncing in that layer."""
     part = maximum(a, 0.0) / terms.layer
     opening = (a - terms.clearance + terms.normal @ terms.offset) * terms.damping
     damped = 1 - opening / sqrt(1 + opening * opening)

@@ -84,7 +84,7 @@ def step_of(tree: Any, at: Any) -> dict[str, Any]:
 
 @ti.func
 def add_resistance(tree: Ref):
-    """Sets each coordinate's `impulse`, and adds what falls with its velocity to the mass matrix."""
+    """Sets each coordinate's `impulse`, and adds its slope by the velocity to the mass matrix."""
     for at in range(tree.coordinate_count):
         own = tree.work("coordinate", at)
         impulse, firmness, _ = _act_linearly(

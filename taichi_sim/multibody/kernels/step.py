@@ -276,7 +276,7 @@ def _seed_the_solution(tree: Ref, first_point: Index, count: Index):
 
 @ti.func
 def _joints_adjoint(tree: Ref):
-    """Takes the solution of the adjoint system through the joints, and seeds the inverse dynamics."""
+    """Takes the adjoint solution through the joints, and seeds the inverse dynamics."""
     for at in range(tree.coordinate_count):
         own, grad = tree.work("coordinate", at), tree.joint_grad(at)
         _, q_grad, state_grad, drive_grad, numbers_grad = joints.act.vjp(

@@ -77,9 +77,9 @@ class _MjcfReader:
             raise self._refusal(what)
         joints = [self._joint(index) for index in range(model.njnt)]
         for index in np.flatnonzero(model.eq_active0):
-            self._add_mimic(index, joints)
-        for index in range(model.nu):
-            self._add_actuator(index, joints)
+            self._add_mimic(int(index), joints)
+        for actuator in range(model.nu):
+            self._add_actuator(actuator, joints)
         is_plane = model.geom_type == _GEOMS.index("plane")
         is_floor = is_plane & (model.geom_bodyid == 0)
         floors = [
@@ -99,7 +99,7 @@ class _MjcfReader:
     def _collides(self) -> np.ndarray:
         return (self._model.geom_contype | self._model.geom_conaffinity) > 0
 
-    def _name(self, kind: str, index: int) -> str:
+    def _name(self, kind: str, index: Any) -> str:
         return as_key(getattr(self._model, kind)(index).name) or f"{kind}_{index}"
 
     def _refusal(self, what: str, fix: str | None = None) -> InputError:
@@ -183,7 +183,7 @@ class _MjcfReader:
             _range(model.jnt_actfrcrange[at], model.jnt_actfrclimited[at]),
             UNLIMITED if is_servo else np.sort(np.multiply(controls, gain * gear)),
         ]
-        low, high = np.transpose(ranges)
+        low, high = np.array(ranges, float).T
         joints[at] = replace(joints[at], effort_limits=(float(low.max()), float(high.min())))
         if is_servo:
             low, high = np.sort(np.divide(controls, gear)).tolist()

@@ -94,7 +94,7 @@ def read_urdf(document: RobotDocument) -> Description:
         }
         for each in root.findall("joint")
     }
-    links, places = [], {None: -1}
+    links, places = list[LinkDescription](), {None: -1}
     for link, joint in _parents_first(robot, file):
         places[link.name] = len(links)
         origin = _pose(joint and joint.origin)

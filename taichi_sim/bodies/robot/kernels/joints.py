@@ -21,7 +21,7 @@ from taichi_sim.multibody.kernels.layout import COORDINATE
 PRESLIDING = 1e-6
 """How far a joint with dry friction gives before it slides [rad or m]."""
 APPROACH = 0.5
-"""The share of its gap to a limit that a joint may close in a step. BDF2 would rebound from over ⅔."""
+"""The share of its gap to a limit that a joint may close in a step. BDF2 rebounds from ⅔ on."""
 MOVEMENT = Record(
     axis=VECTOR,
     anchor=VECTOR,

@@ -36,10 +36,10 @@ class PosedBodies(Contributor):
         self.sample_starts = np.cumsum([0, *(len(each.inset) for each in samples)])
         places = np.vstack([np.zeros((0, 3)), *(in_space(each.places) for each in samples)])
         insets = np.concatenate([np.zeros(0), *(each.inset for each in samples)])
-        self.structure = self.buffer_of(
+        buffers: dict[str, Any] = self.buffer_of(
             "contact_samples", len(insets), at=places[:, : variant.dimensions], inset=insets
         )
-        self.structure |= {
+        self.structure = buffers | {
             "rigid_count": count,
             "first_rigid": system.soft_points,
             "first_pose": first,
