@@ -6,8 +6,22 @@ import trimesh
 
 import taichi_sim as ts
 from builders import keyframes
-from robot_builders import ARM, CRANE, ball, ground, joint, link, robot, upright, urdf
+from robot_builders import (
+    ARM,
+    CRANE,
+    PANDA,
+    ball,
+    ground,
+    joint,
+    link,
+    needs_data,
+    robot,
+    upright,
+    urdf,
+)
 from taichi_sim.model.model import Model
+
+PLANE = 'type="plane" size="1 1 1"'
 
 
 def check(file, **keys):
@@ -40,6 +54,8 @@ def test_a_broken_urdf_is_refused_by_name(old, new, words, tmp_path):
         ("<position", "<velocity", "not valid MJCF"),
         ("<equality>", '<equality><weld name="w" body1="tip"/>', "weld equality 'w'"),
         ("<actuator>", '<actuator><velocity name="v" joint="axle"/>', "'v'.* not supported"),
+        ("<default>", '<option><flag limit="disable"/></option><default>', "flag limit"),
+        ("<worldbody>", f'<worldbody><geom {PLANE} contype="2" conaffinity="2"/>', "lets the geom"),
         ("<default>", '<option viscosity="0.1"/><default>', "not supported"),
     ],
 )
@@ -89,6 +105,7 @@ def test_a_file_from_windows_is_the_same_robot(encoding, tmp_path):
     assert np.array_equal(ts.load_robot(file).mass_matrix(q), ts.load_robot(ARM).mass_matrix(q))
 
 
+@pytest.mark.longer
 def test_meshes_are_found_in_a_package_and_travel_with_a_run(tmp_path):
     for name in ("meshes", "urdf"):
         (tmp_path / "pack" / name).mkdir(parents=True)
@@ -105,3 +122,31 @@ def test_meshes_are_found_in_a_package_and_travel_with_a_run(tmp_path):
     (tmp_path / "pack").rename(tmp_path / "gone")
     again = ts.simulate(ts.load_run(tmp_path / "run").scene)
     assert np.array_equal(again.positions("ball"), first)
+
+
+@pytest.mark.parametrize(("floor", "own"), [(1, 0.1), (0.2, 0.5), (0.4, 0.4)])
+def test_an_mjcf_floor_has_the_larger_friction_as_in_mujoco(floor, own, tmp_path):
+    puck = f'<freejoint/><geom type="box" size="0.1 0.1 0.01" friction="{own}"/>'
+    world = f'<geom {PLANE} friction="{floor}"/><body pos="0 0 0.01">{puck}</body>'
+    (file := tmp_path / "puck.xml").write_text(f"<mujoco><worldbody>{world}</worldbody></mujoco>")
+    run = ts.simulate(upright(0.3, bodies={"puck": robot(file, velocity=[1, 0, 0])}))
+    assert run.positions("puck")[-1, 0, 0] == pytest.approx(0.5 / 9.81 / max(floor, own), rel=0.02)
+
+
+def test_a_target_in_degrees_gets_a_warning():
+    with pytest.warns(ts.SceneWarning, match="elbow.target: reaches 45.* radians"):
+        ts.load_scene(upright(0.1, bodies={"arm": robot(ARM, joints={"elbow": {"target": 45}})}))
+
+
+@pytest.mark.longer
+def test_a_thin_mesh_rests_on_its_own_face(tmp_path):
+    trimesh.creation.box([0.2, 0.1, 0.004]).export(tmp_path / "plate.stl")
+    file = urdf(tmp_path / "plate.urdf", link("plate", shape='<mesh filename="plate.stl"/>'))
+    bodies = {"r": robot(file, base="free", translate=[0, 0, 0.002])}
+    run = ts.simulate(upright(0.1, bodies=bodies, colliders={"floor": ground()}))
+    assert run.positions("r")[-1, 0, 2] == pytest.approx(0.002, abs=2e-4)
+
+
+@needs_data
+def test_the_panda_may_start_as_its_file_has_it():
+    check(PANDA)

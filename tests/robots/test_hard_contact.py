@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import trimesh
 
 import taichi_sim as ts
 from builders import box, gradient_errors, job, keyframes
-from rigid_builders import rigid
+from rigid_builders import rigid, write_mesh
 from robot_builders import ARM, GYM, ball, crane_job, crane_scene, ground, robot, upright
 
 HARD = {"law": "complementarity"}
@@ -109,3 +110,64 @@ def test_the_gradient_knows_the_time_of_an_impact():
 
     slope = problem.value_and_grad({})[1]["throw"]
     assert -slope == pytest.approx((height(1e-6) - height(-1e-6)) / 2e-6, rel=0.05)
+
+
+def sliding(speed, friction=0.3, shape=None):
+    cube = shape or box([-0.1, -0.05, 0], [0, 0.05, 0.1])
+    return rigid(cube, material={"friction": friction}, velocity=[speed, 0, 0])
+
+
+@pytest.mark.parametrize("drop", [0, 1e-4])
+def test_a_box_slides_over_the_seams_between_tiles(drop):
+    tiles = {
+        f"tile{at}": {"shape": box([0.3 * at - 0.2, -1, -0.1], [0.3 * at + 0.1, 1, -drop * at])}
+        for at in range(4)
+    }
+    run = ts.simulate(on_the_ground(0.8, cube=sliding(2)) | {"colliders": tiles})
+    assert np.ptp(run.positions("cube")[:, 0, 0]) == pytest.approx(2 / 0.3 / 9.81, rel=0.01)
+
+
+@pytest.mark.longer
+@pytest.mark.parametrize("mesh", [None, "cube", "rail"])
+def test_a_box_slides_along_a_narrow_rail(mesh, tmp_path):
+    corners = {
+        "cube": [[-0.1, -0.05, 0], [0, 0.05, 0.1]],
+        "rail": [[-0.2, -0.03, -0.05], [0.9, 0.03, 0]],
+    }
+    shapes = {name: box(*each) for name, each in corners.items()}
+    if mesh:
+        shapes[mesh] = write_mesh(tmp_path / "a.stl", trimesh.creation.box(bounds=corners[mesh]))
+    for speed in (0.9, 1, 1.3, 1.5, 1.9):
+        scene = on_the_ground(0.7, cube=sliding(speed, shape=shapes["cube"]))
+        path = ts.simulate(scene | {"colliders": {"rail": {"shape": shapes["rail"]}}})
+        slid = np.ptp(path.positions("cube")[:, 0, 0])
+        assert slid == pytest.approx(speed**2 / 2 / 0.3 / 9.81, rel=0.02)
+
+
+def test_what_passes_close_by_a_corner_feels_nothing():
+    bodies = {"cube": sliding(3), "ball": ball([-0.1, 0.5, 0.05], velocity=[10, 0, 0])}
+    ledge = {"ledge": {"shape": box([0.1013, -1, -0.1], [0.2, 1, -0.001])}}
+    run = ts.simulate(on_the_ground(0.1, **bodies) | {"gravity": [0, 0, 0], "colliders": ledge})
+    for name, body in bodies.items():
+        assert run.velocities(name)[-1, 0] == pytest.approx(body["velocity"], abs=1e-6)
+
+
+@pytest.mark.parametrize("width", [0.02, 0.2])
+def test_a_wheel_rolls_on_without_loss(width):
+    shape = {"type": "cylinder", "from": [0, 0, 0.05], "to": [0, width, 0.05], "radius": 0.05}
+    wheel = rigid(shape, velocity=[1, 0, 0], angular_velocity=[0, 20, 0])
+    speeds = ts.simulate(on_the_ground(2, wheel=wheel)).velocities("wheel")
+    assert speeds[-1, 0] == pytest.approx([1, 0, 0], abs=1e-3)
+
+
+@pytest.mark.longer
+def test_the_gradient_of_a_wheel_that_leans(measured):
+    shape = {"type": "cylinder", "from": [0, 0, 0.0492], "to": [0, 0.02, 0.0532], "radius": 0.05}
+    wheel = rigid(shape, velocity=[0.5, 0.02, 0], angular_velocity=[1, 6, 2])
+    paths = {
+        each: f"bodies.wheel.{each}" for each in ("velocity", "angular_velocity", "shape.radius")
+    }
+    objective = [{"type": "travel", "of": "wheel", "direction": [1, 2, 3]}]
+    paths = {name.rpartition(".")[2]: each for name, each in paths.items()}
+    task = job(on_the_ground(0.1, wheel=wheel) | {"dt": 1e-3}, paths, objective)
+    assert measured("error", max(gradient_errors(task).values())) < 1e-3

@@ -54,15 +54,16 @@ def flaws_in_drives(system: System, robot: RobotBody, numbers: Numbers) -> Itera
             yield Fault((*key, "gains"), "have no effect without a `target`", "Give it one.")
         if own.velocity and (own.motion is not None or scene.integrator == "static"):
             yield Fault((*key, "velocity"), "has no effect here", "Leave it out.")
+        low, high = coordinate.limits
+        most = 0 if own.target is None else system.signals.largest((*key, "target"), numbers)
+        if coordinate.is_angle and most > max(-low, high) + np.pi:
+            yield (*key, "target"), f"reaches {most:.3g}, far past the limits. Is it in radians?"
         if own.motion is None:
             continue
         if mechanism.description.coordinates[name].kind == "ball":
             yield Fault((*key, "motion"), "cannot be imposed on a ball joint", "Use a `target`.")
         times = np.linspace(0, scene.duration, SAMPLES)
-        path, (low, high) = (
-            system.signals.sample((*key, "motion"), numbers, times)[:, 0],
-            coordinate.limits,
-        )
+        path = system.signals.sample((*key, "motion"), numbers, times)[:, 0]
         if own.position is not None and abs(own.position - path[0]) > 1e-6:
             cause = f"is {own.position:g}, but the joint's `motion` starts at {path[0]:g}"
             yield Fault((*key, "position"), cause, "Leave it out.")

@@ -76,7 +76,8 @@ def _overlapping(
             for each in robot.links
         }
     placed = [
-        each.moved(*poses[each.key]) if each.key in poses else each for each in system.obstacles
+        each.moved(*poses[each.key]) if each.key in poses else each
+        for each in system.obstacles.placed(numbers)
     ]
     for first, second, depth in system.pairs.overlaps(placed):
         if depth > TOUCHING and first.key[:2] == second.key[:2]:

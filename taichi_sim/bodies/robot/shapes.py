@@ -8,7 +8,7 @@ import numpy as np
 
 from taichi_sim.bodies.robot.files.description import LinkShape
 from taichi_sim.errors import InputError, needing_extra
-from taichi_sim.geometry.distances import Sampled, sample_distances
+from taichi_sim.geometry.distances import ACROSS, ALONG, Sampled, sample_distances
 from taichi_sim.geometry.forms import LARGEST_UNSIZED
 from taichi_sim.geometry.solids import Kind, Primitive
 
@@ -37,6 +37,8 @@ def as_field(shape: LinkShape, reach: float, least: float, radii: tuple[float, .
     if (size := np.ptp(vertices, axis=0).max()) > LARGEST_UNSIZED:
         fix = 'If it is in millimetres, give it scale="0.001 0.001 0.001" in the file.'
         raise InputError(f"is {size:.3g} m across", file=shape.file, fix=fix)
+    if not least and (thinnest := np.ptp(vertices, axis=0).min()) < size * ACROSS / ALONG[3]:
+        least = 0.9 * thinnest  # A plate gets finer samples, so that it is not thickened.
     field = replace(sample_distances(repaired(vertices, faces), reach, None, least), radii=radii)
     return field.moved(shape.pose[:3, :3], shape.pose[:3, 3])  # type: ignore[return-value]
 

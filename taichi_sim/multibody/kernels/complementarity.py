@@ -54,8 +54,10 @@ class ConstraintKind(IntEnum):
     FRICTION = 1
     LIMIT = 2
     SAMPLE = 3
-    EDGES = 4
-    CLOSURE = 5
+    RIM = 4
+    """A sample that stands for the lowest point of a cylinder's rim."""
+    EDGES = 5
+    CLOSURE = 6
 
 
 def _product(terms: Any, a: Scalar) -> Scalar:

@@ -16,7 +16,7 @@ from taichi_sim.backend.law import law
 from taichi_sim.contact.kernels.obstacles.laws import feel, follow, velocity_at, wrench_of
 from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, surface_adjoint
 from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, maximum, minimum, select, sqrt
-from taichi_sim.multibody.kernels import pieces
+from taichi_sim.multibody.kernels import pieces, samples
 from taichi_sim.multibody.kernels.complementarity import WEIGHT, ConstraintKind
 from taichi_sim.multibody.kernels.joints import clamped
 from taichi_sim.multibody.kernels.laws import velocity_of_point
@@ -163,20 +163,25 @@ def _find_samples(tree: Ref, before: Index, index: Index, margin: Ref):
         gap = distance_to(tree, second, x) - radius
         least = ti.min(least, gap)
         if gap < margin:
-            if radius > 0 or _faces_the_other(tree, pair, x):
-                count = _note(tree, count, int(ConstraintKind.SAMPLE), index, sample)
+            kind = _kind_of_sample(tree, pair, sample, x, gap)
+            if kind >= 0:
+                count = _note(tree, count, kind, index, sample)
     return count, least
 
 
 @ti.func
-def _faces_the_other(tree: Ref, pair: Ref, x: Ref):
-    """Returns whether the way from a sample into the other piece leads out of its own. Where two
-    boxes' sides are flush, the normal may run along their faces, and would be a wall."""
-    _, normal = surface(tree, index_of(pair.second), x)
-    reach, rise = 0.1 * pair.depth, 0.0
-    for end in range(2):
-        rise += (2 * end - 1) * distance_to(tree, index_of(pair.first), x - normal * (reach * end))
-    return rise > 0.1 * reach
+def _kind_of_sample(tree: Ref, pair: Ref, sample: Index, x: Ref, gap: Ref):
+    """Returns the kind of constraint that a sample near the other piece makes, or -1."""
+    first, second, kind = index_of(pair.first), index_of(pair.second), int(ConstraintKind.SAMPLE)
+    _, normal = surface(tree, second, x)
+    own = tree.row("contact_samples", sample)
+    if pair.has_rims > 0 and own.at[1] ** 2 + own.at[2] ** 2 > 0.99:
+        turn = samples.place_on_rim(tree, first, second, x, normal)
+        kind = -1 if turn < 0 else int(ConstraintKind.RIM) if turn > 0 else kind
+    if kind >= 0:
+        if samples.passes_by(tree, pair, x, gap, normal):
+            kind = -1
+    return kind
 
 
 @ti.func
@@ -215,10 +220,12 @@ def _geometry(tree: Ref, index: Index, first: Index, second: Index):
     """Returns a constraint's gap [m], its normal or a closure's gap as a vector, and its point."""
     own = tree.constraint(index)
     gap, normal, point = 0.0, ti.Vector.zero(float, 3), ti.Vector.zero(float, 3)
-    if own.kind == int(ConstraintKind.SAMPLE):
+    if own.kind < int(ConstraintKind.EDGES):
         sample = tree.row("contact_samples", index_of(own.detail))
         x, radius = feel(tree.obstacle(first), contact_sample=sample)
         distance, normal = surface(tree, second, x)
+        if own.kind == int(ConstraintKind.RIM):
+            x, distance = samples.lowest_on_rim(tree.obstacle(first), x, distance, normal)
         gap, point = distance - radius, x - normal * (0.5 * (distance + radius))
     elif own.kind == int(ConstraintKind.EDGES):
         gap, normal, point, _ = _meet_edges(tree, first, second, index_of(own.detail))
@@ -243,14 +250,24 @@ def _geometry_adjoint(
         ti.static(together(tree.obstacle(first), tree.obstacle(second))),
     )
     first_grad, second_grad = 0 * rows[0], 0 * rows[1]
-    if own.kind == int(ConstraintKind.SAMPLE):
+    if own.kind < int(ConstraintKind.EDGES):
         sample = tree.row("contact_samples", index_of(own.detail))
         x, radius = feel(rows[0], contact_sample=sample)
         distance, normal = surface(tree, second, x)
-        inward = -0.5 * normal.dot(point_grad)
-        turning = normal_grad - point_grad * (0.5 * (distance + radius))
-        x_grad = point_grad + surface_adjoint(tree, 0, second, x, gap_grad + inward, turning)
-        first_grad = feel.vjp((rows[0],), x_grad, inward - gap_grad, contact_sample=sample)
+        inward, nearest = -0.5 * normal.dot(point_grad), distance
+        if own.kind == int(ConstraintKind.RIM):
+            _, nearest = samples.lowest_on_rim(rows[0], x, distance, normal)
+        turning = normal_grad - point_grad * (0.5 * (nearest + radius))
+        x_grad, distance_grad = point_grad, gap_grad + inward
+        if own.kind == int(ConstraintKind.RIM):
+            first_grad, x_grad, distance_grad, more = samples.lowest_on_rim.vjp(
+                together(rows[0], x, distance, normal), x_grad, distance_grad
+            )
+            turning = turning + more
+        x_grad = x_grad + surface_adjoint(tree, 0, second, x, distance_grad, turning)
+        first_grad = first_grad + feel.vjp(
+            (rows[0],), x_grad, inward - gap_grad, contact_sample=sample
+        )
     elif own.kind == int(ConstraintKind.EDGES):
         first_grad, second_grad = _meet_edges_adjoint(
             tree, first, second, index_of(own.detail), gap_grad, normal_grad, point_grad

@@ -51,10 +51,13 @@ COORDINATE = Record(
 )
 PIECE = Record(mount=(3,), **_scalars("node", "sensor"))
 PAIR = Record(
-    coefficients=(2,), **_scalars("first", "second", "start", "stop", "has_edges", "mass", "depth")
+    coefficients=(2,),
+    **_scalars(
+        "first", "second", "start", "stop", "has_edges", "has_rims", "mass", "depth", "roughness"
+    ),
 )
 """Friction and restitution; the obstacles and the range of the first's samples; and the lighter
-side's mass [kg] and the thinner one's depth [m]."""
+side's mass [kg], the thinner one's depth [m], and how far a sampled surface may be off [m]."""
 CLOSURE = Record(ends=(2, 3), **_scalars("first", "second", "stiffness"))
 """A point of each of two obstacles, in their axes [m], which a `stiffness` [N/m] keeps together."""
 TABLES = {"node": NODE, "coordinate": COORDINATE, "piece": PIECE, "pair": PAIR, "closure": CLOSURE}

@@ -15,7 +15,7 @@ from taichi_sim.contact.kernels.obstacles.layout import rows_for
 from taichi_sim.contact.kernels.obstacles.passes import SerialPass
 from taichi_sim.contact.kernels.obstacles.poses import PosedBodies
 from taichi_sim.errors import InputError
-from taichi_sim.geometry.distances import depth_of
+from taichi_sim.geometry.distances import Sampled, depth_of
 from taichi_sim.geometry.solids import Kind
 from taichi_sim.kernels.contributors import DeviceTable
 from taichi_sim.kernels.faults import SUNK, TOO_FAST
@@ -33,6 +33,8 @@ from taichi_sim.multibody.tree import NO_NODE
 
 BESIDE_SOFT = 2.0**-8
 """The share of `contact.smoothing` that hard contact takes, where that is the soft bodies'."""
+ROUGHNESS = 0.3
+"""The height of the false bumps on a sampled surface, in its cells."""
 CLOSING = 1e9
 """The stiffness of a closure over the mass of all links [1/s²]."""
 JOINT_FIELDS = {"joint_positions": "q", "joint_velocities": "v", "joint_efforts": "effort"}
@@ -190,6 +192,7 @@ class MultibodyPhysics(PosedBodies):
         first, second = ends = np.array(system.pairs, int).reshape(-1, 2).T
         solids = [each.solid for each in system.obstacles]
         has_edges = np.array([each.kind == Kind.BOX and each.half.any() for each in solids], bool)
+        cells = np.array([each.step.max() if isinstance(each, Sampled) else 0.0 for each in solids])
         depths = np.array([depth_of(each) for each in solids])
         return {
             "first": first,
@@ -199,6 +202,9 @@ class MultibodyPhysics(PosedBodies):
             "has_edges": has_edges[ends].all(axis=0)
             & (first < second)
             & (self.model.dimensions == 3),
+            "has_rims": np.array([each.kind == Kind.CYLINDER for each in solids], bool)[first]
+            & (self.model.dimensions == 3),
+            "roughness": ROUGHNESS * cells[ends].max(axis=0),
             "depth": depths[ends].min(axis=0),
             "links": np.where(nodes == NO_NODE, -1, self.subsystem.tree["link"][nodes])[ends].T,
         }

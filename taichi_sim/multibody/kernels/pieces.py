@@ -94,16 +94,25 @@ def top_speed(tree: Ref):
     spread_twists(tree)
     fastest = 0.0
     for index in range(tree.obstacle_count if tree.pair_count else 0):
-        node, center = index_of(tree.table("piece", index).node), field_of(tree, index, "center")
-        spin, radius = field_of(tree, index, "spin"), tree.work("piece", index).radius
-        velocity = field_of(tree, index, "velocity") + spin.cross(
-            center - field_of(tree, index, "pivot")
-        )
+        node, spin = index_of(tree.table("piece", index).node), field_of(tree, index, "spin")
         if node >= 0:
-            twist = tree.work("node", node).twist
-            spin, velocity = twist[:3], twist[3:] + twist[:3].cross(center)
-        fastest = ti.max(fastest, velocity.norm() + spin.norm() * radius)
+            spin = tree.work("node", node).twist[:3]
+        velocity = velocity_at(tree, index, field_of(tree, index, "center"))
+        fastest = ti.max(fastest, velocity.norm() + spin.norm() * tree.work("piece", index).radius)
     return fastest
+
+
+@ti.func
+def velocity_at(tree: Ref, piece: Index, x: Ref):
+    """Returns the velocity of a piece's point, by the twists that `top_speed` has spread."""
+    node, velocity = index_of(tree.table("piece", piece).node), ti.Vector.zero(float, 3)
+    if node >= 0:
+        twist = tree.work("node", node).twist
+        velocity = twist[3:] + twist[:3].cross(x)
+    else:
+        arm = x - field_of(tree, piece, "pivot")
+        velocity = field_of(tree, piece, "velocity") + field_of(tree, piece, "spin").cross(arm)
+    return velocity
 
 
 @law

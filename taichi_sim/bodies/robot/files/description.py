@@ -101,7 +101,7 @@ class LinkDescription:
 @dataclass(frozen=True, eq=False)
 class Description:
     links: tuple[LinkDescription, ...]
-    floors: tuple[tuple[np.ndarray, float], ...] = ()
+    floors: tuple[tuple[np.ndarray, float | None], ...] = ()
     """The pose, (4, 4), and the friction of each plane in an MJCF file's world."""
     gravity: tuple[float, ...] = (0.0, 0.0, -9.81)
 

@@ -35,6 +35,16 @@ _GEOMS = (
     "mesh",
     "sdf",
 )
+_SWITCHES: tuple[str, ...] = (
+    "constraint",
+    "equality",
+    "frictionloss",
+    "limit",
+    "contact",
+    "spring",
+    "damper",
+)
+_SWITCHES += ("gravity", "clampctrl", "", "filterparent", "actuation")
 _EQUALITIES = ("connect", "weld", "joint", "tendon", "flex")
 """These are in the order of MuJoCo's enumerations."""
 _STAND_IN = "0 0 0  1e-3 0 0  0 1e-3 0  0 0 1e-3"
@@ -82,10 +92,7 @@ class _MjcfReader:
             self._add_actuator(actuator, joints)
         is_plane = model.geom_type == _GEOMS.index("plane")
         is_floor = is_plane & (model.geom_bodyid == 0)
-        floors = [
-            (_pose(model.geom_pos[at], model.geom_quat[at]), float(model.geom_friction[at, 0]))
-            for at in np.flatnonzero(is_floor & self._collides)
-        ]
+        floors = [*map(self._floor, np.flatnonzero(is_floor & self._collides))]
         first = 0 if np.any(~is_floor & (model.geom_bodyid == 0)) else 1
         links = [
             self._link(body, first, joints, np.flatnonzero(~is_floor & (model.geom_bodyid == body)))
@@ -94,6 +101,24 @@ class _MjcfReader:
         if not links:
             raise InputError("has no bodies", file=self._file)
         return Description(tuple(links), tuple(floors), tuple(model.opt.gravity.tolist()))
+
+    def _floor(self, at: Any) -> tuple[np.ndarray, float | None]:
+        model, owner = self._model, f"the plane '{self._name('geom', at)}'"
+        own = self._collides & (model.geom_bodyid > 0)
+        meets = (model.geom_contype & model.geom_conaffinity[at]) | (
+            model.geom_conaffinity & model.geom_contype[at]
+        )
+        for other in np.flatnonzero(own & (meets == 0)):
+            what = f"a `contype` that lets the geom '{self._name('geom', other)}' through {owner}"
+            raise self._refusal(what, "Set its `contype` and `conaffinity` to 0.")
+        if model.geom_condim[at] == 1 and np.any(model.geom_condim[own] == 1):
+            raise self._refusal(f"a `condim` of 1 on {owner}", "Give it a `friction` of 0 instead.")
+        # MuJoCo takes the larger friction of two sides, so the links get that.
+        frictions = model.geom_friction[:, 0]
+        frictions[own] = np.maximum(frictions[own], frictions[at])
+        is_shared = np.all(frictions[own] == frictions[at])
+        pose = _pose(model.geom_pos[at], model.geom_quat[at])
+        return pose, float(frictions[at]) if is_shared else None
 
     @property
     def _collides(self) -> np.ndarray:
@@ -110,6 +135,9 @@ class _MjcfReader:
         for name in ("density", "viscosity"):
             if getattr(model.opt, name):
                 yield f"<option {name}>"
+        for bit, name in enumerate(_SWITCHES):
+            if model.opt.disableflags >> bit & 1 and name:
+                yield f'<flag {name}="disable">'
         counts = {"flex": model.nflex, "plugin": model.nplugin, "pair": model.npair}
         yield from (f"a <{name}>" for name, count in counts.items() if count)
         for name, flags in (("gravcomp", model.body_gravcomp), ("mocap", model.body_mocapid >= 0)):
