@@ -376,6 +376,7 @@ def test_the_quadruped_learns_to_move(tmp_path, measured):
     assert ts.load_run(tmp_path / "best").rotations("dog.trunk")[:, 2, 2].min() > 0.8
 
 
+@pytest.mark.longer
 def test_a_log_gives_what_made_it_and_a_fitted_urdf(tmp_path):
     found = ts.solve(ROOT / "optimize/identify.yaml", tmp_path).parameters
     assert found["hand"] == pytest.approx(0.4, rel=0.01)

@@ -169,6 +169,8 @@ class Scene(FileSpec):
         is_plain = self.contact == Contact() and all(
             body.is_obstacle and not body.material.rolling_friction for body in self.bodies.values()
         )
+        may_touch = bool(self.colliders) or len(self.bodies) > 1
+        is_plain = is_plain and may_touch
         return is_plain and self.dt != "auto" and self.dt >= HARD_FROM and not self.attachments
 
     @property

@@ -198,3 +198,19 @@ def test_a_sweep_puts_one_worker_on_a_gpu(cell, options, device, workers, tmp_pa
     arguments = ["sweep", str(file), "--seeds", "2", "--set", f"domain.cell={cell}", *options]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert crews == [(device, workers)]
+
+
+@pytest.mark.longer
+def test_a_robots_kernels_compile(on_the_stand_in):
+    program = """
+from robot_builders import ARM, ball, ground, robot, upright
+
+ts.init("cuda", "f64")
+bodies = {"arm": robot(ARM), "ball": ball([0.3, 0, 0.05])}
+scene = upright(0.01, bodies=bodies, colliders={"floor": ground()})
+objective = [{"type": "position", "of": "arm.hand", "target": [1, 0, 0]}]
+ts.Problem(job(scene, {"g": "gravity"}, objective)).value_and_grad({})
+ts.load_robot(ARM).forward_dynamics(*[[0] * 6] * 3)
+found = runtime.current().device
+"""
+    assert on_the_stand_in(program) == "cuda"

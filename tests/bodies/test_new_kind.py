@@ -302,7 +302,7 @@ def test_it_is_read_and_checked_like_any_kind(tmp_path):
     with pytest.raises(ts.InputError, match=r"hit.material.radios.*unknown key\n.*radius"):
         ts.load_scene(file, {"bodies.hit.material.radios": 1})
     with pytest.raises(
-        ts.InputError, match="is for cloth, rope, solid and rigid, but 'thrown' is balls"
+        ts.InputError, match="is for cloth, rope, solid, rigid and robot, but 'thrown' is balls"
     ):
         ts.load_scene(file, {"integrator": "implicit"})
 

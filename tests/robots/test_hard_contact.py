@@ -60,6 +60,7 @@ def test_a_sliding_ball_comes_to_roll():
 def test_auto_is_hard_where_the_step_is_long():
     scene = on_the_ground(0.1, ball=ball([0, 0, 0.05])) | {"contact": {}}
     assert [ts.load_scene(scene | {"dt": dt}).has_hard_contact for dt in (2e-3, 1e-4)] == [1, 0]
+    assert ts.simulate(scene | {"dt": 1e-3}).scene.contact.law == "complementarity"
 
 
 def test_a_gripper_lifts_a_box_by_friction_if_it_squeezes_enough():

@@ -27,6 +27,7 @@ def waving():
     return upright(0.2, fps=10, bodies={"arm": robot(ARM, joints=joints)})
 
 
+@pytest.mark.longer
 def test_inverse_kinematics_is_a_job():
     joints = {name: {"position": 0.3} for name in HINGES}
     scene = upright(0.01, bodies={"arm": robot(ARM, joints=joints)})
@@ -38,6 +39,7 @@ def test_inverse_kinematics_is_a_job():
     assert pose[:2, 1] == pytest.approx([-np.sin(np.pi / 9), np.cos(np.pi / 9)], abs=1e-3)
 
 
+@pytest.mark.longer
 def test_a_fitted_inertia_stays_possible():
     """The log says nothing of most of the forearm's six numbers, so they wander."""
     scene = upright(0.01, bodies={"arm": robot(ARM)})

@@ -299,7 +299,8 @@ def tracked(folder, header, rows, **keys):
         job(scene, {"ea": EA}, [{"type": "track", "data": folder / "take.csv", **keys}])
     )
     site = Site(Model(task.scene), task.source, ("objective", 0))
-    return next(iter(read_measurements(site, task.objective[0]).rows.values())).values
+    term = task.objective[0]
+    return next(iter(read_measurements(site, term, DataTable(term.data)).rows.values())).values
 
 
 SWING = swing(np.arange(12) / 200)
