@@ -118,6 +118,7 @@ def panda_and_cloth():
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_panda_picks_a_cloth_up_and_learns_to_lay_it_on_a_goal(tmp_path, measured):
     goal, target = [0.47, 0.15, 0.003], "bodies.arm.joints.panda_joint{}.target.values[{}]"
     parameters = {
@@ -125,9 +126,12 @@ def test_the_panda_picks_a_cloth_up_and_learns_to_lay_it_on_a_goal(tmp_path, mea
         "shoulder": {"path": target.format(2, 4), "bounds": [0.25, 0.45]},
         "elbow": {"path": target.format(4, 4), "bounds": [-2.6, -2.3]},
     }
-    objective = [{"type": "position", "of": "cloth", "target": goal, "time": 1.2}]
+    objective = [
+        {"type": "position", "of": "cloth", "target": [*goal[:2], 0.035], "time": 1.2},
+        {"type": "position", "of": "cloth", "target": goal},
+    ]
     # The cloth's folds move chaotically, so the gradient looks back only a little.
-    optimizer = {"iterations": 12, "learning_rate": 0.07, "schedule": "linear", "truncate": 0.2}
+    optimizer = {"iterations": 9, "learning_rate": 0.07, "schedule": "linear", "truncate": 0.2}
     ts.solve(job(panda_and_cloth(), parameters, objective, optimizer=optimizer), tmp_path)
     x = ts.load_run(tmp_path / "best").positions("cloth")
     assert measured("lifted by [m]", x[..., 2].min(axis=1).max()) > 0.05
