@@ -22,4 +22,3 @@ bodies:
       hind_left_knee: *other_knee
 colliders:
   floor: {shape: {type: plane, point: [0, 0, 0], normal: [0, 0, 1]}, friction: 0.8}
-view: {camera: {follow: true}}

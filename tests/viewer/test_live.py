@@ -6,6 +6,7 @@ import pytest
 import taichi_sim as ts
 import thin_builders
 from builders import block, box, everything, write
+from robot_builders import pendulum, robot, upright
 from solid_builders import MODELS, behind, solid
 from taichi_sim.model.model import Model
 from taichi_sim.model.scaling import scaled
@@ -71,3 +72,15 @@ def test_a_solid_follows_the_hand():
     for _ in range(6):
         live.advance()
     assert 0.002 < live.frame()["positions"][tip, 2] - start < 0.01
+
+
+def test_a_robot_follows_the_hand_by_its_joints(tmp_path):
+    joints = {name: {"damping": 0.05} for name in ("hinge0", "hinge1")}
+    scene = upright(1, bodies={"r": robot(pendulum(tmp_path, count=2), joints=joints)})
+    live = LiveRun(Model(ts.load_scene(scene)), {}, 0.02)
+    live.take_hold(2)
+    live.hand.goal = np.array([0.2, 0, -0.35])
+    for _ in range(40):
+        live.advance()
+    assert live.frame()["positions"][2] == pytest.approx(live.hand.goal, abs=0.04)
+    assert np.abs(live.frame()["joint_positions"]).max() > 0.2
