@@ -175,3 +175,13 @@ def axis_of(tree: Any, piece: Any, axis: Any) -> tuple[Any, Any]:
         sum(pick * each for pick, each in zip(picks, row, strict=True)) for row in (*axes.T, half)
     ]
     return assemble(np.array(chosen[:3], object)), chosen[3]
+
+
+def meet_edges(tree: Any, first: Any, second: Any, detail: Any) -> Any:
+    rows = tree.obstacle(first), tree.obstacle(second)
+    return edges_meeting(*rows, **edges_of(detail))
+
+
+def meet_edges_adjoint(tree: Any, first: Any, second: Any, detail: Any, *grads: Any) -> Any:
+    rows = tree.obstacle(first), tree.obstacle(second)
+    return edges_meeting.vjp(rows, *grads, 0.0, **edges_of(detail))

@@ -13,7 +13,15 @@ from taichi_sim.backend.expressions import Index, Ref, together
 from taichi_sim.contact.kernels.obstacles.layout import pose_of
 from taichi_sim.kernels.faults import FAULT_KINDS, OUTSIDE, SUNK, TOO_FAST
 from taichi_sim.kernels.launch import exceeds
-from taichi_sim.multibody.kernels import complementarity, contacts, joints, laws, pieces, recursion
+from taichi_sim.multibody.kernels import (
+    candidates,
+    complementarity,
+    contacts,
+    joints,
+    laws,
+    pieces,
+    recursion,
+)
 from taichi_sim.multibody.kernels.access import MultibodyStep
 from taichi_sim.multibody.kernels.layout import TWIST, index_of
 from taichi_sim.multibody.tree import NO_NODE, Movement
@@ -118,7 +126,7 @@ def _solve(tree: Ref, is_first: Index):
             speed = ti.max(speed, joints.REACH * fastest + joints.LEAST_REACH)
             first_point = joints.add_joint_constraints(tree)
             margin = 2 * tree.h * speed + FELT * tree.smoothing
-            count = contacts.find_constraints(tree, first_point, margin)
+            count = candidates.find_constraints(tree, first_point, margin)
             is_open = count <= tree.constraint_room
         if is_open:
             for index in range(first_point, count):
