@@ -102,6 +102,7 @@ def rigid_job(dimensions):
     paddle = {"type": "capsule", "from": cut(0.163, 0.02, 0), "to": cut(0.165, 0.06, 0.04)}
     scene |= {
         "air": {"drag": 0.5, "wind": cut(1, 0, 1)},
+        "contact": {"law": "linear"},
         "colliders": {
             "floor": ground,
             "paddle": tool(

@@ -51,6 +51,8 @@ from taichi_sim.scene.view import View
 
 HARD_FROM = 1e-3
 """The `dt` [s] from which `contact.law: auto` is hard for rigid bodies."""
+FEW_BODIES = 20
+"""Up to this many, it is hard too if one is a cylinder, which on a spring rolls as a polygon."""
 
 
 class _OfItsKind:
@@ -161,7 +163,7 @@ class Scene(FileSpec):
     @property
     def has_hard_contact(self) -> bool:
         """Whether rigid things touch by complementarity. `auto` takes that for links, and for rigid
-        bodies alone whose `dt` is too long for a spring, unless a key asks for one."""
+        bodies alone that a spring would get wrong, unless a key asks for one."""
         if self.is_implicit or self.has_links or self.contact.law != "auto":
             return not self.is_implicit and (
                 self.has_links or self.contact.law == "complementarity"
@@ -170,8 +172,12 @@ class Scene(FileSpec):
             body.is_obstacle and not body.material.rolling_friction for body in self.bodies.values()
         )
         may_touch = bool(self.colliders) or len(self.bodies) > 1
-        is_plain = is_plain and may_touch
-        return is_plain and self.dt != "auto" and self.dt >= HARD_FROM and not self.attachments
+        if not (is_plain and may_touch) or self.attachments:
+            return False
+        if self.dt != "auto":
+            return self.dt >= HARD_FROM
+        has_wheel = any(body.shape.type == "cylinder" for body in self.bodies.values())
+        return has_wheel and self.dimensions == 3 and len(self.bodies) <= FEW_BODIES
 
     @property
     def is_multibody(self) -> bool:

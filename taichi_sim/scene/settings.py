@@ -101,7 +101,7 @@ class Contact(Spec):
     law: Literal["auto", "linear", "hertz", "complementarity"] = "auto"
     """`linear` is a spring. For cloth and rope, `hertz` is one that grows as the overlap's power
     1.5. `complementarity` is hard contact between rigid things. `auto` takes that in a scene with a
-    robot, or with only rigid bodies and a `dt` from 1 ms on."""
+    robot, or with only rigid bodies and either a `dt` from 1 ms on or a cylinder."""
     static_friction_ratio: Number = Field(1.0, ge=1)
     """For cloth and rope: the ratio of static to sliding friction."""
     friction_law: FrictionLaw = "elastoplastic"

@@ -157,7 +157,7 @@ def test_what_passes_close_by_a_corner_feels_nothing():
 def test_a_wheel_rolls_on_without_loss(width):
     shape = {"type": "cylinder", "from": [0, 0, 0.05], "to": [0, width, 0.05], "radius": 0.05}
     wheel = rigid(shape, velocity=[1, 0, 0], angular_velocity=[0, 20, 0])
-    speeds = ts.simulate(on_the_ground(2, wheel=wheel)).velocities("wheel")
+    speeds = ts.simulate(on_the_ground(2, wheel=wheel) | {"contact": {}}).velocities("wheel")
     assert speeds[-1, 0] == pytest.approx([1, 0, 0], abs=1e-3)
 
 
