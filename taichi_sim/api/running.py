@@ -42,7 +42,11 @@ from taichi_sim.solvers.factory import make_solver
 
 MAX_HALVINGS = 2
 """How often an automatic time step is halved if it turns out to be unstable."""
-IMPLICIT: dict[Key, Any] = {("integrator",): "implicit", ("dt",): "auto"}
+IMPLICIT: dict[Key, Any] = {
+    ("integrator",): "implicit",
+    ("dt",): "auto",
+    ("contact", "law"): "linear",
+}
 """The changes to a scene whose explicit steps have failed."""
 
 

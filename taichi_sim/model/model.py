@@ -193,8 +193,9 @@ class Model:
         changes |= {("contact", key): each for key, each in contact.stiffnesses.items()}
         for key in self.scene.idle_contact_keys:
             changes.pop(("contact", key), None)
-        if self.scene.has_hard_contact and not self.scene.has_links:
-            changes["contact", "law"] = "complementarity"
+        if self.scene.contact.law == "auto":  # Beside soft bodies it names their law.
+            is_hard = self.scene.has_hard_contact and not self.system.soft_bodies
+            changes["contact", "law"] = "complementarity" if is_hard else "linear"
         return with_values(self.scene, changes)
 
     def distorts(self, numbers: Numbers) -> bool:
