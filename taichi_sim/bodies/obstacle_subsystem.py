@@ -41,6 +41,10 @@ class ObstacleSubsystem(Subsystem):
     def contact_smoothing(self, numbers: Numbers) -> float:
         return power_of_two(HARD_SMOOTHING * self.half_size)
 
+    def longest_hard_step(self, numbers: Numbers) -> float:
+        """Returns the longest step [s] of hard contact. The air's drag is explicit in it."""
+        return min(20 * HARD_STEP, 0.5 / (float(numbers["air", "drag"]) + 1e-30))
+
     def step_beside_soft(
         self, body: ObstacleBody, numbers: Numbers, contact: ContactValues, more: float = 0.0
     ) -> float:

@@ -164,10 +164,10 @@ class Scene(FileSpec):
     def has_hard_contact(self) -> bool:
         """Whether rigid things touch by complementarity. `auto` takes that for links, and for rigid
         bodies alone that a spring would get wrong, unless a key asks for one."""
-        if self.is_implicit or self.has_links or self.contact.law != "auto":
-            return not self.is_implicit and (
-                self.has_links or self.contact.law == "complementarity"
-            )
+        if self.is_implicit:
+            return False
+        if self.has_links or self.contact.law == "complementarity":
+            return True
         is_plain = self.contact == Contact() and all(
             body.is_obstacle and not body.material.rolling_friction for body in self.bodies.values()
         )

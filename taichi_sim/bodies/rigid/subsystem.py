@@ -191,7 +191,7 @@ class RigidSubsystem(ObstacleSubsystem):
         rubbing = self.scene.contact.friction_step(numbers["gravity",], FRICTION_CROWD)
         longest = min(rubbing, 1.0) if is_sprung else 1.0
         if self._is_hard:
-            longest = min(20 * HARD_STEP, 0.5 / (float(numbers["air", "drag"]) + 1e-30))
+            longest = self.longest_hard_step(numbers)
         for body in self.bodies:
             own = [index for index, each in enumerate(system.obstacles) if each.key == body.key]
             contact_samples = max(

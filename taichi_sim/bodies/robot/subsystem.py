@@ -233,7 +233,7 @@ class RobotSubsystem(ObstacleSubsystem):
         return 1 + body.felt[0] * body.bounding_radius**2 / body.felt[1] / 3
 
     def stable_steps(self, numbers: Numbers, contact: ContactValues) -> list[float]:
-        longest = min(20 * HARD_STEP, 0.5 / (float(numbers["air", "drag"]) + 1e-30))
+        longest = self.longest_hard_step(numbers)
         return [
             min(
                 [
