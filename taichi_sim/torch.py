@@ -1,8 +1,7 @@
 """`Simulator` on PyTorch's tensors, with gradients to states, controls and parameters.
 
-A frame is recomputed on the way back, so only its first state is kept. Each frame returns the
-gradients of a world's arrays as one flat row. PyTorch sums those rows, and `_StartFunction` takes
-the sum back to the parameters once, since that part is slow.
+Each frame returns the gradients of a world's arrays as one flat row. PyTorch sums those rows, and
+`_StartFunction` takes the sum back to the parameters once, since that part is slow.
 """
 
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ from taichi_sim.backend import runtime
 from taichi_sim.backend.buffers import on_host
 from taichi_sim.errors import needing_extra
 from taichi_sim.rollout.adjoint import Adjoint, WorldGrads
-from taichi_sim.rollout.checkpoints import Checkpoints, History
+from taichi_sim.rollout.checkpoints import FrameHistory
 from taichi_sim.rollout.driver import Driver
 from taichi_sim.rollout.frames import StateView
 from taichi_sim.rollout.world import BatchState, HostFields, World
@@ -159,7 +158,7 @@ class _StepFunction(torch.autograd.Function):
             actions=on_host(before),
             loads=np.zeros(state._batch_state.loads.shape),
         )
-        ctx.history = History(driver.solver, len(rows), Checkpoints())
+        ctx.history = FrameHistory(driver.solver, len(rows)) if any(ctx.needs_input_grad) else None
         after, ctx.groups = driver.step(ctx.start, on_host(given), ctx.history)
         found.append(after)
         new_rows = torch.as_tensor(after.rows) if ctx.groups else rows.clone()

@@ -1,11 +1,13 @@
 """What a run keeps for its backward pass: every step if that fits in memory, or checkpoints."""
 
 import math
+import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -140,3 +142,26 @@ class History:
 
     def _bytes(self, step_ranges: list[StepRange]) -> int:
         return sum(each.steps + 1 for each in step_ranges) * self._step_bytes
+
+
+class FrameHistory(History):
+    """One frame of a run whose length is not known. It saves its steps while those of all living
+    frames fit in half the budget, and else keeps only checkpoints."""
+
+    _held: ClassVar[Counter[str]] = Counter()
+    """The bytes that living frames have saved, by device."""
+
+    def __init__(self, solver: Solver, worlds: int) -> None:
+        super().__init__(solver, worlds, Checkpoints())
+        self._worlds = worlds
+
+    def step_ranges(self, steps: int, breaks: Iterable[int]) -> list[range]:
+        found, runtime = super().step_ranges(steps, breaks), self._solver.runtime
+        size = self._worlds * (steps + len(found)) * self._step_bytes
+        if not self._steps:
+            room = Checkpoints().bytes_on(runtime) // 2
+            self._saves_all = self._held[runtime.device] + size <= room
+        if self._saves_all:
+            self._held[runtime.device] += size
+            weakref.finalize(self, self._held.subtract, {runtime.device: size})
+        return found

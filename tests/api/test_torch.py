@@ -1,3 +1,4 @@
+import gc
 import runpy
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpu_builders import GPUS
 from learning_builders import EA, HAND, MUSCLES, PULL, hanging, optional, policy, twitching
 from rigid_builders import rigid_job
 from taichi_sim.backend import runtime
+from taichi_sim.rollout import checkpoints
 
 torch = optional("torch", "torch")
 
@@ -93,6 +95,31 @@ def test_two_graphs_and_a_second_backward_keep_their_gradients():
         found = torch.autograd.grad(*graphs[index], retain_graph=True)
         assert all(map(torch.equal, found, alone[index]))
     assert not torch.equal(alone[0][1], alone[1][1])
+
+
+def test_frames_beyond_the_budget_are_recomputed_to_the_same_gradient(monkeypatch):
+    sim, launches = ts.torch.Simulator(hanging(), 2, [HAND]), []
+    solver = sim._plain.solver
+    advance = solver.advance
+    monkeypatch.setattr(
+        solver, "advance", lambda *a, **k: launches.append(1) or advance(*a, **k), raising=False
+    )
+
+    def gradient():
+        path = noise(2, 3, 3)
+        tips = sim.rollout(controls={HAND: 0.01 * path}).marker("tip")
+        launches.clear()
+        return torch.autograd.grad(tips.square().sum(), path)[0], len(launches)
+
+    kept, recomputed = gradient()
+    assert recomputed == 0
+    frame = 2 * solver.bytes_per_saved_step * (solver.model.schedule.frame_steps[1] + 1)
+    monkeypatch.setattr(checkpoints, "default_budget", lambda: 3 * frame)
+    for _ in range(2):  # A graph that is dropped gives its room back.
+        gc.collect()
+        found, recomputed = gradient()
+        assert torch.equal(found, kept)
+        assert recomputed == 2 * 2
 
 
 def test_a_diverged_world_leaves_the_others_their_gradients():
