@@ -49,6 +49,8 @@ class Stages:
     before_sensors: tuple = ()
     after_sensors: tuple = ()
     """Those that run after all phases, on either side of the reading of the force sensors."""
+    places_obstacles: bool = False
+    """Whether nothing else reads the obstacles, and it places them itself where it needs them."""
 
 
 def once(launch: Any, step: Any) -> int:

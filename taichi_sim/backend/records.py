@@ -67,7 +67,7 @@ class Row(Traced):
     ) -> None:
         self._width = width or record.width
         pieces = record.size // record.width
-        if pieces > 1:
+        if record.size > self._width:
             array, index = array.starting_at(index * pieces), 0
         self.record = record
         self._array = array

@@ -27,26 +27,24 @@ SHARED_POINT_STEPS = 2**18
 """The limit of a CPU launch whose threads wait for each other. One that gave up joins the next."""
 
 
-class _OwnRows(Traced):
+class OwnRows(Traced):
     """An array whose indices count from row `first`, where the current world starts."""
 
-    def __init__(self, array: Any) -> None:
-        self._array, self.first = array, None
+    def __init__(self, array: Any, first: Any = None) -> None:
+        self._array, self.first = array, first
 
     def __getitem__(self, index: Any) -> Any:
         return element(self._array, self.first + index)
 
-    def starting_at(self, index: Any) -> "_OwnRows":
+    def starting_at(self, index: Any) -> "OwnRows":
         """Returns a view from row `index`. The mask lets LLVM fold small offsets into addresses."""
-        rows = _OwnRows(self._array)
-        rows.first = named((self.first + index) & (MAX_ROWS - 1))  # rules out an overflow
-        return rows
+        return OwnRows(self._array, named((self.first + index) & (MAX_ROWS - 1)))
 
 
 class Worlds(Traced):
     """The worlds of a launch, as a kernel sees them while it is traced."""
 
-    def __init__(self, arrays: Sequence[_OwnRows], table: Any, count: Any) -> None:
+    def __init__(self, arrays: Sequence[OwnRows], table: Any, count: Any) -> None:
         self._arrays, self._table, self.count = arrays, table, count
 
     def enter(self, place: Any, member: Any = 0) -> None:
@@ -89,7 +87,7 @@ class WorldKernel:
         types = {name: kind for name, kind in types.items() if name not in self._parts} | parts
 
         def wrapped(world_table: Any, world_count: Any, **arguments: Any) -> Any:
-            own = {name: _OwnRows(arguments[name]) for name in self._arrays}
+            own = {name: OwnRows(arguments[name]) for name in self._arrays}
             worlds = Worlds(list(own.values()), world_table, world_count)
             vectors = {name: [*map(arguments.pop, each)] for name, each in self._parts.items()}
             return bundle(**arguments | own | vectors, worlds=worlds)

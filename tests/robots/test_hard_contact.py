@@ -172,3 +172,16 @@ def test_the_gradient_of_a_wheel_that_leans(measured):
     paths = {name.rpartition(".")[2]: each for name, each in paths.items()}
     task = job(on_the_ground(0.1, wheel=wheel) | {"dt": 1e-3}, paths, objective)
     assert measured("error", max(gradient_errors(task).values())) < 1e-3
+
+
+def test_what_a_simulator_ran_before_changes_no_contact():
+    """The search for contacts keeps its bounds from one run to the next."""
+    radius, speed = "bodies.ball.shape.radius", "bodies.ball.velocity"
+    scene = on_the_ground(0.2, ball=ball([0, 0, 0.2], 0.01)) | {"fps": 50, "dt": 0.002}
+    used, large = ts.Simulator(scene), {radius: 0.19}
+    expected = ts.Simulator(scene).rollout(large).positions("ball")
+    assert expected[..., 2].min() > 0.19 - 1e-6
+    for before in ({radius: 0.01}, {radius: 0.19, speed: [0, 0, 50]}):
+        used.rollout({speed: [0, 0, 0]} | before, frames=1)
+        found = used.rollout({speed: [0, 0, 0]} | large).positions("ball")
+        assert np.array_equal(found, expected)

@@ -98,10 +98,9 @@ def _load_on(tree: ti.template(), node: ti.i32):
     link = index_of(tree.table("node", node).link)
     force, torque = ti.Vector.zero(float, 3), ti.Vector.zero(float, 3)
     if link >= 0:
-        force, torque = (
-            tree.link_sensor("loads", link).force,
-            tree.link_sensor("loads", link).torque,
-        )
+        if ti.static(not tree.variant.is_alone):
+            sensor = tree.link_sensor("loads", link)
+            force, torque = sensor.force, sensor.torque
         if link < tree.wrench_count:
             force = force + tree.spatial_control(tree.step, tree.wrench_channel(link) + FORCE)
             torque = torque + tree.spatial_control(tree.step, tree.wrench_channel(link) + TORQUE)
@@ -112,7 +111,8 @@ def _load_on(tree: ti.template(), node: ti.i32):
 def _add_load_grad(tree: ti.template(), node: ti.i32, grad: ti.template()):
     link = index_of(tree.table("node", node).link)
     if link >= 0:
-        tree.link_sensor("load_grads", link).write(force=grad[:3], torque=grad[3:])
+        if ti.static(not tree.variant.is_alone):
+            tree.link_sensor("load_grads", link).write(force=grad[:3], torque=grad[3:])
         if link < tree.wrench_count:
             tree.add_control_grad(tree.step, 0, tree.wrench_channel(link) + FORCE, grad[:3], 0.0)
             tree.add_control_grad(tree.step, 0, tree.wrench_channel(link) + TORQUE, grad[3:], 0.0)

@@ -19,6 +19,7 @@ from taichi_sim.backend.cpu_scheduler import BLOCK
 from taichi_sim.backend.expressions import Index, Ref, Traced, accumulate, assemble, element, named
 from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.records import Record, Row
+from taichi_sim.backend.worlds import OwnRows
 from taichi_sim.model.inputs import Arrays
 from taichi_sim.multibody.kernels import layout, recursion
 from taichi_sim.multibody.kernels.layout import TABLES, TWIST, WORK, TreeAccess
@@ -75,7 +76,7 @@ class _Chunk(TreeAccess, Traced):
 
     def _record(self, record: Record, array: Any, name: str, index: Any) -> Row:
         first = self._firsts.get(id(array), 0) + getattr(self, f"{name}_start")
-        return Row(record, array, first + index * record.size, width=1)
+        return Row(record, OwnRows(array, first), index * record.size, width=1)
 
 
 @ti.func

@@ -26,23 +26,42 @@ def _note(tree: Ref, count: Index, kind: Index, source: Index, detail: Index):
 @ti.func
 def find_constraints(tree: Ref, first_index: Index, margin: Ref):
     """Notes the closures, and the contacts with a gap under `margin` [m]. Returns the count of all
-    constraints. A pair is skipped until its pieces have travelled as far as its last gap."""
-    count = first_index
+    constraints. The pairs are swept only once two pieces may have used up the least slack."""
+    count, furthest, nearest = first_index, 0.0, tree.work("pair", -1)
     for index in range(tree.closure_count):
         count = _note(tree, count, int(ConstraintKind.CLOSURE), index, 0)
-    for index in range(tree.pair_count):
-        pair = tree.table("pair", index)
-        first, second = index_of(pair.first), index_of(pair.second)
-        travel = SLOPE_LIMIT * (
-            tree.work("piece", first).travel + tree.work("piece", second).travel
-        )
-        if travel + margin >= tree.work("pair", index).clear_until:
-            gap = _bounding_gap(tree, first, second)
-            if gap < margin:
-                count, gap = _find_samples(tree, count, index, margin)
+    for index in range(tree.obstacle_count):
+        furthest = ti.max(furthest, tree.work("piece", index).travel)
+    if furthest > pieces.UNBOUNDED or nearest.slack - 2 * SLOPE_LIMIT * furthest < margin:
+        least = LIMITLESS
+        for index in range(tree.pair_count):
+            count = _find_contacts(tree, count, index, margin)
+            least = ti.min(least, tree.work("pair", index).slack)
+        nearest.write(slack=least)
+        for index in range(tree.obstacle_count):
+            tree.work("piece", index).write(travel=0.0)
+    return count
+
+
+@ti.func
+def _find_contacts(tree: Ref, before: Index, index: Index, margin: Ref):
+    """Renews a pair's `slack`, by the cheapest bound that keeps it above the margin: its pieces'
+    travel, their motion past each other, a bounding sphere, or else its samples."""
+    pair, own, count = tree.table("pair", index), tree.work("pair", index), before
+    first, second = index_of(pair.first), index_of(pair.second)
+    travel = tree.work("piece", first).travel + tree.work("piece", second).travel
+    slack, is_stale = own.slack - SLOPE_LIMIT * travel, travel > pieces.UNBOUNDED
+    if is_stale or slack < margin:
+        pose = pieces.relative_pose(tree.obstacle(first), tree.obstacle(second))
+        slack = own.gap - SLOPE_LIMIT * pieces.shift_between(pose, own.pose)
+        if is_stale or slack < margin:
+            slack = _bounding_gap(tree, first, second)
+            if slack < margin:
+                count, slack = _find_samples(tree, count, index, margin)
                 if pair.has_edges > 0:
-                    count, gap = _find_edges(tree, count, index, margin), -1.0
-            tree.work("pair", index).write(clear_until=travel + gap)
+                    count, slack = _find_edges(tree, count, index, margin), -1.0
+            own.write(gap=slack, pose=pose)
+    own.write(slack=slack)
     return count
 
 

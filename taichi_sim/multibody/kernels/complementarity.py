@@ -287,6 +287,21 @@ def solve(tree: Ref, count: Index):
     return -1 if is_solved else worst
 
 
+@law
+def _direction(u: Vector, numbers: Vector) -> Vector:
+    terms = TERMS.unpack(numbers)
+    z, _, divisor = _across(terms, u, terms.slope)
+    return z * (1 / divisor)
+
+
+@ti.func
+def adopt_velocities(tree: Ref, count: Index):
+    """Stands for `solve` where the `velocity` is already known, and no constraint has a normal."""
+    for index in range(count):
+        own = tree.constraint(index)
+        own.write(direction=_direction(velocity_by(tree, index, "velocity"), own.whole(TERMS.size)))
+
+
 @ti.func
 def solve_adjoint(tree: Ref, count: Index):
     """Sets the `solution` p of the transposed system, for the coordinates' `velocity_grad` and the

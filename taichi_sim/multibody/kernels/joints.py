@@ -90,7 +90,7 @@ def add_resistance(tree: Ref):
         impulse, firmness, _ = _act_linearly(
             *acting(tree, at, tree.joint(at).v), step=step_of(tree, at)
         )
-        own.write(impulse=impulse - tree.h * own.effort, is_near=0.0)
+        own.write(impulse=impulse, is_near=0.0)
         tree.mass_at(at, at).add(value=firmness)
 
 

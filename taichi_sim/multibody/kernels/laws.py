@@ -32,7 +32,20 @@ def place_node(
     parent: Vector, q: Vector, turn: Vector, origin: Vector, *, joint: Any
 ) -> tuple[Vector, Vector]:
     """Returns a node's frame, and its twist for a unit velocity of its coordinate."""
-    frame = moved_frame(placed_frame(parent, turn, origin), q, joint)
+    return _with_axis(moved_frame(placed_frame(parent, turn, origin), q, joint), joint)
+
+
+@law
+def slide_node(
+    parent: Vector, q: Vector, turn: Vector, origin: Vector, *, joint: Any
+) -> tuple[Vector, Vector]:
+    """Returns what `place_node` does for a node that makes no turn, in half the time."""
+    frame, way = placed_frame(parent, turn, origin), joint.multiplier * q[0] + joint.shift
+    shift = rotated(frame[:4], joint.axis) * (way * joint.is_slide)
+    return _with_axis(np.append(frame[:4], frame[4:] + shift), joint)
+
+
+def _with_axis(frame: Vector, joint: Any) -> tuple[Vector, Vector]:
     along = rotated(frame[:4], joint.axis) * joint.multiplier
     spin = along * (joint.is_hinge + joint.is_ball + joint.is_ball_axis)
     pivot = frame[4:] + rotated(frame[:4], joint.anchor)

@@ -92,6 +92,10 @@ step, and `solution` that of the last linear system."""
 PIECE_WORK = Record(
     row=(OBSTACLE_ROW,), row_grad=(OBSTACLE_ROW,), pivot=(3,), pivot_grad=(3,), radius=(), travel=()
 )
+"""`travel` [m] bounds how far any of a piece's points went since the last sweep of the pairs."""
+PAIR_WORK = Record(slack=(), gap=(), pose=(4, 3))
+"""A lower bound on the gap at the last sweep [m], and the `gap` that was last measured, with the
+`relative_pose` at that time. A record before the first has the least slack of all."""
 TERMS = Record(
     normal=(3,),
     offset=(3,),
@@ -115,7 +119,7 @@ WORK = {
     "coordinate_work": COORDINATE_WORK,
     "matrix": Record(value=()),
     "piece_work": PIECE_WORK,
-    "pair_work": Record(clear_until=()),
+    "pair_work": PAIR_WORK,
     "constraint": CONSTRAINT,
 }
 STARTS = [f"{name}_start" for name in (*TABLES, *WORK)]
@@ -197,10 +201,8 @@ class TreeAccess:
         return self._record(TABLES[name], self.tree_grads, name, index)
 
     def work(self, name: str, index: Any) -> Row:
-        name = f"{name}_work"
-        return self._record(
-            WORK[name], self.tree_work, name, index + 1 if name == "node_work" else index
-        )
+        place = index + 1 if name in ("node", "pair") else index  # Both have a record at -1.
+        return self._record(WORK[f"{name}_work"], self.tree_work, f"{name}_work", place)
 
     def parent_of(self, node: Any) -> Any:
         return index_of(self.table("node", node).parent)

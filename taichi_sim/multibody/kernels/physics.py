@@ -51,6 +51,9 @@ _PLACES = ("first_rigid", "first_pose", "first_joint", "first_wrench", "wrench_c
 
 @dataclass(frozen=True)
 class MultibodyVariant(Variant):
+    is_alone: bool
+    """Whether no soft body and no spring acts on the links."""
+
     def own_records(self) -> dict[str, Record]:
         flat = dict.fromkeys(("tree_tables", "tree_grads"), Record(value=()))
         return flat | {"contact_samples": Record(at=(3,), inset=())}
@@ -70,14 +73,16 @@ class MultibodyVariant(Variant):
         launch = Launch(self, arguments)
         if launch.is_forward:  # The soft bodies' reactions are summed in the links' force sensors.
             return Stages(after_sensors=(SerialPass(launch, "tree_count", step.advance),))
-        return Stages(after_placing=(SerialPass(launch, "tree_count", step.advance_adjoint),))
+        adjoint = SerialPass(launch, "tree_count", step.advance_adjoint)
+        return Stages(after_placing=(adjoint,), places_obstacles=self.is_alone)
 
 
 class MultibodyPhysics(PosedBodies):
     subsystem: Multibody
 
     def __init__(self, layout: StateLayout, multibody: Multibody) -> None:
-        super().__init__(layout, MultibodyVariant(layout.common), multibody)
+        is_alone = not (multibody.system.soft_bodies or layout.common.coupled)
+        super().__init__(layout, MultibodyVariant(layout.common, is_alone), multibody)
         system, tree, rows = multibody.system, multibody.tree, rows_for(JOINT_STATE, layout.state)
         first, free = layout.take_rows(tree.size * rows), tree.free_count
         own = JOINT_STATE, rows * layout.state.size
@@ -92,9 +97,8 @@ class MultibodyPhysics(PosedBodies):
         counts = {"node": len(tree.nodes), "coordinate": tree.size, "closure": closures}
         counts |= {"piece": len(system.obstacles), "pair": len(system.pairs)}
         starts, self._table_size = records.starts_of(records.TABLES, counts)
-        work = records.work_counts(tree) | {
-            f"{name}_work": counts[name] for name in ("piece", "pair")
-        }
+        work = records.work_counts(tree)
+        work |= {"piece_work": counts["piece"], "pair_work": counts["pair"] + 1}
         starts |= records.starts_of(records.WORK, work)[0]
         self.capacities = {"constraint_room": 3 * tree.size + closures + 16}
         self.structure |= starts | {

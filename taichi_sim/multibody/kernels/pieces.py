@@ -7,11 +7,14 @@ import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref, assemble, entries
 from taichi_sim.backend.law import law
+from taichi_sim.contact.kernels.obstacles import placing
 from taichi_sim.contact.kernels.obstacles.layout import obstacle_record
-from taichi_sim.formulas.rotations import quaternion_by, rotation_of
-from taichi_sim.formulas.symbolic import Scalar, Vector, cross, maximum, select, sqrt
+from taichi_sim.formulas.rotations import turned_axes
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, cross, maximum, select, sqrt
+from taichi_sim.kernels.launch import exceeds
 from taichi_sim.multibody.kernels.layout import index_of
 from taichi_sim.multibody.kernels.recursion import spread_twists
+from taichi_sim.multibody.tree import LIMITLESS
 
 MOVING = obstacle_record(3, moving=True)
 UNBOUNDED = 1e6
@@ -29,22 +32,42 @@ def _advanced(
 ) -> tuple[Vector, Vector]:
     """Returns an obstacle's row after `lead` [s] at its velocity, and the pivot of its sensor."""
     own = MOVING.unpack(placed)
-    R, pivot = rotation_of(quaternion_by(own.spin * lead)), own.pivot + own.velocity * lead
+    angle, pivot = own.spin * lead, own.pivot + own.velocity * lead
+    R = turned_axes(angle * (1 + (angle @ angle) * (1 / 12)), np.eye(3))
     fields = vars(own) | {"center": pivot + R @ (own.center - own.pivot), "pivot": pivot}
     fields["axes"] = own.axes @ R.T
     row = np.concatenate([np.ravel(each) for each in fields.values()])
     return row, np.array([select(node < 0, *both) for both in zip(pivot, mount, strict=True)])
 
 
+def _bounded(half: Vector) -> Vector:
+    return np.array([select(each > UNBOUNDED, 0.0, each) for each in half])
+
+
 @law
 def _moved(row: Vector, before: Vector) -> tuple[Scalar, Scalar]:
-    """Returns the radius of a piece's samples, and a bound on how far any point of it went [m]."""
+    """Returns the radius of a piece's samples, and a bound on how far any point of it went [m].
+    That is `LIMITLESS` if its shape has changed, as it may from one world to the next."""
     now, then = MOVING.unpack(row), MOVING.unpack(before)
-    half = np.array([select(each > UNBOUNDED, 0.0, each) for each in now.half])
-    shift, turn = now.center - then.center, (now.axes - then.axes).ravel()
+    half, shift, turn = _bounded(now.half), now.center - then.center, (now.axes - then.axes).ravel()
     radius = sqrt(half @ half) + now.rounding
     lever = select(now.half[1] > UNBOUNDED, UNBOUNDED, radius)
-    return radius, sqrt(shift @ shift) + sqrt(turn @ turn) * lever
+    growth = np.append(now.half - then.half, [now.rounding - then.rounding, now.kind - then.kind])
+    moved = sqrt(shift @ shift) + sqrt(turn @ turn) * lever
+    return radius, select(growth @ growth > 0, LIMITLESS, moved)
+
+
+@law
+def relative_pose(first: Vector, second: Vector) -> Matrix:
+    """Returns the first piece's centre and its three half sides [m], in the second's axes."""
+    a, b = MOVING.unpack(first), MOVING.unpack(second)
+    return np.vstack([a.center - b.center, _bounded(a.half)[:, None] * a.axes]) @ b.axes.T
+
+
+@law
+def shift_between(pose: Matrix, before: Matrix) -> Scalar:
+    """Returns a bound on how far any contact sample went between two `relative_pose`s [m]."""
+    return sum(sqrt(each @ each) for each in pose - before)
 
 
 def _advancing(tree: Any, index: Any) -> tuple[tuple, dict[str, Any]]:
@@ -63,16 +86,17 @@ def _advance_adjoint(tree: Any, index: Any) -> Any:
 
 
 @ti.func
-def place_pieces(tree: Ref, is_first: Index):
-    """Sets each piece's row. Its `travel` adds up from the first step of a launch on."""
+def place_pieces(tree: Ref):
+    """Sets each piece's row, and adds to its `travel` from wherever it was last placed."""
     for index in range(tree.obstacle_count):
+        if ti.static(tree.variant.is_alone and not tree.is_forward):
+            placing.place_obstacle(tree.plain, tree.step, index)
         own = tree.work("piece", index)
         row, pivot = _advance(tree, index)
         radius, moved = _moved(row, own.row)
-        travel = 0.0 if is_first else own.travel + ti.min(moved, 1e3)
+        # A world that has diverged must not leave a NaN to the next one in its place.
+        travel = LIMITLESS if exceeds(moved, UNBOUNDED) else own.travel + moved
         own.write(row=row, pivot=pivot, radius=radius, travel=travel)
-    for index in range(tree.pair_count if is_first else 0):
-        tree.work("pair", index).write(clear_until=-1.0)
 
 
 @ti.func
@@ -81,6 +105,8 @@ def place_pieces_adjoint(tree: Ref):
         row_grad, mount_grad = _advance_adjoint(tree, index)
         tree.plain.add_obstacle_grad(0, index, row_grad)
         tree.table_grad("piece", index).add(mount=mount_grad)
+        if ti.static(tree.variant.is_alone):
+            placing.place_obstacle_adjoint(tree.plain, tree.step, index)
 
 
 def field_of(tree: Any, piece: Any, name: str) -> Any:

@@ -19,8 +19,10 @@ def place_nodes(tree: Ref):
     """Sets each node's `frame` and `axis` from the coordinates' `q`."""
     tree.work("node", NO_NODE).write(frame=ti.Vector([0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]))
     for node in range(tree.tree_size):
-        frame, axis = laws.place_node(*_placing(tree, node), joint=tree.table("node", node))
-        tree.work("node", node).write(frame=frame, axis=axis)
+        if _turns(tree, node):
+            _place(tree, node, laws.place_node)
+        else:
+            _place(tree, node, laws.slide_node)
 
 
 @ti.func
@@ -28,16 +30,10 @@ def place_nodes_adjoint(tree: Ref):
     """Takes `frame_grad` and `axis_grad` to `q_grad` and the table, and clears them."""
     for back in range(tree.tree_size):
         node = tree.tree_size - 1 - back
-        own = tree.work("node", node)
-        parent_grad, q_grad, turn_grad, origin_grad = laws.place_node.vjp(
-            _placing(tree, node),
-            own.take("frame_grad"),
-            own.take("axis_grad"),
-            joint=tree.table("node", node),
-        )
-        tree.work("node", tree.parent_of(node)).add(frame_grad=parent_grad)
-        tree.add_three("q_grad", tree.coordinate_of(node), q_grad)
-        tree.table_grad("node", node).add(turn=turn_grad, origin=origin_grad)
+        if _turns(tree, node):
+            _place_adjoint(tree, node, laws.place_node)
+        else:
+            _place_adjoint(tree, node, laws.slide_node)
 
 
 @ti.func
@@ -196,6 +192,27 @@ def eliminate(tree: Ref):
                 left - tree.system_at(row, column).value * tree.work("coordinate", column).solution
             )
         tree.work("coordinate", row).write(solution=left / tree.system_at(row, row).value)
+
+
+def _turns(tree: Ref, node: Index) -> Ref:
+    own = tree.table("node", node)
+    return own.is_hinge + own.is_ball > 0
+
+
+def _place(tree: Ref, node: Index, placing: law) -> None:
+    frame, axis = placing(*_placing(tree, node), joint=tree.table("node", node))
+    tree.work("node", node).write(frame=frame, axis=axis)
+
+
+def _place_adjoint(tree: Ref, node: Index, placing: law) -> None:
+    own = tree.work("node", node)
+    grads = own.take("frame_grad"), own.take("axis_grad")
+    parent_grad, q_grad, turn_grad, origin_grad = placing.vjp(
+        _placing(tree, node), *grads, joint=tree.table("node", node)
+    )
+    tree.work("node", tree.parent_of(node)).add(frame_grad=parent_grad)
+    tree.add_three("q_grad", tree.coordinate_of(node), q_grad)
+    tree.table_grad("node", node).add(turn=turn_grad, origin=origin_grad)
 
 
 def _placing(tree: Ref, node: Index) -> tuple:

@@ -37,7 +37,8 @@ JAMMED = 100.0
 @ti.func
 def advance(launch: Ref, step: Index, _: Index):
     tree = MultibodyStep(launch, step)
-    count, first_point, unsettled = _solve(tree, step == launch.step_start)
+    _start(tree)
+    count, first_point, unsettled = _solve(tree)
     launch.report(step, "constraint_room", count)
     if unsettled >= 0:
         coordinate = tree.table("coordinate", index_of(tree.entry(unsettled, 0).coordinate))
@@ -71,10 +72,11 @@ def advance(launch: Ref, step: Index, _: Index):
 
 @ti.func
 def advance_adjoint(launch: Ref, step: Index, _: Index):
-    """Solves the step again, since its constraints would take far more room than its state."""
+    """Finds the step's constraints again, since they would take far more room than its state."""
     tree = MultibodyStep(launch, step)
     _write_poses_adjoint(tree)
-    count, first_point, _unsettled = _solve(tree, step == launch.step_stop - 1)
+    _start(tree)
+    count, first_point = _solve_again(tree)
     _drift_adjoint(tree, True)
     _seed_the_solution(tree, first_point, count)
     complementarity.solve_adjoint(tree, count)
@@ -90,7 +92,8 @@ def advance_adjoint(launch: Ref, step: Index, _: Index):
     _record_bases_adjoint(tree)
     recursion.newton_euler_adjoint(tree)
     recursion.place_nodes_adjoint(tree)
-    pieces.place_pieces_adjoint(tree)
+    if count > first_point:
+        pieces.place_pieces_adjoint(tree)
     for at in range(tree.coordinate_count):
         own = tree.work("coordinate", at)
         own.write(q=tree.joint(at).q, velocity=tree.joint(at).v)
@@ -103,9 +106,8 @@ def advance_adjoint(launch: Ref, step: Index, _: Index):
 
 
 @ti.func
-def _solve(tree: Ref, is_first: Index):
-    """Sets the next `velocity`. Returns the number of constraints, the first that acts at a point,
-    and one that has not settled, or -1."""
+def _start(tree: Ref):
+    """Drifts to where the forces act, and sets the mass matrix and the joints' own impulses."""
     for at in range(tree.coordinate_count):
         tree.work("coordinate", at).write(q=tree.joint(at).q, velocity=tree.joint(at).v)
     _drift(tree, False)
@@ -113,10 +115,19 @@ def _solve(tree: Ref, is_first: Index):
         last = tree.joint(at)
         tree.work("coordinate", at).write(v=last.v + tree.lead * last.change, a=0.0)
     recursion.place_nodes(tree)
-    recursion.newton_euler(tree)
     recursion.composite_inertia(tree)
     joints.add_resistance(tree)
-    pieces.place_pieces(tree, is_first)
+
+
+@ti.func
+def _solve(tree: Ref):
+    """Sets the next `velocity`. Returns the number of constraints, the first that acts at a point,
+    and one that has not settled, or -1."""
+    recursion.newton_euler(tree)
+    for at in range(tree.coordinate_count):
+        own = tree.work("coordinate", at)
+        own.add(impulse=-tree.h * own.effort)
+    pieces.place_pieces(tree)
     count, first_point, unsettled, speed, is_open = 0, 0, -1, -1.0, True
     # The constraints that can act depend on the solution, so it may have to look further.
     while is_open:
@@ -133,6 +144,20 @@ def _solve(tree: Ref, is_first: Index):
                 contacts.complete(tree, index)
             unsettled = complementarity.solve(tree, count)
     return count, first_point, unsettled
+
+
+@ti.func
+def _solve_again(tree: Ref):
+    """Does what `_solve` did. If only drives and friction acted, the next state has its result."""
+    count = joints.add_joint_constraints(tree)
+    first_point = count
+    if count == tree.row("reports", tree.step).constraint_room:
+        for at in range(tree.coordinate_count):
+            tree.work("coordinate", at).write(velocity=tree.joint(at, 1).v)
+        complementarity.adopt_velocities(tree, count)
+    else:
+        count, first_point, _ = _solve(tree)
+    return count, first_point
 
 
 def _span(tree: Any, at: Any, is_late: bool) -> Any:
@@ -198,6 +223,21 @@ def _write_poses_adjoint(tree: Ref):
         tree.work("coordinate", at).write(
             q=after.q, velocity=after.v, q_grad=grad.take("q"), velocity_grad=grad.take("v")
         )
+    size = 0.0
+    for link in range(tree.rigid_count):
+        point, pose = _pose_grads(tree, link)
+        for grad in ti.static(together(point.x, point.v, pose.q, pose.R, pose.spin)):
+            size += abs(grad).sum()
+    if exceeds(size, 0.0):
+        _place_links_adjoint(tree)
+
+
+def _pose_grads(tree: Any, link: Any) -> tuple[Any, Any]:
+    return tree.row("state_grads", tree.first_rigid + link), pose_of(tree, "state_grads", 0, link)
+
+
+@ti.func
+def _place_links_adjoint(tree: Ref):
     recursion.place_nodes(tree)
     recursion.spread_twists(tree)
     for node in range(tree.tree_size):
@@ -206,10 +246,7 @@ def _write_poses_adjoint(tree: Ref):
         node = tree.tree_size - 1 - back
         own, link = tree.work("node", node), index_of(tree.table("node", node).link)
         if link >= 0:
-            point, pose = (
-                tree.row("state_grads", tree.first_rigid + link),
-                pose_of(tree, "state_grads", 0, link),
-            )
+            point, pose = _pose_grads(tree, link)
             frame_grad, twist_grad, center_grad = laws.link_pose.vjp(
                 _posing(tree, node),
                 *together(

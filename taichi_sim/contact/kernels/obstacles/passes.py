@@ -32,17 +32,12 @@ SerialPasses = tuple[SerialPass, ...]
 
 def before(launch: Any, stages: list[Stages]) -> SerialPasses:
     """Returns the passes that start a step, forwards or backwards."""
-    placing_pass = SerialPass(launch, "obstacle_count", placing.place_obstacle)
-    return (
-        *[placing_pass] * launch.setting.moving,
-        *chain(*(each.after_placing for each in stages)),
-    )
+    own = _placing(launch, stages, placing.place_obstacle)
+    return *own, *chain(*(each.after_placing for each in stages))
 
 
 def after(launch: Any, stages: list[Stages]) -> SerialPasses:
-    own = [
-        SerialPass(launch, "obstacle_count", placing.place_obstacle_adjoint)
-    ] * launch.setting.moving
+    own = _placing(launch, stages, placing.place_obstacle_adjoint)
     if launch.is_forward:
         own = [
             SerialPass(launch, "force_sensor_count", forces.read_force_sensor),
@@ -53,6 +48,11 @@ def after(launch: Any, stages: list[Stages]) -> SerialPasses:
         *own,
         *chain(*(each.after_sensors for each in stages)),
     )
+
+
+def _placing(launch: Any, stages: list[Stages], run: Any) -> list[SerialPass]:
+    is_needed = launch.setting.moving and not any(each.places_obstacles for each in stages)
+    return [SerialPass(launch, "obstacle_count", run)] * is_needed
 
 
 def as_phases(launch: Any, serial_passes: SerialPasses) -> tuple[Phase, ...]:
