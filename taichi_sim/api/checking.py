@@ -17,6 +17,7 @@ def model_in(file: Path, overrides: Mapping[str, Any] | None) -> Model:
     if is_job(open_document(file)):
         prepared = build_job(read_job(file, overrides))
         prepared.require_influence()
+        prepared.prepare_for_search()
         model = prepared.model
         model.warnings = prepared.warnings
     else:

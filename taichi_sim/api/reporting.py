@@ -61,7 +61,8 @@ def assess(loss: Loss, optimization: Optimization) -> tuple[dict[str, Any], list
 
 def _uncertainties(loss: Loss, optimization: Optimization, findings: list[str]) -> dict[str, Any]:
     try:
-        fit = LinearisedFit(loss, optimization.space, optimization.best.point.x)
+        x = optimization.best.point.x
+        fit = LinearisedFit(loss, optimization.space, x, optimization.evaluator.linearised(x))
     except DivergenceError:
         findings.append("there are no standard errors, because a run close to the best diverged")
         return {"standard_errors": {}}

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from taichi_sim.api.reporting import assess
 from taichi_sim.api.rollout import Frames
 from taichi_sim.api.running import Destination, destination, film
 from taichi_sim.errors import DivergenceError, InputError, SceneWarning
-from taichi_sim.model.jobs import build_job
+from taichi_sim.model.jobs import JobModel, build_job
 from taichi_sim.model.memory import require_room_for_frames
 from taichi_sim.model.parameters import Values
+from taichi_sim.optimize.forward_mode import loss_and_slope
 from taichi_sim.optimize.journal import Journal
+from taichi_sim.optimize.linearisation import Linearisation, each_number, linearise
 from taichi_sim.optimize.loss import Loss
 from taichi_sim.optimize.optimization import Iteration, Optimization
 from taichi_sim.optimize.refining import MeshCheck, check_mesh, last_stage, refined
@@ -49,7 +52,8 @@ class Problem:
         checkpoint_every: int | None = None,
         memory_budget: int | None = None,
     ) -> None:
-        self._loss = _loss_of(job, objective, Checkpoints(checkpoint_every, memory_budget))
+        prepared = _prepared(job, objective)
+        self._loss = _loss_of(prepared, objective, Checkpoints(checkpoint_every, memory_budget))
 
     @property
     def initial(self) -> Values:
@@ -64,6 +68,43 @@ class Problem:
         """Returns the loss, and its gradient with the keys and shapes of `initial`."""
         found = self._loss.evaluate(values, differentiate=True)
         return found.loss, found.gradient
+
+    def jvp(self, values: Mapping[str, Any], direction: Mapping[str, Any]) -> tuple[float, float]:
+        """Returns the loss, and its derivative along `direction` by forward mode.
+
+        `direction` has the keys and shapes of `initial`. What it leaves out does not move.
+        """
+        checked = self._loss.model.parameters.direction(direction)
+        return loss_and_slope(self._in_f64, values, checked)
+
+    def residuals(self, values: Mapping[str, Any]) -> np.ndarray:
+        """Returns the vector whose squares add up to the loss."""
+        return self._linearised(values, []).residuals
+
+    def jacobian(self, values: Mapping[str, Any]) -> Values:
+        """Returns the derivatives of the `residuals` by each parameter, (residuals, *its shape)."""
+        initial = self.initial
+        whole = self._linearised(values, each_number(initial)).jacobian
+        parts = np.split(whole, np.cumsum([each.size for each in initial.values()])[:-1], axis=1)
+        return {
+            name: part.reshape(len(whole), *each.shape)
+            for (name, each), part in zip(initial.items(), parts, strict=True)
+        }
+
+    def _linearised(self, values: Mapping[str, Any], directions: list[Values]) -> Linearisation:
+        if flaw := self._loss.prepared.why_not_squares(self._loss.own is not None):
+            raise InputError(f"has no residuals: {flaw}", key="objective")
+        return linearise(self._in_f64, values, directions, is_exact=True)
+
+    @cached_property
+    def _in_f64(self) -> Loss:
+        """The loss for forward mode, unless f32 was asked for."""
+        loss = self._loss
+        if all(each.solver.runtime.precision == "f64" for each in loss.counted):
+            return loss
+        prepared = build_job(loss.job, loss.own is not None)
+        prepared.prepare_for_jacobians()
+        return Loss(prepared, loss.checkpoints, loss.own)
 
 
 @dataclass(frozen=True)
@@ -93,7 +134,9 @@ def solve(
     progress: bool = False,
 ) -> Result:
     """Optimise a job. With `output`, that job folder is kept up to date after each iteration."""
-    loss = _loss_of(job, objective, Checkpoints())
+    prepared = _prepared(job, objective)
+    prepared.prepare_for_search()
+    loss = _loss_of(prepared, objective, Checkpoints())
     return solve_loss(loss, output, force=force, resume=resume, video=video, progress=progress)
 
 
@@ -200,16 +243,20 @@ def _result(optimization: Optimization, summary: dict[str, Any]) -> Result:
     return Result(best.values, summary["initial_loss"], best.point.loss, losses, scene, summary)
 
 
-def _loss_of(job: Job | Origin, objective: Objective | None, checkpoints: Checkpoints) -> Loss:
+def _prepared(job: Job | Origin, objective: Objective | None) -> JobModel:
     if not (objective is None or callable(objective)):
         raise InputError(
             f"must be a function of the frames and a loss field, but is {objective!r}",
             key="objective",
         )
-    prepared = build_job(job if isinstance(job, Job) else read_job(job))
+    prepared = build_job(job if isinstance(job, Job) else read_job(job), objective is not None)
     prepared.require_influence(own_objective=objective is not None)
     for message in () if isinstance(job, Job) else prepared.warnings:
         warnings.warn(message, SceneWarning, stacklevel=3)
+    return prepared
+
+
+def _loss_of(prepared: JobModel, objective: Objective | None, checkpoints: Checkpoints) -> Loss:
     if objective is None:
         return Loss(prepared, checkpoints)
     return Loss(prepared, checkpoints, lambda recording, total: objective(Frames(recording), total))

@@ -64,7 +64,7 @@ def optimize(
 ) -> None:
     """Solve an inverse problem and write a job folder."""
     with o.exit_status(debug):
-        loss = load_loss(file, settings, device, precision, threads)
+        loss = load_loss(file, settings, device, precision, threads, to_search=True)
 
         from taichi_sim.api.solving import solve_loss
 
@@ -87,6 +87,7 @@ def load_loss(
     device: o.Device,
     precision: o.Precision,
     threads: int | None,
+    to_search: bool = False,
 ) -> Any:
     from taichi_sim.model.jobs import build_job
     from taichi_sim.scene.loading import read_job
@@ -94,6 +95,8 @@ def load_loss(
     prepared = build_job(read_job(file, o.parse_settings(settings)))
     prepared.require_influence()
     o.warn(prepared.warnings)
+    if to_search:
+        prepared.prepare_for_search()
 
     from taichi_sim.backend import runtime
     from taichi_sim.optimize.loss import Loss

@@ -1,7 +1,7 @@
 """Rules: formulas that read some numbers of the step inputs, and add their results to others.
 
 An instance of a rule is a row of indices into that array. So one kernel serves any instances of a
-rule, and its vector-Jacobian product (VJP) needs no code of its own.
+rule, and its derivatives in reverse (VJP) and forward mode (JVP) need no code of their own.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -19,7 +19,7 @@ from taichi_sim.backend.frontend import Tuning, make_kernel
 from taichi_sim.backend.law import OPERATIONS, emit
 from taichi_sim.backend.records import Record
 from taichi_sim.backend.runtime import PRECISIONS, Runtime
-from taichi_sim.formulas.symbolic import Node, Scalar, each, vjp
+from taichi_sim.formulas.symbolic import Node, Scalar, each, jvp, vjp
 from taichi_sim.kernels.step_inputs import SETTINGS
 
 ONE, VECTOR, MATRIX, WRENCH = (), (3,), (3, 3), (6,)
@@ -102,6 +102,10 @@ class RuleBatch:
         """Adds to the `grads` of what it reads, from those of what it writes."""
         self._launch(RuleTracer, pull_back, numbers=numbers, grads=grads)
 
+    def jvp(self, numbers: np.ndarray, rates: np.ndarray) -> None:
+        """Adds to the `rates` of what it writes, from those of what it reads."""
+        self._launch(RuleTracer, push_forward, numbers=numbers, rates=rates)
+
     def take_over(self, other: "RuleBatch", places: np.ndarray, *names: str) -> None:
         """Gives the instances at `places` the named `own` numbers of the instances of `other`."""
         rows, given = (each._own.read_all().reshape(each.count, -1) for each in (self, other))
@@ -148,6 +152,14 @@ def pull_back(tracer: Ref):
         tracer.add_grads()
 
 
+@ti.func
+def push_forward(tracer: Ref):
+    ti.loop_config(serialize=not tracer.on_gpu)
+    for index in range(tracer.count):
+        tracer.trace(index)
+        tracer.add_rates()
+
+
 class RuleTracer(Traced):
     """Emits a rule's code, while its kernel is traced."""
 
@@ -155,6 +167,7 @@ class RuleTracer(Traced):
     indices: Any
     numbers: Any
     grads: Any
+    rates: Any
     own: Any
     table: Any
 
@@ -183,6 +196,11 @@ class RuleTracer(Traced):
     def add_grads(self) -> None:
         seeds = zip(self._flat_results(), self.loaded(self.grads, self._written()), strict=True)
         self.add(self.grads, map(self.place, range(len(self.read))), vjp(seeds, [self.read])[0])
+
+    def add_rates(self) -> None:
+        given = self.loaded(self.rates, map(self.place, range(len(self.read))))
+        results = np.array(self._flat_results(), dtype=object)
+        self.add(self.rates, self._written(), jvp(results, self.read, given))
 
     def place(self, column: int) -> Any:
         return element(self.indices, self._first + column)

@@ -49,6 +49,14 @@ class SumSpring:
         self.shares.vjp(numbers, grads)
         grads[[self.force, self.value]] = 0
 
+    def jvp(self, numbers: np.ndarray, rates: np.ndarray) -> None:
+        """Sets the rate of the `force`."""
+        rates[self.value] = 0
+        self.shares.jvp(numbers, rates)
+        closing = numbers[_LOADING] * rates[self.target] - rates[self.value]
+        growth = rates[self.stiffness] * self._lack(numbers)
+        rates[self.force] = growth + numbers[self.stiffness] * closing
+
     def _lack(self, numbers: np.ndarray) -> float:
         return float(numbers[_LOADING] * numbers[self.target] - numbers[self.value])
 

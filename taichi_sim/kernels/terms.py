@@ -27,7 +27,7 @@ from taichi_sim.formulas.symbolic import (
     vjp,
     with_derivative,
 )
-from taichi_sim.kernels.rules import LANES, Rule, RuleBatch, RuleTracer, pull_back
+from taichi_sim.kernels.rules import LANES, Rule, RuleBatch, RuleTracer, pull_back, push_forward
 from taichi_sim.kernels.step_inputs import NODE_FIELDS, StepInputs
 
 LARGE_TERM = 10
@@ -167,6 +167,9 @@ class TermBatch(RuleBatch):
 
     def vjp(self, numbers: np.ndarray, grads: np.ndarray) -> None:
         self._launch(_TermTracer, pull_back, numbers=numbers, grads=grads)
+
+    def jvp(self, numbers: np.ndarray, rates: np.ndarray) -> None:
+        self._launch(_TermTracer, push_forward, numbers=numbers, rates=rates)
 
     def _evaluate(self, numbers: np.ndarray, reporting: int, columns: int) -> None:
         given = {"energy": self._energy, "reporting": reporting, "columns": columns}

@@ -17,7 +17,7 @@ from taichi_sim.model.objectives.terms import Site, Term
 from taichi_sim.model.objectives.track import track
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.model.parameters import Values
-from taichi_sim.scene.job import Job
+from taichi_sim.scene.job import Job, Optimizer
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.loading import read_case
 from taichi_sim.scene.objectives import Track
@@ -28,6 +28,8 @@ from taichi_sim.scene.tables.table import DataTable
 BASE = "base"
 """The name of the case that is the job as written, without changes."""
 WORLDS = 8
+FEW_NUMBERS = 24
+"""Up to this many, a Jacobian takes less time than the iterations that it saves."""
 
 _TERMS: dict = {
     "position": motion.position_or_velocity,
@@ -140,6 +142,37 @@ class JobModel:
             if not any(each.endswith(text.rpartition(": ")[2]) for text in own)
         ]
 
+    @property
+    def counted_terms(self) -> list[tuple[CaseModel, str, Term]]:
+        """The terms that the loss adds up, with their cases and names."""
+        return [
+            (case, name, term)
+            for case in self.cases
+            for name, term in case.terms.items()
+            if case.weights[name] and not case.held_out
+        ]
+
+    @property
+    def has_few_numbers(self) -> bool:
+        return sum(each.size for each in self.model.parameters.initial.values()) <= FEW_NUMBERS
+
+    def why_not_squares(self, own_objective: bool) -> str | None:
+        """Returns why the loss is not a sum of squares, or None if it is one."""
+        for case, name, term in self.counted_terms:
+            if not term.squares:
+                return f"the term '{name}' is not a sum of squares"
+            if case.weights[name] < 0:
+                return f"the term '{name}' has a negative weight"
+        return "an objective of your own is not a sum of squares" if own_objective else None
+
+    def prepare_for_jacobians(self) -> None:
+        for case in self.cases:
+            case.model.is_differenced = True
+
+    def prepare_for_search(self) -> None:
+        if any(stage.method == "gauss_newton" for stage in self.job.stages):
+            self.prepare_for_jacobians()
+
     def require_influence(self, own_objective: bool = False) -> None:
         """Raises if the objective cannot depend on some parameter.
 
@@ -162,7 +195,7 @@ class JobModel:
             raise self.job.source.error(("parameters", name), cause, fix)
 
 
-def build_job(job: Job) -> JobModel:
+def build_job(job: Job, own_objective: bool = False) -> JobModel:
     """Builds all cases, and raises for any fault but those that `require_influence` finds."""
     named = [name for name, case in job.cases.items() if not case.set]
     for name in job.cases:
@@ -183,10 +216,27 @@ def build_job(job: Job) -> JobModel:
                     )
                     cause = f"changes {what} '{parameter}', which all cases share"
                     raise job.source.error(("cases", name, "set"), cause)
-    for index, stage in enumerate(job.stages):
-        if stage.anneal_smoothing > 1 and not any(case.model.system.has_contact for case in cases):
-            key: Key = ("optimizer", index) if isinstance(job.optimizer, tuple) else ("optimizer",)
-            raise job.source.error(
-                (*key, "anneal_smoothing"), "has no effect, since the scene has no contact"
-            )
-    return JobModel(job, cases)
+    stated, is_listed = JobModel(job, cases), isinstance(job.optimizer, tuple)
+    stages = tuple(
+        _chosen(stated, stage, ("optimizer", *[index] * is_listed), own_objective)
+        for index, stage in enumerate(job.stages)
+    )
+    return JobModel(job.model_copy(update={"optimizer": stages if is_listed else stages[0]}), cases)
+
+
+def _chosen(stated: JobModel, stage: Optimizer, key: Key, own_objective: bool) -> Optimizer:
+    """Returns a stage with its method chosen, or raises if its keys do not suit the job."""
+    source, flaw = stated.job.source, stated.why_not_squares(own_objective)
+    if stage.anneal_smoothing > 1 and not any(c.model.system.has_contact for c in stated.cases):
+        cause = "has no effect, since the scene has no contact"
+        raise source.error((*key, "anneal_smoothing"), cause)
+    if stage.method == "gauss_newton" and flaw:
+        raise source.error(
+            (*key, "method"), f"cannot be gauss_newton: {flaw}", "Use lbfgs or adam."
+        )
+    if stage.method != "auto":
+        return stage
+    is_fit = not flaw and any(term.is_fit for _, _, term in stated.counted_terms)
+    is_for_adam = stage.keys_for_adam or "learning_rate" in stage.model_fields_set
+    suits = is_fit and stated.has_few_numbers and not is_for_adam
+    return stage.model_copy(update={"method": "gauss_newton" if suits else "adam"})

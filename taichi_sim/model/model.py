@@ -54,6 +54,8 @@ class Model:
         controlled: Sequence[Key] = (),
     ) -> None:
         self.dimensions = scene.dimensions
+        self.is_differenced = False
+        """Whether Jacobians will be taken of it. Set that before its first solver is made."""
         tables = read_tables(scene)
         varied = partial(
             _holds_parameter, [*(parameters or {}).values(), *(uncertain or {}).values()]
@@ -103,6 +105,8 @@ class Model:
 
     @cached_property
     def why_not_f32(self) -> str | None:
+        if self.is_differenced and not self.scene.is_implicit:
+            return "its Jacobian is a difference between runs"
         return why_not_f32(self.system, self.parameters, self.schedule, self.contact.smoothing)
 
     @property

@@ -65,6 +65,22 @@ class Parameters:
         return {name: binding.quantity.value.copy() for name, binding in self.bindings.items()}
 
     def checked(self, name: str, value: Any) -> np.ndarray:
+        array, quantity = self._shaped(name, value), self._all[name].quantity
+        if not quantity.allows(array):
+            raise InputError(f"must be {quantity.rule}, but is {array}", key=name)
+        return array
+
+    def direction(self, changes: Mapping[str, Any]) -> Values:
+        """Returns the checked `changes`, with zeros for the parameters left out."""
+        if not isinstance(changes, Mapping):
+            cause = f"must map parameter names to changes, but is {changes!r}"
+            raise InputError(cause, key="direction")
+        given = {name: self._shaped(name, each) for name, each in changes.items()}
+        for name in (name for name, each in given.items() if not np.isfinite(each).all()):
+            raise InputError(f"must be finite, but is {given[name]}", key=name)
+        return {name: given.get(name, 0 * each) for name, each in self.initial.items()}
+
+    def _shaped(self, name: str, value: Any) -> np.ndarray:
         if name not in self._all:
             raise InputError("is not a parameter", key=name, fix=suggest(name, self.bindings))
         quantity = self._all[name].quantity
@@ -74,8 +90,6 @@ class Parameters:
             raise InputError(f"must be numbers, but is {value!r}", key=name) from None
         if array.shape != quantity.value.shape:
             raise InputError(f"has shape {array.shape}, not {quantity.value.shape}", key=name)
-        if not quantity.allows(array):
-            raise InputError(f"must be {quantity.rule}, but is {array}", key=name)
         return array
 
     def completed(self, values: Mapping[str, Any]) -> Values:

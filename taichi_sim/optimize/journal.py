@@ -20,7 +20,7 @@ import numpy as np
 
 from taichi_sim.errors import DivergenceError, InputError, writing_to
 from taichi_sim.model.parameters import Values
-from taichi_sim.optimize.search import Point
+from taichi_sim.optimize.search import Order, Point
 from taichi_sim.rollout.world import Continuation
 from taichi_sim.scene.writing import write_atomically
 
@@ -95,7 +95,7 @@ class Journal:
         self,
         x: np.ndarray,
         continuation: Continuation,
-        differentiate: bool,
+        order: Order,
         compute: Callable[[], Point],
     ) -> Point:
         """Returns the next logged evaluation or else `compute()`. Both raise if it diverged."""
@@ -106,7 +106,7 @@ class Journal:
         question = [
             *sums,
             *(float(each or 0) for each in astuple(continuation)),
-            float(differentiate),
+            float(order),
         ]
         if self._earlier:
             if not np.allclose(self._earlier[0].get("at", np.nan), question, rtol=1e-6, atol=1e-6):
@@ -118,10 +118,9 @@ class Journal:
         except DivergenceError as error:
             self._append({"at": question, "diverged": list(error.args)})
             raise
-        gradient = base64.b64encode(point.gradient.astype("<f8").tobytes()).decode()
-        self._append(
-            {"at": question, "loss": point.loss, "terms": point.terms, "gradient": gradient}
-        )
+        entry = {"at": question, "loss": point.loss, "terms": point.terms}
+        entry["gradient"] = _packed(point.gradient)
+        self._append(entry | ({"hessian": _packed(point.hessian)} if point.hessian.size else {}))
         return point
 
     def mismatch(self) -> InputError:
@@ -140,5 +139,13 @@ class Journal:
 def _point(x: np.ndarray, entry: dict[str, Any]) -> Point:
     if "diverged" in entry:
         raise DivergenceError(*entry["diverged"])
-    gradient = np.frombuffer(base64.b64decode(entry["gradient"]), "<f8").copy()
-    return Point(x.copy(), entry["loss"], gradient, entry["terms"])
+    gradient, hessian = (_unpacked(entry.get(name, "")) for name in ("gradient", "hessian"))
+    return Point(x.copy(), entry["loss"], gradient, entry["terms"], hessian.reshape(-1, len(x)))
+
+
+def _packed(numbers: np.ndarray) -> str:
+    return base64.b64encode(numbers.astype("<f8").tobytes()).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f8").copy()

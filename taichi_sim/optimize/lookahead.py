@@ -15,7 +15,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from taichi_sim.errors import DivergenceError
-from taichi_sim.optimize.search import Point
+from taichi_sim.optimize.search import Order, Point
 from taichi_sim.rollout.world import Continuation
 
 Answer = Point | DivergenceError
@@ -27,7 +27,7 @@ class LossRequest:
 
     x: bytes
     continuation: Continuation
-    differentiate: bool
+    order: Order
 
 
 class _Dismissed(Exception):
@@ -73,10 +73,10 @@ class Lookahead:
         self._scouts: list[Scout] = []
 
     def expect(
-        self, continuation: Continuation, differentiate: bool, points: Iterable[np.ndarray]
+        self, continuation: Continuation, order: Order, points: Iterable[np.ndarray]
     ) -> None:
         self._expected |= dict.fromkeys(
-            LossRequest(x.tobytes(), continuation, differentiate) for x in points
+            LossRequest(x.tobytes(), continuation, order) for x in points
         )
 
     def forget(self, request: LossRequest) -> None:

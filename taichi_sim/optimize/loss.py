@@ -80,6 +80,7 @@ class CaseLoss:
         except InputError as error:
             cause = f"{error.key} {error.cause}."
             raise DivergenceError(model.bodies[0].name, 0.0, cause) from None
+        case.model.is_differenced = model.is_differenced
         self.latest = CaseLoss(case, self._checkpoints, self._own)
         self._remeshed = [*self._remeshed[1 - MAX_MESHES :], self.latest]
         return self.latest
@@ -226,7 +227,7 @@ def _evaluate(
         own
         if isinstance(own, DivergenceError)
         else next((found[each] for each in own if isinstance(found[each], DivergenceError)), None)
-        or _total([(owners[each].case, found[each]) for each in own])
+        or total_of([(owners[each].case, found[each]) for each in own])
         for own in worlds
     ]
 
@@ -264,7 +265,7 @@ def _run(
     return {worlds[at]: each for at, each in (found | batch.failures).items()}
 
 
-def _total(parts: list[tuple[CaseModel, Evaluation]]) -> Evaluation:
+def total_of(parts: list[tuple[CaseModel, Evaluation]]) -> Evaluation:
     loss = 0.0
     terms = defaultdict[str, float](float)
     gradient = defaultdict[str, Any](float)

@@ -11,18 +11,25 @@ from taichi_sim.errors import DivergenceError
 from taichi_sim.model.parameters import Values
 from taichi_sim.optimize.adam import adam
 from taichi_sim.optimize.continuation import ContinuationStep, continuation_steps
+from taichi_sim.optimize.evaluator import Evaluator
 from taichi_sim.optimize.evolution import cma_es
+from taichi_sim.optimize.gauss_newton import gauss_newton
 from taichi_sim.optimize.journal import Journal
 from taichi_sim.optimize.lbfgs import lbfgs
 from taichi_sim.optimize.lookahead import Answer, Lookahead, LossRequest
-from taichi_sim.optimize.loss import Evaluation, Loss
-from taichi_sim.optimize.search import BLOCKED, RAN_OUT, Point, Search
+from taichi_sim.optimize.loss import Loss
+from taichi_sim.optimize.search import BLOCKED, RAN_OUT, Order, Point, Search
 from taichi_sim.optimize.space import Space
 from taichi_sim.rollout.world import AS_STATED, Continuation
 from taichi_sim.scene.job import Optimizer
 from taichi_sim.scene.scene import Scene
 
-METHODS = {"adam": adam, "lbfgs": lbfgs, "cma": cma_es}
+METHODS = {
+    "adam": (adam, Order.GRADIENT),
+    "lbfgs": (lbfgs, Order.GRADIENT),
+    "gauss_newton": (gauss_newton, Order.HESSIAN),
+    "cma": (cma_es, Order.VALUE),
+}
 NOISE_SAMPLES = 4
 MIN_GAIN = 1e-3
 """The relative drop in loss below which an iteration counts against `patience`."""
@@ -67,7 +74,8 @@ class Optimization:
         self.evaluations = self.divergences = 0
         self.slopes_seen = np.zeros(len(self.space.low), dtype=bool)
         """Whether each variable has ever had a nonzero gradient."""
-        self._lookahead = Lookahead(self._compute)
+        self.evaluator = Evaluator(loss, self.space)
+        self._lookahead = Lookahead(self.evaluator.answers)
         self._ask: Callable[[LossRequest], Answer] = self._lookahead.answer
         self._has_begun = self._is_refined = False
 
@@ -106,19 +114,20 @@ class Optimization:
                 self._lookahead.dismiss()
             origin = self.best.point.x if self.history else origin
         if not self.history:
-            self._accept(AS_STATED, self._evaluate(AS_STATED, False, origin))
+            self._accept(AS_STATED, self._evaluate(AS_STATED, Order.VALUE, origin))
         return reason
 
     def go_on(self, finer: Loss, stage: Optimizer) -> str:
         """Runs a stage on a finer mesh, from the best values or else from the job's own."""
         starts = [self.best.point.x, self.history[0].point.x]
         self._loss, self._is_refined = finer, True
-        self._lookahead = Lookahead(self._compute)
+        self.evaluator = Evaluator(finer, self.space)
+        self._lookahead = Lookahead(self.evaluator.answers)
         self._ask = self._lookahead.answer
         finer.fix_steps(AS_STATED)
-        points = [self._evaluate(AS_STATED, False, starts[0])]
+        points = [self._evaluate(AS_STATED, Order.VALUE, starts[0])]
         with suppress(DivergenceError):
-            points.append(self._evaluate(AS_STATED, False, starts[1]))
+            points.append(self._evaluate(AS_STATED, Order.VALUE, starts[1]))
         start = min(points, key=lambda each: each.loss)
         self._accept(AS_STATED, start)
         step = ContinuationStep(AS_STATED, range(stage.iterations))
@@ -148,8 +157,8 @@ class Optimization:
         self, stage: Optimizer, step: ContinuationStep, x: np.ndarray, random: np.random.Generator
     ) -> str:
         continuation = replace(step.continuation, truncate=stage.truncate)
-        count = len(step.iterations)
-        evaluate: Callable = partial(self._evaluate, continuation, stage.method != "cma")
+        count, (method, order) = len(step.iterations), METHODS[stage.method]
+        evaluate: Callable = partial(self._evaluate, continuation, order)
         if stage.noise:
             evaluate = partial(self._blurred, continuation, stage, random)
         try:
@@ -182,7 +191,7 @@ class Optimization:
                 step.iterations.stop / stage.iterations,
             )
             settings = stage.model_copy(update={"iterations": count})
-            expect = partial(self._lookahead.expect, continuation, stage.method != "cma")
+            expect = partial(self._lookahead.expect, continuation, order)
             search = Search(
                 evaluate,
                 accept,
@@ -193,7 +202,7 @@ class Optimization:
                 random,
                 expect,
             )
-            return METHODS[stage.method](search, start)
+            return method(search, start)
         except _Stop as stop:
             return str(stop)
 
@@ -205,25 +214,25 @@ class Optimization:
         x: np.ndarray,
     ) -> Point:
         """Returns the loss at `x`, with the gradient averaged over antithetic samples around it."""
-        point = self._evaluate(continuation, False, x)
+        point = self._evaluate(continuation, Order.VALUE, x)
         gradients = []
         count = stage.samples or NOISE_SAMPLES
         changes = random.normal(0, stage.noise or 0, ((count + 1) // 2, len(x)))
         around = np.clip(
             x + np.vstack([changes, -changes])[:count], self.space.low, self.space.high
         )
-        self._lookahead.expect(continuation, True, around)
+        self._lookahead.expect(continuation, Order.GRADIENT, around)
         for near in around:
             with suppress(DivergenceError):
-                gradients.append(self._evaluate(continuation, True, near).gradient)
+                gradients.append(self._evaluate(continuation, Order.GRADIENT, near).gradient)
         if gradients:
             return replace(point, gradient=np.mean(gradients, axis=0))
-        return self._evaluate(continuation, True, x)
+        return self._evaluate(continuation, Order.GRADIENT, x)
 
-    def _evaluate(self, continuation: Continuation, differentiate: bool, x: np.ndarray) -> Point:
+    def _evaluate(self, continuation: Continuation, order: Order, x: np.ndarray) -> Point:
         if self._journal.refined:
             raise _Refined
-        request = LossRequest(x.tobytes(), continuation, differentiate)
+        request = LossRequest(x.tobytes(), continuation, order)
         self._lookahead.forget(request)
 
         def compute() -> Point:
@@ -233,49 +242,12 @@ class Optimization:
 
         self.evaluations += 1
         try:
-            point = self._journal.answer(x, continuation, differentiate, compute)
+            point = self._journal.answer(x, continuation, order, compute)
         except DivergenceError:
             self.divergences += 1
             raise
-        self.slopes_seen |= point.gradient != 0 if differentiate else False
+        self.slopes_seen |= point.gradient != 0 if order else False
         return point
-
-    def _compute(self, requests: list[LossRequest]) -> list[Answer]:
-        answers: dict[LossRequest, Answer] = {}
-        for differentiate in {each.differentiate for each in requests}:
-            alike = [each for each in requests if each.differentiate == differentiate]
-            asked = [
-                (self.space.values(np.frombuffer(each.x)), each.continuation) for each in alike
-            ]
-            found = self._loss.evaluate_all(asked, differentiate)
-            answers |= {
-                each: self._answer(each, own) for each, own in zip(alike, found, strict=True)
-            }
-        return [answers[each] for each in requests]
-
-    def _answer(self, request: LossRequest, found: Evaluation | DivergenceError) -> Answer:
-        if isinstance(found, DivergenceError):
-            return found
-        try:
-            self._require_finite(found.loss, found.gradient)
-        except DivergenceError as error:
-            return error
-        x, gradient = np.frombuffer(request.x).copy(), np.zeros(0)
-        if request.differentiate:
-            gradient = self.space.gradient(self.space.values(x), found.gradient)
-        return Point(x, found.loss, gradient, found.terms)
-
-    def _require_finite(self, loss: float, gradient: Values) -> None:
-        body = self._loss.model.bodies[0].name
-        if not np.isfinite(loss):
-            raise DivergenceError(body, 0.0, "the loss is not finite.")
-        for name, slope in gradient.items():
-            if not np.isfinite(slope).all():
-                cause = (
-                    f"the gradient by '{name}' is not finite. The motion may be chaotic (shorten "
-                    "`duration`), or a friction is 0, where the geometric mean has no slope."
-                )
-                raise DivergenceError(body, 0.0, cause)
 
     def _accept(self, continuation: Continuation, point: Point) -> None:
         values, self._has_begun = self.space.values(point.x), True

@@ -58,7 +58,8 @@ def refined(loss: Loss, names: Sequence[str]) -> Loss:
     )
     if next(sizes) != next(sizes):
         raise InputError("a parameter has a value for each vertex")
-    return Loss(JobModel(loss.job, cases), loss.checkpoints, loss.own)
+    (prepared := JobModel(loss.job, cases)).prepare_for_search()
+    return Loss(prepared, loss.checkpoints, loss.own)
 
 
 def last_stage(stages: Sequence[Optimizer]) -> Optimizer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 
@@ -13,6 +14,14 @@ BACKTRACKS = 12
 RAN_OUT, BLOCKED = "the iterations ran out", "every further step diverged"
 
 
+class Order(IntEnum):
+    """What an optimiser needs beside the loss."""
+
+    VALUE = 0
+    GRADIENT = 1
+    HESSIAN = 2
+
+
 @dataclass(frozen=True)
 class Point:
     """An evaluated point of the search space."""
@@ -22,6 +31,8 @@ class Point:
     gradient: np.ndarray
     """The gradient at `x`, or empty for a method that needs none."""
     terms: dict[str, float]
+    hessian: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """The Gauss-Newton Hessian at `x`, for the method that needs it."""
 
 
 @dataclass(frozen=True)

@@ -56,24 +56,43 @@ class Space:
         )
         return random.uniform(np.maximum(self.low, -reach), np.minimum(self.high, reach))
 
-    def gradient(self, values: Values, physical: Values) -> np.ndarray:
-        def slope(name: str) -> np.ndarray:
-            return self._units[name] * (
-                values[name] if self._bindings[name].spec.scale == "log" else 1
-            )
+    def rates(self, values: Values) -> Values:
+        """Returns about how far each value moves for a unit of its variable."""
+        return {
+            name: self._units[name] * (values[name] if each.spec.scale == "log" else 1)
+            for name, each in self._bindings.items()
+        }
 
+    def directions(self, values: Values) -> list[Values]:
+        """Returns the derivative of the values by each of the `free` variables."""
+        rows = [self.gradient(values, self._split(each)) for each in np.eye(len(self.low))]
+        return [self._split(each) for each in np.transpose(rows)[self.free]]
+
+    @property
+    def free(self) -> np.ndarray:
+        """The indices of the variables that their bounds let move."""
+        return np.flatnonzero(self.low < self.high)
+
+    def gradient(self, values: Values, physical: Values) -> np.ndarray:
+        rates = self.rates(values)
         found = {
             name: each.gradient(values[name], physical[name])
             for name, each in self._inertias.items()
         }
         return self._flatten(
-            {name: physical[name] * slope(name) for name in self._bindings} | found
+            {name: physical[name] * rates[name] for name in self._bindings} | found
         )
 
     def _scaled(self, name: str, value: np.ndarray) -> np.ndarray:
         if name in self._inertias:
             return self._inertias[name].place_of(value)
         return _change(self._bindings[name], value) / self._units[name]
+
+    def _split(self, flat: np.ndarray) -> Values:
+        return {
+            name: flat[self.slices[name]].reshape(each.low.shape)
+            for name, each in self._bindings.items()
+        }
 
     def _flatten(self, values: Values) -> np.ndarray:
         return np.concatenate([np.ravel(values[name]) for name in self._bindings])

@@ -1,6 +1,7 @@
 """A fit's uncertainty due to noise and discretisation, from the Jacobian of its residuals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -10,15 +11,13 @@ from taichi_sim.model.objectives.terms import Term
 from taichi_sim.model.parameters import Values
 from taichi_sim.model.refinement import Changes
 from taichi_sim.optimize.inertias import is_whole_inertia
+from taichi_sim.optimize.linearisation import Linearisation, LinearTerm, errors_of
 from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.space import Space
 from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.scene.changing import with_values
 from taichi_sim.scene.keys import format_key
 
-MAX_NUMBERS = 24
-STEP = 3e-3
-"""The finite-difference step in `Space` units. It is long enough for f32."""
 ALIKE, THE_SAME = 0.98, 0.999
 """The correlations that are warned of. The first applies only to a standard error above `WIDE`."""
 WIDE = 0.01
@@ -28,40 +27,29 @@ UNSEEN = 1e-7
 
 
 def is_small_fit(loss: Loss) -> bool:
-    terms = [term for _, term in _counted(loss.counted)]
-    count = sum(value.size for value in loss.model.parameters.initial.values())
+    counted = [(case, term) for case, _, term in loss.prepared.counted_terms if _is_data(term)]
     return (
-        bool(terms)
-        and all(term.residuals for term in terms)
-        and count <= MAX_NUMBERS
+        bool(counted)
+        # A window's jumps feed the data's noise into the run, which a standard error would miss.
+        and all(term.is_fit and not case.windows for case, term in counted)
+        and loss.prepared.has_few_numbers
         and not (loss.own or loss.job.randomize)
         and not any(map(is_whole_inertia, loss.model.parameters.bindings.values()))
     )
 
 
 class LinearisedFit:
-    """The residuals of a small fit, linearised in its free variables around `x`.
+    """The errors of a small fit, linearised in its free variables around `x`."""
 
-    Making one raises a DivergenceError if a run close to `x` diverges.
-    """
-
-    def __init__(self, loss: Loss, space: Space, x: np.ndarray) -> None:
+    def __init__(self, loss: Loss, space: Space, x: np.ndarray, found: Linearisation) -> None:
         self._loss, self._space, self._x = loss, space, x
-        self._values = space.values(x)
-        self._free = np.flatnonzero(space.low < space.high)
-        self._errors = _residuals(loss, self._values)
-        by_number = [_slopes(loss, space, x, index) for index in self._free.tolist()]
-        self._slopes = [np.stack(each, axis=-1) for each in zip(*by_number, strict=True)]
-        """Each term's Jacobian, (rows, components, free variables), with NaN for missing data."""
-        self._weights = [
-            weight / np.count_nonzero(~np.isnan(errors))
-            for (weight, _), errors in zip(_counted(loss.counted), self._errors, strict=True)
+        self._values, self._free = space.values(x), space.free
+        self._parts = [
+            replace(each, weights=np.abs(each.weights))
+            for each in found.parts
+            if _is_data(each.term)
         ]
-        """The weight of one squared residual of each term."""
-        curvature = sum(
-            weight * _gram(slopes)
-            for weight, slopes in zip(self._weights, self._slopes, strict=True)
-        )
+        curvature = sum(each.weights.max() * _gram(_known_slopes(each)) for each in self._parts)
         sizes = np.sqrt(np.diag(curvature))
         self._seen = sizes > UNSEEN**0.5 * 1e-2 * sizes.max()
         self._units = np.outer(*[np.where(self._seen, sizes, np.inf)] * 2)
@@ -105,10 +93,17 @@ class LinearisedFit:
             case = each.case.of_scene(with_values(plain, refinement(Model(plain))))
             cases.append(CaseLoss(case, Checkpoints(), None))
             cases[-1].evaluate({})
-        parts = zip(self._weights, self._slopes, self._errors, _latest(cases), strict=True)
+        fine = [
+            errors
+            for each in cases
+            for _, term, _, errors in errors_of(
+                each, each.case.model.parameters.numbers, each.latest.recording.series
+            )
+            if _is_data(term)
+        ]
         pull = sum(
-            weight * np.nansum(slopes * (coarse - fine)[..., None], axis=(0, 1))
-            for weight, slopes, coarse, fine in parts
+            np.einsum("rc,rcp->p", each.weights * (each.errors - errors), each.slopes)
+            for each, errors in zip(self._parts, fine, strict=True)
         )
         step = self._inverse / self._units @ pull
         shifts = self._in_physical_units(np.where(self._is_unidentifiable, np.inf, step))
@@ -126,15 +121,16 @@ class LinearisedFit:
     def _spread(self) -> np.ndarray:
         """Returns the standard errors of the free variables, in `Space` units."""
         scatter = np.zeros_like(self._inverse)
-        terms = [term for _, term in _counted(self._loss.counted)]
-        for term, weight, errors, slopes in zip(
-            terms, self._weights, self._errors, self._slopes, strict=True
-        ):
-            rows = np.count_nonzero(~np.isnan(errors)) - len(self._free) / len(terms)
-            variance = np.nansum(errors**2) / max(rows, 1)
+        for each in self._parts:
+            term, weight, known = each.term, each.weights.max(), each.weights != 0
+            excess = each.squares.excess(each.errors) * np.ones(known.shape)
+            errors, slopes = known * each.errors / excess, _known_slopes(each)
+            rows = known.sum() - len(self._free) / len(self._parts)
+            # This is Huber's variance of a robust estimate. Plain squares have an excess of 1.
+            variance = np.sum(errors**2) / max(rows, 1) / np.mean(excess[known] ** -3) ** 2
             scatter += weight**2 * variance * _autocorrelation_time(errors) * _gram(slopes)
             for label in () if term.shared_rows is None else np.unique(term.shared_rows):
-                sums = np.nansum(slopes[term.shared_rows == label], axis=0)
+                sums = np.sum(slopes[term.shared_rows == label], axis=0)
                 scatter += weight**2 * variance / 2 * sums.T @ sums
         covariance = self._inverse @ (scatter / self._units) @ self._inverse / self._units
         return np.where(
@@ -149,52 +145,20 @@ class LinearisedFit:
         return {name: whole[space.slices[name]].reshape(values[name].shape) for name in values}
 
 
+def _is_data(term: Term) -> bool:
+    """Returns whether it judges the run or fits data, which a regulariser does not."""
+    return bool(term.series or term.is_fit)
+
+
+def _known_slopes(part: LinearTerm) -> np.ndarray:
+    return part.slopes * (part.weights != 0)[..., None]
+
+
 def _gram(slopes: np.ndarray) -> np.ndarray:
-    jacobian = np.nan_to_num(slopes).reshape(-1, slopes.shape[-1])
-    return jacobian.T @ jacobian
-
-
-def _terms_of(case: CaseLoss) -> dict[str, Term]:
-    """Returns the terms that depend on the run and have a nonzero weight."""
-    terms = case.case.terms.items()
-    return {name: term for name, term in terms if term.series and case.case.weights[name]}
-
-
-def _counted(cases: Sequence[CaseLoss]) -> list[tuple[float, Term]]:
-    """Returns (absolute weight, term) for each term that depends on the run."""
-    return [
-        (abs(each.case.weights[name]), term)
-        for each in cases
-        for name, term in _terms_of(each).items()
-    ]
-
-
-def _latest(cases: Sequence[CaseLoss]) -> list[np.ndarray]:
-    """Returns the residuals of each term in the cases' latest runs."""
-    return [
-        term.residuals(each.latest.recording.series[term.series])
-        for each in cases
-        for term in _terms_of(each).values()
-        if term.residuals and term.series
-    ]
-
-
-def _residuals(loss: Loss, values: Values) -> list[np.ndarray]:
-    loss.evaluate(values)
-    return _latest(loss.counted)
-
-
-def _slopes(loss: Loss, space: Space, x: np.ndarray, index: int) -> list[np.ndarray]:
-    ends = [
-        np.clip(x + side * STEP * (np.arange(len(x)) == index), space.low, space.high)
-        for side in (-1, 1)
-    ]
-    before, after = (_residuals(loss, space.values(end)) for end in ends)
-    return [(b - a) / (ends[1] - ends[0])[index] for a, b in zip(before, after, strict=True)]
+    return np.einsum("rcp,rcq->pq", slopes, slopes)
 
 
 def _autocorrelation_time(errors: np.ndarray) -> float:
     """Returns how many rows count as one independent sample, taking the residuals as AR(1)."""
-    plain = np.nan_to_num(errors)
-    likeness = max(np.sum(plain[1:] * plain[:-1]) / (np.sum(plain**2) or 1), 0)
+    likeness = max(np.sum(errors[1:] * errors[:-1]) / (np.sum(errors**2) or 1), 0)
     return float(min((1 + likeness) / (1 - likeness), len(errors)))

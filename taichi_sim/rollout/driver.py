@@ -138,6 +138,7 @@ class Driver:
         sums = np.zeros((len(worlds), force_sensors.sum_count, 6))
         alive = np.zeros(len(worlds), bool)
         alive[group.members] = True
+        leaders = {at: worlds.index(each.leader) for at, each in enumerate(worlds) if each.leader}
         group.ranges = history.step_ranges(steps, {*edits, *closings})
         for own in group.ranges:
             rows = edit(rows, dt) if edit and own.start in edits else rows
@@ -152,7 +153,8 @@ class Driver:
             constants = [each.constants | grip for each, grip in zip(worlds, grips, strict=True)]
             during = controls[:, own.start : own.stop + extra], times[:, own.start : own.stop + 1]
             weights = group.weights[own.start : own.stop]
-            result = history.advance(StepRange(rows, constants, *during, alive, weights, sums))
+            given = StepRange(rows, constants, *during, alive, weights, sums, leaders)
+            result = history.advance(given)
             state.failures.update(result.failures)
             alive[list(result.failures)], rows, sums = False, result.states, result.loads
             group.reports.append((result.peaks, result.totals))

@@ -55,6 +55,8 @@ class World:
     """Why it cannot start."""
     stiffening: float = 1.0
     """The factor on `contact.stiffness`, where that has been overcome."""
+    leader: "World | None" = None
+    """A world of its batch from which it differs so little that its steps may be linearised."""
 
     def __post_init__(self) -> None:
         self.model: Model = self.solver.model
@@ -66,6 +68,12 @@ class World:
     def stiffened(self) -> "World":
         """Returns this world with stiffer contact, and with the shorter step that that needs."""
         return replace(self, dt=self.dt / STIFFENING**0.5, stiffening=STIFFENING * self.stiffening)
+
+    def follower(self, changes: Values) -> "World":
+        """Returns a world whose values differ by tiny `changes`, which may cross a bound."""
+        values = self.values | {name: self.values[name] + each for name, each in changes.items()}
+        numbers = self.model.parameters.numbers_of(values, self.continuation.sharpening)
+        return replace(self, numbers=numbers, values=values, leader=self)
 
     @classmethod
     def of(

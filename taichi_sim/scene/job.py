@@ -11,6 +11,7 @@ from taichi_sim.scene.spec import Count, Name, Number, OneOrMany, Spec, choose, 
 
 Axis = Literal["x", "y", "z"]
 Sharpness = Annotated[Number, Field(ge=0.1, le=1000)]
+LEARNING_RATE = 0.05
 
 
 class Parameter(Spec):
@@ -64,9 +65,10 @@ class Parameter(Spec):
 class Optimizer(Spec):
     """One stage of the search."""
 
-    method: Literal["adam", "lbfgs", "cma"] = "adam"
+    method: Literal["auto", "adam", "lbfgs", "gauss_newton", "cma"] = "auto"
+    """`auto` is `gauss_newton` for a fit of a few numbers without Adam's keys, else `adam`."""
     iterations: Count = Field(100, ge=0)
-    learning_rate: Number = Field(0.05, gt=0)
+    learning_rate: Number = Field(LEARNING_RATE, gt=0)
     """Adam's step, L-BFGS's first step or CMA-ES's first spread, relative to the bounds' span."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How Adam's step decays towards zero."""
@@ -87,11 +89,17 @@ class Optimizer(Spec):
     stop_at: Number | None = None
     """Stop when the loss is this low."""
 
+    @property
+    def keys_for_adam(self) -> list[str]:
+        keys = ("schedule", "clip", "truncate", "noise")
+        return [key for key in keys if getattr(self, key) not in (None, "constant")]
+
     @model_validator(mode="after")
     def _keys_suit_the_method(self) -> "Optimizer":
-        for key in ("schedule", "clip", "truncate", "noise"):
-            if self.method != "adam" and getattr(self, key) not in (None, "constant"):
-                raise refusal(f"is for adam, not for {self.method}", key)
+        for key in self.keys_for_adam if self.method not in ("auto", "adam") else ():
+            raise refusal(f"is for adam, not for {self.method}", key)
+        if self.method == "gauss_newton" and self.learning_rate != LEARNING_RATE:
+            raise refusal("has no effect on gauss_newton, which sizes its steps", "learning_rate")
         if self.samples and not (self.noise or self.method == "cma"):
             raise refusal("has no effect without `noise` or `method: cma`", "samples")
         return self

@@ -128,6 +128,8 @@ class Track(TimedTerm, FromLab):
     """The quantity to compare; by default `holds`. Second differences give accelerations."""
     window: Number | None = Field(None, gt=0)
     """Reset the run to the measured markers at this interval [s]."""
+    robust: Number | None = Field(None, gt=0)
+    """Errors beyond this size, in the data's SI unit, count linearly: outliers pull less."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> "Track":

@@ -5,8 +5,8 @@ Both take a batch of worlds, which differ only in their states, constants and co
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -42,6 +42,8 @@ class StepRange:
     """The weight of each step in the mean loads, (steps,)."""
     loads: np.ndarray | float = 0.0
     """The loads so far. Steps are added in order, so no bit depends on where step ranges end."""
+    leaders: Mapping[int, int] = field(default_factory=dict)
+    """The index of each `World.leader`, by that of its follower."""
 
     @property
     def steps(self) -> int:

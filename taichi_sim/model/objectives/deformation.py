@@ -6,7 +6,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.objectives import BendAngle, Peak
@@ -26,20 +26,23 @@ def peak(site: Site, spec: Peak) -> Term:
     own, frames = slice(start, start + len(body.sizes)), model.schedule.frame_times
     sampler = site.sampler(site.moments(spec)[0] if site.span(spec) else frames[1:])
 
-    def value(recorded: Any, numbers: Numbers) -> Any:
+    def measures(recorded: Any, numbers: Numbers) -> Any:
         rows = recorded[:, body.points if series == "positions" else own]
         size = round(rows.shape[2] ** 0.5)
         sampled = product(sampler, anp.reshape(rows, (len(rows), -1)))
         if series == "positions":
-            values = body.strains(anp.reshape(sampled, (-1, *body.positions.shape)), numbers)
-        else:
-            matrices = anp.reshape(sampled, (-1, len(body.sizes), size, size))
-            values = _strains(matrices) if spec.type == "strain" else _von_mises(matrices)
-        if not spec.limit:
-            return anp.max(values)
-        return anp.sum(anp.maximum(anp.max(values, axis=0) / spec.limit - 1, 0.0) ** 2)
+            return body.strains(anp.reshape(sampled, (-1, *body.positions.shape)), numbers)
+        matrices = anp.reshape(sampled, (-1, len(body.sizes), size, size))
+        return _strains(matrices) if spec.type == "strain" else _von_mises(matrices)
 
-    return Term(series, value, sampler.indices.max())
+    def greatest(recorded: Any, numbers: Numbers) -> Any:
+        return anp.max(measures(recorded, numbers))
+
+    def excesses(recorded: Any, numbers: Numbers) -> Any:
+        peaks = anp.max(measures(recorded, numbers), axis=0)
+        return anp.reshape(anp.maximum(peaks / spec.limit - 1, 0.0), (-1, 1))
+
+    return Term(series, Squares(excesses, 1.0) if spec.limit else greatest, sampler.indices.max())
 
 
 def _strains(F: Any) -> Any:
@@ -66,11 +69,11 @@ def bend(site: Site, spec: BendAngle) -> Term:
     sampler = site.sampler(times)
     last = int(sampler.indices.max())
 
-    def value(series: Any, numbers: Numbers) -> Any:
+    def errors(series: Any, numbers: Numbers) -> Any:
         lines = anp.cross(in_space(series[: last + 1, second] - series[: last + 1, first]), axis)
         sines = anp.dot(anp.cross(lines[:-1], lines[1:]), axis)
         turns = anp.arctan2(sines, anp.sum(lines[:-1] * lines[1:], axis=1))
         angles = product(sampler[:, : last + 1], anp.concatenate([np.zeros(1), anp.cumsum(turns)]))
-        return anp.sum(shares * (angles - np.radians(spec.target)) ** 2)
+        return (angles - np.radians(spec.target))[:, None]
 
-    return Term("probes", value, last)
+    return Term("probes", Squares(errors, shares[:, None]), last)

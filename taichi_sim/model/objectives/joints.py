@@ -6,7 +6,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.model.objectives.measurements import within_run
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.objectives import InverseDynamics, Track
@@ -105,20 +105,15 @@ def track_joints(site: Site, spec: Track, table: DataTable) -> Term:
     }
     samplers = {column: site.sampler(each.times) for column, each in rows.items()}
 
-    def errors(series: Any) -> Any:
+    def errors(series: Any, _: Any) -> Any:
         return anp.concatenate(
             [product(samplers[at], series[:, at]) - each.values for at, each in rows.items()]
         )
 
     last = max(each.indices.max() for each in samplers.values())
     are_angles = all(log.body.rest.spec.coordinates[log.names[at - first]].is_angle for at in rows)
-    return Term(
-        "joint_positions",
-        lambda series, _: anp.mean(errors(series) ** 2),
-        last,
-        errors,
-        unit="rad" * are_angles,
-    )
+    squares = Squares(errors, 1 / sum(len(each.times) for each in rows.values()), spec.robust)
+    return Term("joint_positions", squares, last, is_fit=True, unit="rad" * are_angles)
 
 
 def inverse_dynamics(site: Site, spec: InverseDynamics) -> Term:
@@ -140,12 +135,12 @@ def inverse_dynamics(site: Site, spec: InverseDynamics) -> Term:
         raise site.error("data", f"has no effort at all in '{name}'", "Leave it out of `joints`.")
     subsystem: Any = site.model.system.subsystem_of[log.body.name]
 
-    def value(_: Any, numbers: Any) -> Any:
+    def errors(_: Any, numbers: Any) -> Any:
         still = log.body.start.at(numbers).joints["position"] * (1 - logged.sum(axis=0))
         needed = subsystem.needed_efforts(log.body, numbers, q + still, v, a, sliding)
-        return anp.mean((needed[:, compared] - motion.efforts) ** 2 / sizes)
+        return (needed[:, compared] - motion.efforts) / np.sqrt(sizes)
 
-    return Term(None, value)
+    return Term(None, Squares(errors, 1 / motion.efforts.size), is_fit=True)
 
 
 class _FilteredLog:

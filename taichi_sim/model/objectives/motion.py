@@ -7,7 +7,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.geometry.solids import Kind
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.poses import poses
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
@@ -101,8 +101,7 @@ def _mean_square(site: Site, spec: Any, name: str, error: Callable, goals: Any) 
     times, shares = site.moments(spec)
     sampler = site.sampler(times)
 
-    def value(series: Any, numbers: Numbers) -> Any:
-        errors = error(lambda probe: product(sampler, series[:, probe]), numbers)
-        return anp.sum(shares[:, None] * errors**2)
+    def errors(series: Any, numbers: Numbers) -> Any:
+        return error(lambda probe: product(sampler, series[:, probe]), numbers)
 
-    return Term(name, value, sampler.indices.max(), goals=goals)
+    return Term(name, Squares(errors, shares[:, None]), sampler.indices.max(), goals=goals)

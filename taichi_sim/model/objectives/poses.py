@@ -1,5 +1,6 @@
 """Terms on the orientation of a rigid body or a link."""
 
+from collections.abc import Callable
 from typing import Any
 
 import autograd.numpy as anp
@@ -8,7 +9,7 @@ import numpy as np
 from taichi_sim.bodies.base import ObstacleBody
 from taichi_sim.geometry.placement import rotation_of
 from taichi_sim.model.objectives.measurements import within_run
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.sparse import product
 from taichi_sim.multibody.kinematics import as_quaternions
 from taichi_sim.scene.numbers import Numbers
@@ -30,7 +31,8 @@ def part_named(site: Site, field: str, name: str) -> ObstacleBody:
 def orientation(site: Site, spec: PoseTarget) -> Term:
     times, shares = site.moments(spec)
     target = as_quaternions(rotation_of(spec, 3)[None]) * np.ones((len(times), 1))  # type: ignore[arg-type]
-    return _angle(site, part_named(site, "of", spec.of), times, target, shares, is_fit=False)
+    errors, last = _chords(site, part_named(site, "of", spec.of), times, target)
+    return Term("orientations", Squares(errors, shares[:, None]), last)
 
 
 def track_orientation(site: Site, spec: Track, table: DataTable, name: str) -> Term:
@@ -39,37 +41,27 @@ def track_orientation(site: Site, spec: Track, table: DataTable, name: str) -> T
         raise site.error("data", cause, "Add `axes: [x, y, z]` to leave them out.")
     part = part_named(site, "of", name)
     rows = within_run(site, spec, name, read_orientations(table, spec, name), 4)
-    shares = np.full(
-        len(rows.times), 1 / (3 * len(rows.times))
-    )  # as for the three axes of a position
-    return _angle(site, part, rows.times, rows.values, shares, is_fit=True)
+    errors, last = _chords(site, part, rows.times, rows.values)
+    squares = Squares(errors, 1 / (3 * len(rows.times)), spec.robust)  # as for a position's axes
+    return Term("orientations", squares, last, is_fit=True, unit="m")
 
 
-def _angle(
-    site: Site,
-    part: ObstacleBody,
-    times: np.ndarray,
-    target: np.ndarray,
-    shares: np.ndarray,
-    is_fit: bool,
-) -> Term:
-    """Returns the squared chord [m²] through which a point at the body's radius is turned away."""
+def _chords(
+    site: Site, part: ObstacleBody, times: np.ndarray, target: np.ndarray
+) -> tuple[Callable, int]:
+    """Returns the errors [m] by which a point at the body's radius is turned away, and the last
+    frame that they read."""
     sampler, whole = site.sampler(times), site.model.body_of(part.points.start)
     lever = max(part.bounding_radius, LEAST_LEVER * np.ptp(whole.rest.bounds, axis=0).max())
 
-    def errors(series: Any, numbers: Numbers = site.model.parameters.numbers) -> Any:
+    def errors(series: Any, numbers: Numbers) -> Any:
         found = product(sampler, series[:, part.index])
         found = _times(found, as_quaternions(part.shape_rotation(numbers)[None]))
         between = _times(found, target * [-1, -1, -1, 1])
         size = anp.sign(between[:, 3:]) / anp.sqrt(anp.sum(between**2, axis=1, keepdims=True))
         return 2 * lever * between[:, :3] * size
 
-    def value(series: Any, numbers: Numbers) -> Any:
-        return anp.sum(shares[:, None] * errors(series, numbers) ** 2)
-
-    return Term(
-        "orientations", value, sampler.indices.max(), errors if is_fit else None, unit="m" * is_fit
-    )
+    return errors, sampler.indices.max()
 
 
 def _times(a: Any, b: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from taichi_sim.geometry.nets import lengths
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern, suggest
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.objectives import Regulariser
@@ -36,14 +36,14 @@ def regulariser(site: Site, spec: Regulariser) -> Term:
         )
     is_steered = any(matches(pattern, key) for key in model.action_space.keys)
 
-    def value(actions: Any, numbers: Numbers) -> Any:
+    def errors(actions: Any, numbers: Numbers) -> Any:
         if is_steered:
             numbers = model.action_space.replaying(
                 numbers, model.schedule.frame_times, actions[..., 0]
             )
-        return sum(part(numbers) for part in parts) / len(parts)
+        return anp.concatenate([anp.ravel(part(numbers)) for part in parts])[:, None]
 
-    last = len(model.schedule.frame_times) - 1
+    value, last = Squares(errors, 1 / len(parts)), len(model.schedule.frame_times) - 1
     return Term("actions", value, last) if is_steered else Term(None, value)
 
 
@@ -56,13 +56,13 @@ def _of_signal(site: Site, spec: Regulariser, key: Key) -> Callable[[Numbers], A
     count = max(int(SAMPLES_PER_FRAME * scene.fps * (end - start)), 200)
     edges = np.linspace(start, end, count + 1)
 
-    def value(numbers: Numbers) -> Any:
+    def errors(numbers: Numbers) -> Any:
         samples = site.model.system.signals.sample(key, numbers, edges)
         if spec.type == "effort":
-            return anp.sum(((samples[1:] + samples[:-1]) / 2) ** 2) / count
-        return anp.sum(((samples[1:] - samples[:-1]) / (edges[1] - edges[0])) ** 2) / count
+            return (samples[1:] + samples[:-1]) / 2 / count**0.5
+        return (samples[1:] - samples[:-1]) / (edges[1] - edges[0]) / count**0.5
 
-    return value
+    return errors
 
 
 def _of_field(site: Site, spec: Regulariser, key: Key) -> Callable[[Numbers], Any]:
@@ -75,8 +75,8 @@ def _of_field(site: Site, spec: Regulariser, key: Key) -> Callable[[Numbers], An
     ]
     gaps = np.maximum(lengths(body.positions, pairs), body.spacing / 4)
 
-    def value(numbers: Numbers) -> Any:
+    def errors(numbers: Numbers) -> Any:
         slopes = (numbers[key][pairs[:, 1]] - numbers[key][pairs[:, 0]]) / gaps
-        return body.intrinsic_dimensions * anp.sum(slopes**2) / max(len(pairs), 1)
+        return slopes * (body.intrinsic_dimensions / max(len(pairs), 1)) ** 0.5
 
-    return value
+    return errors

@@ -13,7 +13,7 @@ from taichi_sim.geometry.building import build_solid
 from taichi_sim.geometry.clouds import read_cloud, sample_surface
 from taichi_sim.geometry.sampling import fill
 from taichi_sim.geometry.solids import FAR
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.objectives import Points, ShapeMatch
@@ -23,7 +23,7 @@ TARGET_POINTS, QUANTILES = 50_000, 1024
 DIRECTIONS = {2: 16, 3: 48}
 
 Measure = Callable[[Any, Any], Any]
-"""A mean squared distance [m²], as a function of a body's points and their weights."""
+"""A mean squared distance [m²] or its residuals, from a body's points and their weights."""
 
 
 def shape(site: Site, spec: ShapeMatch) -> Term:
@@ -41,19 +41,22 @@ def shape(site: Site, spec: ShapeMatch) -> Term:
     compared = np.arange(len(body.sizes))
     if isinstance(spec.target, Points) and spec.target.surface and body.interior:
         compared = np.flatnonzero(body.interior.distance(body.positions) > -body.spacing)
-    measure = _chamfer(points) if isinstance(spec.target, Points) else _transport(points, sizes)
+    is_cloud = isinstance(spec.target, Points)
+    measure = _chamfer(points) if is_cloud else _transport(points, sizes)
     times, shares = site.moments(spec)
     sampler = site.sampler(times)
 
-    def value(series: Any, numbers: Numbers) -> Any:
+    def measures(series: Any, numbers: Numbers) -> Any:
         own = series[:, body.points.start + compared]
         weights = body.formed(numbers).sizes[compared]
         moments = product(sampler, anp.reshape(own, (len(own), -1)))
-        return sum(
-            share * measure(anp.reshape(x, own.shape[1:]), weights / anp.sum(weights))
-            for share, x in zip(shares, moments, strict=True)
-        )
+        weights = weights / anp.sum(weights)
+        return anp.stack([measure(anp.reshape(x, own.shape[1:]), weights) for x in moments])
 
+    def mean(series: Any, numbers: Numbers) -> Any:
+        return anp.sum(shares * measures(series, numbers))
+
+    value = Squares(measures, shares[:, None]) if is_cloud else mean
     return Term("positions", value, sampler.indices.max(), goals=points, unit="m")
 
 
@@ -78,13 +81,15 @@ def _target(site: Site, spec: ShapeMatch, body: Body) -> tuple[np.ndarray, np.nd
 
 
 def _chamfer(cloud: np.ndarray) -> Measure:
-    """Returns the Chamfer distance to `cloud`, which tolerates uneven sampling."""
+    """Returns the residuals of the Chamfer distance to `cloud`, which tolerates uneven sampling.
+    They are distances and not offsets, since those jump where the nearest point changes."""
     tree = KDTree(cloud)
 
     def measure(x: Any, shares: Any) -> Any:
         outwards = x - cloud[tree.query(getval(x))[1]]
         inwards = x[KDTree(getval(x)).query(cloud)[1]] - cloud
-        return (anp.sum(shares[:, None] * outwards**2) + anp.sum(inwards**2) / len(cloud)) / 2
+        squares = shares * anp.sum(outwards**2, axis=1), anp.sum(inwards**2, axis=1) / len(cloud)
+        return anp.sqrt(anp.concatenate(squares) / 2 + 1e-60)
 
     return measure
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -23,20 +24,44 @@ ORDER = 4
 
 
 @dataclass(frozen=True)
+class Squares:
+    """A weighted sum of squared errors."""
+
+    errors: Callable[[Any, Numbers], Any]
+    """Maps the term's series and the scene's numbers to an array, (rows, components)."""
+    shares: Any
+    """The weight of each error, which broadcasts to them. It is 0 in a gap of the data."""
+    robust: float | None = None
+    """The size from which an error counts linearly, by the pseudo-Huber loss."""
+
+    def __call__(self, series: Any, numbers: Numbers) -> Any:
+        errors = self.errors(series, numbers)
+        return anp.sum(self.shares * errors**2 * (2 / (1 + self.excess(errors))))
+
+    def excess(self, errors: Any) -> Any:
+        """Returns how many times less each error pulls than its plain square would."""
+        return anp.sqrt(1 + (errors / self.robust) ** 2) if self.robust else 1.0
+
+
+@dataclass(frozen=True)
 class Term:
     series: str | None
     """The name of the recorded series that the term reads."""
     value: Callable[[Any, Numbers], Any]
     """The term's unweighted value, as a function of that series and the scene's numbers."""
     last_frame: int = 0
-    residuals: Callable[[Any], np.ndarray] | None = None
-    """For a fit, maps the series to the errors whose mean square is the value; NaN in a gap."""
+    is_fit: bool = False
+    """Whether its `Squares` compare with measured data, whose errors all have one share."""
     shared_rows: np.ndarray | None = None
     """A label for each row. Rows with the same label share the noise of a subtracted first row."""
     goals: np.ndarray | None = None
     """The target points [m], for drawing."""
     unit: str = ""
     """The unit of the value's square root, where that is an RMS error."""
+
+    @property
+    def squares(self) -> Squares | None:
+        return self.value if isinstance(self.value, Squares) else None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from taichi_sim.model.objectives.measurements import Measurements
-from taichi_sim.model.objectives.terms import Site, Term
+from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.model.sparse import product
 from taichi_sim.scene.objectives import Track
@@ -32,15 +32,14 @@ def track(site: Site, spec: Track, measured: Measurements, windows: Windows | No
         raise site.error("data", "has too few rows in a row to compare")
     is_absolute = not spec.relative and measured.unit == "m"
 
-    def errors(series: Any) -> Any:
+    def errors(series: Any, _: Any) -> Any:
         return product(matrix, anp.reshape(series, (-1, target.shape[1]))) - np.nan_to_num(target)
 
     return Term(
         measured.series,
-        lambda series, _: anp.sum(known * errors(series) ** 2) / known.sum(),
+        Squares(errors, known / known.sum(), spec.robust),
         matrix.indices.max() // probes,
-        # A window's jumps feed the data's noise into the run, which a standard error would miss.
-        residuals=None if windows else lambda series: np.where(known, errors(series), np.nan),
+        is_fit=True,
         shared_rows=np.repeat(list(data), list(map(len, targets))) if spec.relative else None,
         goals=target[known.all(axis=1)] if is_absolute else None,
         unit=measured.unit,

@@ -1,5 +1,6 @@
 """The implicit and static solver, for a batch of worlds."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -16,7 +17,13 @@ from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.base import Constants, Solver, StepRange, StepResult
 from taichi_sim.solvers.implicit.stepping import Effort
 from taichi_sim.solvers.implicit.workers import WorldWorkers
-from taichi_sim.solvers.implicit.world import RangeGrads, WorldRange, WorldSolver, WorldSteps
+from taichi_sim.solvers.implicit.world import (
+    RangeGrads,
+    Tangents,
+    WorldRange,
+    WorldSolver,
+    WorldSteps,
+)
 
 USUAL_SUBSTEPS = 8
 """About how many substeps a scheduled step has, where their error or the load divides it."""
@@ -41,7 +48,7 @@ class _NewtonMonitor(Monitor):
 class ImplicitSolver(Solver[SavedWorlds]):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        one = WorldSolver(self.physics)
+        self._one = one = WorldSolver(self.physics)
         self._assembly, self._workers = one.assembly, WorldWorkers(self.physics, one)
         self._times: list[float] | None = None
 
@@ -62,11 +69,22 @@ class ImplicitSolver(Solver[SavedWorlds]):
         self.runtime.require_alive()
         shape = len(step_range.alive), self.model.system.force_sensors.sum_count, 6
         states, loads = on_host(step_range.states), np.broadcast_to(step_range.loads, shape)
-        own = zip(step_range.constants, step_range.times, step_range.controls, strict=True)
-        ranges = [WorldRange(*each, step_range.weights) for each in own]
-        alive = np.flatnonzero(step_range.alive).tolist()
-        tasks = {each: (ranges[each], states[each], loads[each], keep) for each in alive}
+        parts = zip(step_range.constants, step_range.times, step_range.controls, strict=True)
+        ranges = [WorldRange(*each, step_range.weights) for each in parts]
+        followers: dict[int, list[int]] = defaultdict(list)
+        for each in np.flatnonzero(step_range.alive).tolist():
+            followers[step_range.leaders.get(each, each)] += [each] * (each in step_range.leaders)
+        tasks = {
+            each: (ranges[each], states[each], loads[each], keep or bool(others))
+            for each, others in followers.items()
+        }
         done, idle = self._workers.map(WorldSolver.advance, tasks), [Effort()] * step_range.steps
+        for leader, others in followers.items():
+            if others:
+                own = [leader, *others]
+                given = [ranges[each] for each in own]
+                moved = self._follow(done[leader], given, states[own], loads[own])
+                done |= zip(others, moved, strict=True)
         worlds = [
             done.get(world) or WorldSteps(state, loads[world], idle)
             for world, state in enumerate(states)
@@ -87,6 +105,21 @@ class ImplicitSolver(Solver[SavedWorlds]):
             {world: each.failure for world, each in enumerate(worlds) if each.failure},
             saved if keep else None,
         )
+
+    def _follow(
+        self, led: WorldSteps, given: list[WorldRange], states: np.ndarray, loads: np.ndarray
+    ) -> list[WorldSteps]:
+        """Returns the steps of all worlds but the first, linearised about the first's."""
+        idle = [Effort()] * len(led.efforts)
+        if led.failure:
+            starts = zip(states[1:], loads[1:], strict=True)
+            return [WorldSteps(*each, idle, failure=led.failure) for each in starts]
+        constants = [each.constants["numbers"].blank[self._assembly.constant] for each in given]
+        inputs = states, loads, np.array(constants), np.array([each.controls for each in given])
+        first = Tangents(*(each[1:] - each[0] for each in inputs))
+        last = self._one.jvp(given[0], led.solved, first)
+        ends = zip(led.state + last.state, led.loads + last.loads, strict=True)
+        return [WorldSteps(*each, idle) for each in ends]
 
     def last_states(self, saved: SavedWorlds) -> np.ndarray:
         return np.stack([each.state for _, each in saved])

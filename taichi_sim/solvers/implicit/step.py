@@ -1,4 +1,4 @@
-"""One implicit step: its potential as a function of the nodes' DOFs q, and its adjoint."""
+"""One implicit step: its potential as a function of the nodes' DOFs q, and its derivatives."""
 
 from typing import NamedTuple
 
@@ -172,15 +172,12 @@ class ImplicitStep:
         At the solution q the potential's gradient g is zero, so a change dg moves q by -H⁻¹ dg.
         """
         at, numbers, batches = self.at, self.numbers, self.scheduled.lasting.batches
-        self.contacts.add([pairs])
-        self._evaluate(q, reporting=True)
-        self._set(curvature=True, searching=False)
+        self._return_to(q, pairs)
         for rule in reversed(batches.after):
             rule.vjp(numbers, grads)
         self._terms_vjp(grads)
         if (right := grads[at.X] * self.free).any():
-            hessian = self.hessian(True, 0.0 if self.is_dynamic else MIN_SHIFT, None)
-            pulls = solver.solve(hessian, -right.astype(float))
+            pulls = solver.solve(self._true_hessian(), -right.astype(float))
             # At the point of buckling there is no derivative.
             grads[at.gradient] = np.nan if pulls is None else pulls
             self._terms_vjp(grads)
@@ -189,6 +186,40 @@ class ImplicitStep:
             rule.vjp(numbers, grads)
         grads[at.during] += (1 - self.substep.stop) * grads[at.now]
         grads[at.after] += self.substep.stop * grads[at.now]
+
+    def jvp(self, q: np.ndarray, pairs: Pairs, rates: np.ndarray, solver: LinearSolver) -> None:
+        """Takes the `rates` of the state, the constants and the controls on to the next state and
+        the loads. It is the transpose of `vjp`, for each row of `rates`."""
+        at, numbers, batches = self.at, self.numbers, self.scheduled.lasting.batches
+        self._return_to(q, pairs)
+        rights = np.zeros((len(rates), *q.shape))
+        for own, right in zip(rates, rights, strict=True):
+            own[at.now] = own[at.during] + self.substep.stop * (own[at.after] - own[at.during])
+            for rule in batches.before:
+                rule.jvp(numbers, own)
+            own[at.X] = own[at.target] * ~self.free
+            self._terms_jvp(held := own.copy())
+            right[...] = -held[at.gradient] * self.free
+        moves = solver.solve_all(self._true_hessian(), rights) if rights.any() else rights
+        for own, move in zip(rates, moves, strict=True):
+            own[at.X] += np.nan if move is None else move
+            self._terms_jvp(own)
+            for rule in batches.after:
+                rule.jvp(numbers, own)
+
+    def _return_to(self, q: np.ndarray, pairs: Pairs) -> None:
+        self.contacts.add([pairs])
+        self._evaluate(q, reporting=True)
+        self._set(curvature=True, searching=False)
+
+    def _true_hessian(self) -> BlockMatrix:
+        return self.hessian(True, 0.0 if self.is_dynamic else MIN_SHIFT, None)
+
+    def _terms_jvp(self, rates: np.ndarray) -> None:
+        for spring in self._sums:
+            spring.jvp(self.numbers, rates)
+        for term in self._terms:
+            term.jvp(self.numbers, rates)
 
     @property
     def _terms(self) -> list[TermBatch]:

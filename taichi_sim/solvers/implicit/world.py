@@ -1,4 +1,4 @@
-"""One world's implicit steps, and their adjoint by the implicit function theorem.
+"""One world's implicit steps, and their derivatives by the implicit function theorem.
 
 What goes in and comes out is plain data, so that another process can do the work.
 """
@@ -64,6 +64,15 @@ class RangeGrads(NamedTuple):
     controls: np.ndarray
 
 
+class Tangents(NamedTuple):
+    """How some worlds differ from the one that they follow. The first axis is the follower."""
+
+    state: np.ndarray
+    loads: np.ndarray
+    constants: np.ndarray
+    controls: np.ndarray
+
+
 class WorldSolver:
     def __init__(self, physics: Physics) -> None:
         self._physics, self._model = physics, physics.model
@@ -112,6 +121,23 @@ class WorldSolver:
                 constants += grads[assembly.constant]
                 controls[index : index + 2] += grads[[at.during, at.after],]
         return RangeGrads(state_grads, constants, controls)
+
+    def jvp(self, given: WorldRange, solved: list[list[Solved]], first: Tangents) -> Tangents:
+        """Takes the tangents from the first state to the last, and adds to those of the loads."""
+        assembly, at, state, loads = self.assembly, self.assembly.at, first.state, first.loads
+        for index, substeps in enumerate(solved):
+            scheduled = self._scheduled(given, index)
+            self._linear.forget()
+            for substep, before, q, pairs in substeps:
+                rates = np.zeros((len(state), at.size), at.runtime.dtype)
+                rates[:, assembly.state.old], rates[:, assembly.constant] = state, first.constants
+                rates[:, [at.during, at.after]] = first.controls[:, index : index + 2]
+                with _one_thread():
+                    ImplicitStep(scheduled, substep, before).jvp(q, pairs, rates, self._linear)
+                state = rates[:, assembly.state.new]
+                share = given.weights[index] * self._share_of_loads(substep)
+                loads = loads + share * rates[:, at.loads]
+        return first._replace(state=state, loads=loads)
 
     def _scheduled(self, given: WorldRange, index: int) -> ScheduledStep:
         times, controls = (each[index : index + 2] for each in (given.times, given.controls))

@@ -96,17 +96,25 @@ class FactorisingSolver(LinearSolver):
         return Descent(x)
 
     def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
+        return self.solve_all(matrix, right[None])[0]
+
+    def solve_all(self, matrix: BlockMatrix, rights: np.ndarray) -> list[np.ndarray | None]:
         """A large system takes CG, with the factor of an earlier one. That fails where the matrix
         is not definite, or is so ill-conditioned that the residual drifts."""
-        if matrix.free.sum() >= WORTH_REUSING:
-            found = self.descend(matrix, lambda: matrix, right, lambda _: EXACT / 10)
-            if found and found.downhill is None and self._is_solved(matrix, right, found.step):
-                return found.step
+        found: list[np.ndarray | None] = []
+        for right in rights if matrix.free.sum() >= WORTH_REUSING else ():
+            own = self.descend(matrix, lambda: matrix, right, lambda _: EXACT / 10)
+            if not (own and own.downhill is None and self._is_solved(matrix, right, own.step)):
+                break
+            found.append(own.step)
+        if len(found) == len(rights):
+            return found
         try:
-            solution = Factor(matrix, by_superlu(matrix.as_sparse(), 0.001)).solve(right)
+            factor = Factor(matrix, by_superlu(matrix.as_sparse(), 0.001))
         except RuntimeError:
-            return None
-        return solution if np.isfinite(solution).all() else None
+            return [None] * len(rights)
+        rest = map(factor.solve, rights[len(found) :])
+        return found + [each if np.isfinite(each).all() else None for each in rest]
 
     def _is_solved(self, matrix: BlockMatrix, right: np.ndarray, x: np.ndarray) -> bool:
         left = right - matrix @ x

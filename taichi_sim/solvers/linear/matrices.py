@@ -228,3 +228,7 @@ class LinearSolver(ABC):
     @abstractmethod
     def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
         """Solves to full accuracy, or returns None if the matrix is singular."""
+
+    def solve_all(self, matrix: BlockMatrix, rights: np.ndarray) -> list[np.ndarray | None]:
+        """Does `solve` for each right-hand side. They share any factorisation."""
+        return [self.solve(matrix, each) for each in rights]

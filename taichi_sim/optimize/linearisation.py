@@ -1,0 +1,108 @@
+"""A job's errors and their Jacobian, where its terms are sums of squares."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.model.objectives.terms import Series, Squares, Term
+from taichi_sim.model.parameters import Values
+from taichi_sim.optimize.forward_mode import neighbourhoods
+from taichi_sim.optimize.loss import CaseLoss, Evaluation, Loss, total_of
+from taichi_sim.rollout.world import AS_STATED, Continuation, World
+from taichi_sim.scene.numbers import Numbers
+
+
+@dataclass(frozen=True)
+class LinearTerm:
+    """One term in one world."""
+
+    term: Term
+    squares: Squares
+    weights: np.ndarray
+    """The weight of each squared error in the loss."""
+    errors: np.ndarray
+    slopes: np.ndarray
+    """The errors' derivatives, (rows, components, directions)."""
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """The numbers whose squares add up to its part of the loss. Gaps are left out."""
+        scales = np.sqrt(2 * self.weights / (1 + self.squares.excess(self.errors)))
+        return (scales * self.errors)[self.weights != 0]
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        """The derivatives of the `residuals`, (residuals, directions)."""
+        excess = self.squares.excess(self.errors)
+        scales = np.sqrt(self.weights * (1 + excess) / 2) / excess
+        return (scales[..., None] * self.slopes)[self.weights != 0]
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    evaluation: Evaluation
+    parts: list[LinearTerm]
+
+    def quadratic(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the loss's gradient and Gauss-Newton Hessian by the directions. A robust term
+        is reweighted, which bounds it from above."""
+        gradient: Any = 0.0
+        hessian: Any = 0.0
+        for each in self.parts:
+            weights = 2 * each.weights / each.squares.excess(each.errors)
+            gradient += np.einsum("rc,rcp->p", weights * each.errors, each.slopes)
+            hessian += np.einsum("rcp,rcq->pq", weights[..., None] * each.slopes, each.slopes)
+        return gradient, hessian
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return np.concatenate([each.residuals for each in self.parts])
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        return np.concatenate([each.jacobian for each in self.parts])
+
+
+def linearise(
+    loss: Loss,
+    values: Mapping[str, Any],
+    directions: Sequence[Values],
+    continuation: Continuation = AS_STATED,
+    is_exact: bool = False,
+) -> Linearisation:
+    """Linearises the terms that are sums of squares. See `Neighbourhood.slopes`."""
+    evaluations, parts = [], []
+    for each in neighbourhoods(loss, values, continuation, _flat_errors):
+        slopes, case, start = each.slopes(directions, is_exact).T, each.case, 0
+        evaluations.append((case.case, case.judge(each.world, each.series, False)[0]))
+        for name, term, squares, errors in errors_of(case, each.world.numbers, each.series):
+            weights = case.case.weights[name] / len(case.case.draws) * squares.shares
+            own = slopes[start : (start := start + errors.size)]
+            own = own.reshape(*errors.shape, len(directions))
+            parts.append(LinearTerm(term, squares, weights * np.ones(errors.shape), errors, own))
+    return Linearisation(total_of(evaluations), parts)
+
+
+def errors_of(
+    case: CaseLoss, numbers: Numbers, series: Series
+) -> Iterator[tuple[str, Term, Squares, np.ndarray]]:
+    for name, term in case.case.terms.items():
+        if (squares := term.squares) and case.case.weights[name]:
+            yield name, term, squares, squares.errors(series.get(term.series or ""), numbers)
+
+
+def each_number(values: Values) -> list[Values]:
+    """Returns a direction for each number of the values, in their flat order."""
+    return [
+        {name: 1.0 * (np.arange(each.size) == at).reshape(each.shape)}
+        for name, each in values.items()
+        for at in range(each.size)
+    ]
+
+
+def _flat_errors(case: CaseLoss, world: World, series: Series) -> np.ndarray:
+    return np.concatenate(
+        [[], *(errors.ravel() for *_, errors in errors_of(case, world.numbers, series))]
+    )
