@@ -126,15 +126,14 @@ def test_the_panda_picks_a_cloth_up_and_learns_to_lay_it_on_a_goal(tmp_path, mea
         "shoulder": {"path": target.format(2, 4), "bounds": [0.25, 0.45]},
         "elbow": {"path": target.format(4, 4), "bounds": [-2.6, -2.3]},
     }
-    objective = [{"type": "position", "of": "cloth", "target": [*goal[:2], 0.03], "time": 1.2}]
+    objective = [{"type": "position", "of": "cloth", "target": goal}]
     # The cloth's folds move chaotically, so the gradient looks back only a little.
     optimizer = [
-        {"iterations": 5, "learning_rate": rate, "schedule": "linear", "truncate": 0.2}
+        {"iterations": 5, "learning_rate": rate, "schedule": "linear", "truncate": 0.5}
         for rate in (0.1, 0.03)
     ]
     ts.solve(job(panda_and_cloth(), parameters, objective, optimizer=optimizer), tmp_path)
     x = ts.load_run(tmp_path / "best").positions("cloth")
     assert measured("lifted by [m]", x[..., 2].min(axis=1).max()) > 0.05
     assert np.all((x[-1, :, :2].min(axis=0) < goal[:2]) & (goal[:2] < x[-1, :, :2].max(axis=0)))
-    if measured("miss [m]", np.linalg.norm(x[-1].mean(axis=0) - goal)) >= 0.01:
-        pytest.xfail("the cloth covers its goal, but its middle is over 10 mm from it")
+    assert measured("miss [m]", np.linalg.norm(x[-1].mean(axis=0) - goal)) < 0.01
