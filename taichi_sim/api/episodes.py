@@ -59,10 +59,12 @@ class Episodes:
         self._is_pose = np.repeat(
             [key[-1] in POSES for key in keys], [width_of(scene, key) for key in keys]
         )
-        names = {each.series for each in self.case.terms.values() if each.series}
+        names = {name for each in self.case.terms.values() for name in each.names}
         blank = Recording(self.driver.solver, names).blank
         self._series = [blank() for _ in range(worlds)]
         self.losses = np.zeros(worlds)
+        self._seeds = np.zeros(worlds, int)
+        """What makes the sensors' noise differ between episodes."""
         self._nominal = World.refining(self.driver.solver, {})
         self.batch_state: BatchState = self.driver.start([self._nominal] * worlds)
 
@@ -76,6 +78,8 @@ class Episodes:
 
     def reset(self, random: np.random.Generator, chosen: np.ndarray) -> None:
         draws = self.case.draw(random, self.worlds)
+        if self.model.sensors.gauges:
+            self._seeds[chosen] = random.integers(2**31, size=self.worlds)[chosen]
         fresh = self.driver.start(
             [
                 World.refining(self.driver.solver, draw) if draw and is_chosen else self._nominal
@@ -117,8 +121,14 @@ class Episodes:
             goal = world.numbers.get((GOAL,), ())
             action = self.batch_state.actions[at, : len(self.low)]
             sensed = seen.probes.ravel(), seen.probe_velocities.ravel(), seen.joints.ravel()
-            rows.append(np.r_[(*sensed, action, goal, time)])
+            own = self._gauges(at)
+            rows.append(np.r_[(*sensed, *own, action, goal, time)])
         return np.array(rows, dtype=np.float32)
+
+    def _gauges(self, at: int) -> list[np.ndarray]:
+        suite, state = self.model.sensors, self.batch_state
+        noisy = state.readings[at] + suite.noise(int(state.frames[at]), int(self._seeds[at]))
+        return [noisy[suite.columns[name]] for name in suite.gauges]
 
     def _judge(self, chosen: np.ndarray) -> None:
         """Updates the chosen worlds' losses, with the current frame repeated until the end."""
@@ -128,8 +138,7 @@ class Episodes:
             for name, each in series.items():
                 each[frame.index :] = frame.series(name)
             self.losses[at] = sum(
-                case.weights[name]
-                * term.value(series.get(term.series or ""), batch_state.worlds[at].numbers)
+                case.weights[name] * term.value(term.given(series), batch_state.worlds[at].numbers)
                 for name, term in case.terms.items()
             )
 

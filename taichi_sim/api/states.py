@@ -1,6 +1,6 @@
 """The states that a `Simulator` returns. The same code reads NumPy arrays and PyTorch tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -14,13 +14,17 @@ from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.model import Model
 from taichi_sim.rollout.driver import Driver
 from taichi_sim.rollout.world import BatchState
-from taichi_sim.runs.run import require_name
+from taichi_sim.runs.run import require_name, require_reading
 from taichi_sim.sensors.forces import KINDS
+from taichi_sim.sensors.meshes import COLLIDERS, require_unsteered_colliders
+from taichi_sim.sensors.noise import noise_of
 from taichi_sim.sensors.probes import first_row
 
 
 class State:
     """The immutable state of all worlds at one frame. Each array's first axis is the world."""
+
+    _stack: Any = staticmethod(np.stack)
 
     def __init__(self, driver: Driver, batch_state: BatchState) -> None:
         self._driver, self._batch_state = driver, batch_state
@@ -94,6 +98,41 @@ class State:
         return self._shown(
             self._load("torques", name)[:, slice(3, 6) if self._model.dimensions == 3 else 5] + 0
         )
+
+    def sensor(self, name: str, picture: str | None = None) -> Any:
+        """Returns a sensor's latest reading, or a camera's `picture`: (worlds, ...). See `Run`."""
+        scene, state = self._model.scene, self._batch_state
+        require_reading(scene, name, picture)
+        own = state.readings[:, self._model.sensors.columns[name]]
+        if picture:
+            found = [self._picture(at, name, picture, each) for at, each in enumerate(own)]
+            return self._shown(self._stack(found))
+        frames = enumerate(np.maximum(state.frames, 0).tolist())
+        noise = like(
+            own, np.array([noise_of(scene, name, frame, *[at] * (at > 0)) for at, frame in frames])
+        )
+        return self._shown(own.reshape(noise.shape) + noise)
+
+    def _picture(self, at: int, name: str, kind: str, mount: Any) -> Any:
+        model, world = self._model, self._batch_state.worlds[at]
+        mesh, rig = model.sensors.mesh, model.sensors.cameras[name]
+        require_unsteered_colliders(model.system, rig.key)
+        arrays = {
+            each: self._field("x" if each == "positions" else each)[at] for each in mesh.series
+        }
+
+        def picture(own: Mapping[Any, Any]) -> Any:
+            values = {each: own.get((each,), value) for each, value in world.values.items()}
+            numbers = model.parameters.numbers_of(values, 1.0)
+            poses = mesh.collider_poses(numbers, np.array([self.time]))[0]
+            fields = {**own, "positions": own["positions"] + self._origin, COLLIDERS: poses}
+            return rig.picture(kind, mesh, fields, own["mount"], numbers)
+
+        return self._through(at, picture, arrays | {"mount": mount})
+
+    def _through(self, world: int, function: Callable, arrays: Mapping[Any, Any]) -> Any:
+        """Calls a NumPy function of arrays and of a world's parameters, keyed `(name,)`."""
+        return function(arrays)
 
     def with_positions(self, body: str, positions: Any) -> "State":
         """Returns a copy with the body's points at `positions` [m]. The rest shape is unchanged."""
@@ -207,6 +246,9 @@ class States(Sequence[State]):
 
     def torque(self, name: str) -> Any:
         return self._stack([each.torque(name) for each in self._states], 1)
+
+    def sensor(self, name: str, picture: str | None = None) -> Any:
+        return self._stack([each.sensor(name, picture) for each in self._states], 1)
 
 
 def as_numbers(key: str, value: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ from taichi_sim.bodies.rest import Follower, RestShape
 from taichi_sim.errors import InputError
 from taichi_sim.geometry.solids import Primitive, Solid
 from taichi_sim.geometry.volume_mesh import VolumeMesh
+from taichi_sim.geometry.warps import LatticeWarp
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
@@ -81,6 +82,17 @@ class Body:
         """Returns each point's fraction of the total size of a selection, (points,)."""
         sizes = self.sizes * self.selections[key]
         return sizes / anp.sum(sizes)
+
+    def blend(self, key: Key, point: int) -> np.ndarray:
+        """Returns the weight at each point of one of a load's `control_points`, (points,)."""
+        load, x = self.rest.spec.loads[key[-1]], self.positions
+        if load.control_points == 1:
+            return np.ones(len(x))
+        own, counts = x[self.selections[key]], load.force.points
+        chosen = np.eye(load.control_points)[point].reshape(*counts, 1)
+        return LatticeWarp(x, (own.min(axis=0), own.max(axis=0)), counts).displacements(chosen)[
+            :, 0
+        ]
 
     def added_mass(self, numbers: Numbers) -> Any:
         """Returns the mass that the loads add to each point [kg], (points,)."""

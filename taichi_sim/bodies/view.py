@@ -5,14 +5,17 @@ Each kind has a subclass of `BodyView` in its own `view.py`, listed in `bodies/r
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from taichi_sim.bodies.base import Body
 from taichi_sim.bodies.registry import BODY_KINDS
+from taichi_sim.bodies.rest import Follower
+from taichi_sim.geometry.frames import cross, unit
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.geometry.tessellation import merged
+from taichi_sim.geometry.tessellation import distinct, merged
 from taichi_sim.model.start import as_matrices
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key
@@ -28,6 +31,18 @@ class Surface(ABC):
 
     faces: np.ndarray
     """The triangles, as indices of vertices, (triangles, 3)."""
+    series: tuple[str, ...] = ("positions",)
+    """The fields of a frame that its `vertices` read."""
+
+    def following(self, numbers: Numbers) -> "Surface":
+        """Returns it with `vertices` that autograd differentiates, also by these numbers."""
+        return self
+
+    def welded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the vertices to keep for a mesh without creases, its faces, and each kept
+        vertex's rigid part."""
+        count = self.faces.max(initial=-1) + 1
+        return np.arange(count), self.faces, np.zeros(count, int)
 
     @abstractmethod
     def vertices(self, frame: "BodyFrame") -> np.ndarray:
@@ -63,8 +78,11 @@ class RigidPart(NamedTuple):
 class RigidParts(Surface):
     """The surface of a body that has one rigid part for each point."""
 
-    def __init__(self, parts: Sequence[RigidPart]) -> None:
-        self.parts = parts
+    series = ("positions", "orientations")
+
+    def __init__(self, parts: Sequence[RigidPart], arms: Follower) -> None:
+        """`arms` gives the vertices' offsets from their parts' points, for any numbers."""
+        self.parts, self._arms_at = parts, arms
         self._arms, self.faces = merged(
             [(each.vertices - each.center, each.faces) for each in parts]
         )
@@ -80,8 +98,19 @@ class RigidParts(Surface):
         return R, in_space(frame.own("positions")) - np.einsum("pij,pj->pi", R, centers)
 
     def vertices(self, frame: "BodyFrame") -> np.ndarray:
-        arms = np.einsum("pij,pj->pi", self.spread(self.poses(frame)[0]), self._arms)
+        turns = self.spread(unit(frame.fields["orientations"][self._rows]))
+        half = cross(turns[:, :3], self._arms) + turns[:, 3:] * self._arms
+        arms = self._arms + 2 * cross(turns[:, :3], half)
         return self.spread(in_space(frame.own("positions"))) + arms
+
+    def following(self, numbers: Numbers) -> Surface:
+        own = copy(self)
+        own._arms = self._arms_at(numbers)
+        return own
+
+    def welded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        kept, faces = distinct(np.column_stack([self._arms, self._owners]), self.faces)
+        return kept, faces, self._owners[kept]
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         return values[self._owners]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from taichi_sim.cli import computing, evidence, fitting, inspecting, showing, sweeping
+from taichi_sim.cli import computing, evidence, fitting, inspecting, segmenting, showing, sweeping
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 for command in (
@@ -18,6 +18,7 @@ for command in (
     evidence.verify,
     sweeping.sweep,
     fitting.material,
+    segmenting.segment,
     showing.view,
     showing.render,
     showing.export,

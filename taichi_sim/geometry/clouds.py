@@ -20,11 +20,11 @@ def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
     elif cloud.file.suffix.lower() != ".ply":
         points = DataTable(cloud.file, "x").points(dimensions)
     else:
-        points = _read_ply(cloud.file, dimensions)
+        points = read_points(cloud.file, dimensions)
     return place(cloud, cloud.scale * points[:, :dimensions])
 
 
-def _read_ply(file: Path, dimensions: int) -> np.ndarray:
+def read_points(file: Path, dimensions: int) -> np.ndarray:
     data = read_bytes(file)
     try:
         vertices = read_ply(data)["vertex"]
@@ -40,6 +40,15 @@ def _read_ply(file: Path, dimensions: int) -> np.ndarray:
     ):
         raise InputError(f"needs points of {dimensions} finite coordinates", file=file)
     return points
+
+
+def spread_out(points: np.ndarray, most: int) -> np.ndarray:
+    """Returns the indices of up to `most` points, each the furthest from those before it."""
+    chosen, gaps = [0], np.full(len(points), np.inf)
+    while len(chosen) < min(most, len(points)):
+        gaps = np.minimum(gaps, norms(points - points[chosen[-1]]))
+        chosen.append(int(gaps.argmax()))
+    return np.array(chosen)
 
 
 def sample_surface(triangles: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ def axes_of(corners: Any) -> Any:
 
 def any_normal(tangents: np.ndarray) -> np.ndarray:
     """Returns unit normals: towards y, or towards x for a tangent that is near y."""
-    towards = np.where(np.abs(tangents[..., 1:2]) < 0.9, [0.0, 1, 0], [1.0, 0, 0])
+    towards = np.where(np.abs(getval(tangents)[..., 1:2]) < 0.9, [0.0, 1, 0], [1.0, 0, 0])
     return unit(towards - tangents * dot(towards, tangents))
 
 

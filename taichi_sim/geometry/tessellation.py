@@ -2,11 +2,11 @@
 
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.geometry.distances import Sampled
-from taichi_sim.geometry.frames import any_normal, dot, untwisted
-from taichi_sim.geometry.nets import norms
+from taichi_sim.geometry.frames import any_normal, cross, dot, unit, untwisted
 from taichi_sim.geometry.outlines import Outline
 from taichi_sim.geometry.solids import Kind, Primitive, in_space
 
@@ -54,6 +54,34 @@ def tessellate(solid: Primitive, reach: float) -> Triangles:
     ]
 
 
+def following(vertices: np.ndarray, old: Primitive, new: Primitive) -> Any:
+    """Returns a solid's vertices, differentiable by its `new` pose and dimensions."""
+    local = np.einsum("pi,ji->pj", vertices[:, : len(old.center)] - old.center, old.axes)
+    if not isinstance(old, Sampled):
+        core = np.clip(local, -old.half, old.half)
+        growth = (new.half - old.half) / np.where(old.half, old.half, 1)
+        local = (
+            local
+            + core * growth
+            + (local - core) * (new.rounding - old.rounding) / (old.rounding or 1)
+        )
+    return in_space(new.center + anp.einsum("pj,ji->pi", local, new.axes))
+
+
+def distinct(rows: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns one vertex for each distinct row, and the faces that keep three corners."""
+    _, kept, labels = np.unique(
+        rows.round(12) + 0.0, axis=0, return_index=True, return_inverse=True
+    )
+    own = labels.ravel()[faces]
+    return kept, own[(own != np.roll(own, 1, axis=1)).all(axis=1)]
+
+
+def welded(vertices: np.ndarray, faces: np.ndarray) -> Triangles:
+    kept, own = distinct(vertices, faces)
+    return vertices[kept], own
+
+
 def _of_source(solid: Any) -> Triangles:
     if hasattr(solid, "faces"):
         vertices, faces = solid.vertices, solid.faces
@@ -97,22 +125,22 @@ def tube_owners(points: int) -> np.ndarray:
 def tube_vertices(line: np.ndarray, radius: float, sides: np.ndarray | None = None) -> np.ndarray:
     """Returns the vertices of a tube around `line`, with round ends. Each ring starts towards its
     point's row of `sides`; by default the rings do not twist."""
-    tangents = _unit(np.gradient(line, axis=0))
+    tangents = unit(anp.concatenate([line[1:], line[-1:]]) - anp.concatenate([line[:1], line[:-1]]))
     sides = untwisted(tangents, any_normal(tangents[0])) if sides is None else sides
-    sides = _unit(sides - tangents * dot(sides, tangents))
-    others = np.cross(tangents, sides)
+    sides = unit(sides - tangents * dot(sides, tangents))
+    others = cross(tangents, sides)
     turns = np.arange(TUBE_SIDES)[:, None] * 2 * np.pi / TUBE_SIDES
     spokes = np.cos(turns) * sides[:, None] + np.sin(turns) * others[:, None]
     rings = tube_owners(len(line))[::TUBE_SIDES]
     beyond = np.r_[-1, -0.7, np.zeros(len(line)), 0.7, 1][:, None, None]
-    arms = beyond * tangents[rings, None] + np.sqrt(1 - beyond**2) * spokes[rings]
-    return (line[rings, None] + radius * arms).reshape(-1, 3)
+    arms = beyond * tangents[rings][:, None] + np.sqrt(1 - beyond**2) * spokes[rings]
+    return anp.reshape(line[rings][:, None] + radius * arms, (-1, 3))
 
 
 def vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     a, b, c = (np.take(vertices, corners, axis=0) for corners in faces.T)
     areas = np.cross(b - a, c - a)
-    return _unit(
+    return unit(
         np.column_stack(
             [np.bincount(faces.ravel(), np.repeat(each, 3), len(vertices)) for each in areas.T]
         )
@@ -132,10 +160,6 @@ def _strips(rings: int, sides: int) -> np.ndarray:
     return np.column_stack(
         [here, beside, beside + sides, here, beside + sides, here + sides]
     ).reshape(-1, 3)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (norms(vectors)[:, None] + 1e-30)
 
 
 def quarters(arms: np.ndarray) -> np.ndarray:

@@ -43,7 +43,10 @@ class ActionSpace:
 
     def first_action(self, numbers: Numbers) -> Any:
         """Returns the action that holds until t = 0."""
-        values = (self._system.signals.sample(key, numbers, np.zeros(1))[0] for key in self.keys)
+        values = (
+            self._system.signals.sample(key, numbers, np.zeros(1))[0, : own.stop - own.start]
+            for key, own in self.columns.items()
+        )
         return anp.concatenate([np.zeros(0), *values]) * ~self._is_displacement
 
     @cached_property

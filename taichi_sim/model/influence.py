@@ -34,6 +34,10 @@ def influential(model: Model, terms: list[Term], last_frame: int) -> set[str]:
         numbers = parameters.numbers_of(traced, 0.0)
         total = sum(term.value(None, numbers) for term in terms if term.series is None)
         total = total + anp.sum(numbers.get((GOAL,), 0.0))  # Any term may aim at the goal.
+        sensed = [("sensors", term.sensor) for term in terms]
+        sensed += [("sensors", name) for name in model.policies.sensors]
+        for key in (key for key in parameters.keys if key[:2] in sensed):
+            total = total + anp.sum(numbers[key] * random.normal(size=plain[key].shape))
         if last_frame < 0:
             return total
         numbers |= {

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from taichi_sim.model.objectives import deformation, joints, motion, poses
 from taichi_sim.model.objectives.measurements import is_of_joints, naming_markers, read_measurements
 from taichi_sim.model.objectives.regularisers import regulariser
 from taichi_sim.model.objectives.shape import shape
+from taichi_sim.model.objectives.shots import offset_ranges
 from taichi_sim.model.objectives.terms import Site, Term
 from taichi_sim.model.objectives.track import track
 from taichi_sim.model.objectives.windows import Windows
@@ -47,14 +49,22 @@ _TERMS: dict = {
     "effort": regulariser,
     "smoothness": regulariser,
 }
+_RECORDED = {"video": "video:video", "depth": "depth:depth", "sensor": "readings:sensor"}
+"""These go by name, since the libraries for pictures are slow to import."""
 
 
 class CaseModel:
     """One case of a job: a scene's model with the terms of its objective."""
 
     def __init__(
-        self, job: Job, name: str = BASE, held_out: bool = False, controlled: Sequence[Key] = ()
+        self,
+        job: Job,
+        name: str = BASE,
+        held_out: bool = False,
+        controlled: Sequence[Key] = (),
+        offsets: Any = None,
     ) -> None:
+        """Another case's `offsets` make it compare the same frames of a recording as that does."""
         self.job, self.name, self.held_out = job, name, held_out
         uncertain = {name: each.as_parameter for name, each in job.randomize.items()}
         self.model = Model(
@@ -63,10 +73,12 @@ class CaseModel:
         random = np.random.default_rng([job.scene.seed, zlib.crc32(name.encode())])
         self.draws = self.draw(random, job.worlds or WORLDS) if uncertain else [{}]
         """The uncertain values of each world."""
-        sites = [
-            (Site(self.model, job.source, ("objective", i)), spec)
+        self.offsets = offsets or offset_ranges(self.model, job.source)
+        self.sites = sites = [
+            (Site(self.model, job.source, ("objective", i), self.offsets), spec)
             for i, spec in enumerate(job.objective)
         ]
+        """Each entry of the objective, after its context."""
         self.windows: Windows | None = None
         self.terms: dict[str, Term] = {}
         self.weights: dict[str, float] = {}
@@ -80,6 +92,8 @@ class CaseModel:
 
     def _terms_of(self, site: Site, spec: Any) -> dict[str, Term]:
         """Returns the terms of one entry of the objective, by the ends of their names."""
+        if spec.type in _RECORDED:
+            return resolve_name(f"taichi_sim.model.objectives.{_RECORDED[spec.type]}")(site, spec)
         if not isinstance(spec, Track):
             angle = {"_angle": poses.orientation(site, spec)} if spec.type == "pose" else {}
             return {"": _TERMS[spec.type](site, spec)} | angle
@@ -119,6 +133,7 @@ class CaseModel:
         return CaseModel(
             self.job.model_copy(update={"scene": scene, "parameters": {}, "randomize": {}}),
             self.name,
+            offsets=self.offsets,
         )
 
 

@@ -34,6 +34,7 @@ from taichi_sim.scene.keys import Key, format_key, matches, parse_pattern
 from taichi_sim.scene.numbers import Numbers, quantities, read_tables
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.solver_settings import SolverSettings
+from taichi_sim.sensors.suite import SensorSuite
 
 
 class Model:
@@ -87,7 +88,8 @@ class Model:
         self._shapes = list(filter(shapes_something, self.parameters.all_keys))
         numbers = self.parameters.numbers
         self.action_space = ActionSpace(self.system, numbers)
-        self.policies = Policies(self.system, self.action_space, numbers)
+        self.sensors = SensorSuite(self.system, numbers)
+        self.policies = Policies(self.system, self.sensors, self.action_space, numbers)
         try:
             findings = self.system.findings(numbers)
         except DivergenceError as error:

@@ -9,7 +9,8 @@ from taichi_sim.model.actions import ActionSpace
 from taichi_sim.model.system import System
 from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.numbers import Numbers, width_of
-from taichi_sim.scene.policies import GOAL, Clock, Goal, JointReading, Motion
+from taichi_sim.scene.policies import GOAL, Clock, Goal, JointReading, Motion, SensorReading
+from taichi_sim.sensors.suite import SensorSuite
 
 
 class _Observations(NamedTuple):
@@ -26,14 +27,17 @@ class _Observations(NamedTuple):
 
 class Network:
     """One policy's MLP. `sensed` holds all probes' positions, their velocities, the goal, and
-    then the joints' positions and velocities."""
+    then the joints' positions and velocities, and the sensors' readings."""
 
-    def __init__(self, system: System, key: Key, at_rest: np.ndarray) -> None:
+    def __init__(self, system: System, suite: SensorSuite, key: Key, at_rest: np.ndarray) -> None:
+        self._suite = suite
         self._system, self.key, self._at_rest = system, key, at_rest
         spec, scene = system.signals.policies[key], system.scene
-        self._layers = spec.layers(scene.dimensions, width_of(scene, key))
+        self._layers = spec.layers(scene, width_of(scene, key))
         self._range = system.signals.range_of(key)
-        rows = [self._whole_rows(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)]
+        rows = [
+            self._with_sensors(each, (*key, "observe", i)) for i, each in enumerate(spec.observe)
+        ]
         self._inputs = _Observations(*map(np.concatenate, zip(*rows, strict=True)))
 
     def act(self, sensed: np.ndarray, time: float, weights: np.ndarray) -> np.ndarray:
@@ -66,6 +70,15 @@ class Network:
         for inputs, outputs in self._layers:
             layer, weights = np.split(weights, [(inputs + 1) * outputs])
             yield layer[:-outputs].reshape(inputs, outputs), layer[-outputs:]
+
+    def _with_sensors(self, seen: Any, key: Key) -> _Observations:
+        if not isinstance(seen, SensorReading):
+            own = self._whole_rows(seen, key)
+            return own._replace(sensing=np.pad(own.sensing, ((0, 0), (0, self._suite.size))))
+        first = 2 * self._at_rest.size + self._at_rest.shape[1] + 2 * len(self._system.joint_names)
+        columns = self._suite.columns[seen.of]
+        rows = np.eye(columns.stop - columns.start, first + self._suite.size, first + columns.start)
+        return _Observations(rows / seen.scale, *np.zeros((3, len(rows))))
 
     def _whole_rows(self, seen: Any, key: Key) -> _Observations:
         names, first = self._system.joint_names, 2 * self._at_rest.size + self._at_rest.shape[1]
@@ -124,7 +137,10 @@ class Network:
 class Policies:
     """The scene's policies that no control of the user's replaces. A call acts for one world."""
 
-    def __init__(self, system: System, action_space: ActionSpace, numbers: Numbers) -> None:
+    def __init__(
+        self, system: System, suite: SensorSuite, action_space: ActionSpace, numbers: Numbers
+    ) -> None:
+        self._suite, self._fps = suite, system.scene.fps
         self._columns = action_space.columns
         self._dimensions = system.scene.dimensions
         signals = system.signals
@@ -135,19 +151,24 @@ class Policies:
             at for key in keys for at in range(action_space.size)[action_space.columns[key]]
         ]
         """The columns of an action that the policies set."""
+        observed = (each for key in keys for each in signals.policies[key].observe)
+        self.sensors = [each.of for each in observed if isinstance(each, SensorReading)]
+        """The names of the sensors that they observe."""
         self._networks = []
         if keys:
             at_rest = system.probes.at_rest(numbers)
-            self._networks = [Network(system, key, at_rest) for key in keys]
+            self._networks = [Network(system, suite, key, at_rest) for key in keys]
             self.keys += [(GOAL,)] * (system.scene.goal is not None)
 
     def __bool__(self) -> bool:
         return bool(self._networks)
 
-    def act(self, state_view: Any, time: float, numbers: Numbers, action: np.ndarray) -> np.ndarray:
+    def act(
+        self, state_view: Any, readings: np.ndarray, time: float, action: np.ndarray
+    ) -> np.ndarray:
         """Returns `action` with the policies' values, computed from the probes in `state_view`."""
-        action = action.copy()
-        sensed = self._sensed(state_view, numbers)
+        action, numbers = action.copy(), state_view.world.numbers
+        sensed = self._sensed(state_view, readings, time)
         for each in self._networks:
             action[self._columns[each.key]] = each.act(
                 sensed, time, numbers[(*each.key, "weights")]
@@ -155,25 +176,33 @@ class Policies:
         return action
 
     def vjp(
-        self, state_view: Any, time: float, numbers: Numbers, action_grad: np.ndarray, sums: Numbers
+        self,
+        state_view: Any,
+        readings: np.ndarray,
+        time: float,
+        action_grad: np.ndarray,
+        sums: Numbers,
     ) -> dict[str, np.ndarray]:
-        """Returns the gradients of `state_view`'s probes, and adds the numbers' to `sums`."""
-        sensed, found = self._sensed(state_view, numbers), {}
+        """Returns the gradients of what was observed, and adds the numbers' to `sums`."""
+        sensed, found = self._sensed(state_view, readings, time), {}
+        numbers = state_view.world.numbers
         sensed_grad = np.zeros_like(sensed)
         for each in self._networks:
             key = (*each.key, "weights")
             grad = action_grad[self._columns[each.key]]
             own_grad, found[key] = each.vjp(sensed, time, numbers[key], grad)
             sensed_grad += own_grad
-        of_probes, of_joints = np.split(sensed_grad, [len(sensed) - state_view.joints.size])
+        of_state, of_sensors = np.split(sensed_grad, [len(sensed) - len(readings)])
+        of_probes, of_joints = np.split(of_state, [len(of_state) - state_view.joints.size])
         grads = of_probes.reshape(-1, self._dimensions)
         found[GOAL,] = grads[-1]
         sums |= {key: sums.get(key, 0) + found[key] for key in self.keys}
-        names = "probes", "probe_velocities", "joint_positions", "joint_velocities"
-        return dict(zip(names, [*np.split(grads[:-1], 2), *np.split(of_joints, 2)], strict=True))
+        names = "probes", "probe_velocities", "joint_positions", "joint_velocities", "readings"
+        parts = *np.split(grads[:-1], 2), *np.split(of_joints, 2), of_sensors
+        return dict(zip(names, parts, strict=True))
 
-    def _sensed(self, state_view: Any, numbers: Numbers) -> np.ndarray:
-        goal = numbers.get((GOAL,), np.zeros(self._dimensions))
-        return np.append(
-            np.vstack([state_view.probes, state_view.probe_velocities, goal]), state_view.joints
-        )
+    def _sensed(self, state_view: Any, readings: np.ndarray, time: float) -> np.ndarray:
+        goal = state_view.world.numbers.get((GOAL,), np.zeros(self._dimensions))
+        motion = np.vstack([state_view.probes, state_view.probe_velocities, goal])
+        noisy = readings + self._suite.noise(round(time * self._fps))
+        return np.concatenate([motion.ravel(), state_view.joints.ravel(), noisy])

@@ -12,7 +12,7 @@ from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import SCALAR_SIGNALS, Numbers, of_joint, walk, width_of
 from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.signals import Keyframes, Table, Waves
+from taichi_sim.scene.signals import ForceField, Keyframes, Table, Waves
 from taichi_sim.scene.tables.table import Series
 
 NAMES = (*SCALAR_SIGNALS, "force", "motion", "rotation", "torque", "wind")
@@ -88,6 +88,13 @@ class Signals:
             return np.ones((len(times), 1)) * first
         return np.ones((len(times), 1)) * numbers.get(key, 0.0)
 
+    def forces(self, load: Key, numbers: Numbers, times: np.ndarray) -> list[Any]:
+        """Returns the force [N] of each of a load's `control_points`, (times, dimensions) each."""
+        rows, size = self.sample((*load, "force"), numbers, times), self._scene.dimensions
+        starts = size * np.arange(self._specs[load].control_points)  # type: ignore[attr-defined]
+        # A control that replaces a field is one force for all its points.
+        return [rows[:, at : at + size] for at in starts % anp.shape(rows)[1]]
+
     def path(self, key: Key, numbers: Numbers, times: np.ndarray) -> Any:
         """Returns a motion or a rotation at t = 0, followed by its values at `times`."""
         if (*key, GIVEN) not in numbers:
@@ -130,7 +137,10 @@ class Signals:
             amplitudes, offset = numbers[(*key, "amplitudes")], numbers[(*key, "offset")]
             bound = np.abs(amplitudes).sum(axis=0) + np.abs(offset)
             return float(np.linalg.norm(np.tanh(bound) if spec.squash else bound))
-        return float(np.linalg.norm(self.sample(key, numbers, self._knots(key)), axis=1).max())
+        rows = self.sample(key, numbers, self._knots(key))
+        if isinstance(spec, ForceField):
+            rows = rows.reshape(-1, self._scene.dimensions)
+        return float(np.linalg.norm(rows, axis=1).max())
 
     def fastest(self, key: Key, numbers: Numbers) -> float:
         """Returns roughly the signal's largest rate of change, in its unit per second."""

@@ -22,13 +22,26 @@ from taichi_sim.multibody.system import Multibody
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.sensors.forces import ForceSensors
-from taichi_sim.sensors.probes import Probes
+from taichi_sim.sensors.places import places_of
+from taichi_sim.sensors.probes import Mark, Probes
 
 
 class System(Assembly):
     def __init__(self, scene: Scene, signals: Signals, varied: Varied) -> None:
         super().__init__(scene, signals, varied)
-        self.probes = Probes(scene, self.subsystems)
+        markers = [
+            Mark(name, ("markers", name, "at"), each.body, np.array(each.at))
+            for name, each in scene.markers.items()
+        ]
+        self.probes = Probes(scene, self.subsystems, markers)
+        followed = [
+            Mark(name, ("sensors", name), each.on, at)
+            for name, each in scene.sensors.items()
+            if each.on
+            for at in places_of(each, self.probes.carriers[each.on])
+        ]
+        self.sensor_probes = Probes(scene, self.subsystems, followed, self.probes.arm_rows.stop)
+        """The points that the sensors follow. Their `arms` come after the markers'."""
         for subsystem in self.subsystems:
             subsystem.connect(self)
         self.force_sensors = ForceSensors(self)
@@ -107,7 +120,9 @@ class System(Assembly):
             positions=anp.concatenate([self.positions(body) for body in bodies]),
             velocities=anp.concatenate([self.velocities(body, numbers) for body in bodies]),
             mass=mass,
-            arms=self.probes.arms(numbers),
+            arms=anp.concatenate(
+                [each.arms(numbers) for each in (self.probes, self.sensor_probes)]
+            ),
             obstacles=as_rows(self.obstacles.placed(numbers), self.computes_in_3d),
             surfaces=self.collision_mesh.numbers(numbers, bodies, mass, contact.stiffness),
             contact=contact,

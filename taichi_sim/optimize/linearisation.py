@@ -90,7 +90,7 @@ def errors_of(
 ) -> Iterator[tuple[str, Term, Squares, np.ndarray]]:
     for name, term in case.case.terms.items():
         if (squares := term.squares) and case.case.weights[name]:
-            yield name, term, squares, squares.errors(series.get(term.series or ""), numbers)
+            yield name, term, squares, squares.errors(term.given(series), numbers)
 
 
 def each_number(values: Values) -> list[Values]:

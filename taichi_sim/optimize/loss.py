@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import taichi as ti
+from autograd.tracer import getval
 
 from taichi_sim.backend.tape_fields import borrow_field
 from taichi_sim.errors import CrossingError, DivergenceError, InputError
@@ -20,6 +21,7 @@ from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.rollout.recording import IN_FIELDS, Recording, record
 from taichi_sim.rollout.tape import refuse_open_tape
 from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, Continuation, HostFields, World
+from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.solvers.factory import make_solver
 
@@ -51,7 +53,7 @@ class CaseLoss:
         self.solver = make_solver(case.model, len(case.draws))
         self._own = own
         self._checkpoints = checkpoints
-        self._read = {term.series for term in case.terms.values() if term.series}
+        self._read = {name for term in case.terms.values() for name in term.names}
         self.reads_the_run = bool(self._read or own)
         self.recording = Recording(
             self.solver, {"probes", *self._read, *(IN_FIELDS if own else ())}
@@ -116,28 +118,32 @@ class CaseLoss:
         Returns the evaluation, with only the gradient that does not pass through the simulation,
         and the seeds of the backward pass, divided by `scale`.
         """
-        case, terms = self.case, {}
+        case, terms = self.case, dict[str, float]()
         self.recording.show(series, partial(Batch, [world], None, [case.windows]))
-        for name, term in case.terms.items():
-            terms[name] = float(term.value(series.get(term.series or ""), world.numbers))
+
+        def total(read: Series, numbers: Numbers) -> Any:
+            values = {
+                name: each.value(each.given(read), numbers) for name, each in case.terms.items()
+            }
+            terms.update((name, float(getval(each))) for name, each in values.items())
+            return sum(case.weights[name] / self.scale * each for name, each in values.items())
+
+        def traced(arrays: dict) -> Any:
+            numbers = case.model.parameters.numbers_of(arrays, world.continuation.sharpening)
+            return total({name: arrays[name,] for name in self._read}, numbers)
+
+        if differentiate:
+            # A series is keyed by a tuple, so that it cannot clash with a parameter's name.
+            given = {**world.values, **{(name,): series[name] for name in self._read}}
+            grads = value_and_grad(traced, given)[1]
+        else:
+            total(series, world.numbers)
         loss = sum(case.weights[name] * value for name, value in terms.items())
         if self._own:
             terms["own"] = self._run_own(self._own, differentiate)
             loss += terms["own"]
         if not differentiate:
             return Evaluation(loss, terms, {}), {}
-
-        def total(arrays: dict) -> Any:
-            numbers = case.model.parameters.numbers_of(arrays, world.continuation.sharpening)
-            return sum(
-                case.weights[name] / self.scale * term.value(arrays.get((term.series,)), numbers)
-                for name, term in case.terms.items()
-            )
-
-        # A series is keyed by a tuple, so that it cannot clash with a parameter's name.
-        grads = value_and_grad(
-            total, {**world.values, **{(name,): series[name] for name in self._read}}
-        )[1]
         seeds: Series = self.recording.grads()
         for name in self._read:
             seeds[name] = seeds.get(name, 0) + grads[name,]

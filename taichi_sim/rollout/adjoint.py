@@ -12,6 +12,7 @@ from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.parameters import Values
 from taichi_sim.rollout.driver import StepGroup
 from taichi_sim.rollout.frames import StateView
+from taichi_sim.rollout.sensing import Sensing
 from taichi_sim.rollout.timeline import SampledSignals
 from taichi_sim.rollout.world import HostFields, World
 from taichi_sim.scene.numbers import Numbers
@@ -26,7 +27,7 @@ class WorldGrads:
     """Keyed as `Solver.arrays` is, plus `mass` and `arms`, which probes read."""
     controls: dict[SampledSignals, np.ndarray] = field(default_factory=dict)
     numbers: Numbers = field(default_factory=dict)
-    """Those of the numbers that policies read."""
+    """Those of the numbers that policies and sensors read."""
 
     def to_parameters(
         self, world: World, start: StateView | None = None, action: Any = 0.0
@@ -111,14 +112,29 @@ class Adjoint:
         return {
             at: world.model.policies.vjp(
                 StateView(world, start, at),
+                group.readings[at],
                 times[0],
-                world.numbers,
                 action_grads[at],
                 self.grads[at].numbers,
             )
             for at, times in zip(group.members.tolist(), group.times, strict=True)
             if group.is_steered and (world := self._worlds[at]).model.policies and at in wanted
         }
+
+    def through_sensors(
+        self, states: HostFields, sensing: Mapping[int, Sensing], grads: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Adds the VJP of the sensors' readings of `states`. Returns the gradients of the loads and
+        of the readings before. A world that has not moved on has kept those."""
+        names = self._solver.model.system.force_sensors.force_names
+        loads, earlier, seeds = np.zeros((len(grads), len(names), 6)), grads.copy(), {}
+        for at in (at for at in sensing if grads[at].any()):
+            view = StateView(self._worlds[at], states, at)
+            seeds[at], loads[at], earlier[at] = sensing[at].vjp(
+                view, grads[at], self.grads[at].numbers
+            )
+        self.through_readings(states, seeds)
+        return loads, earlier
 
     def through_readings(
         self, states: HostFields, seeds: Mapping[int, Mapping[str, np.ndarray]]

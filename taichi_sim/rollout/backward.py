@@ -11,6 +11,7 @@ from taichi_sim.model.parameters import Values
 from taichi_sim.rollout.adjoint import Adjoint
 from taichi_sim.rollout.driver import StepGroup
 from taichi_sim.rollout.frames import StateView
+from taichi_sim.rollout.sensing import Sensing
 from taichi_sim.rollout.world import HostFields, World
 
 
@@ -30,7 +31,10 @@ class BackwardPass(Adjoint):
         """The gradients of the actions that led to each frame, (frames, worlds, actions)."""
         self._loads = None
         """Those of the loads, (frames, worlds, force_names, 6), if the loss reads any."""
-        if any(own.keys() & {"forces", "torques"} for own in seeds.values()):
+        self._readings = np.zeros((len(worlds), model.sensors.size))
+        """Those of the sensors' readings at the frame that the pass has reached."""
+        is_felt = "forces" in model.sensors.series
+        if is_felt or any(own.keys() & {"forces", "torques"} for own in seeds.values()):
             self._loads = np.zeros((*shape, len(model.system.force_sensors.force_names), 6))
         for at, own in seeds.items():
             self._actions[:, at] = own["actions"][..., 0] if "actions" in own else 0
@@ -44,7 +48,7 @@ class BackwardPass(Adjoint):
     def state_grads(self) -> HostFields:
         return HostFields(self._solver, self.rows)
 
-    def through_frame(self, frame: int, states: HostFields) -> None:
+    def through_frame(self, frame: int, states: HostFields, sensing: Mapping[int, Sensing]) -> None:
         """Adds the gradients of all that the loss, the windows and the policies read of a frame."""
         seen = {}
         if self._later:
@@ -62,7 +66,15 @@ class BackwardPass(Adjoint):
             at: {name: each[frame] for name, each in own.items()} for at, own in self._seeds.items()
         }
         self.through_readings(states, read)
-        self.through_readings(states, {at: own for at, own in seen.items() if at not in cut})
+        seen = {at: own for at, own in seen.items() if at not in cut}
+        self.through_readings(states, seen)
+        if sensing:
+            self._readings[cut] = 0
+            for at, own in (*read.items(), *seen.items()):
+                self._readings[at] += np.ravel(own.get("readings", 0.0))
+            loads, self._readings = self.through_sensors(states, sensing, self._readings)
+            if self._loads is not None:
+                self._loads[frame] += loads
 
     def through_steps_to(self, frame: int, group: StepGroup, saved: Iterator) -> None:
         loads = None if self._loads is None else self._loads[frame]

@@ -102,7 +102,8 @@ class Batch:
                 if last
                 else self._driver.start(self.worlds).rows
             )
-            backward.through_frame(frame, HostFields(self._solver, rows))
+            sensing = groups[-1].sensing if groups else self._driver.first_sensing(self.worlds)
+            backward.through_frame(frame, HostFields(self._solver, rows), sensing)
             if on_frame:
                 on_frame(frame, backward.state_grads)
             if groups:

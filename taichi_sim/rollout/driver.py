@@ -16,6 +16,7 @@ from taichi_sim.errors import DivergenceError
 from taichi_sim.model.actions import ActionSpace
 from taichi_sim.rollout.checkpoints import History
 from taichi_sim.rollout.frames import StateView
+from taichi_sim.rollout.sensing import Sensing
 from taichi_sim.rollout.timeline import SETTLING, SampledSignals, Timeline
 from taichi_sim.rollout.world import BatchState, World
 from taichi_sim.solvers.base import Solver, StepRange
@@ -37,6 +38,10 @@ class StepGroup:
     before: np.ndarray
     after: np.ndarray
     """All worlds' actions in the frame before, and in this one."""
+    readings: np.ndarray
+    """All worlds' readings at the frame's start."""
+    sensing: dict[int, Sensing] = field(default_factory=dict)
+    """What each member's sensors were given at its end."""
     ranges: list[range] = field(default_factory=list)
     """The steps of each `Solver.advance`."""
     reports: list[tuple[dict, dict]] = field(default_factory=list)
@@ -68,16 +73,26 @@ class Driver:
     def start(self, worlds: Sequence[World]) -> BatchState:
         self.solver.runtime.require_alive()
         count = len(worlds)
-        return BatchState(
+        state = BatchState(
             tuple(worlds),
             np.stack([each.solver.physics.initial_state(each.inputs) for each in worlds]),
             np.stack([each.model.action_space.first_action(each.numbers) for each in worlds]),
             np.zeros((count, len(self.model.system.force_sensors.force_names), 6)),
+            np.zeros((count, self.model.sensors.size)),
             np.full(count, self.timeline.first_frame),
             ({},) * count,
             (None,) * count,
             {at: each.failure for at, each in enumerate(worlds) if each.failure},
         )
+        for at, sensing in self.first_sensing(worlds).items():
+            state.readings[at] = sensing.readings(StateView(worlds[at], state.on_host, at))
+        return state
+
+    def first_sensing(self, worlds: Sequence[World]) -> dict[int, Sensing]:
+        """Returns what the sensors are given in `start`, by world."""
+        loads = np.zeros((len(self.model.system.force_sensors.force_names), 6))
+        own = Sensing(loads, np.zeros(self.model.sensors.size), 0.0, 0.0)
+        return {at: own for at, each in enumerate(worlds) if own.earlier.size and not each.failure}
 
     def step(
         self,
@@ -103,6 +118,7 @@ class Driver:
             state,
             actions=actions.copy(),
             loads=np.zeros(state.loads.shape),
+            readings=state.readings.copy(),
             frames=state.frames.copy(),
             signals=tuple(signals),
             failures=dict(state.failures),
@@ -113,17 +129,33 @@ class Driver:
             weights = timeline.weights(state.frames[members[0]], dt)
             is_steered = self.model.action_space.size > 0 and not is_settling
             group = StepGroup(
-                np.array(members), own, weights, is_steered, state.actions, after.actions
+                np.array(members),
+                own,
+                weights,
+                is_steered,
+                state.actions,
+                after.actions,
+                state.readings,
             )
             for at, time in zip(members, group.times[:, 0], strict=True):
                 world = state.worlds[at]
                 if is_steered and (policies := world.model.policies):
                     view = StateView(world, state.on_host, at)
-                    after.actions[at] = policies.act(view, time, world.numbers, actions[at])
+                    after.actions[at] = policies.act(view, state.readings[at], time, actions[at])
             groups.append(group)
             after = self._advance(group, after, history, edit, edit_every)
             after.frames[[at for at in members if at not in after.failures]] += 1
+            if self.model.sensors.size:
+                self._sense(group, after, is_settling)
         return after, groups
+
+    def _sense(self, group: StepGroup, after: BatchState, is_settling: bool) -> None:
+        for at, times in zip(group.members.tolist(), group.times, strict=True):
+            if at not in after.failures:
+                span = 0.0 if is_settling else float(times[-1] - times[0])
+                own = Sensing(after.loads[at].copy(), group.readings[at], float(times[-1]), span)
+                group.sensing[at] = own
+                after.readings[at] = own.readings(StateView(after.worlds[at], after.on_host, at))
 
     def _advance(
         self, group: StepGroup, state: BatchState, history: History, edit: Edit | None, every: float

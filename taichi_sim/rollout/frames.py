@@ -44,6 +44,15 @@ class StateView:
         return self._model.probes.velocities(self.__getitem__)
 
     @property
+    def sensor_points(self) -> np.ndarray:
+        """The points that the sensors follow [m], as `probes` has the markers."""
+        return self._model.system.sensor_probes.positions(self.__getitem__) + self._origin
+
+    @property
+    def sensor_velocities(self) -> np.ndarray:
+        return self._model.system.sensor_probes.velocities(self.__getitem__)
+
+    @property
     def joints(self) -> np.ndarray:
         """The joints' positions and their velocities, (2, joints)."""
         if not self._model.system.joint_names:
@@ -68,7 +77,7 @@ class StateView:
 
     def vjp(self, seeds: Mapping[str, np.ndarray], grads: Fields) -> None:
         """Adds to `grads` the VJP of `seeds`, the gradients of some `series` by name."""
-        probes = self._model.probes
+        probes, others = self._model.probes, self._model.system.sensor_probes
         for name, seed in seeds.items():
             field = {"positions": "x", "velocities": "v"}.get(name, name)
             if field in self._states.layout and seed.any():
@@ -76,6 +85,8 @@ class StateView:
         for name, vjp in (
             ("probes", probes.positions_vjp),
             ("probe_velocities", probes.velocities_vjp),
+            ("sensor_points", others.positions_vjp),
+            ("sensor_velocities", others.velocities_vjp),
         ):
             if name in seeds and seeds[name].any():
                 vjp(seeds[name], self.__getitem__, grads)
@@ -94,6 +105,7 @@ class Frame(StateView):
         """The mean force [N] and 3D torque [N·m] on each sensor, over the frame that ends here."""
         self.actions = state.actions[at, :, None]
         """The actions that led to this frame."""
+        self.readings = state.readings[at, :, None]
         self._reports = reports
 
     def peak(self, name: str) -> float:
@@ -134,4 +146,5 @@ class Frame(StateView):
             "pressures": np.array(pressures),
             "volumes": np.array([each.volume(fields["positions"]) for each in chambers]),
             **({"actions": self.actions[:, 0]} if len(self.actions) else {}),
+            **({"readings": self.readings[:, 0]} if model.scene.sensors else {}),
         }

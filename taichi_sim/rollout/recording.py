@@ -46,7 +46,7 @@ class Recording:
             "forces": (len(force_sensors.force_names), model.dimensions),
             "torques": (len(force_sensors.names), 3),
         }
-        shapes["actions"] = (model.action_space.size, 1)
+        shapes |= {"actions": (model.action_space.size, 1), "readings": (model.sensors.size, 1)}
         for name in solver.physics.recorded:
             shapes[name] = (
                 solver.physics.fields[name].length,

@@ -127,6 +127,8 @@ class BatchState:
     """The actions of the frame that led to this state."""
     loads: Any
     """The mean loads over the frame that led to this state, (worlds, `force_names`, 6)."""
+    readings: Any
+    """What the sensors have read, without noise, (worlds, `SensorSuite.size`)."""
     frames: np.ndarray
     grips: tuple[Constants, ...]
     """The constants that say what each world's pins have closed on."""

@@ -12,6 +12,7 @@ from taichi_sim.runs import folders, manifest
 from taichi_sim.runs.claims import claimed, finish_replacing, remove_results
 from taichi_sim.runs.folders import JOURNAL, READY, UNFINISHED
 from taichi_sim.runs.summary import read_summary
+from taichi_sim.scene.fingerprints import footage_of
 from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
@@ -127,4 +128,5 @@ def _files_of(spec: FileSpec) -> list[Path]:
     values = [spec, *(value for _, _, value in walk(spec))]
     files = [value.source.file if isinstance(value, FileSpec) else value for value in values]
     paths = [file.resolve() for file in files if isinstance(file, Path)]
+    paths += [file.resolve() for files in footage_of(spec).values() for file in files]
     return [path / TRAJECTORY if path.is_dir() else path for path in paths]

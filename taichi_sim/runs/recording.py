@@ -45,6 +45,7 @@ def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
     """Returns the summary entries that are known before a run starts."""
     mass = model.system.masses(numbers) / model.system.mass_scaling
     bodies = [body.formed(numbers) for body in model.bodies]
+    sensors = {name: [own.start, own.stop] for name, own in model.sensors.columns.items()}
     return {
         "dimensions": model.dimensions,
         "integrator": model.scene.integrator,
@@ -71,6 +72,7 @@ def describe(model: Model, numbers: Numbers) -> dict[str, Any]:
         "gauges": model.system.force_sensors.names,
         "contacts": model.system.force_sensors.contacts,
         "chambers": chamber_names(model.system.chambers),
+        **({"sensors": sensors} if sensors else {}),
         "warnings": model.warnings,
     }
 

@@ -21,6 +21,7 @@ from taichi_sim.scene.frames import TRAJECTORY, UNREADABLE, read_trajectory
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.loading import validate_scene
 from taichi_sim.scene.scene import Scene
+from taichi_sim.scene.sensors import PICTURES
 from taichi_sim.sensors.forces import KINDS, contact_names
 
 
@@ -128,6 +129,25 @@ class Run:
         require_name(KINDS["torques"], name, gauges := self._listed("gauges"))
         return self._about_axes(np.array(self._frames["torques"][:, gauges.index(name)]))
 
+    def sensor(
+        self, name: str, picture: str | None = None, frames: Any = slice(None)
+    ) -> np.ndarray:
+        """Returns a sensor's readings, with the frames on the first axis. `frames` indexes that.
+
+        A camera's `picture` is "mask" (0 to 1), "depth" ([m], 0 for nothing) or "color" (0 to 1).
+        """
+        from taichi_sim.runs import readings  # It is slow to import.
+
+        require_reading(self.scene, name, picture)
+        if picture:
+            chosen = np.arange(len(self._frames))[frames]
+            found = readings.pictures(
+                self.scene, self._meshes, self._frames, chosen.ravel(), name, picture
+            )
+            return found.reshape(*chosen.shape, *found.shape[1:])
+        stored = self._frames["readings"][:, slice(*self.summary["sensors"][name])]
+        return readings.gauge_readings(self.scene, name, self.times, stored)[frames]
+
     def pressure(self, name: str) -> np.ndarray:
         """Returns the pressure in a chamber [Pa], (frames,)."""
         return self._of_chamber("pressures", name)
@@ -224,6 +244,17 @@ class Run:
 def require_name(kind: str, name: str, known: Iterable[str]) -> None:
     if name not in known:
         raise InputError(f"there is no {kind} '{name}'", fix=suggest(str(name), known))
+
+
+def require_reading(scene: Scene, name: str, picture: str | None) -> None:
+    require_name("sensor", name, scene.sensors)
+    if scene.sensors[name].type != "camera":
+        if picture is not None:
+            raise InputError(f"'{name}' is not a camera, so it has no picture '{picture}'")
+    elif picture not in PICTURES:
+        raise InputError(
+            f"'{name}' is a camera, so name a picture", fix=suggest(str(picture), PICTURES)
+        )
 
 
 def load_run(folder: Path | str) -> Run:

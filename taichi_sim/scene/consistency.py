@@ -8,6 +8,7 @@ import numpy as np
 from taichi_sim.bodies.registry import BODY_KINDS
 from taichi_sim.scene.keys import Key, suggest
 from taichi_sim.scene.numbers import of_joint, walk
+from taichi_sim.scene.policies import SensorReading
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.settings import Contact
 from taichi_sim.scene.shapes import (
@@ -34,6 +35,7 @@ def require_consistent(scene: Scene) -> None:
     _colors_have_owners(scene)
     _attachments_have_two_ends(scene)
     _markers_have_bodies(scene)
+    _sensors_have_bodies(scene)
 
 
 def needing_implicit_steps(scene: Scene) -> str | None:
@@ -204,6 +206,17 @@ def _markers_have_bodies(scene: Scene) -> None:
         _require_known(scene, ("markers", name, "body"), marker.body, colliders=False)
         if name in scene.bodies:
             raise scene.source.error(("markers", name), "a body has this name too", "Rename one.")
+
+
+def _sensors_have_bodies(scene: Scene) -> None:
+    for name, sensor in scene.sensors.items():
+        if sensor.on:
+            _require_known(scene, ("sensors", name, "on"), sensor.on, colliders=False)
+    gauges = [name for name, each in scene.sensors.items() if each.type != "camera"]
+    for key, _, seen in walk(scene):
+        if isinstance(seen, SensorReading) and seen.of not in gauges:
+            cause = f"the scene has no IMU, tactile pad or strain gauge '{seen.of}'"
+            raise scene.source.error((*key, "of"), cause, suggest(seen.of, gauges))
 
 
 def _require_known(

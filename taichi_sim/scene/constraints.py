@@ -1,5 +1,6 @@
 """The loads, pins, muscles, chambers and tendons that a body may have."""
 
+import math
 from itertools import pairwise
 from typing import ClassVar, Literal
 
@@ -7,7 +8,13 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from taichi_sim.scene.fields import SizeField
 from taichi_sim.scene.shapes import Shape
-from taichi_sim.scene.signals import AngleSignal, ScalarSignal, VectorSignal, refuse_jumps
+from taichi_sim.scene.signals import (
+    AngleSignal,
+    LoadSignal,
+    ScalarSignal,
+    VectorSignal,
+    refuse_jumps,
+)
 from taichi_sim.scene.spec import (
     Direction,
     Number,
@@ -24,8 +31,8 @@ class Load(Spec):
     """A force or an added mass, spread over a region by volume."""
 
     region: Shape
-    force: VectorSignal | None = physical(None)
-    """The total force [N], in the world's frame."""
+    force: LoadSignal | None = physical(None)
+    """The total force [N], in the world's frame. A `field` varies over the region."""
     mass: Number | None = physical(None, ge=0)
     """The total added mass [kg]."""
 
@@ -34,6 +41,11 @@ class Load(Spec):
         if self.force is None and self.mass is None:
             raise refusal("needs a `force` or a `mass`")
         return self
+
+    @property
+    def control_points(self) -> int:
+        """The number of forces that it is a blend of. Each has a control channel."""
+        return math.prod(getattr(self.force, "points", ())) * (self.force is not None)
 
 
 class Pin(Spec):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from taichi_sim.scene.bodies import BodySpec
+from taichi_sim.scene.footage import Filmed
 from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.gltf import self_contained
 from taichi_sim.scene.job import Job
-from taichi_sim.scene.keys import assign
+from taichi_sim.scene.keys import Key, assign
 from taichi_sim.scene.numbers import walk
 from taichi_sim.scene.scene import FileSpec
 from taichi_sim.scene.signals import Table
@@ -46,8 +47,11 @@ def fingerprint(jobs: Iterable[Job]) -> str:
 def essence(spec: FileSpec, exclude: Any = None) -> dict[str, Any]:
     """Returns the data with a digest for each file, less the defaults, which releases add to."""
     data = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=exclude)
+    footage = footage_of(spec)
     for key, _, value in walk(spec):
-        if isinstance(value, Path):
+        if key in footage:
+            assign(data, key, digest_of_files(footage[key]))
+        elif isinstance(value, Path):
             assign(
                 data, key, digest(self_contained(value / TRAJECTORY if value.is_dir() else value))
             )
@@ -56,6 +60,25 @@ def essence(spec: FileSpec, exclude: Any = None) -> dict[str, Any]:
             assign(data, (*key, "file"), digest(b"".join(files.values())))
             assign(data, (*key, "packages"), [])
     return data
+
+
+def footage_of(spec: FileSpec) -> dict[Key, list[Path]]:
+    """Returns the files of each video or folder of frames. They may not fit in memory."""
+    terms = ((key, each) for key, _, each in walk(spec) if isinstance(each, Filmed))
+    return {(*key, name): files for key, each in terms for name, files in each.footage().items()}
+
+
+def digest_of_files(files: list[Path]) -> str:
+    """Returns a digest of the files' contents and of their names, which number the frames."""
+    return digest(json.dumps([(file.name, digest_of_file(file)) for file in files]).encode())
+
+
+def digest_of_file(file: Path) -> str:
+    total = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            total.update(block)
+    return total.hexdigest()[:10]
 
 
 def digest(content: bytes) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
-from taichi_sim.scene.spec import Count, Spec, context, physical, refusal
+from taichi_sim.scene.spec import Count, Spec, context, physical, refusal, require_nested
 
 
 class Lattice(Spec):
@@ -31,8 +31,5 @@ class Lattice(Spec):
         shape = (*self.points, context(info).dimensions)
         if len(self.points) != shape[-1]:
             raise refusal(f"needs {shape[-1]} counts, but has {len(self.points)}", "points")
-        numbers = np.array(self.displacements, dtype=object)
-        usable = (type(each) in (int, float) and abs(each) < 1e30 for each in numbers.flat)
-        if numbers.shape != shape or not all(usable):
-            raise refusal(f"must be numbers in nested lists of shape {shape}", "displacements")
+        require_nested(self.displacements, shape, "displacements")
         return self

@@ -108,7 +108,7 @@ def quantities(scene: Scene, tables: dict[Key, Series]) -> dict[Key, Quantity]:
         elif isinstance(value, Policy):
             fixed.add(key)
             try:
-                weights = value.read_weights(scene.dimensions, width_of(scene, key), scene.seed)
+                weights = value.read_weights(scene, width_of(scene, key))
             except InputError as error:
                 raise scene.source.placed(error, (*key, "weights")) from None
             found[(*key, "weights")] = Quantity(weights)

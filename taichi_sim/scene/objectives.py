@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, Tag, model_validator
 
+from taichi_sim.scene.footage import DepthMatch, SensorMatch, VideoMatch
 from taichi_sim.scene.placing import FromLab
 from taichi_sim.scene.shapes import Placed, Shape
 from taichi_sim.scene.spec import (
@@ -242,6 +243,9 @@ Term = Annotated[
     | Annotated[Distance, Tag(tag("distance"))]
     | Annotated[Force, Tag(tag("force"))]
     | Annotated[Track, Tag(tag("track"))]
+    | Annotated[VideoMatch, Tag(tag("video"))]
+    | Annotated[DepthMatch, Tag(tag("depth"))]
+    | Annotated[SensorMatch, Tag(tag("sensor"))]
     | Annotated[PoseTarget, Tag(tag("pose"))]
     | Annotated[InverseDynamics, Tag(tag("inverse_dynamics"))]
     | Annotated[ShapeMatch, Tag(tag("shape"))]
@@ -257,6 +261,9 @@ Term = Annotated[
         "force",
         "torque",
         "track",
+        "video",
+        "depth",
+        "sensor",
         "pose",
         "inverse_dynamics",
         "shape",

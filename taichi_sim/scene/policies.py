@@ -1,5 +1,6 @@
 """The `policy` signal: a small neural network that observes the run once in each frame."""
 
+import math
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from taichi_sim.errors import InputError
 from taichi_sim.scene.spec import (
     Count,
     File,
+    Name,
     Number,
     OneOrMany,
     Reference,
@@ -49,6 +51,15 @@ class JointReading(Spec):
     """Divides the observation."""
 
 
+class SensorReading(Spec):
+    """All that an IMU, a tactile pad or a strain gauge has just read, with its noise."""
+
+    type: Literal["sensor"]
+    of: Name
+    scale: Number = Field(1.0, gt=0)
+    """Divides the observation."""
+
+
 class Clock(Spec):
     """The sine and the cosine of 2π frequency t."""
 
@@ -78,10 +89,11 @@ def _spell_out(value: Any) -> Any:
 Observation = Annotated[
     Annotated[Motion, Tag(tag("position"))]
     | Annotated[JointReading, Tag(tag("joint_position"))]
+    | Annotated[SensorReading, Tag(tag("sensor"))]
     | Annotated[Clock, Tag(tag("clock"))]
     | Annotated[Goal, Tag(tag("goal"))],
     choose(lambda value: type_of(value).replace("velocity", "position")),
-    one_of("position", "velocity", "joint_position", "joint_velocity", "clock", "goal"),
+    one_of("position", "velocity", "joint_position", "joint_velocity", "sensor", "clock", "goal"),
     BeforeValidator(_spell_out),
 ]
 
@@ -113,16 +125,21 @@ class Policy(Spec):
             raise refusal("must be [lowest, highest]", "range")
         return self
 
-    def layers(self, dimensions: int, width: int) -> list[tuple[int, int]]:
+    def layers(self, scene: Any, width: int) -> list[tuple[int, int]]:
         """Returns the number of inputs and of outputs of each layer."""
         widths: dict[type, int] = {Clock: 2, JointReading: 1}
-        seen = sum(widths.get(type(each), dimensions) for each in self.observe)
+        seen = sum(
+            math.prod(scene.sensors[each.of].shape(scene.dimensions))
+            if isinstance(each, SensorReading)
+            else widths.get(type(each), scene.dimensions)
+            for each in self.observe
+        )
         return list(pairwise([seen, *self.hidden, width]))
 
-    def read_weights(self, dimensions: int, width: int, seed: int) -> np.ndarray:
+    def read_weights(self, scene: Any, width: int) -> np.ndarray:
         """Returns the given or the random weights, flat. Raises InputError without a key."""
-        layers = self.layers(dimensions, width)
-        random = np.random.default_rng(seed)
+        layers = self.layers(scene, width)
+        random = np.random.default_rng(scene.seed)
         if self.weights is None:
             # Without biases the network is an odd function, and slow to let one input gate another.
             parts = [

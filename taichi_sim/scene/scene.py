@@ -20,6 +20,7 @@ from taichi_sim.scene.bodies import BodySpec
 from taichi_sim.scene.colliders import Collider
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.placing import FromLab
+from taichi_sim.scene.sensors import Sensor
 from taichi_sim.scene.settings import (
     Air,
     AutoOrPositive,
@@ -150,6 +151,7 @@ class Scene(FileSpec):
     attachments: dict[Name, Attachment] = {}
     markers: dict[Name, Marker] = {}
     """Markers by name, or `{file: take.csv, body: cord}` for a table's, each at its first row."""
+    sensors: dict[Name, Sensor] = {}
     view: View = View()
 
     @property

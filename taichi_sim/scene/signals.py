@@ -3,10 +3,12 @@
 from itertools import pairwise
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
+import numpy as np
 from pydantic import BeforeValidator, Field, Tag, ValidationInfo, model_validator
 
 from taichi_sim.scene.policies import Policy
 from taichi_sim.scene.spec import (
+    Count,
     File,
     Number,
     Spec,
@@ -17,6 +19,7 @@ from taichi_sim.scene.spec import (
     one_of,
     physical,
     refusal,
+    require_nested,
     tag,
     type_of,
 )
@@ -107,6 +110,39 @@ class VectorKeyframes(Keyframes[Vector]):
     """Keyframes of a vector."""
 
 
+class ForceField(Keyframes[Any]):
+    """A force that varies smoothly in time, and over a lattice around its load's region."""
+
+    type: Literal["field"]  # type: ignore[assignment]
+    points: tuple[Annotated[Count, Field(ge=1, le=8)], ...]
+    """The number of control points along each axis. With 1, nothing varies along that axis."""
+    values: tuple[Any, ...] = physical(())
+    """For each time, a vector [N] for each control point, in lists nested by x, y and z; zero by
+    default. Where all are equal, that is the total force."""
+    interpolation: Literal["linear", "cubic"] = "cubic"
+    """`cubic` is the spline that starts and ends at rest."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_zeros(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("values") is not None:
+            return data
+        counts, times = data.get("points"), data.get("times")
+        if not (isinstance(counts, list) and isinstance(times, list) and len(counts) <= 3):
+            return data
+        if not all(type(count) is int and 1 <= count <= 8 for count in counts):
+            return data
+        return data | {"values": np.zeros((len(times), *counts, len(counts))).tolist()}
+
+    @model_validator(mode="after")
+    def _fits(self, info: ValidationInfo) -> "ForceField":
+        dimensions = context(info).dimensions
+        if len(self.points) != dimensions:
+            raise refusal(f"needs {dimensions} counts, but has {len(self.points)}", "points")
+        require_nested(self.values, (len(self.times), *self.points, dimensions), "values")
+        return self
+
+
 class ScalarWaves(Waves[Number]):
     """Waves of one number."""
 
@@ -134,6 +170,11 @@ VectorSignal = Annotated[
     | Annotated[Policy, Tag(tag("policy"))],
     choose(type_of),
     _TYPES,
+]
+LoadSignal = Annotated[
+    Annotated[VectorSignal, Tag(tag("even"))] | Annotated[ForceField, Tag(tag("field"))],
+    choose(lambda value: "field" if type_of(value) == "field" else "even"),
+    one_of("keyframes", "waves", "table", "policy", "field"),
 ]
 
 

@@ -6,6 +6,7 @@ from os.path import isfile
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -134,6 +135,13 @@ def explain(error: ValidationError) -> tuple[Key, str, str | None]:
         return key, cause, None
     given = "empty" if first["input"] is None else repr(first["input"])
     return key, f"{cause}, but is {given if len(given) < 60 else given[:57] + '...'}", None
+
+
+def require_nested(values: Any, shape: tuple[int, ...], key: str) -> None:
+    numbers = np.array(values, dtype=object)
+    usable = (type(each) in (int, float) and abs(each) < 1e30 for each in numbers.flat)
+    if numbers.shape != shape or not all(usable):
+        raise refusal(f"must be numbers in nested lists of shape {shape}", key)
 
 
 def _require_usable(value: Any) -> Any:

@@ -7,6 +7,9 @@ from pydantic import AfterValidator, Field, model_validator
 from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.spec import Count, Name, Number, Spec, Vector, refusal
 
+PALETTE = ("#f2a03d", "#2fa79b", "#e0605a", "#6d8fe0", "#9cc24a", "#b07cd6")
+"""The colours that bodies take in turn."""
+
 ColorMode = Literal[
     "body", "speed", "stress", "strain", "stiffness", "occupancy", "muscle", "gradient"
 ]

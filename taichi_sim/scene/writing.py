@@ -2,6 +2,7 @@
 
 import glob
 import io
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import yaml
 from taichi_sim.errors import writing_to
 from taichi_sim.scene.bodies import BodySpec
 from taichi_sim.scene.fields import Samples
-from taichi_sim.scene.fingerprints import digest
+from taichi_sim.scene.fingerprints import digest, digest_of_file, digest_of_files, footage_of
 from taichi_sim.scene.frames import TRAJECTORY, read_frame
 from taichi_sim.scene.gltf import self_contained
 from taichi_sim.scene.job import Job
@@ -69,7 +70,7 @@ def copied_inputs(folder: Path, pattern: str = "*") -> list[Path]:
         name = file.relative_to(inputs).as_posix()
         if not (file.is_file() and file.resolve().is_relative_to(inputs.resolve())):
             return False
-        return name in lines or (name in names and f"{name}\t{digest(file.read_bytes())}" in lines)
+        return name in lines or (name in names and f"{name}\t{digest_of_file(file)}" in lines)
 
     return sorted(filter(is_copied, inputs.rglob(pattern)), key=lambda file: file == ledger)
 
@@ -86,10 +87,15 @@ def _portable(spec: FileSpec, file: Path) -> dict[str, Any]:
         first, *_ = [_store(inputs, f"{folder}/{name}", each) for name, each in files.items()]
         assign(data, (*key, "file"), first)
         assign(data, (*key, "packages"), [])
+    footage = footage_of(spec)
     for key, _, value in walk(spec):
         if key[:-1] in bundles:
             continue
-        if isinstance(value, Initial) and value.run:
+        if isinstance(value, Path) and key in footage:
+            folder = digest_of_files(footage[key])
+            first, *_ = [_store(inputs, f"{folder}/{each.name}", each) for each in footage[key]]
+            assign(data, key, first.rpartition("/")[0] if value.is_dir() else first)
+        elif isinstance(value, Initial) and value.run:
             content = io.BytesIO()
             np.save(content, read_frame(value.run, value.time))  # It is a run of one frame.
             stored = _store(
@@ -156,16 +162,20 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(dict, _Dumper.represent_type_first)
 
 
-def _store(inputs: Path, name: str, content: bytes) -> str:
+def _store(inputs: Path, name: str, content: bytes | Path) -> str:
     """Stores `content` as `name`, numbered if that is taken. Returns the path `inputs/...`."""
     target, number = inputs / name, 1
-    while target.exists() and target.read_bytes() != content:
+    own = digest_of_file(content) if isinstance(content, Path) else digest(content)
+    while target.exists() and digest_of_file(target) != own:
         number += 1
         target = (inputs / name).with_stem(f"{Path(name).stem}_{number}")
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with writing_to(inputs / _LEDGER), (inputs / _LEDGER).open("a", encoding="utf-8") as ledger:
-            ledger.write(f"{target.relative_to(inputs).as_posix()}\t{digest(content)}\n")
+            ledger.write(f"{target.relative_to(inputs).as_posix()}\t{own}\n")
         with writing_to(target):
-            target.write_bytes(content)
+            if isinstance(content, Path):
+                shutil.copyfile(content, target)
+            else:
+                target.write_bytes(content)
     return target.relative_to(inputs.parent).as_posix()

@@ -11,12 +11,23 @@ from scipy.sparse import csr_array
 from taichi_sim.bodies.base import describe_bounds
 from taichi_sim.bodies.subsystem import Subsystem
 from taichi_sim.geometry.solids import in_space
+from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 
 Fields = Callable[[str], np.ndarray]
 """Gives a field of a state, or the inputs `mass` and `arms`, by name; or else their gradients."""
 _MOTION = ("x", "v", "directors", "director_rates")
+
+
+class Mark(NamedTuple):
+    """A point of a body's material."""
+
+    name: str
+    key: Key
+    body: str
+    at: np.ndarray
+    """Its place in the layout [m]."""
 
 
 class _Carrier(NamedTuple):
@@ -31,9 +42,15 @@ class _Carrier(NamedTuple):
 class Probes:
     """A marker is Σ weight (x + F arm) over the nearest points: exact for an affine motion."""
 
-    def __init__(self, scene: Scene, subsystems: Sequence[Subsystem]) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        subsystems: Sequence[Subsystem],
+        marks: Sequence[Mark],
+        first_arm: int = 0,
+    ) -> None:
         self.bodies = {body.name: body for each in subsystems for body in each.bodies}
-        self.markers, self._size = list(scene.markers), scene.dimensions
+        self.markers, self._size = [each.name for each in marks], scene.dimensions
         links = {
             each.name: each
             for body in self.bodies.values()
@@ -42,9 +59,10 @@ class Probes:
         }
         self.names = [*self.markers, *links, *self.bodies]
         """A link stands for the origin of its frame."""
-        carriers = [(self.bodies | links)[each.body] for each in scene.markers.values()]
-        places: list[Any] = [np.array(each.at) for each in scene.markers.values()]
-        ties = [self._attach(scene, *each) for each in zip(self.markers, carriers, strict=True)]
+        self.carriers = self.bodies | links
+        carriers = [self.carriers[each.body] for each in marks]
+        places: list[Any] = [each.at for each in marks]
+        ties = [self._attach(scene, *each) for each in zip(marks, carriers, strict=True)]
         ties += [(np.array([link.points.start]), np.ones(1)) for link in links.values()]
         owners = np.repeat(np.arange(len(ties)), [len(near) for near, _ in ties])
         self._points = np.concatenate([owners[:0], *(near for near, _ in ties)])
@@ -62,17 +80,18 @@ class Probes:
         near = np.vstack([body.positions for body in self.bodies.values()])[self._points]
         self._turning = {
             index: offset
-            for index, marker in enumerate(scene.markers.values())
+            for index, marker in enumerate(marks)
             for each in subsystems
             for body in each.bodies
-            if body.name == marker.body
-            and (offset := each.turning_offset(body, np.array(marker.at)))
+            if body.name == marker.body and (offset := each.turning_offset(body, marker.at))
         }
         """The offsets that are no `arms`, by the marker's index. See `Subsystem.turning_offset`."""
         has_arm = ~np.isin(owners, list(self._turning))
         self._arms = (at - near) * has_arm[:, None]
         self._arms[list(self._riders)] = 0
-        self._has_directors = any(each.director_count for each in subsystems)
+        self.arm_rows = slice(first_arm, first_arm + len(self._arms))
+        """Where its `arms` are among the input's."""
+        self._has_directors = any(each.reads_directors for each in self._turning.values())
         self._carriers = [
             _Carrier(each, np.flatnonzero(own), self._points[own] - first_row(each, subsystems))
             for each in subsystems
@@ -214,14 +233,14 @@ class Probes:
 
     def _levers(self, state: Fields) -> np.ndarray:
         """Returns the arms as the material has turned and stretched them [m]."""
-        return np.einsum("pij,pj->pi", self._matrices(state), state("arms"))
+        return np.einsum("pij,pj->pi", self._matrices(state), state("arms")[self.arm_rows])
 
     def _levers_vjp(self, lever_grads: np.ndarray, state: Fields, grads: Fields) -> None:
-        matrix_grads = np.einsum("pi,pj->pij", lever_grads, state("arms"))
+        matrix_grads = np.einsum("pi,pj->pij", lever_grads, state("arms")[self.arm_rows])
         for subsystem, arms, points in self._carriers:
             own = grads(subsystem.matrix_field)[:, : self._size, : self._size]
             np.add.at(own, points, matrix_grads[arms])
-        grads("arms")[...] += np.einsum("pij,pi->pj", self._matrices(state), lever_grads)
+        grads("arms")[self.arm_rows] += np.einsum("pij,pi->pj", self._matrices(state), lever_grads)
 
     def _matrices(self, state: Fields) -> np.ndarray:
         matrices = np.tile(np.eye(self._size), (len(self._arms), 1, 1))
@@ -232,8 +251,8 @@ class Probes:
     def _within(self, points: slice) -> np.ndarray:
         return (points.start <= self._points) & (self._points < points.stop)
 
-    def _attach(self, scene: Scene, name: str, body: Any) -> tuple[np.ndarray, np.ndarray]:
-        at = np.array(scene.markers[name].at)
+    def _attach(self, scene: Scene, mark: Mark, body: Any) -> tuple[np.ndarray, np.ndarray]:
+        at = mark.at
         near, weights = body.nearest(at)
         low, high = body.rest.bounds
         distance = np.linalg.norm(at - weights @ body.positions[near])
@@ -241,7 +260,7 @@ class Probes:
         size = np.ptp(whole.rest.bounds, axis=0).max()
         if distance > max(4 * body.spacing, size * (2 if whole.rigid_parts else 0.5)):
             cause = f"is {distance:.3g} m from '{body.name}' ({describe_bounds(low, high)})"
-            raise scene.source.error(("markers", name, "at"), cause, "Put it in or near the body.")
+            raise scene.source.error(mark.key, cause, "Put it in or near the body.")
         return near + body.points.start, weights
 
 

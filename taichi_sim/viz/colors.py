@@ -9,10 +9,9 @@ from PIL.ImageColor import getrgb
 from taichi_sim.bodies.view import BodyFrame
 from taichi_sim.errors import InputError
 from taichi_sim.runs.playback import Playback
-from taichi_sim.scene.view import View
+from taichi_sim.scene.view import PALETTE, View
 from taichi_sim.viz.quantities import QUANTITIES, activation
 
-PALETTE = ("#f2a03d", "#2fa79b", "#e0605a", "#6d8fe0", "#9cc24a", "#b07cd6")
 NATURAL = {"sand": "#d9b26f", "snow": "#f4f8ff", "fluid": "#3d8fe0"}
 RELAXED, CONTRACTING, EXTENDING = "#f3e6da", "#e0362f", "#2f6fe0"
 LOW, HIGH = "#ffd98a", "#1d5470"

@@ -29,7 +29,8 @@ class Goals:
     def of(cls, case: CaseModel) -> "Goals":
         dimensions = case.model.dimensions
         points, meshes = [np.zeros((0, dimensions))], []
-        for spec, term in zip(case.job.objective, case.terms.values(), strict=True):
+        for index, spec in enumerate(case.job.objective):
+            term = case.terms.get(f"{spec.type}_{index}")
             if spec.type == "shape" and spec.target.type != "points":
                 solid: Any = build_solid(spec.target, dimensions)
                 own = spec.target.type == "mesh"
@@ -38,7 +39,7 @@ class Goals:
                     if own
                     else filled_in_space(solid, np.ptp(solid.bounds, axis=0).max() / 70)
                 )
-            elif term.goals is not None:
+            elif term and term.goals is not None:
                 points.append(term.goals[:: len(term.goals) // MAX_GOALS + 1])
         return cls(in_space(np.vstack(points)), meshes)
 

@@ -64,7 +64,8 @@ def plot_fit(curves: dict[str, tuple[Series, Series, Series]], unit: str) -> Fig
             axes.plot(data.times, data.values[:, axis], ".", color="k", markersize=3, label="data")
             axes.plot(before.times, before.values[:, axis], "--", color="0.6", label="before")
             axes.plot(after.times, after.values[:, axis], color="C0", label="after")
-            axes.set_title(f"{name}: {'xyz'[axis]} [{unit}]", fontsize=9, parse_math=False)
+            title = f"{name}: {'xyz'[axis]}" if data.values.shape[1] > 1 else name
+            axes.set_title(f"{title} [{unit}]", fontsize=9, parse_math=False)
             axes.tick_params(labelsize=8)
     grid[0, 0].legend(fontsize=8)
     figure.supxlabel("time [s]", fontsize=9)

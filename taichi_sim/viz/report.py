@@ -14,7 +14,6 @@ from taichi_sim.model.binding import Binding
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.model.model import Model
 from taichi_sim.model.objectives.measurements import is_of_joints, naming_markers, read_measurements
-from taichi_sim.model.objectives.terms import Site
 from taichi_sim.model.poses import axial
 from taichi_sim.runs import folders
 from taichi_sim.runs.run import Run, load_run
@@ -24,6 +23,7 @@ from taichi_sim.scene.objectives import Track
 from taichi_sim.scene.tables.table import DataTable, Series
 from taichi_sim.scene.writing import write_atomically
 from taichi_sim.viz import plots
+from taichi_sim.viz.recordings import comparisons
 
 LISTED_NUMBERS = 24
 STYLE = """
@@ -54,6 +54,7 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
             "Parameters": _parameters(case, summary),
             "Fields": _fields(case, summary),
             "Data and fit": _fits(folder, case),
+            "Sensors and fit": _recordings(folder, case),
             "Verification": _verification(folder),
         }
         texts = {title: "\n".join(parts) for title, parts in sections.items()}
@@ -156,10 +157,9 @@ def _fields(case: CaseModel, summary: dict[str, Any]) -> Iterator[Html]:
 
 def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
     runs = [load_run(folder / name) for name in (folders.INITIAL_RUN, folders.BEST_RUN)]
-    for index, spec in enumerate(case.job.objective):
+    for index, (site, spec) in enumerate(case.sites):
         if not isinstance(spec, Track):
             continue
-        site = Site(case.model, case.job.source, ("objective", index))
         curves, table = {}, DataTable(spec.data)
         if is_of_joints(site, spec, table):
             continue
@@ -205,6 +205,11 @@ def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
             ),
             _image(plots.as_png(figure), "the data and the fit"),
         )
+
+
+def _recordings(folder: Path, case: CaseModel) -> Iterator[Html]:
+    for caption, png in comparisons(folder, case):
+        yield from (_tag("p", caption), _image(png, "the recording and the fit"))
 
 
 def _recorded(run: Run, series: str, name: str) -> np.ndarray:

@@ -58,8 +58,9 @@ def test_it_ends_on_a_bound_and_fits_the_rest(tmp_path):
     with pytest.warns(ts.SceneWarning, match="ended at a bound"):
         result = ts.solve(task)
     assert result.parameters["stiffness"] == pytest.approx(1.2e5)
-    slopes = ts.Problem(task).value_and_grad(result.parameters)[1]
-    assert abs(slopes["drag"] * result.parameters["drag"]) < 0.02 * result.best_loss
+    for factor in (0.98, 1.02):
+        beside = result.parameters | {"drag": factor * result.parameters["drag"]}
+        assert ts.Problem(task).value(beside) > result.best_loss
 
 
 def test_a_robust_loss_ignores_outliers(tmp_path):

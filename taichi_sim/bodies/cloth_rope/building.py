@@ -176,8 +176,8 @@ class Builder:
         for member, load in spec.loads.items():
             at = (*key, "loads", member)
             body.selections[at] = self._select(body, at, self._solid(load), body.positions)
-            if load.force is not None:
-                body.add(partial(drives.load, at, self._channel(at)))
+            for point in range(load.control_points):
+                body.add(partial(drives.load, at, body.blend(at, point), self._channel(at)))
         for member in spec.muscles:
             self._add_muscle(body, member)
         for member in spec.chambers:

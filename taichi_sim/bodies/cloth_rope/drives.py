@@ -22,9 +22,9 @@ from taichi_sim.model.channels import AIR
 from taichi_sim.scene.keys import Key
 
 
-def load(key: Key, channel: int, body: ThinBody) -> Elements:
+def load(key: Key, blend: np.ndarray, channel: int, body: ThinBody) -> Elements:
     held = np.flatnonzero(body.selections[key])
-    fields = {"stiffness": body.size_fractions(key)[held]}
+    fields = {"stiffness": (body.size_fractions(key) * blend)[held]}
     return springs(ElementKind.LOAD, held[:, None], lambda _: fields, channel=channel)
 
 

@@ -1,4 +1,4 @@
-"""Markers beside a rope's axis, which turn with its material frame."""
+"""Markers beside a rope's axis or a cloth's surface, which turn with the material."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,16 +6,39 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
-from taichi_sim.geometry.frames import cross, dot, unit
+from taichi_sim.geometry.frames import axes_of, cross, dot, unit
 
 ON_AXIS = 0.1
-"""A marker within this fraction of a rope's radius counts as on its axis."""
+"""A marker within this fraction of a rope's radius, or of half a cloth's thickness, is on it."""
 
 
 def is_off_axis(body: ThinBody, at: np.ndarray) -> bool:
     near, weights = body.nearest(at)
     offset = np.linalg.norm(at - weights @ body.positions[near])
-    return bool(offset > ON_AXIS * getattr(body.spec.material, "radius", np.inf))
+    material: Any = body.spec.material
+    return bool(offset > ON_AXIS * (material.thickness / 2 if body.is_cloth else material.radius))
+
+
+class FaceOffset:
+    """A marker's offset from the nearest point of a cloth, in the frame of a face there."""
+
+    reads_directors = False
+
+    def __init__(self, body: ThinBody, at: np.ndarray) -> None:
+        near, weights = body.nearest(at)
+        face = body.faces[np.isin(body.faces, near).sum(axis=1).argmax()]
+        self.at_rest = at - weights @ body.positions[near]
+        self._coordinates = [float(axis @ self.at_rest) for axis in _axes_of(body.positions[face])]
+        self._face = (face + body.points.start).tolist()
+
+    def __call__(self, x: Any, directors: Any, as_array: Callable = np.array) -> Any:
+        axes = _axes_of(x[..., self._face, :])
+        return sum(axis * each for axis, each in zip(axes, self._coordinates, strict=True))
+
+
+def _axes_of(corners: Any) -> list[Any]:
+    side, normal = axes_of(corners[..., :2, :]), axes_of(corners)
+    return [side, normal, cross(side, normal)]
 
 
 class TurningOffset:
@@ -27,6 +50,7 @@ class TurningOffset:
     def __init__(self, body: ThinBody, at: np.ndarray, directors: Any, first_director: int) -> None:
         """`directors` are those of the layout, or None in 2D. The first is `first_director` in the
         state's field."""
+        self.reads_directors = directors is not None
         (segment, _), weights = near = body.nearest(at)
         count, side = len(body.net.edges), 1 if weights[1] > 0.5 else -1
         other = (segment + side) % count

@@ -18,7 +18,7 @@ from taichi_sim.bodies.cloth_rope.creases import bending_length, is_creased
 from taichi_sim.bodies.cloth_rope.demands import THIN_WALL, ridge_crowd, thinnest_wall
 from taichi_sim.bodies.cloth_rope.director_rows import DirectorRows
 from taichi_sim.bodies.cloth_rope.elements import Elements, Material
-from taichi_sim.bodies.cloth_rope.markers import TurningOffset, is_off_axis
+from taichi_sim.bodies.cloth_rope.markers import FaceOffset, TurningOffset, is_off_axis
 from taichi_sim.bodies.cloth_rope.monitors import CrossingMonitor, StrainMonitor
 from taichi_sim.bodies.cloth_rope.rods import Rod
 from taichi_sim.bodies.cloth_rope.shells import ONSET
@@ -46,7 +46,7 @@ TIE_SEGMENTS, TIE_GIVE = 4, 0.02
 """At a contact stiffness of a rod's `twist_rate`, an attachment twists as far as this many of its
 segments. It may twist by this fraction of the whole rod."""
 
-SIGNALS = {"muscles": "signal", "loads": "force", "chambers": "pressure"}
+SIGNALS = {"muscles": "signal", "chambers": "pressure"}
 BENDING = ("bending_stiffness", "bending_length")
 SNATCH = 4
 """How many times its steady load a cloth's `strain_limit` must bear, for a sudden or uneven one."""
@@ -68,7 +68,7 @@ class SpringSubsystem(Subsystem):
     def build(self, specs: Mapping[str, Any], first_point: int) -> list[ThinBody]:
         builder = Builder(self.scene, specs, self.varied, first_point, self.first_channel)
         self.pins = [pin for body in builder.bodies for pin in body.pins]
-        self._driven, self.chambers = builder.signals, builder.chambers
+        self._driven, self.chambers = list(dict.fromkeys(builder.signals)), builder.chambers
         self.directors = DirectorRows(builder.bodies)
         self.director_owners = self.directors.owners
         self.channel_count = builder.channel_stop - self.first_channel
@@ -88,9 +88,11 @@ class SpringSubsystem(Subsystem):
         directors = self.system.points + self.directors.of[body.name]
         return np.append(range(body.points.start, body.points.stop), directors)[group.members]
 
-    def turning_offset(self, body: ThinBody, at: np.ndarray) -> TurningOffset | None:
+    def turning_offset(self, body: ThinBody, at: np.ndarray) -> FaceOffset | TurningOffset | None:
         if not is_off_axis(body, at):
             return None
+        if body.is_cloth:
+            return FaceOffset(body, at)
         return TurningOffset(body, at, *self.directors.of_rope(body))
 
     def twist_anchors(self, body: ThinBody, vertices: np.ndarray) -> np.ndarray:
@@ -317,10 +319,12 @@ class SpringSubsystem(Subsystem):
         for pin in self.pins:
             channels += pin.channels(self.signals, numbers, times, self.system.origin)
         for key in self._driven:
-            name = SIGNALS[str(key[-2])]
-            signal = self.signals.sample((*key, name), numbers, times[:-1])
-            pull = (signal,) if name == "force" else (np.zeros(3), signal)
-            channels.append(channel(times, *pull))
+            if key[-2] == "loads":
+                forces = self.signals.forces(key, numbers, times[:-1])
+                channels += [channel(times, each) for each in forces]
+            else:
+                signal = self.signals.sample((*key, SIGNALS[str(key[-2])]), numbers, times[:-1])
+                channels.append(channel(times, np.zeros(3), signal))
         return channels
 
     def touching_mass(self, body: ObstacleBody, numbers: Numbers) -> float:

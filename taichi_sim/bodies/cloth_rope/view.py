@@ -1,7 +1,9 @@
 """The views of cloth and rope: a sheet or a tube, and their strain and tension."""
 
+from copy import copy
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.bodies.cloth_rope.body import ThinBody
@@ -10,7 +12,14 @@ from taichi_sim.bodies.view import MAX_FACES, BodyFrame, BodyView, Surface
 from taichi_sim.geometry.frames import unit
 from taichi_sim.geometry.nets import texture_of
 from taichi_sim.geometry.solids import in_space
-from taichi_sim.geometry.tessellation import TUBE_SIDES, tube_faces, tube_owners, tube_vertices
+from taichi_sim.geometry.tessellation import (
+    TUBE_SIDES,
+    distinct,
+    tube_faces,
+    tube_owners,
+    tube_vertices,
+)
+from taichi_sim.scene.numbers import Numbers
 
 CHECKS = 9
 """The number of chequers across a cloth. A rope has four times as many rings."""
@@ -97,17 +106,30 @@ class Tube(Surface):
             directors,
             len(body.sizes),
         )
-        self._line = np.append(0, body.net.edges[:, 1])
+        self._body, self._line = body, np.append(0, body.net.edges[:, 1])
+        self.series = ("positions", *["directors"] * bool(len(directors)))
         self._rounds = 2 if points < MAX_FACES / 100 else 0
         rings = len(self._refined(np.zeros(points)))
         self.faces, self._owners = tube_faces(rings), tube_owners(rings)
+
+    def following(self, numbers: Numbers) -> Surface:
+        own = copy(self)
+        own._radius = self._body.radius(numbers)
+        return own
+
+    def welded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The first ring and the last are each one point."""
+        count = len(self._owners)
+        labels = np.clip(np.arange(count), TUBE_SIDES - 1, count - TUBE_SIDES)
+        kept, faces = distinct(labels[:, None], self.faces)
+        return kept, faces, 0 * kept
 
     def vertices(self, frame: BodyFrame) -> np.ndarray:
         sides = None
         if len(self._directors) and "directors" in frame.fields:
             own = unit(frame.fields["directors"][self._directors])
             ends = own[[-1, 0]] if len(own) == len(self._sizes) else own[[0, -1]]
-            halves = np.vstack([ends[:1], own]) + np.vstack([own, ends[1:]])
+            halves = anp.concatenate([ends[:1], own]) + anp.concatenate([own, ends[1:]])
             sides = self._refined(halves[: len(self._sizes)])
         return tube_vertices(in_space(self._refined(frame.own("positions"))), self._radius, sides)
 
@@ -126,6 +148,6 @@ class Tube(Surface):
         """Smooths a polyline by Chaikin's corner cutting, which never overshoots."""
         line = line[self._line]
         for _ in range(self._rounds):
-            cuts = np.stack([3 * line[:-1] + line[1:], line[:-1] + 3 * line[1:]], axis=1) / 4
-            line = np.concatenate([line[:1], cuts.reshape(-1, *line.shape[1:]), line[-1:]])
+            cuts = anp.stack([3 * line[:-1] + line[1:], line[:-1] + 3 * line[1:]], axis=1) / 4
+            line = anp.concatenate([line[:1], anp.reshape(cuts, (-1, *line.shape[1:])), line[-1:]])
         return line

@@ -4,7 +4,7 @@
 |---|---|---|
 | six for each pin | see `constraints/pins.py` | |
 | one for each muscle | the fibre at rest | its signal |
-| one for each load with a force | force [N] | |
+| one for each control point of a load's force | force [N] | |
 """
 
 from collections.abc import Sequence
@@ -53,6 +53,13 @@ class Controls:
             for name, load in body.spec.loads.items()
             if load.force is not None
         ]
+        self._blends = [
+            (key, body.blend(key, point))
+            for body in bodies
+            for key in self.forces
+            if key in body.selections
+            for point in range(body.spec.loads[str(key[-1])].control_points)
+        ]
         self.first_muscle = FIRST_PIN + PIN_CHANNELS * len(self.pins)
         self.first_force = self.first_muscle + len(self.muscles)
         self._bodies = bodies
@@ -71,31 +78,38 @@ class Controls:
             direction = numbers[(*key, "direction")]
             fibre = direction / anp.sqrt(anp.sum(direction**2))
             channels.append(channel(times, fibre, signal(*key, "signal")))
-        channels += [channel(times, signal(*key, "force")) for key in self.forces]
+        for key in self.forces:
+            channels += [
+                channel(times, each) for each in self.signals.forces(key, numbers, times[:-1])
+            ]
         return channels
 
     def weights(self, formed: list[ParticleBody], numbers: Numbers) -> Any:
         """Returns the weight of each drive: a muscle's strength [Pa], or a load's share."""
         slots = self.drives.channel
         weights = np.zeros(self.drives.channel.size)
-        for index, key in enumerate([*self.muscles, *self.forces], self.first_muscle):
+        for index, key in enumerate(self._driving, self.first_muscle):
             number = next(i for i, body in enumerate(formed) if key in body.selections)
             body = formed[number]
             places = np.flatnonzero(slots == index)
             if index < self.first_force:
                 own = numbers[(*key, "strength")] * body.sizes / self._bodies[number].sizes
             else:
-                own = body.size_fractions(key)
+                own = body.size_fractions(key) * self._blends[index - self.first_force][1]
             weights = weights + sum_into(places, own[body.selections[key]], slots.size)
         return anp.reshape(weights, slots.shape)
+
+    @property
+    def _driving(self) -> list[Key]:
+        """The muscle or the load of each channel from `first_muscle` on."""
+        return [*self.muscles, *(key for key, _ in self._blends)]
 
     def _drives(self, bodies: list[ParticleBody], pins: list[PinField]) -> Drives:
         entries: list[tuple[np.ndarray, Drives]] = [
             (pin.anchored, Drives(np.array(FIRST_PIN + PIN_CHANNELS * pin.index), pin.offsets))
             for pin in pins
         ]
-        driving: list[Key] = [*self.muscles, *self.forces]
-        for index, key in enumerate(driving, self.first_muscle):
+        for index, key in enumerate(self._driving, self.first_muscle):
             body = next(body for body in bodies if key in body.selections)
             local = np.flatnonzero(body.selections[key])
             entry = Drives(np.array(index), np.zeros(()))
@@ -116,5 +130,5 @@ class Controls:
 
 def channel_count(bodies: list[ParticleBody]) -> int:
     specs = [body.spec for body in bodies]
-    forces = sum(load.force is not None for spec in specs for load in spec.loads.values())
+    forces = sum(load.control_points for spec in specs for load in spec.loads.values())
     return forces + sum(PIN_CHANNELS * len(spec.pins) + len(spec.muscles) for spec in specs)

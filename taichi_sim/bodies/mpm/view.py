@@ -1,7 +1,9 @@
 """What an MPM body shows: a skinned surface or its particles, and its strain and stress."""
 
+from copy import copy
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
@@ -13,6 +15,7 @@ from taichi_sim.geometry.nets import norms
 from taichi_sim.geometry.outlines import Outline
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.materials.elastic import muscle
+from taichi_sim.model.sparse import product
 from taichi_sim.scene.numbers import Numbers
 
 SPHERE_RADIUS = 0.68
@@ -103,6 +106,8 @@ class MpmView(BodyView[ParticleBody]):
 class SkinnedMesh(Surface):
     """The surface of the body's shape. Each vertex follows the material as a marker does."""
 
+    series = ("positions", "deformations")
+
     def __init__(self, body: ParticleBody, numbers: Numbers) -> None:
         solid = body.solid_points(numbers)
         laid_out, self.faces = _shape_of(body, solid, numbers[(*body.key, "occupancy")].ndim > 0)
@@ -114,22 +119,31 @@ class SkinnedMesh(Surface):
             bearers[near]
         ]
         weights = weights / weights.sum(axis=1, keepdims=True)
-        near = bearers[near]
-        at_rest = laid_out + body.rest.follower(laid_out)(numbers) if len(laid_out) else laid_out
-        arms = at_rest[:, None] - body.formed(numbers).positions[near]
+        rows = np.repeat(np.arange(len(near)), len(ranks))
+        entries = weights.ravel(), (rows, bearers[near].ravel())
+        self._mix = sparse.csr_array(entries, (len(near), len(solid)))
+        self._body, self._laid_out = body, laid_out
+        self._follower = body.rest.follower(laid_out) if len(laid_out) else lambda _: 0.0
+        self._rest = self._rest_at(numbers)
 
-        def mixing(shares: np.ndarray) -> Any:
-            rows = np.repeat(np.arange(len(near)), len(ranks))
-            return sparse.csr_array((shares.ravel(), (rows, near.ravel())), (len(near), len(solid)))
+    def _rest_at(self, numbers: Numbers) -> tuple[Any, Any]:
+        """Returns the rest positions of the particles and of the vertices [m]."""
+        return self._body.formed(numbers).positions, self._laid_out + self._follower(numbers)
 
-        self._mix = mixing(weights)
-        self._turns = [mixing(weights * arms[..., axis]) for axis in range(arms.shape[2])]
+    def following(self, numbers: Numbers) -> Surface:
+        if not self._body.rest.differs:
+            return self
+        own = copy(self)
+        own._rest = self._rest_at(numbers)
+        return own
 
     def vertices(self, frame: BodyFrame) -> np.ndarray:
-        x, F = frame.own("positions"), frame.own("deformations")
-        return in_space(
-            self._mix @ x + sum(turn @ F[:, :, axis] for axis, turn in enumerate(self._turns))
-        )
+        """Returns the blend of the particles' affine maps, applied to each vertex."""
+        x, (particles, vertices) = frame.own("positions"), self._rest
+        F = anp.reshape(frame.own("deformations"), (*x.shape, -1))
+        shifts = product(self._mix, x - anp.einsum("pij,pj->pi", F, particles))
+        blend = anp.reshape(product(self._mix, anp.reshape(F, (len(F), -1))), (-1, *F.shape[1:]))
+        return in_space(shifts + anp.einsum("pij,pj->pi", blend, vertices))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         return self._mix @ values

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 
 from taichi_sim.bodies.robot.body import LinkBody, RobotBody
@@ -12,6 +14,7 @@ from taichi_sim.errors import InputError
 from taichi_sim.geometry.placement import segment
 from taichi_sim.geometry.solids import Kind, Primitive
 from taichi_sim.geometry.tessellation import merged, tessellate
+from taichi_sim.scene.numbers import Numbers
 
 
 class RobotView(BodyView[RobotBody]):
@@ -19,7 +22,12 @@ class RobotView(BodyView[RobotBody]):
     needs_surface = True
 
     def surface(self, least_radius: float = 0.0, last: np.ndarray | None = None) -> Surface:
-        return RigidParts([self._part(link) for link in self.body.links])
+        parts = [(self._part(link), link) for link in self.body.links]
+
+        def arms(numbers: Numbers) -> Any:
+            return anp.concatenate([part.vertices - link.center(numbers) for part, link in parts])
+
+        return RigidParts([part for part, _ in parts], arms)
 
     def extent(self, positions: np.ndarray) -> np.ndarray:
         radii = np.array([link.bounding_radius for link in self.body.links])[:, None, None]

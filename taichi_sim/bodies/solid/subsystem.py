@@ -89,7 +89,7 @@ class SolidSubsystem(Subsystem):
         )
 
     def channel_of(self, key: Key) -> int:
-        """Returns the channel of the signal of a muscle, a load, a chamber or a pressure."""
+        """Returns the first channel of a muscle, a load, a chamber or a pressure."""
         index = [each[:-1] for each in self.driven].index(key)
         return self.first_channel + PIN_CHANNELS * len(self.pins) + index
 
@@ -117,14 +117,16 @@ class SolidSubsystem(Subsystem):
         channels = [
             each for pin in self.pins for each in pin.channels(self.signals, numbers, times, origin)
         ]
-        for key in self.driven:
+        for key in dict.fromkeys(self.driven):
+            if key[-1] == "force":
+                forces = self.signals.forces(key[:-1], numbers, times[:-1])
+                channels += [channel(times, each) for each in forces]
+                continue
             signal, direction = self.signals.sample(key, numbers, times[:-1]), np.zeros(3)
             if key[-1] == "signal":
                 direction = numbers[(*key[:-1], "direction")]
                 direction = direction / anp.sqrt(anp.sum(direction**2))
-            channels.append(
-                channel(times, signal) if key[-1] == "force" else channel(times, direction, signal)
-            )
+            channels.append(channel(times, direction, signal))
         return channels
 
     def surfaces(self) -> list[ContactSurface]:
@@ -270,7 +272,9 @@ def _signals_of(body: SolidBody) -> Iterator[Key]:
         for member, spec in getattr(body.spec, group).items():
             for name in ("signal", "force", "pressure", "volume"):
                 if getattr(spec, name, None) is not None:
-                    yield (*body.key, group, member, name)
+                    yield from [(*body.key, group, member, name)] * getattr(
+                        spec, "control_points", 1
+                    )
 
 
 def _of_elements(body: SolidBody, numbers: Numbers) -> Arrays:

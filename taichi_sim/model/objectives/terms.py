@@ -1,15 +1,14 @@
 """The common form of objective terms, and how they sample the frames in time."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from scipy.sparse import csr_array
 
 from taichi_sim.errors import InputError
+from taichi_sim.model.interpolation import between_frames
 from taichi_sim.model.model import Model
 from taichi_sim.scene.document import Source
 from taichi_sim.scene.keys import Key, suggest
@@ -18,9 +17,6 @@ from taichi_sim.scene.objectives import TimedTerm
 
 Series = dict[str, np.ndarray]
 """Recorded quantities by name, such as `probes` or `forces`: (frames, items, components) each."""
-
-ORDER = 4
-"""The number of frames that a value between frames is interpolated from."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +41,8 @@ class Squares:
 
 @dataclass(frozen=True)
 class Term:
-    series: str | None
-    """The name of the recorded series that the term reads."""
+    series: str | tuple[str, ...] | None
+    """The name of the recorded series that the term reads. Of several, it is given a dict."""
     value: Callable[[Any, Numbers], Any]
     """The term's unweighted value, as a function of that series and the scene's numbers."""
     last_frame: int = 0
@@ -58,6 +54,18 @@ class Term:
     """The target points [m], for drawing."""
     unit: str = ""
     """The unit of the value's square root, where that is an RMS error."""
+    sensor: str | None = None
+    """The sensor whose own numbers it reads."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.series,) if isinstance(self.series, str) else self.series or ()
+
+    def given(self, series: Mapping[str, Any]) -> Any:
+        """Returns the first argument of its `value`."""
+        if isinstance(self.series, tuple):
+            return {name: series[name] for name in self.series}
+        return series[self.series] if self.series else None
 
     @property
     def squares(self) -> Squares | None:
@@ -71,13 +79,15 @@ class Site:
     model: Model
     source: Source
     key: Key
+    offsets: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The values between which each sensor's `time_offset` lies."""
 
     def error(self, name: str | None, cause: str, fix: str | None = None) -> InputError:
         return self.source.error((*self.key, name) if name else self.key, cause, fix)
 
-    def known(self, field: str, name: str, names: list[str], kind: str = "marker or body") -> str:
+    def known(self, key: str, name: str, names: list[str], kind: str = "marker or body") -> str:
         if name not in names:
-            raise self.error(field, f"the scene has no {kind} '{name}'", suggest(name, names))
+            raise self.error(key, f"the scene has no {kind} '{name}'", suggest(name, names))
         return name
 
     def span(self, term: TimedTerm) -> tuple[float, float] | None:
@@ -98,23 +108,5 @@ class Site:
         return times, np.convolve(np.diff(times), [0.5, 0.5]) / (end - start)
 
     def sampler(self, times: np.ndarray, derivative: int = 0, within: Any = None) -> Any:
-        """Returns the matrix that takes the frames to `times`, by local Lagrange interpolation.
-
-        `within` gives for each time the first and the last frame that it may use.
-        """
-        frames = self.model.schedule.frame_times
-        first, last = (0, len(frames) - 1) if within is None else within
-        if len(frames) > ORDER and frames[-1] - frames[-2] < frames[1] / 4:  # It would oscillate.
-            last = np.minimum(last, len(frames) - 1 - (times <= frames[-2]))
-        order = min(ORDER, len(frames))
-        starts = np.clip(np.searchsorted(frames, times) - order // 2, first, last - order + 1)
-        nodes = starts[:, None] + np.arange(order)
-        powers = ((frames[nodes] - times[:, None]) / frames[1])[:, None] ** np.arange(order)[
-            :, None
-        ]
-        shares = np.linalg.inv(powers)[:, :, derivative] * math.factorial(derivative)
-        shares = np.where(np.abs(shares - shares.round()) < 1e-9, shares.round(), shares)
-        rows = np.repeat(np.arange(len(times)), order)
-        matrix = csr_array((shares.ravel(), (rows, nodes.ravel())), (len(times), len(frames)))
-        matrix.eliminate_zeros()
-        return matrix / frames[1] ** derivative
+        """Returns the matrix that takes the frames to `times`. See `between_frames`."""
+        return between_frames(self.model.schedule.frame_times, times, derivative, within)

@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from taichi_sim.model.objectives.terms import ORDER, Site
+from taichi_sim.model.interpolation import ORDER
+from taichi_sim.model.objectives.terms import Site
 from taichi_sim.model.spreading import spread
 from taichi_sim.scene.tables.table import Series
 

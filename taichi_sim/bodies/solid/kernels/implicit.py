@@ -181,12 +181,11 @@ class SolidEnergies(Energies):
     def _on_nodes(self, body: SolidBody) -> Batches:
         at, first, terms = self._at, body.points.start, []
         for key, shares in body.loads.items():
-            if (*key, "force") in self._solids.driven:
-                nodes, force = np.flatnonzero(shares), {"force": self._signal(key)[:3]}
+            for point in range(self._solids.driven.count((*key, "force"))):
+                nodes, force = np.flatnonzero(shares), at.now[self._solids.channel_of(key) + point]
+                own = {"share": (shares * body.blend(key, point))[nodes]}
                 terms.append(
-                    TermBatch(
-                        at, _load, nodes[:, None] + first, force, own={"share": shares[nodes]}
-                    )
+                    TermBatch(at, _load, nodes[:, None] + first, {"force": force[:3]}, own=own)
                 )
         if body.name in self._solids.loose and at.model.scene.integrator == "static":
             length, modulus = (
