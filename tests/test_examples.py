@@ -66,6 +66,30 @@ def test_the_cantilever_fit_finds_what_made_its_data():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("start", [1.5e6, 6e4])
+def test_a_phones_video_gives_the_modulus_from_five_times_off(start, measured):
+    changes = {"scene.bodies.bar.material.youngs_modulus": start}
+    found = ts.solve(ts.load_job(ROOT / "optimize/wobble_fit.yaml", changes)).parameters
+    assert measured("modulus", found["stiffness"]) == pytest.approx(3e5, rel=0.05)
+    assert found["aim"] == pytest.approx([1.7, -1.7, 1.8], abs=0.3)
+
+
+@pytest.mark.slow
+def test_the_flags_shape_is_found_from_its_video(measured):
+    truth = runpy.run_path(str(ROOT / "assets/make_footage.py"))["blown_flag"]().positions("flag")
+    x = ts.simulate(ts.solve(ROOT / "optimize/flag_fit.yaml").scene).positions("flag")
+    truth = truth[::4].reshape(len(x), 19, 25, 3)[:, ::2, ::2].reshape(x.shape)
+    error, motion = (np.linalg.norm(each - truth, axis=2).mean() for each in (x, x[0]))
+    assert measured("error [m]", error) < 0.2 * measured("motion [m]", motion)
+
+
+@pytest.mark.longer
+def test_the_imu_fit_finds_what_made_its_log():
+    found = ts.solve(ROOT / "optimize/imu_fit.yaml").parameters
+    assert found == pytest.approx({"stiffness": 2e5, "viscosity": 150, "lag": 0.012}, rel=0.02)
+
+
+@pytest.mark.slow
 def test_the_starfish_ends_on_the_floor():
     heights = ts.simulate(ROOT / "scenes/starfish.yaml").positions("starfish")[-1, :, 1]
     assert abs(heights.min()) < 0.005  # half a cell

@@ -23,6 +23,7 @@ def assess(loss: Loss, optimization: Optimization) -> tuple[dict[str, Any], list
     if best.continuation != AS_STATED:
         blurred = best.continuation.sharpening < 1
         easier = "a blurred layout" if blurred else "a wider `contact.smoothing`"
+        easier = "its first moments" if best.continuation.horizon < 1 else easier
         cause = (
             f"the job as it is stated diverged, and only {easier} could be solved. "
             "Ease the loads, or shorten `dt`."

@@ -45,7 +45,9 @@ def segment(
     shown, pictures, areas = np.linspace(0, len(clip) - 1, SHOWN).round(), [], []
     with drafts_for(output) as drafts, writing_to(output):
         (folder := drafts / "segmented" / MASKS).mkdir(parents=True)
-        (folder / TIMES).write_text(csv_lines([["time"], *times[:, None].tolist()]), newline="")
+        (folder / TIMES).write_text(
+            csv_lines([["frame", "time"], *enumerate(times.tolist())]), newline=""
+        )
         with (folder.parent / TRACKS).open("w", newline="") as tracks:
             tracks.write(csv_lines([["time", "marker", "x (px)", "y (px)"]]))
             for index, colors in enumerate(_colors(clip)):

@@ -117,7 +117,7 @@ def read_frame(file: Path) -> np.ndarray:
         with Image.open(file) as opened:
             picture = ImageOps.exif_transpose(opened)
             is_plain = picture.mode in ("L", "LA", "RGB", "RGBA", "F") or picture.mode[0] == "I"
-            return np.atleast_3d(picture if is_plain else picture.convert("RGBA"))
+            return np.atleast_3d(np.asarray(picture if is_plain else picture.convert("RGBA")))
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError("cannot be decoded as a picture", file=file) from error
 

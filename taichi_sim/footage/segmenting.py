@@ -22,7 +22,7 @@ when it is tracked back [pixels]."""
 def in_lab(colors: np.ndarray) -> np.ndarray:
     """Returns CIELAB's coordinates, with less weight on lightness."""
     smooth = cv2.GaussianBlur(np.ascontiguousarray(colors, np.float32), (0, 0), 1.0)
-    return cv2.cvtColor(smooth, cv2.COLOR_RGB2Lab) * np.float32([LIGHTNESS, 1, 1])
+    return cv2.cvtColor(smooth, cv2.COLOR_RGB2Lab) * np.array([LIGHTNESS, 1, 1], np.float32)
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """Splits a stage into continuation steps, within each of which the loss function is fixed."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 
+from taichi_sim.optimize.horizons import HORIZONS
 from taichi_sim.rollout.world import Continuation
 from taichi_sim.scene.job import Job
 
@@ -18,7 +19,9 @@ class ContinuationStep:
     """The iterations that use it, counted from the start of the stage."""
 
 
-def continuation_steps(job: Job, index: int) -> Iterator[ContinuationStep]:
+def continuation_steps(
+    job: Job, index: int, horizons: Sequence[float] = ()
+) -> Iterator[ContinuationStep]:
     stage = job.stages[index]
     counts = [each.iterations for each in job.stages]
     sharpens = any(
@@ -32,7 +35,13 @@ def continuation_steps(job: Job, index: int) -> Iterator[ContinuationStep]:
             sharpening, stage.anneal_smoothing ** (1 - _level(iteration, stage.iterations))
         )
 
-    for each, group in groupby(range(stage.iterations), continuation):
+    early = [each for each in horizons for _ in range(HORIZONS[each])]
+
+    def with_horizon(iteration: int) -> Continuation:
+        own = early[iteration] if iteration < len(early) else 1.0
+        return replace(continuation(iteration), horizon=own)
+
+    for each, group in groupby(range(stage.iterations), with_horizon):
         members = list(group)
         yield ContinuationStep(each, range(members[0], members[-1] + 1))
 

@@ -1,11 +1,13 @@
 """A job's loss and its derivatives, by the variables of the search space."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from taichi_sim.errors import DivergenceError
 from taichi_sim.model.parameters import Values
+from taichi_sim.optimize.horizons import shorter_losses
 from taichi_sim.optimize.linearisation import Linearisation, linearise
 from taichi_sim.optimize.lookahead import Answer, LossRequest
 from taichi_sim.optimize.loss import Evaluation, Loss
@@ -19,6 +21,10 @@ class Evaluator:
         self._loss, self._space = loss, space
         self._lowest: tuple[LossRequest, Linearisation] | None = None
         """The linearisation with the lowest loss, which also gives the standard errors."""
+
+    @cached_property
+    def shorter(self) -> dict[float, Loss]:
+        return shorter_losses(self._loss)
 
     def answers(self, requests: list[LossRequest]) -> list[Answer]:
         answers = {each: self._curved(each) for each in requests if each.order == Order.HESSIAN}
@@ -35,7 +41,8 @@ class Evaluator:
         if self._lowest and self._lowest[0] == request:
             return self._lowest[1]
         values = self._values(request)
-        found = linearise(self._loss, values, self._space.directions(values), continuation)
+        loss = self._loss if continuation.horizon == 1 else self.shorter[continuation.horizon]
+        found = linearise(loss, values, self._space.directions(values), continuation)
         if not all(np.isfinite(each.slopes).all() for each in found.parts):
             raise self._failure("the Jacobian is not finite. The motion may be chaotic.")
         if continuation == AS_STATED and not (

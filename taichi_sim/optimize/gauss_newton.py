@@ -1,4 +1,10 @@
-"""The Levenberg-Marquardt method within bounds, in its form with a trust region (Moré 1978)."""
+"""The Levenberg-Marquardt method within bounds, in its form with a trust region (Moré 1978).
+
+Where the errors are large, their Jacobian overstates the curvature, and the steps creep. So while
+progress is slow, BFGS updates correct the Hessian (Fletcher and Xu 1987).
+"""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq, lsq_linear
@@ -12,12 +18,14 @@ SETTLED = 1e-4
 """The search has converged when a full step promises less than this fraction of the loss."""
 UNSEEN = 1e-12
 """The least damping, over the greatest curvature. It holds still what the data do not see."""
+BRISK = 0.2
+"""A step that lowers the loss by this fraction needs no correction."""
 
 _STALLED = "no step lowers the loss as its Jacobian promises; if it is rough, try adam"
 
 
 def gauss_newton(search: Search, point: Point) -> str:
-    radius, iterations, reason = FIRST_RADIUS, 0, _STALLED
+    radius, iterations, flats, reason = FIRST_RADIUS, 0, 0, _STALLED
     while iterations < search.settings.iterations:
         full = _damped_step(search, point, 0.0)
         if _promise(point, full) <= SETTLED * point.loss or np.linalg.norm(full) < LEAST_RADIUS**2:
@@ -34,13 +42,25 @@ def gauss_newton(search: Search, point: Point) -> str:
         gain = point.loss - trial.loss
         kept = gain / _promise(point, step)
         radius = length / 4 if kept < 0.1 else max(radius, 2 * length) if kept > 0.75 else length
-        is_flat, reason = abs(gain) <= SETTLED * point.loss, _STALLED
+        flats, reason = (flats + 1) * (abs(gain) <= SETTLED * point.loss), _STALLED
         if gain > 0:
-            search.accept(point := trial)
-            iterations += 1
-        if np.linalg.norm(full) < LEAST_RADIUS or (is_flat and kept < 0.75):
+            search.accept(trial)
+            point, iterations = _corrected(point, trial, kept), iterations + 1
+        if np.linalg.norm(full) < LEAST_RADIUS or flats == 2:
             return "converged"
     return RAN_OUT
+
+
+def _corrected(old: Point, new: Point, kept: float) -> Point:
+    """Returns the new point with its Hessian. The step there gave `kept` times what it promised."""
+    step, change = new.x - old.x, new.gradient - old.gradient
+    expected = old.hessian @ step
+    if new.loss < (1 - BRISK) * old.loss or kept < 0.25 or step @ expected <= 0:
+        return new
+    if (ratio := step @ change / (step @ expected)) < 0.2:  # Powell's damping keeps it definite.
+        change = expected + (change - expected) * 0.8 / (1 - ratio)
+    terms = (np.outer(each, each) / (step @ each) for each in (change, expected))
+    return replace(new, hessian=old.hessian + next(terms) - next(terms))
 
 
 def _promise(point: Point, step: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """A job's errors and their Jacobian, where its terms are sums of squares."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,24 +73,41 @@ def linearise(
     is_exact: bool = False,
 ) -> Linearisation:
     """Linearises the terms that are sums of squares. See `Neighbourhood.slopes`."""
-    evaluations, parts = [], []
-    for each in neighbourhoods(loss, values, continuation, _flat_errors):
-        slopes, case, start = each.slopes(directions, is_exact).T, each.case, 0
-        evaluations.append((case.case, case.judge(each.world, each.series, False)[0]))
-        for name, term, squares, errors in errors_of(case, each.world.numbers, each.series):
-            weights = case.case.weights[name] / len(case.case.draws) * squares.shares
+    evaluations, parts, known = [], [], dict[World, dict[str, np.ndarray]]()
+
+    def flat_errors(case: CaseLoss, world: World, series: Series) -> np.ndarray:
+        if not (found := known.get(world)):
+            found = errors_of(case, world.numbers, series)
+        if not world.leader:
+            known[world] = found
+        return np.concatenate([[], *map(np.ravel, found.values())])
+
+    for each in neighbourhoods(loss, values, continuation, flat_errors):
+        slopes, case, start, terms = each.slopes(directions, is_exact).T, each.case.case, 0, {}
+        flat_errors(each.case, each.world, each.series)
+        for name, term in case.terms.items():
+            if not term.squares or (errors := known[each.world].get(name)) is None:
+                terms[name] = float(term.value(term.given(each.series), each.world.numbers))
+                continue
+            terms[name] = float(term.squares.total(errors))
+            weights = (
+                case.weights[name] / len(case.draws) * term.squares.shares * np.ones(errors.shape)
+            )
             own = slopes[start : (start := start + errors.size)]
             own = own.reshape(*errors.shape, len(directions))
-            parts.append(LinearTerm(term, squares, weights * np.ones(errors.shape), errors, own))
+            parts.append(LinearTerm(term, term.squares, weights, errors, own))
+        total = sum(case.weights[name] * value for name, value in terms.items())
+        evaluations.append((case, Evaluation(total, terms, {})))
     return Linearisation(total_of(evaluations), parts)
 
 
-def errors_of(
-    case: CaseLoss, numbers: Numbers, series: Series
-) -> Iterator[tuple[str, Term, Squares, np.ndarray]]:
-    for name, term in case.case.terms.items():
-        if (squares := term.squares) and case.case.weights[name]:
-            yield name, term, squares, squares.errors(term.given(series), numbers)
+def errors_of(case: CaseLoss, numbers: Numbers, series: Series) -> dict[str, np.ndarray]:
+    """Returns the errors of each term that is a sum of squares and has a weight, by its name."""
+    return {
+        name: term.squares.errors(term.given(series), numbers)
+        for name, term in case.case.terms.items()
+        if term.squares and case.case.weights[name]
+    }
 
 
 def each_number(values: Values) -> list[Values]:
@@ -100,9 +117,3 @@ def each_number(values: Values) -> list[Values]:
         for name, each in values.items()
         for at in range(each.size)
     ]
-
-
-def _flat_errors(case: CaseLoss, world: World, series: Series) -> np.ndarray:
-    return np.concatenate(
-        [[], *(errors.ravel() for *_, errors in errors_of(case, world.numbers, series))]
-    )

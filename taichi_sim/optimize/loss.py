@@ -134,7 +134,7 @@ class CaseLoss:
 
         if differentiate:
             # A series is keyed by a tuple, so that it cannot clash with a parameter's name.
-            given = {**world.values, **{(name,): series[name] for name in self._read}}
+            given = dict[Any, Any](world.values) | {(name,): series[name] for name in self._read}
             grads = value_and_grad(traced, given)[1]
         else:
             total(series, world.numbers)

@@ -53,7 +53,7 @@ class Iteration:
     def rank(self) -> tuple[float, ...]:
         """The sort key: first the mesh, then the closeness to the stated problem, then the loss."""
         own = self.continuation
-        return -self.is_refined, -own.sharpening, own.smoothing, self.point.loss
+        return -self.is_refined, -own.horizon, -own.sharpening, own.smoothing, self.point.loss
 
 
 class _Stop(Exception):
@@ -138,7 +138,7 @@ class Optimization:
         job = self._loss.job
         random = np.random.default_rng([job.scene.seed, index, start])
         x = self.space.anywhere(random) if start else origin
-        for step in continuation_steps(job, index):
+        for step in continuation_steps(job, index, () if index else [*self.evaluator.shorter]):
             before = len(self.history)
             reason = self._run(job.stages[index], step, x, random)
             if reason == _REACHED and step.continuation == AS_STATED:
@@ -151,6 +151,7 @@ class Optimization:
         """Runs a later start ahead of its turn, in a copy whose history is discarded."""
         twin = Optimization(self._loss, Journal(), lambda _: None)
         twin._lookahead, twin._ask, twin._has_begun = self._lookahead, ask, True
+        twin.evaluator = self.evaluator
         twin._search(index, start, self.space.low, RAN_OUT)
 
     def _run(

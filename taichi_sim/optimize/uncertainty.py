@@ -96,10 +96,10 @@ class LinearisedFit:
         fine = [
             errors
             for each in cases
-            for _, term, _, errors in errors_of(
+            for name, errors in errors_of(
                 each, each.case.model.parameters.numbers, each.latest.recording.series
-            )
-            if _is_data(term)
+            ).items()
+            if _is_data(each.case.terms[name])
         ]
         pull = sum(
             np.einsum("rc,rcp->p", each.weights * (each.errors - errors), each.slopes)

@@ -38,7 +38,7 @@ class Sensing(NamedTuple):
             found = model.sensors.readings(traced, own, self.time, traced["earlier"], self.span)
             return anp.sum(found * grad)
 
-        given = {**fields, **varied, "earlier": self.earlier}
+        given = dict[Any, Any](varied) | fields | {"earlier": self.earlier}
         grads = value_and_grad(pairing, {name: each for name, each in given.items() if each.size})[
             1
         ]

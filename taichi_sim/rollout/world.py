@@ -33,6 +33,8 @@ class Continuation:
     """A factor on `contact.smoothing`."""
     truncate: float | None = None
     """The backward pass is truncated at frames that are this many seconds apart."""
+    horizon: float = 1.0
+    """The fraction of the run that is fitted. See `optimize/horizons.py`."""
 
 
 AS_STATED, BASELINE = Continuation(), Continuation(sharpening=AS_WRITTEN)

@@ -1,7 +1,7 @@
 """A camera: its pose, and its pictures."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import autograd.numpy as anp
 import numpy as np
@@ -14,7 +14,7 @@ from taichi_sim.model.poses import rotations_by
 from taichi_sim.model.sparse import gathered, sum_into
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.sensors import PICTURES
+from taichi_sim.scene.sensors import PICTURES, Pinhole
 from taichi_sim.scene.view import PALETTE
 from taichi_sim.sensors.lens import Lens
 from taichi_sim.sensors.meshes import SceneMesh
@@ -29,7 +29,7 @@ GREY = 0.7
 class CameraRig:
     def __init__(self, scene: Scene, name: str) -> None:
         self.key, self._scene = ("sensors", name), scene
-        self.spec: Any = scene.sensors[name]
+        self.spec = cast(Pinhole, scene.sensors[name])
         self.lens = Lens.of(self.spec)
         against_gravity = -in_space(np.array(scene.gravity))
         usual = against_gravity if against_gravity.any() else np.eye(3)[1]
@@ -85,7 +85,7 @@ class CameraRig:
 
             def shader(hits: Hits) -> Any:
                 facing = dot(unit(hits.of(normals)), unit(hits.of(points))) ** 2
-                waves = anp.sin(2 * np.pi * hits.of(weave))
+                waves = anp.cos(2 * np.pi * hits.of(weave))
                 checks = 0.85 + 0.15 * anp.tanh(4 * waves[:, :1] * waves[:, 1:])
                 return colors[hits.corners[:, 0]] * checks * (0.45 + 0.55 * facing)
 

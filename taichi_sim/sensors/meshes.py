@@ -41,15 +41,17 @@ class SceneMesh:
             for at, piece in enumerate(system.obstacles.collider(name, numbers)[0])
             if not piece.solid.is_ghost
         ]
-        self._kept, faces, self.names, start = [], [], [], 0
-        """The vertices that each body keeps when its creases are welded; each part's name."""
-        owners = []
+        self._kept: list[np.ndarray] = []
+        """The vertices that each body keeps when its creases are welded."""
+        self.names: list[str] = []
+        """The bodies, but for a robot its links, and then the colliders."""
+        faces, owners, start = [], [], 0
         for body, surface in zip(bodies, self.surfaces, strict=True):
             kept, own, parts = surface.welded()
             self._kept.append(kept)
             faces.append(own + start)
             owners.append(parts + len(self.names))
-            self.names += [each.name for each in body.rigid_parts or [body]]
+            self.names += [each.name for each in body.rigid_parts] or [body.name]
             start += len(kept)
         self.body_vertices = start
         for name, _, _, vertices, own in self._pieces:

@@ -41,7 +41,9 @@ def test_a_phones_video_is_upright_and_has_its_true_times(video):
     assert clip.times(None) == pytest.approx(MAKING["frame_times"](30, 0.41), abs=1e-4)
     assert clip.times(240) == pytest.approx(np.arange(12) / 240)
     for index, frame in zip([2, 11], clip.frames([2, 11]), strict=True):
-        assert np.abs(frame[40:100] - 1.0 * pictures[index, 40:100]).mean() < 7
+        errors = np.abs(frame - 1.0 * pictures).mean(axis=(1, 2, 3))
+        assert errors.argmin() == index
+        assert errors[index] < 0.3 * np.abs(frame[::-1, ::-1] - 1.0 * pictures[index]).mean()
 
 
 def test_a_broken_file_is_refused(video, tmp_path):

@@ -28,12 +28,14 @@ def waving():
 
 
 @pytest.mark.longer
-def test_inverse_kinematics_is_a_job():
+def test_inverse_kinematics_is_a_job(tmp_path):
     joints = {name: {"position": 0.3} for name in HINGES}
     scene = upright(0.01, bodies={"arm": robot(ARM, joints=joints)})
     paths = {name: {"path": f"bodies.arm.joints.{name}.position"} for name in HINGES}
     goal = {"type": "pose", "of": "arm.hand", "target": [0.25, 0.2, 0.15], "rotate": [0, 180, 20]}
-    found = ts.solve(job(scene, paths, [goal | {"time": 0}], optimizer={"method": "lbfgs"}))
+    found = ts.solve(
+        job(scene, paths, [goal | {"time": 0}], optimizer={"method": "lbfgs"}), tmp_path
+    )
     pose = ts.load_robot(ARM).pose([*found.parameters.values(), 0], "hand")
     assert pose[:3, 3] == pytest.approx(goal["target"], abs=1e-4)
     assert pose[:2, 1] == pytest.approx([-np.sin(np.pi / 9), np.cos(np.pi / 9)], abs=1e-3)

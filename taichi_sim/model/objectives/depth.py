@@ -21,7 +21,7 @@ def depth(site: Site, spec: DepthMatch) -> dict[str, Term]:
     times, robust = np.array(take.times), spec.robust or 0.01 * mesh.size
     shots.require_in_view(times[0])
     clouds = clouds_of(take)
-    counted = [_are_off_colliders(site, shots, each, robust) for each in clouds]
+    counted = [_are_off_colliders(site, shots, each, 0.01 * mesh.size) for each in clouds]
     _require_plausible(site, shots, clouds[0][counted[0]])
     shares = np.concatenate(counted)[:, None] / sum(map(np.sum, counted))
     faces = mesh.faces[mesh.is_subject]

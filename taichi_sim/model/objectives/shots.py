@@ -141,7 +141,7 @@ class Shots:
             shot = Shot(self, own, numbers | {key: own[key] for key in varied})
             return function(index, shot, *(own[place] for place in range(len(shared))))
 
-        given = {**varied, **dict(enumerate(shared))}
+        given = dict[Any, Any](varied) | dict(enumerate(shared))
         return [
             recomputed(
                 partial(at, index), given | {name: each[index] for name, each in fields.items()}

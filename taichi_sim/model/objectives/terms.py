@@ -31,7 +31,9 @@ class Squares:
     """The size from which an error counts linearly, by the pseudo-Huber loss."""
 
     def __call__(self, series: Any, numbers: Numbers) -> Any:
-        errors = self.errors(series, numbers)
+        return self.total(self.errors(series, numbers))
+
+    def total(self, errors: Any) -> Any:
         return anp.sum(self.shares * errors**2 * (2 / (1 + self.excess(errors))))
 
     def excess(self, errors: Any) -> Any:

@@ -97,7 +97,9 @@ def _texture(
 
         frame = frames[index + 1]
         found = shot.projection().filtered(shader, frame.inside)
-        return (found[:, :-1] - found[:, -1:] * frame.contrasts) * scales
+        # A pixel with no match costs as much as a wrong match, or the fit would shun the mask.
+        weights = found[:, -1:] + 2**0.5 * (1 - found[:, -1:])
+        return (found[:, :-1] - weights * frame.contrasts) * scales
 
     def errors(series: Any, numbers: Numbers) -> Any:
         (earlier,) = shots.each(times[:1], series, numbers, first_sight)
