@@ -252,6 +252,6 @@ def _chosen(stated: JobModel, stage: Optimizer, key: Key, own_objective: bool) -
     if stage.method != "auto":
         return stage
     is_fit = not flaw and any(term.is_fit for _, _, term in stated.counted_terms)
-    is_for_adam = stage.keys_for_adam or "learning_rate" in stage.model_fields_set
+    is_for_adam = stage.keys_for_adam or stage.learning_rate
     suits = is_fit and stated.has_few_numbers and not is_for_adam
     return stage.model_copy(update={"method": "gauss_newton" if suits else "adam"})

@@ -34,7 +34,7 @@ def adam(search: Search, point: Point) -> str:
         size = np.sqrt(square / (1 - SQUARE_DECAY**iteration))
         # Epsilon is relative, because a loss in SI units may be of any magnitude.
         direction = mean / (1 - DECAY**iteration) / (size + 1e-8 * size.max() + 1e-300)
-        step = settings.learning_rate * SCHEDULES[settings.schedule](progress) * direction
+        step = settings.rate * SCHEDULES[settings.schedule](progress) * direction
         for retreat in range(BACKTRACKS):
             try:
                 point = search.evaluate(

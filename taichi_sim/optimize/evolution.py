@@ -27,7 +27,7 @@ def cma_es(search: Search, point: Point) -> str:
         import cma  # It is slow to import.
 
         start = np.append(point.x[free], np.zeros(spare))
-        strategy = cma.CMAEvolutionStrategy(start, search.settings.learning_rate, options)
+        strategy = cma.CMAEvolutionStrategy(start, search.settings.rate, options)
     iterations = retreats = 0
     while iterations < search.settings.iterations:
         trials, points = strategy.ask(), {}

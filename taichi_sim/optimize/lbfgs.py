@@ -76,7 +76,7 @@ class _LbfgsRun:
             return
         # SciPy's first step is the gradient, clipped to length 1. This scaling gives the gradient
         # that length for any loss, and makes the step `learning_rate` long in `Space` units.
-        unit = min(search.settings.learning_rate, reach)
+        unit = min(search.settings.rate, reach)
         latest, small_steps, last_gain = start, 0, np.inf
 
         def scaled(y: np.ndarray) -> tuple[float, np.ndarray]:

@@ -129,6 +129,11 @@ class LinearisedFit:
             # This is Huber's variance of a robust estimate. Plain squares have an excess of 1.
             variance = np.sum(errors**2) / max(rows, 1) / np.mean(excess[known] ** -3) ** 2
             scatter += weight**2 * variance * _autocorrelation_time(errors) * _gram(slopes)
+            if len(term.rows_per_frame):  # This is the sandwich estimate, with frames as clusters.
+                starts = np.cumsum([0, *term.rows_per_frame[:-1]])
+                pulls = np.add.reduceat(np.einsum("rc,rcp->rp", errors, slopes), starts)
+                repeats = _autocorrelation_time(pulls) / np.mean(excess[known] ** -3) ** 2
+                scatter += weight**2 * repeats * pulls.T @ pulls
             for label in () if term.shared_rows is None else np.unique(term.shared_rows):
                 sums = np.sum(slopes[term.shared_rows == label], axis=0)
                 scatter += weight**2 * variance / 2 * sums.T @ sums

@@ -47,6 +47,9 @@ def _entries(file: Path) -> dict[str, Any]:
     text = re.sub(r"\A%YAML:\S+", "", read_text(file, 2**24)).expandtabs()
     try:
         document = next(yaml.load_all(text, yaml.BaseLoader), None)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark and error.problem_mark.line + 1
+        raise InputError(f"is not YAML or JSON: {error.problem}", file=file, line=line) from None
     except (yaml.YAMLError, RecursionError):
         document = None
     if not isinstance(document, dict):

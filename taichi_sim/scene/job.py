@@ -11,7 +11,6 @@ from taichi_sim.scene.spec import Count, Name, Number, OneOrMany, Spec, choose, 
 
 Axis = Literal["x", "y", "z"]
 Sharpness = Annotated[Number, Field(ge=0.1, le=1000)]
-LEARNING_RATE = 0.05
 
 
 class Parameter(Spec):
@@ -68,8 +67,9 @@ class Optimizer(Spec):
     method: Literal["auto", "adam", "lbfgs", "gauss_newton", "cma"] = "auto"
     """`auto` is `gauss_newton` for a fit of a few numbers without Adam's keys, else `adam`."""
     iterations: Count = Field(100, ge=0)
-    learning_rate: Number = Field(LEARNING_RATE, gt=0)
-    """Adam's step, L-BFGS's first step or CMA-ES's first spread, relative to the bounds' span."""
+    learning_rate: Number | None = Field(None, gt=0)
+    """Adam's step, L-BFGS's first step or CMA-ES's first spread, relative to the bounds' span;
+    by default 0.05."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How Adam's step decays towards zero."""
     clip: Number | None = Field(None, gt=0)
@@ -90,6 +90,10 @@ class Optimizer(Spec):
     """Stop when the loss is this low."""
 
     @property
+    def rate(self) -> float:
+        return self.learning_rate or 0.05
+
+    @property
     def keys_for_adam(self) -> list[str]:
         keys = ("schedule", "clip", "truncate", "noise")
         return [key for key in keys if getattr(self, key) not in (None, "constant")]
@@ -98,7 +102,7 @@ class Optimizer(Spec):
     def _keys_suit_the_method(self) -> "Optimizer":
         for key in self.keys_for_adam if self.method not in ("auto", "adam") else ():
             raise refusal(f"is for adam, not for {self.method}", key)
-        if self.method == "gauss_newton" and self.learning_rate != LEARNING_RATE:
+        if self.method == "gauss_newton" and self.learning_rate:
             raise refusal("has no effect on gauss_newton, which sizes its steps", "learning_rate")
         if self.samples and not (self.noise or self.method == "cma"):
             raise refusal("has no effect without `noise` or `method: cma`", "samples")

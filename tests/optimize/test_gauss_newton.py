@@ -28,7 +28,7 @@ def method_of(task):
 
 def test_a_small_fit_that_names_no_method_gets_it(tmp_path):
     task = fit(tmp_path)
-    assert method_of(task) == "gauss_newton"
+    assert method_of(task) == method_of(ts.load_job(task).as_data()) == "gauss_newton"
     assert method_of(task | {"optimizer": {"learning_rate": 0.1}}) == "adam"
     assert method_of(task | {"optimizer": {"clip": 2}}) == "adam"
     assert method_of(job(beam())) == "adam"

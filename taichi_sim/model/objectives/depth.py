@@ -36,7 +36,7 @@ def depth(site: Site, spec: DepthMatch) -> dict[str, Term]:
     def errors(series: Any, numbers: Numbers) -> Any:
         return anp.concatenate(shots.each(times, series, numbers, gaps))[:, None]
 
-    return {"": shots.term(Squares(errors, shares, robust), times, "m")}
+    return {"": shots.term(Squares(errors, shares, robust), times, "m", [*map(len, clouds)])}
 
 
 def _are_off_colliders(site: Site, shots: Shots, cloud: np.ndarray, reach: float) -> np.ndarray:

@@ -94,4 +94,4 @@ def point_tracks(site: Site, spec: VideoMatch, shots: Shots) -> Term:
 
     shares = known[:, order].swapaxes(0, 1).reshape(-1, 2) / known.sum()
     robust = spec.robust or max(0.01 * np.ptp(ideal[known].reshape(-1, 2), axis=0).max(), 1.0)
-    return shots.term(Squares(errors, shares, robust), times, "px", "probes")
+    return shots.term(Squares(errors, shares, robust), times, "px", (), "probes")

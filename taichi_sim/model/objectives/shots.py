@@ -1,6 +1,6 @@
 """A run at the times of a recording, and as a camera sees it then."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -117,9 +117,19 @@ class Shots:
         self.mount = model.sensors.columns[spec.sensor]
         self._series = (*self.mesh.series, *["readings"] * bool(self.rig.spec.on))
 
-    def term(self, squares: Squares, times: np.ndarray, unit: str, *more: str) -> Term:
+    def term(
+        self, squares: Squares, times: np.ndarray, unit: str, rows: Sequence[int], *more: str
+    ) -> Term:
         last, name = self.timecode.last_frame(times), str(self.rig.key[1])
-        return Term((*self._series, *more), squares, last, is_fit=True, unit=unit, sensor=name)
+        return Term(
+            (*self._series, *more),
+            squares,
+            last,
+            is_fit=True,
+            unit=unit,
+            sensor=name,
+            rows_per_frame=rows,
+        )
 
     def each(
         self,

@@ -58,6 +58,8 @@ class Term:
     """The unit of the value's square root, where that is an RMS error."""
     sensor: str | None = None
     """The sensor whose own numbers it reads."""
+    rows_per_frame: Sequence[int] = ()
+    """For footage, the number of each frame's errors, which are far from independent."""
 
     @property
     def names(self) -> tuple[str, ...]:

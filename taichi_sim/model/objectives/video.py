@@ -33,6 +33,8 @@ def video(site: Site, spec: VideoMatch) -> dict[str, Term]:
         shots.require_in_view(times[0])
         robust = spec.robust or max(0.01 * np.ptp(frames[0].outline, axis=0).max(), 1.0)
         terms[""] = _outlines(shots, times, frames, robust)
+        if texture and len(frames) == 1:
+            raise site.error("frames", "has one picture, and so none to compare with the first")
         if texture:
             terms["_texture"] = _texture(shots, times, frames, texture, robust)
     if spec.tracks:
@@ -60,7 +62,8 @@ def _outlines(shots: Shots, times: np.ndarray, frames: list[Silhouette], robust:
     def errors(series: Any, numbers: Numbers) -> Any:
         return anp.concatenate(shots.each(times, series, numbers, distances))[:, None]
 
-    return shots.term(Squares(errors, 1 / (ON_AN_OUTLINE * len(times)), robust), times, "px")
+    squares = Squares(errors, 1 / (ON_AN_OUTLINE * len(times)), robust)
+    return shots.term(squares, times, "px", [ON_AN_OUTLINE + len(landmarks)] * len(times))
 
 
 def _texture(
@@ -104,7 +107,7 @@ def _texture(
     def errors(series: Any, numbers: Numbers) -> Any:
         (earlier,) = shots.each(times[:1], series, numbers, first_sight)
         found = shots.each(times[1:], series, numbers, differences, earlier)
-        return anp.concatenate([np.zeros((0, len(scales))), *found])
+        return anp.concatenate(found)
 
-    count = len(scales) * sum(len(each.inside) for each in frames[1:])
-    return shots.term(Squares(errors, 1 / max(count, 1), robust), times, "px")
+    rows = [len(each.inside) for each in frames[1:]]
+    return shots.term(Squares(errors, 1 / (len(scales) * sum(rows)), robust), times, "px", rows)
