@@ -9,7 +9,7 @@ from PIL import Image, ImageColor
 
 from taichi_sim.errors import InputError, writing_to
 from taichi_sim.footage.clips import Clip, as_colors, read_frame
-from taichi_sim.footage.segmenting import Segmenter, Tracker, in_lab
+from taichi_sim.footage.segmenting import Segmenter, Tracker, coverage_of, in_lab
 from taichi_sim.runs.drafts import drafts_for
 from taichi_sim.scene.footage import TIMES
 from taichi_sim.scene.spreadsheets import csv_lines
@@ -52,7 +52,8 @@ def segment(
             tracks.write(csv_lines([["time", "marker", "x (px)", "y (px)"]]))
             for index, colors in enumerate(_colors(clip)):
                 areas.append(int((mask := segmenter.mask(colors)).sum()))
-                Image.fromarray(mask).save(folder / f"{index:05}.png")
+                coverage = np.round(255 * coverage_of(colors, mask)).astype(np.uint8)
+                Image.fromarray(coverage).save(folder / f"{index:05}.png")
                 tracker.follow(colors, mask)
                 own = enumerate(tracker.points.astype(float).round(3).tolist())
                 tracks.write(
@@ -62,10 +63,12 @@ def segment(
                 )
                 if index in shown:
                     pictures.append(
-                        marked(colors, f"{times[index]:.3f} s", [mask], [tracker.points])
+                        marked(colors, f"{times[index]:.3f} s", [coverage / 255], [tracker.points])
                     )
         if not any(areas):
             raise InputError("shows nothing of that kind", file=footage, fix="Change --tolerance.")
+        if not len(tracker.points):
+            (folder.parent / TRACKS).unlink()
         contact_sheet(pictures).save(folder.parent / CHECK)
         folder.parent.rename(output)
     return {
@@ -73,7 +76,7 @@ def segment(
         "duration": float(times[-1] - times[0]),
         "size": list(mask.shape[::-1]),
         "tracks": int(np.isfinite(tracker.points[:, 0]).sum()),
-        "warnings": _doubts(np.array(areas), times),
+        "warnings": _doubts(np.array(areas) / mask.size, times),
     }
 
 
@@ -119,5 +122,7 @@ def _segmenter(
 def _doubts(areas: np.ndarray, times: np.ndarray) -> list[str]:
     if len(empty := times[areas == 0]):
         return [f"{len(empty)} masks are empty, from {empty[0]:.3f} s on"]
+    if areas.max() > 0.6:
+        return [f"a mask covers {areas.max():.0%} of the picture, and may be of the background"]
     jumps = times[1:][np.abs(np.diff(np.log(areas))) > np.log(JUMP)]
     return [f"the mask's area jumps at {each:.3f} s: look at it" for each in jumps[:3]]

@@ -19,6 +19,8 @@ from taichi_sim.scene.footage import TIMES, frame_files
 from taichi_sim.scene.tables.table import DataTable
 from taichi_sim.scene.tables.units import Dimension
 
+LABELS = 32
+"""A mask with only lower values numbers its objects, all of which count."""
 _LOCAL = ["-protocol_whitelist", "file"]
 """Keeps a playlist from sending ffmpeg to the network."""
 _EVERY_FRAME = ["-map", "0:v:0", "-fps_mode", "passthrough"]
@@ -113,7 +115,8 @@ def read_frame(file: Path) -> np.ndarray:
         return read_points(file, 3)
     try:
         if file.suffix.lower() == ".npy":
-            return np.atleast_3d(np.load(file, allow_pickle=False).astype(float))
+            array = np.load(file, allow_pickle=False)
+            return np.atleast_3d(array if array.dtype.kind in "ui" else array.astype(float))
         with Image.open(file) as opened:
             picture = ImageOps.exif_transpose(opened)
             is_plain = picture.mode in ("L", "LA", "RGB", "RGBA", "F") or picture.mode[0] == "I"
@@ -131,6 +134,8 @@ def as_mask(picture: np.ndarray) -> np.ndarray:
         levels = np.maximum.reduce(
             [*np.moveaxis(picture[..., : picture.shape[2] - has_opacity], 2, 0)]
         )
+    if levels.dtype.kind != "f" and levels.max() < LABELS:
+        levels = levels > 0
     return levels.astype(np.float32) / (float(levels.max()) or 1)
 
 

@@ -14,6 +14,8 @@ LIGHTNESS = 0.35
 """How much a difference in lightness counts beside one in hue, since shading changes it."""
 SPECK = 0.05
 """A part of a mask under this fraction of the largest is dropped, and such a hole is filled."""
+RIM = 2
+"""How far [pixels] an edge may be from where a threshold puts it."""
 MOST_TRACKS, WINDOW, ROUND_TRIP = 60, 21, 0.5
 """The most points, the side of the patch that each follows, and the error at which it is lost
 when it is tracked back [pixels]."""
@@ -47,6 +49,26 @@ class Segmenter:
         if self.previous is not None and found.any():
             self.previous = found
         return found
+
+
+def coverage_of(colors: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Returns a mask from 0 to 1 whose edge lies half way between the colours on its two sides.
+    A threshold would put it nearer to one of them, and so change the body's size."""
+    kernel, own = np.ones((2 * RIM + 1,) * 2, np.uint8), mask.astype(np.uint8)
+    core, around = cv2.erode(own, kernel), 1 - cv2.dilate(own, kernel)
+    rim, sides, are_known = (core + around) == 0, [], []
+    for side in (core, around):
+        sums = cv2.blur(np.dstack([colors * side[..., None], side]), (6 * RIM + 1,) * 2)[rim]
+        sides.append(sums[:, :3] / np.maximum(sums[:, 3:], 1e-6))
+        are_known.append(sums[:, 3] > 0.01)
+    change = sides[0] - sides[1]
+    contrast = np.sum(change**2, axis=1)
+    shares = np.sum((colors[rim] - sides[1]) * change, axis=1) / (contrast + 1e-12)
+    found = mask.astype(np.float32)
+    found[rim] = np.where(
+        np.all(are_known, axis=0) & (contrast > 0.01), np.clip(shares, 0, 1), mask[rim]
+    )
+    return cv2.medianBlur(found, 3)
 
 
 class Tracker:

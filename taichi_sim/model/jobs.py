@@ -88,7 +88,7 @@ class CaseModel:
         for site, spec in sites:
             for suffix, term in built[site.key].items():
                 name = f"{spec.type}_{site.key[1]}{suffix}"
-                self.terms[name], self.weights[name] = term, spec.weight
+                self.terms[name], self.weights[name] = term, spec.weight * term.weight
 
     def _terms_of(self, site: Site, spec: Any) -> dict[str, Term]:
         """Returns the terms of one entry of the objective, by the ends of their names."""

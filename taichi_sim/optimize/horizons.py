@@ -18,8 +18,6 @@ from taichi_sim.scene.footage import Filmed
 HORIZONS = {0.125: 10, 0.25: 6, 0.5: 3}
 """The fractions of the scene's duration that are fitted before the whole, and the most iterations
 of each. A stage with no more iterations than their sum fits only the whole."""
-TEXTURE = 0.03
-"""The factor on a texture's weight there. Until the outlines match, it only holds steps back."""
 
 
 def shorter_losses(loss: Loss) -> dict[float, Loss]:
@@ -44,10 +42,7 @@ def _cut(case: CaseModel, horizon: float) -> CaseModel:
         "scene": with_values(scene, {("duration",): duration}),
         "objective": tuple(objective),
     }
-    cut = CaseModel(case.job.model_copy(update=changes), case.name)
-    for name in (name for name in cut.weights if name.endswith("_texture")):
-        cut.weights[name] *= TEXTURE
-    return cut
+    return CaseModel(case.job.model_copy(update=changes), case.name)
 
 
 def _until(spec: Any, end: float, is_early: bool) -> Any:

@@ -144,9 +144,9 @@ class Driver:
                     after.actions[at] = policies.act(view, state.readings[at], time, actions[at])
             groups.append(group)
             after = self._advance(group, after, history, edit, edit_every)
-            after.frames[[at for at in members if at not in after.failures]] += 1
             if self.model.sensors.size:
                 self._sense(group, after, is_settling)
+            after.frames[[at for at in members if at not in after.failures]] += 1
         return after, groups
 
     def _sense(self, group: StepGroup, after: BatchState, is_settling: bool) -> None:
@@ -154,8 +154,13 @@ class Driver:
             if at not in after.failures:
                 span = 0.0 if is_settling else float(times[-1] - times[0])
                 own = Sensing(after.loads[at].copy(), group.readings[at], float(times[-1]), span)
-                group.sensing[at] = own
-                after.readings[at] = own.readings(StateView(after.worlds[at], after.on_host, at))
+                try:
+                    after.readings[at] = own.readings(
+                        StateView(after.worlds[at], after.on_host, at)
+                    )
+                    group.sensing[at] = own
+                except DivergenceError as error:
+                    after.failures[at] = error
 
     def _advance(
         self, group: StepGroup, state: BatchState, history: History, edit: Edit | None, every: float

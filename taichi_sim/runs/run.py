@@ -139,14 +139,18 @@ class Run:
         from taichi_sim.runs import readings  # It is slow to import.
 
         require_reading(self.scene, name, picture)
+        try:
+            chosen = np.asarray(np.arange(len(self._frames))[frames])
+        except (IndexError, TypeError):
+            cause = f"must index the {len(self._frames)} frames, but is {frames!r}"
+            raise InputError(cause, key="frames") from None
         if picture:
-            chosen = np.arange(len(self._frames))[frames]
             found = readings.pictures(
                 self.scene, self._meshes, self._frames, chosen.ravel(), name, picture
             )
             return found.reshape(*chosen.shape, *found.shape[1:])
         stored = self._frames["readings"][:, slice(*self.summary["sensors"][name])]
-        return readings.gauge_readings(self.scene, name, self.times, stored)[frames]
+        return readings.gauge_readings(self.scene, name, self.times, stored)[chosen]
 
     def pressure(self, name: str) -> np.ndarray:
         """Returns the pressure in a chamber [Pa], (frames,)."""

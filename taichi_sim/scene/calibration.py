@@ -17,18 +17,21 @@ _NAMES = {
     "height": ("imageheight", "height"),
 }
 """The keys that are in use for each entry, in lower case and without underscores."""
+_COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 
 
 def read_calibration(file: Path) -> dict[str, Any]:
     """Returns the keys of a camera. `size` is left out if the file does not say it."""
     given = _entries(file)
-    if str(given.get("distortionmodel", "plumb_bob")) not in (
-        "plumb_bob",
-        "rational_polynomial",
-    ) or (given.get("fisheyemodel", "0") != "0"):
+    models = " ".join(str(value) for key, value in given.items() if key.endswith(("model", "type")))
+    if re.search("fish|equi|kannala|omni", models.lower()) or given.get("fisheyemodel", "0") != "0":
         fix = "Calibrate it as a pinhole, or undistort the footage."
         raise InputError("is of a fisheye lens, which has another model", file=file, fix=fix)
     found = {name: _numbers(file, given, name) for name in _NAMES}
+    if not found["distortion"].size and given.keys() & {*_COEFFICIENTS}:
+        found["distortion"] = _numbers(
+            file, {"d": [given.get(each, 0) for each in _COEFFICIENTS]}, "distortion"
+        )
     K, distortion = found["matrix"], found["distortion"]
     if K.size != 9 or K[[1, 3, 6, 7]].any() or K[8] != 1:
         raise InputError("has no `camera_matrix` of fx, 0, cx, 0, fy, cy, 0, 0, 1", file=file)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from taichi_sim.errors import InputError
-from taichi_sim.scene.spec import File, Name, Number, Spec, Text, context, refusal
+from taichi_sim.scene.spec import File, Name, Number, Reference, Spec, Text, context, refusal
 
 TIMES = "times.csv"
 """The table in a folder of frames that gives each one's `time`."""
@@ -36,7 +36,7 @@ def _find(path: Path, info: ValidationInfo) -> Path:
 
 Footage = Annotated[Path, AfterValidator(_find)]
 Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda own: [own] if isinstance(own, str) else own)
+    tuple[Reference, ...], BeforeValidator(lambda own: [own] if isinstance(own, str) else own)
 ]
 
 
@@ -56,7 +56,7 @@ class Filmed(_OfRecording):
     sensor: Name
     """A camera."""
     of: Names | None = Field(None, min_length=1)
-    """The bodies that the masks or the points are of; by default all. Others may hide them."""
+    """The bodies or links that the masks or points are of; by default all. Others may hide them."""
     frames: Footage | None = None
     masks: Footage | None = None
     """A video or a folder of pictures, in which the bodies are bright or opaque."""
@@ -107,6 +107,12 @@ class DepthMatch(Filmed):
     robust: Number | None = Field(None, gt=0)
     """Errors beyond this size [m] count linearly; by default 1% of the bodies' size."""
 
+    @model_validator(mode="after")
+    def _has_room(self) -> "DepthMatch":
+        if self.range and self.range[0] >= self.range[1]:
+            raise refusal("must be [nearest, furthest]", "range")
+        return self
+
 
 class SensorMatch(_OfRecording):
     """The mean squared error of an IMU, a tactile pad or a strain gauge, against a table."""
@@ -116,6 +122,8 @@ class SensorMatch(_OfRecording):
     data: File
     """A table with `time`, and such columns as `ax`, `gz`, `strain`, `p_0_0` and `sx_0_0`."""
     columns: dict[Text, Text] | None = Field(None, min_length=1)
-    """The table's column for each of those to compare; by default all that it has."""
+    """The table's own names for any of those."""
+    compare: tuple[Text, ...] | None = Field(None, min_length=1)
+    """Those to compare; by default all that the table has."""
     robust: Number | None = Field(None, gt=0)
     """Errors beyond this size, in the reading's unit, count linearly."""

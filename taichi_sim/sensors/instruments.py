@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.tracer import getval
 
+from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.frames import dot
 from taichi_sim.geometry.placement import rotation_of
 from taichi_sim.geometry.solids import in_space
@@ -17,6 +19,8 @@ from taichi_sim.sensors.places import places_of
 
 POINTS, VELOCITIES = "sensor_points", "sensor_velocities"
 """The fields with the motion of `places_of` the sensors."""
+LARGEST_TURN = 1.0
+"""An IMU's angle [rad] in a frame, at which a centripetal acceleration reads 4% low."""
 
 
 class Moment(NamedTuple):
@@ -89,11 +93,24 @@ class InertialUnit(Instrument):
         if now.span and self.system.scene.integrator != "static":
             before = anp.reshape(now.earlier[-9:], (3, 3))
             turn = _rotation_vector(anp.dot(anp.transpose(before), R))
+            self._require_resolved(now, float(np.linalg.norm(getval(turn))))
             middle, spin = anp.dot(before, rotations_by(turn[None] / 2)[0]), turn / now.span
             force = force + (v - now.earlier[-12:-9]) / now.span
         reading = anp.concatenate([anp.dot(force, middle)[:size], spin[2 * (size == 2) :]])
         bias = now.numbers.get((*self.key, "bias"), 0.0)
         return anp.concatenate([reading + bias, v, anp.ravel(R)])
+
+    def _require_resolved(self, now: Moment, angle: float) -> None:
+        if self.body.rigid_parts:  # Its spin is known, so whole turns are seen too.
+            ahead, behind = np.split(getval(now.fields[VELOCITIES])[self._rows[1:]], 2)
+            spin = np.linalg.norm(ahead - behind) / np.ptp(self.places[:, 0]) / 2**0.5
+            angle = max(angle, spin * now.span)
+        if angle > LARGEST_TURN:
+            cause = (
+                f"its IMU '{self.key[1]}' turns by {np.degrees(angle):.0f}° in a frame, which its "
+                f"readings cannot follow. Raise `fps` above {angle / LARGEST_TURN / now.span:.0f}."
+            )
+            raise DivergenceError(self.body.name, now.time, cause)
 
 
 class Extensometer(Instrument):

@@ -33,7 +33,7 @@ class SceneMesh:
         self.views = [view_of(body, system, numbers) for body in bodies]
         self.surfaces = [view.surface(last=view.body.positions) for view in self.views]
         bounds = {body.name: in_space(np.array(body.rest.bounds)) for body in bodies}
-        self.bounds = np.vstack([bounds[name] for name in subjects or bounds])
+        self.bounds = np.vstack([bounds[name.partition(".")[0]] for name in subjects or bounds])
         """The corners of the subjects' boxes in the layout [m]."""
         self._pieces = [
             (name, at, piece.solid, *welded(*tessellate(piece.solid, self._reach(piece.solid))))
@@ -62,7 +62,7 @@ class SceneMesh:
         self.faces, self.owners = np.vstack(faces), np.concatenate(owners)
         """The triangles; and each vertex's body, link or collider, as an index into `names`."""
         is_chosen = np.array(
-            [name.partition(".")[0] in (subjects or bounds) for name in self.names]
+            [bool({name, name.partition(".")[0]} & {*(subjects or bounds)}) for name in self.names]
         )
         self.of_subject = is_chosen[self.owners] & (np.arange(start) < self.body_vertices)
         """Whether each vertex is a subject's."""

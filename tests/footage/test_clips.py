@@ -74,6 +74,7 @@ def test_a_mask_is_the_same_however_it_was_saved(tmp_path):
     for name, picture, keys in [
         ("bits.png", Image.fromarray(mask), {}),
         ("ones.png", Image.fromarray(mask.astype(np.uint8)), {}),
+        ("labels.png", Image.fromarray((mask * (1 + np.arange(160) // 50)).astype(np.uint8)), {}),
         ("deep.tif", Image.fromarray(65535 * mask.astype(np.uint16)), {}),
         ("palette.png", indexed, {}),
         (
@@ -101,6 +102,18 @@ def test_a_click_gives_one_bodys_masks_and_tracks(video, command, tmp_path):
     path = DataTable(tmp_path / "out/tracks.csv").series(["x", "y"], None, "point0").values
     assert path - path[0] == pytest.approx(np.outer(range(12), [3, 0]), abs=0.5)
     assert Image.open(tmp_path / "out/check.png").size[1] > 1000
+
+
+@pytest.mark.parametrize("how", ["click", "background"])
+def test_a_masks_edge_is_half_way_between_the_colours(how, tmp_path):
+    pictures, shares = np.tile([200.0, 200, 210], (2, 90, 120, 1)), np.zeros((90, 120, 1))
+    shares[30:53, 20:100], shares[53, 20:100] = 1, 0.5
+    Image.fromarray(pictures[0].astype(np.uint8)).save(tmp_path / "empty.png")
+    frames = save_pictures(tmp_path / "frames", pictures + shares * ([224, 112, 32] - pictures), 1)
+    given = {"click": (60, 40), "background": tmp_path / "empty.png"}[how]
+    segment(frames, tmp_path / "out", fps=30, **{how: given})
+    found = as_mask(read_frame(tmp_path / "out/masks/00001.png"))
+    assert (found[:, 60].sum(), found[40].sum()) == pytest.approx((23.5, 80), abs=0.05)
 
 
 def test_masks_by_a_colour_or_a_background(tmp_path):

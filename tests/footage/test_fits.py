@@ -90,6 +90,13 @@ def test_the_texture_shows_a_spin_that_the_outline_hides(tmp_path):
     assert found.parameters["spin"][2] == pytest.approx(-2, rel=0.1)
 
 
+def test_shading_does_not_lead_the_fit_of_a_plain_body_astray(tmp_path):
+    plain = {"view": {"pattern": False}}
+    objective = footage(tmp_path, thrown() | plain, "color")["color"]
+    found = ts.solve(job(thrown([0.3, 0.8, 0]), {"throw": THROW}, [objective])).parameters
+    assert found["throw"] == pytest.approx([0.4, 0.9, 0.2], abs=0.015)
+
+
 def write_tracks(file, run, names):
     side = run.scene.sensors["side"]
     rows = ["time,marker,x (px),y (px)"]

@@ -176,6 +176,12 @@ def ros_file(folder, model="plumb_bob"):
     return folder / "c.json"
 
 
+def test_a_calibration_with_a_key_for_each_coefficient(tmp_path):
+    (tmp_path / "c.yaml").write_text("K: [200, 0, 81, 0, 190, 60, 0, 0, 1]\nk1: -0.2\np2: 0.01")
+    own = ts.load_scene(calibrated(tmp_path / "c.yaml", size=[160, 120])).sensors["side"]
+    assert own.distortion[:5] == (-0.2, 0, 0, 0.01, 0)
+
+
 def calibrated(file, **keys):
     side = {"type": "camera", "calibration": file, "position": [0, 0, 1], "look_at": [0, 0, 0]}
     return block(sensors={"side": side | keys})

@@ -30,6 +30,36 @@ def test_an_imu_on_a_wheel_in_free_fall_feels_only_its_spin():
     assert read == pytest.approx(np.tile([-0.08 * 49, 0, 0.1, 0, 7, 0], (13, 1)), abs=0.01)
 
 
+def test_an_imu_that_turns_too_far_in_a_frame_stops_the_run():
+    wheel = rigid(sphere([0, 0, 0], 0.1), angular_velocity=[0, 0, 120 * np.pi])
+    with pytest.raises(ts.DivergenceError, match=r"360° in a frame.*`fps` above 377"):
+        ts.simulate(
+            {"duration": 0.1, "bodies": {"it": wheel}, "sensors": {"chip": imu("it", [0, 0, 0])}}
+        )
+
+
+def test_an_imu_on_a_plain_rope_in_free_fall():
+    bodies, sensors = (
+        {"it": rope(line([0, 0, 0], [0.2, 0, 0], 10))},
+        {"chip": imu("it", [0.05, 0, 0])},
+    )
+    read = ts.simulate({"duration": 0.1, "bodies": bodies, "sensors": sensors}).sensor("chip")
+    assert read == pytest.approx(0, abs=1e-6)
+
+
+def test_no_column_of_a_log_is_left_out_unasked(tmp_path):
+    def loss(header, **keys):
+        data = log(tmp_path / "log.csv", header, [0.05, 0.1], [[0, 0, 180]] * 2)
+        scene = block(sensors={"chip": imu("block", [0.05, 0.05])})
+        objective = [{"type": "sensor", "of": "chip", "data": data} | keys]
+        return ts.Problem(job(scene, {"g": "gravity"}, objective)).value({})
+
+    assert loss("time,accX,ay,gz_dps", columns={"ax": "accX"}) == pytest.approx(np.pi**2)
+    assert loss("time,ax,ay,wz", compare=["ax", "ay"]) == pytest.approx(0, abs=1e-9)
+    with pytest.raises(ts.InputError, match="no column 'gz', but has 'wz'"):
+        loss("time,ax,ay,wz")
+
+
 def test_an_imu_reads_a_shaken_body_without_a_lag():
     shake = {"type": "waves", "frequency": 3, "amplitudes": [[0.5, 0]]}
     scene = block(duration=0.4, gravity=[0, 0], sensors={"chip": imu("block", [0.05, 0.05])})

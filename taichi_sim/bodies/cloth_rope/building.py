@@ -32,6 +32,7 @@ from taichi_sim.scene.net_shapes import Grid, Line
 from taichi_sim.scene.patterns import Pattern
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.shapes import Mesh
+from taichi_sim.sensors.places import places_of
 
 
 class Builder:
@@ -126,8 +127,12 @@ class Builder:
         spec = body.spec
         if isinstance(spec, Cloth) or self._scene.dimensions == 2:
             return False
-        markers = (each for each in self._scene.markers.values() if each.body == body.name)
-        if any(is_off_axis(body, np.array(each.at)) for each in markers):
+        places = [
+            np.array(each.at) for each in self._scene.markers.values() if each.body == body.name
+        ]
+        for sensor in (each for each in self._scene.sensors.values() if each.on == body.name):
+            places += [*places_of(sensor, body)]
+        if any(is_off_axis(body, each) for each in places):
             return True
         material = spec.material
         if material.bending_stiffness == 0 and not self._varied((*body.key, "material")):

@@ -36,18 +36,8 @@ def read_log(site: Site, spec: SensorMatch) -> dict[Dimension, tuple[list[str], 
     """Returns for each dimension the components that the table has, and its rows within the run."""
     scene, table = site.model.scene, DataTable(spec.data)
     site.known("of", spec.of, site.model.sensors.gauges, "IMU, tactile pad or strain gauge")
-    known, present = (
-        components_of(scene.sensors[spec.of], scene.dimensions),
-        {each.name for each in table.columns},
-    )
-    columns = spec.columns or {name: name for name in known if name in present}
-    for name in columns.keys() - known:
-        raise site.error("columns", f"the sensor reads no '{name}'", suggest(name, known))
-    if not columns:
-        cause = f"{spec.data.name} has none of the columns {', '.join([*known][:6])}"
-        raise site.error(
-            "data", cause, f"Name its own, as in `columns: {{{next(iter(known))}: NAME}}`."
-        )
+    known = components_of(scene.sensors[spec.of], scene.dimensions)
+    columns = _choose_columns(site, spec, table, [*known])
     found, timecode = {}, Timecode(site, spec.of, spec.interval)
     for dimension in dict.fromkeys(known[name] for name in columns):
         names = [name for name in columns if known[name] is dimension]
@@ -57,6 +47,25 @@ def read_log(site: Site, spec: SensorMatch) -> dict[Dimension, tuple[list[str], 
             raise site.error("data", f"has no values of '{names[0]}' within the run")
         found[dimension] = names, Series(given.times[rows], given.values[rows])
     return found
+
+
+def _choose_columns(
+    site: Site, spec: SensorMatch, table: DataTable, known: list[str]
+) -> dict[str, str]:
+    """Returns the table's column for each component that is compared."""
+    for key in ("columns", "compare"):
+        for name in (each for each in getattr(spec, key) or () if each not in known):
+            raise site.error(key, f"the sensor reads no '{name}'", suggest(name, known))
+    present = [each.name for each in table.columns if each.name not in ("", "time")]
+    columns = {name: name for name in known if name in present} | (spec.columns or {})
+    if spec.compare:
+        return {name: columns.get(name, name) for name in spec.compare}
+    unused = {*present} - {table.column(each).name for each in columns.values()}
+    if (missing := [name for name in known if name not in columns]) and unused:
+        cause = f"{spec.data.name} has no column '{missing[0]}', but has '{min(unused)}'"
+        fix = f"Name it, as in `columns: {{{missing[0]}: NAME}}`, or list what to `compare`."
+        raise site.error("data", cause, fix)
+    return columns
 
 
 def sensor(site: Site, spec: SensorMatch) -> dict[str, Term]:

@@ -57,7 +57,7 @@ class Timecode:
             times + max(self._ends) <= end + slack
         )
         if is_used.sum() < min(len(times), 2):
-            held = f"it has {times[0]:g} to {times[-1]:g} s"
+            held = f"it has {times[0]:.13g} to {times[-1]:.13g} s"
             cause = f"has too little within the scene's {start:g} to {end:g} s ({held})"
             raise self._site.error(key, cause, f"{hint}See the sensor's `time_offset`.")
         return np.flatnonzero(is_used)
@@ -110,7 +110,7 @@ class Shots:
         self.rig = model.sensors.cameras[
             site.known("sensor", spec.sensor, [*model.sensors.cameras], "camera")
         ]
-        names = [site.known("of", each, [*model.probes.bodies], "body") for each in spec.of or ()]
+        names = [site.known("of", each, [*model.probes.carriers], "body") for each in spec.of or ()]
         require_unsteered_colliders(model.system, self.rig.key)
         self.mesh = SceneMesh(model.system, model.parameters.numbers, names)
         self.timecode = Timecode(site, spec.sensor, spec.interval)

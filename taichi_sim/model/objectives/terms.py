@@ -60,6 +60,8 @@ class Term:
     """The sensor whose own numbers it reads."""
     rows_per_frame: Sequence[int] = ()
     """For footage, the number of each frame's errors, which are far from independent."""
+    weight: float = 1.0
+    """A factor on the weight of its entry in the objective."""
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The terms that compare a run with masks, pictures and tracked points. All are in pixels."""
 
+from dataclasses import replace
 from typing import Any
 
 import autograd.numpy as anp
@@ -22,6 +23,8 @@ LANDMARKS = 32
 """The number of the bodies' vertices that are drawn into the mask from outside it."""
 FAINT = 0.02
 """The contrast of a texture below which it is mostly noise, and counts for less."""
+TEXTURE = 0.05
+"""The texture's weight. Shading misleads it, so it should decide only what outlines leave open."""
 
 
 def video(site: Site, spec: VideoMatch) -> dict[str, Term]:
@@ -36,7 +39,9 @@ def video(site: Site, spec: VideoMatch) -> dict[str, Term]:
         if texture and len(frames) == 1:
             raise site.error("frames", "has one picture, and so none to compare with the first")
         if texture:
-            terms["_texture"] = _texture(shots, times, frames, texture, robust)
+            terms["_texture"] = replace(
+                _texture(shots, times, frames, texture, robust), weight=TEXTURE
+            )
     if spec.tracks:
         terms["_tracks" * bool(terms)] = point_tracks(site, spec, shots)
     return terms

@@ -34,7 +34,7 @@ USUAL = (
     *("N", "kN", "mN", "MN", "cN", "daN", "uN", "µN", "lbf", "ozf", "kgf", "gf", "kip"),
     *("Nm", "Nmm", "Ncm", "kNm", "mNm", "MNm", "N·m", "N·mm", "N·cm", "kN·m"),
     *("Pa", "hPa", "kPa", "MPa", "mPa", "GPa", "bar", "mbar", "psi", "ksi", "atm", "torr", "mmHg"),
-    *("deg", "degrees", "°", "rad", "mrad", "%", "px", "V", "mV", "g", "kg", "lb", "lbs"),
+    *("deg", "degrees", "°", "rad", "mrad", "dps", "%", "px", "V", "mV", "g", "kg", "lb", "lbs"),
 )
 """The units that are known in any letter case, and at the end of a name such as `fx_lbf`. pint's
 whole list would not do for that, since a hand and a link are lengths too."""
@@ -45,7 +45,14 @@ _SPELLED_OUT = re.compile(
 )
 _SHAPE = re.compile(r"[^\W\d]{1,30}(\^-?\d)?([*/][^\W\d]{1,30}(\^-?\d)?){0,3}")
 """The only form of text that pint is given, since it evaluates its input."""
-_SPELLINGS = {"-": "dimensionless", "1": "dimensionless", "%": "percent", "°": "deg"}
+_SPELLINGS = {
+    "-": "dimensionless",
+    "1": "dimensionless",
+    "%": "percent",
+    "°": "deg",
+    "dps": "deg/s",
+    "°/s": "deg/s",
+}
 
 
 def is_spelled_out(text: str) -> bool:
