@@ -40,7 +40,7 @@ Shader = Callable[[Hits], Any]
 """Gives the values of some surface points, (rays, channels). The background's are 0."""
 
 
-class _Pieces(NamedTuple):
+class _Contours(NamedTuple):
     """Parts of contour edges, which no other contour crosses."""
 
     edges: np.ndarray
@@ -50,8 +50,8 @@ class _Pieces(NamedTuple):
     cutters: np.ndarray
     """The vertices of the edge that crosses at each of those, or -1, (pieces, 2, 2)."""
 
-    def only(self, chosen: np.ndarray) -> "_Pieces":
-        return _Pieces(*(each[chosen] for each in self))
+    def only(self, chosen: np.ndarray) -> "_Contours":
+        return _Contours(*(each[chosen] for each in self))
 
 
 def projected(homogeneous: Any) -> Any:
@@ -122,14 +122,14 @@ class Projection:
         order = np.argsort(np.argsort(~is_on, kind="stable"))
         return np.vstack([on.corners, pieces.edges[:, [0, 1, 1]]])[order], weights[order]
 
-    def _outline_near(self, points: np.ndarray) -> _Pieces:
+    def _outline_near(self, points: np.ndarray) -> _Contours:
         return self._contours[1].only(self._nearest(self._contours[1], points, np.inf))
 
-    def _nearest(self, pieces: _Pieces, points: np.ndarray, reach: float) -> np.ndarray:
+    def _nearest(self, pieces: _Contours, points: np.ndarray, reach: float) -> np.ndarray:
         return self._rays.nearest(projected(self._ends(pieces, self._plain)[0]), points, reach)
 
     @cached_property
-    def _contours(self) -> tuple[_Pieces, _Pieces]:
+    def _contours(self) -> tuple[_Contours, _Contours]:
         """The visible pieces: the inner ones, and those that bound the subject's silhouette."""
         pieces = self._pieces()
         ends = self._ends(pieces, self._plain)[0]
@@ -146,7 +146,7 @@ class Projection:
         is_inner = is_visible & ~is_outline
         return pieces.only(is_inner & has_length), pieces.only(is_outline & has_length)
 
-    def _pieces(self) -> _Pieces:
+    def _pieces(self) -> _Contours:
         """Returns the edges whose faces both lie on one side in the picture, cut at crossings."""
         a, b, c, d = (self._plain[each] for each in self.mesh.hinges.T)
         planes = cross(a, b)
@@ -157,7 +157,7 @@ class Projection:
             first == second, 1, second - first
         )
         spans = np.column_stack([np.where(first > 0, 0, cut), np.where(second > 0, 1, cut)])
-        whole = _Pieces(edges, spans, np.full((len(edges), 2, 2), -1))
+        whole = _Contours(edges, spans, np.full((len(edges), 2, 2), -1))
         pairs = self._rays.crossings(projected(self._ends(whole, self._plain)[0]))
         pairs = pairs[(edges[pairs[:, 0], :, None] != edges[pairs[:, 1], None]).all(axis=(1, 2))]
         own, other = np.vstack([pairs, pairs[:, ::-1]]).T
@@ -169,9 +169,9 @@ class Projection:
         cutters = np.vstack([whole.cutters.reshape(-1, 2), edges[other]])
         order = np.lexsort([cutters[:, 0], places, owners])
         ends = np.column_stack([order[:-1], order[1:]])[np.diff(owners[order]) == 0]
-        return _Pieces(edges[owners[ends[:, 0]]], places[ends], cutters[ends])
+        return _Contours(edges[owners[ends[:, 0]]], places[ends], cutters[ends])
 
-    def _ends(self, pieces: _Pieces, vertices: Any) -> tuple[Any, Any]:
+    def _ends(self, pieces: _Contours, vertices: Any) -> tuple[Any, Any]:
         """Returns the pieces' homogeneous ends, (pieces, 2, 3), and their `spans`."""
         corners, spans = gathered(vertices, pieces.edges), pieces.spans
         a, b = corners[:, :1], corners[:, 1:]
