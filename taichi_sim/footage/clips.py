@@ -112,7 +112,7 @@ class Clip:
 def read_frame(file: Path) -> np.ndarray:
     """Returns a cloud, or a picture with up to four channels."""
     if file.suffix.lower() == ".ply":
-        return read_points(file, 3)
+        return read_points(file, 3, has_gaps=True)
     try:
         if file.suffix.lower() == ".npy":
             array = np.load(file, allow_pickle=False)

@@ -24,7 +24,8 @@ def read_cloud(cloud: Points, dimensions: int) -> np.ndarray:
     return place(cloud, cloud.scale * points[:, :dimensions])
 
 
-def read_points(file: Path, dimensions: int) -> np.ndarray:
+def read_points(file: Path, dimensions: int, has_gaps: bool = False) -> np.ndarray:
+    """A depth camera's cloud `has_gaps`: a point of NaN for each pixel without a depth."""
     data = read_bytes(file)
     try:
         vertices = read_ply(data)["vertex"]
@@ -33,6 +34,7 @@ def read_points(file: Path, dimensions: int) -> np.ndarray:
         raise InputError("is cut short: it has fewer points than it says", file=file) from None
     except (ValueError, LookupError, TypeError, StopIteration) as error:
         raise InputError("is not a PLY file of points with x, y and z", file=file) from error
+    points = points[np.isfinite(points).all(axis=1) | (not has_gaps)]
     if (
         not len(points)
         or not np.isfinite(points).all()

@@ -51,7 +51,7 @@ def _entries(file: Path) -> dict[str, Any]:
     try:
         document = next(yaml.load_all(text, yaml.BaseLoader), None)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark and error.problem_mark.line + 1
+        line = error.problem_mark.line + 1 if error.problem_mark else None
         raise InputError(f"is not YAML or JSON: {error.problem}", file=file, line=line) from None
     except (yaml.YAMLError, RecursionError):
         document = None

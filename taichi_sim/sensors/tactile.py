@@ -22,7 +22,7 @@ from taichi_sim.scene.numbers import Numbers
 from taichi_sim.sensors.instruments import Instrument, Moment
 from taichi_sim.sensors.meshes import COLLIDERS, SceneMesh, distances, require_unsteered_colliders
 
-SURVEY, ELSEWHERE, IN_A_TAXEL = 200_000, 2000, 12
+SURVEYS, ELSEWHERE, IN_A_TAXEL = (200_000, 2_000_000), 2000, 12
 """The samples of the surface that find the pad, those kept outside it, and those in a taxel."""
 FACING = 0.2
 """The least cosine between the pad's normal and the surface that it covers."""
@@ -60,20 +60,28 @@ class Taxels(Instrument):
         if not len(faces):
             raise self._error("on", "has no surface")
         surface = trimesh.Trimesh(x, faces, process=False)
-        points, owners = trimesh.sample.sample_surface(surface, SURVEY, seed=0)
-        normals, region = surface.face_normals[owners], build_solid(self.spec.region, 3)
-        is_in = region.distance(points) <= 1e-6 * surface.scale
+        region, counts = build_solid(self.spec.region, 3), np.array(self.spec.resolution)
+        for survey in SURVEYS:
+            points, owners = trimesh.sample.sample_surface(surface, survey, seed=0)
+            is_in = region.distance(points) <= 1e-6 * surface.scale
+            if is_in.sum() > 10 * IN_A_TAXEL * counts.prod():
+                break
+        normals = surface.face_normals[owners]
         normal = self._normal(normals[is_in])
         is_sheet = self.body.intrinsic_dimensions == 2
         facing = normals @ normal
         is_in &= (np.abs(facing) if is_sheet else facing) > FACING
         if is_in.sum() < 10:
             raise self._error("normal", "no surface in the `region` faces that way")
+        if is_in.sum() < IN_A_TAXEL * counts.prod():
+            raise self._error(
+                "resolution", "is too fine for so small a part of the body", "Lower it."
+            )
         first = self._first_axis(normal)
         flat = points[is_in] @ np.transpose([first, np.cross(normal, first)])
-        width, counts = np.ptp(flat, axis=0), np.array(self.spec.resolution)
+        width = np.ptp(flat, axis=0)
         cells = np.minimum((flat - flat.min(axis=0)) / width * counts, counts - 1).astype(int)
-        taxels = np.full(SURVEY, counts.prod())
+        taxels = np.full(survey, counts.prod())
         taxels[is_in] = cells @ [counts[1], 1]
         self._thickness = self.spec.thickness or np.min(width / counts) / 20
         # Each sample that is kept stands for those of the survey that are nearest to it.
@@ -84,7 +92,7 @@ class Taxels(Instrument):
                 points[own], IN_A_TAXEL if taxel < counts.prod() else ELSEWHERE
             )
             kept.append(own[chosen])
-            areas.append(shares * surface.area / SURVEY)
+            areas.append(shares * surface.area / survey)
         at, self._areas = np.concatenate(kept), np.concatenate(areas)
         self._corners = faces[owners[at]]
         self._weights = trimesh.triangles.points_to_barycentric(x[self._corners], points[at])

@@ -88,6 +88,14 @@ def test_a_mask_is_the_same_however_it_was_saved(tmp_path):
         assert np.array_equal(as_mask(read_frame(tmp_path / name)) > 0.5, mask), name
 
 
+def test_a_clouds_gaps_are_left_out(tmp_path):
+    header = "ply\nformat ascii 1.0\nelement vertex 2\n" + "".join(
+        f"property float {a}\n" for a in "xyz"
+    )
+    (tmp_path / "0.ply").write_text(f"{header}end_header\nnan nan nan\n1 2 3\n")
+    assert read_frame(tmp_path / "0.ply").tolist() == [[1, 2, 3]]
+
+
 def overlap(folder, masks):
     found = np.array([as_mask(each) > 0.5 for each in Clip(folder).frames(range(len(masks)))])
     return (found & masks).sum() / (found | masks).sum()
