@@ -74,7 +74,8 @@ def examples(
         names = sorted(
             file.relative_to(root).as_posix()
             for each in EXAMPLE_FOLDERS
-            for file in (root / each).glob("*.*")
+            for file in (root / each).rglob("*.*")
+            if "__pycache__" not in file.parts[len(root.parts) :]
         )
         about = {
             name: (root / name).read_text(encoding="utf-8").partition("\n")[0].strip('#" ')
