@@ -151,8 +151,8 @@ class LinearisedFit:
 
 
 def _is_data(term: Term) -> bool:
-    """Returns whether it judges the run or fits data, which a regulariser does not."""
-    return bool(term.series or term.is_fit)
+    """Returns whether it judges the run. The errors of a filtered log are too far from white."""
+    return bool(term.series)
 
 
 def _known_slopes(part: LinearTerm) -> np.ndarray:

@@ -36,7 +36,8 @@ def _find(path: Path, info: ValidationInfo) -> Path:
 
 Footage = Annotated[Path, AfterValidator(_find)]
 Names = Annotated[
-    tuple[Reference, ...], BeforeValidator(lambda own: [own] if isinstance(own, str) else own)
+    tuple[Reference, ...],
+    BeforeValidator(lambda own: [own] if isinstance(own, str) else own, str | list[str]),
 ]
 
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, Tag, ValidationInfo, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, Tag, ValidationInfo, model_validator
 
 from taichi_sim.scene.calibration import read_calibration
 from taichi_sim.scene.shapes import Shape
@@ -50,10 +50,15 @@ class Pinhole(Spec):
     """A camera. As in OpenCV, its x is right, y down and z forward, and the centre of the top left
     pixel is at 0, 0. It has three coordinates also in a 2D scene, which lies at z = 0."""
 
+    # `size` and `focal` may come from a `calibration`.
+    model_config = ConfigDict(json_schema_extra={"required": ["type", "position", "look_at"]})
+
     type: Literal["camera"]
     size: tuple[Pixels, Pixels]
     """The picture's width and height [pixels]."""
-    focal: Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair)]
+    focal: Annotated[
+        tuple[Positive, Positive], BeforeValidator(_as_pair, Positive | tuple[Positive, Positive])
+    ]
     """The focal lengths in x and y [pixels], or one for both."""
     center: tuple[Number, Number] | None = None
     """The principal point [pixels]; by default the picture's middle."""

@@ -3,6 +3,7 @@
 import json
 
 import cv2
+import jsonschema
 import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
@@ -13,6 +14,7 @@ from footage_builders import camera
 from learning_builders import optional
 from rigid_builders import rigid
 from robot_builders import ARM, robot, upright
+from taichi_sim.scene.schema import json_schema
 from taichi_sim.sensors.lens import Lens
 from thin_builders import cloth, grid, line, rope
 
@@ -192,6 +194,7 @@ def test_a_calibration_file(write, tmp_path):
     own = ts.load_scene(calibrated(write(tmp_path))).sensors["side"]
     assert (own.size, own.focal, own.center) == ((160, 120), (200, 190), (81.5, 60))
     assert own.distortion == tuple(DISTORTION)
+    jsonschema.validate(calibrated("c.yaml"), json_schema("scene"))
 
 
 def test_a_camera_that_makes_no_sense_is_refused(tmp_path):
