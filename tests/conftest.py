@@ -31,6 +31,15 @@ def all_cores():
     os.sched_setaffinity(0, own)
 
 
+@pytest.fixture
+def patched_kernels(monkeypatch):
+    """For tests that patch what a kernel's trace reads. The cache's key would not show that."""
+    if sys.platform == "linux":
+        monkeypatch.setattr("taichi_sim.backend.kernel_cache.fingerprint", lambda _: None)
+    yield
+    sys.modules["taichi"].reset()  # No later test may launch those kernels.
+
+
 def runtime_of(item):
     marker = item.get_closest_marker("runtime")
     return marker.args if marker else DEFAULT_RUNTIME

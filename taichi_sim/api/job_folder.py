@@ -28,8 +28,6 @@ from taichi_sim.runs.recording import run_files
 from taichi_sim.runs.summary import listed, read_summary, write_summary
 from taichi_sim.scene.spreadsheets import csv_lines
 from taichi_sim.scene.writing import write_atomically, write_job, write_scene
-from taichi_sim.viz.plots import plot_losses
-from taichi_sim.viz.video import write_previews
 
 Start = tuple[Values, Continuation]
 """The parameter values and continuation of the run that the best one is compared with."""
@@ -196,6 +194,9 @@ def write_final_results(
     loss: Loss, optimization: Optimization, start: Start, to: Destination
 ) -> dict[str, Any]:
     """Writes the plot, the designs and the runs of a finished job. Returns summary entries."""
+    from taichi_sim.viz.plots import plot_losses  # They are slow to import.
+    from taichi_sim.viz.video import write_previews
+
     folder = to.folder
     best = optimization.best
     model = loss.cases[0].meshed_for(best.values).case.model

@@ -32,7 +32,6 @@ from taichi_sim.scene.fingerprints import fingerprint
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.loading import Origin, read_job
 from taichi_sim.scene.scene import Scene
-from taichi_sim.viz.report import write_report
 
 Objective = Callable[[Frames, Any], None]
 """Launches Taichi kernels that read the frames and add to the second argument, a 0-D field."""
@@ -186,6 +185,8 @@ def _solve(loss: Loss, to: Destination) -> Result:
         facts, findings = assess(loss, optimization)
         log.update(facts | {"warnings": log.summary["warnings"] + findings})
         if to.folder:
+            from taichi_sim.viz.report import write_report  # It is slow to import.
+
             filmed = replace(to, video=to.video or log.had_video)
             log.update(write_final_results(loss, optimization, log.start, filmed))
             write_report(to.folder, log.summary)

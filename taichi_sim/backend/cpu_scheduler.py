@@ -16,8 +16,11 @@ from taichi_sim.backend.expressions import Index, Ref
 BLOCK = 512
 """The fewest loop iterations that Taichi gives a thread. Only the first of a block does work."""
 PHASES_PER_STEP = 32
-CLAIMED, DONE, FROM_END, COUNTERS = 0, 1, 2, 4
-"""A phase's counters of work items: claimed, done, and taken from each of its two ends."""
+CLAIMED, FROM_END, CLAIMS = 0, 1, 3
+"""A phase's counters of work items: those claimed, and those taken from each of its two ends."""
+DONE, COUNTERS = CLAIMS * PHASES_PER_STEP, (CLAIMS + 1) * PHASES_PER_STEP
+"""Where a step's counts of finished items start, and the number of all its counters. Waiting
+threads poll those, so they lie in other cache lines than the claims."""
 SPIN_LIMIT = 100_000
 """The spins, plus some per point, after which a waiting thread leaves the launch to the others.
 That is about a millisecond, which is less than the time slice of another process. The thread that
@@ -63,11 +66,15 @@ def run_steps(launch: Ref, phases: Ref, backward: Ref):
     for index in range(launch.workers * BLOCK):
         if index % BLOCK == 0:
             launch.keep_arguments()
-            # Each worker takes whole worlds. If there are too few worlds, workers share them.
+            # Each worker takes whole worlds. One that finds none left joins those still running.
             ticket = launch.worlds.take_ticket()
-            while ticket < ti.max(launch.worlds.count, launch.workers):
-                launch.worlds.enter(ticket % launch.worlds.count)
-                _work(launch, phases, ticket // launch.worlds.count % 2, backward)
+            while ticket < launch.worlds.count + launch.worlds.helpers:
+                place, end, extra = ticket, 0, ticket - launch.worlds.count
+                if extra >= 0:
+                    last = (launch.worlds.count - 1) % launch.workers + 1
+                    place, end = launch.worlds.count - 1 - extra % last, 1 - extra // last % 2
+                launch.worlds.enter(place)
+                _work(launch, phases, end, backward)
                 ticket = launch.worlds.take_ticket()
 
 
@@ -88,15 +95,16 @@ def _run_phase(launch: Ref, step: Index, number: Index, end: Index, phase: Ref):
 
     A thread always takes items from the same `end`, so much of their data is in its own cache.
     """
-    at = COUNTERS * (step * PHASES_PER_STEP + number)
+    at, done = COUNTERS * step + CLAIMS * number, COUNTERS * step + DONE + number
     count = phase.count(phase.launch, step)
     claimed = ti.atomic_add(launch.sync_counters[at + CLAIMED], 1)
     while claimed < count:
         taken = ti.atomic_add(launch.sync_counters[at + FROM_END + end], 1)
         phase.run(phase.launch, step, count - 1 - taken if end else taken, phase.passes)
-        ti.atomic_add(launch.sync_counters[at + DONE], 1)
+        ti.atomic_add(launch.sync_counters[done], 1)
         claimed = ti.atomic_add(launch.sync_counters[at + CLAIMED], 1)
     spins_left = SPIN_LIMIT + 20 * launch.point_count
-    while spins_left > 0 and ti.atomic_max(launch.sync_counters[at + DONE], 0) < count:
+    # Taichi has no volatile load, but LLVM turns this atomic into one, which writes nothing.
+    while spins_left > 0 and ti.atomic_or(launch.sync_counters[done], 0) < count:
         spins_left -= 1
     return spins_left > 0

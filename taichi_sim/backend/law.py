@@ -39,10 +39,10 @@ def _log(x: Any) -> Any:
 
 
 def log_series(x: Any) -> tuple[Any, Any]:
-    """Returns a series for log(x), and z². It has f32 precision if z² is under `SERIES_HOLDS`."""
+    """Returns a series for log(x), and z². It has full precision if z² is under `SERIES_HOLDS`."""
     z = named((x - 1.0) / (x + 1.0))
     squared, series = named(z * z), 0.0
-    for power in range(9, 0, -2):
+    for power in range(21 if default_real() == ti.f64 else 9, 0, -2):
         series = series * squared + 2 / power
     return z * series, squared
 

@@ -23,7 +23,6 @@ from taichi_sim.backend.expressions import (
     named,
     shared,
 )
-from taichi_sim.backend.frontend import default_real
 from taichi_sim.backend.law import OPERATIONS, SERIES_HOLDS, as_formula, emit, log_series
 from taichi_sim.backend.records import Columns, Row
 from taichi_sim.backend.simd import WIDTH, folded, select_less, spread, transposed
@@ -32,7 +31,7 @@ from taichi_sim.formulas.symbolic import Node, Scalar, each, select
 
 def _log(x: Any) -> Any:
     """Returns log(x), by a series near 1. The C library's is scalar and spills vector registers."""
-    if default_real() == ti.f64 or np.ndim(entries(x)) == 0:
+    if np.ndim(entries(x)) == 0:
         return OPERATIONS["log"](x)
     x = named(x)
     series, squared = log_series(x)

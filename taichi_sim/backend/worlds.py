@@ -6,17 +6,19 @@ adds a world's offset to all that a thread indexes, so physics kernels need no b
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import taichi as ti
 
 from taichi_sim.backend import gpu_scheduler
-from taichi_sim.backend.arguments import array_of
+from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import MAX_ROWS, Buffer, Shape
-from taichi_sim.backend.cpu_scheduler import COUNTERS, PHASES_PER_STEP
+from taichi_sim.backend.compiling import Tuning, make_kernel
+from taichi_sim.backend.cpu_scheduler import COUNTERS
 from taichi_sim.backend.expressions import Traced, element, named
-from taichi_sim.backend.frontend import Tuning, is_array_type, make_kernel
+from taichi_sim.backend.frontend import is_array_type
 from taichi_sim.backend.runtime import Runtime, ThreadGrid
 
 _TICKET, _STRIDES = 0, 1
@@ -44,8 +46,10 @@ class OwnRows(Traced):
 class Worlds(Traced):
     """The worlds of a launch, as a kernel sees them while it is traced."""
 
-    def __init__(self, arrays: Sequence[OwnRows], table: Any, count: Any) -> None:
+    def __init__(self, arrays: Sequence[OwnRows], table: Any, count: Any, helpers: Any) -> None:
         self._arrays, self._table, self.count = arrays, table, count
+        self.helpers = helpers
+        """How many of the CPU's threads join a world that another has begun."""
 
     def enter(self, place: Any, member: Any = 0) -> None:
         """Offsets all arrays to the world at index `place` of this launch, until the block ends.
@@ -86,13 +90,8 @@ class WorldKernel:
         parts = {part: types[name].dtype for name, own in self._parts.items() for part in own}
         types = {name: kind for name, kind in types.items() if name not in self._parts} | parts
 
-        def wrapped(world_table: Any, world_count: Any, **arguments: Any) -> Any:
-            own = {name: OwnRows(arguments[name]) for name in self._arrays}
-            worlds = Worlds(list(own.values()), world_table, world_count)
-            vectors = {name: [*map(arguments.pop, each)] for name, each in self._parts.items()}
-            return bundle(**arguments | own | vectors, worlds=worlds)
-
-        types = {**types, "world_table": array_of(ti.i32), "world_count": ti.i32}
+        wrapped = partial(_in_worlds, bundle, self._arrays, self._parts)
+        types = {**types, "world_table": array_of(ti.i32)} | integers("world_count", "helpers")
         self._launch = make_kernel(name, types, wrapped, body, tuning, real)
 
     def run(
@@ -112,6 +111,8 @@ class WorldKernel:
             table = Buffer.holding(runtime, np.r_[0, strides, some], np.int32)
             arguments |= {"world_table": table.array, "world_count": len(some)}
             arguments["workers"] = _workers(runtime, given["useful_threads"], len(some))
+            last = (len(some) - 1) % arguments["workers"] + 1
+            arguments["helpers"] = min(arguments["workers"], last * given["useful_threads"]) - last
             length = len(steps)
             if grid or arguments["workers"] > len(some):
                 length = _steps_per_launch(grid, len(some) * given["point_count"])
@@ -125,11 +126,22 @@ class WorldKernel:
                 self._launch(arguments | {"step_start": first, "step_stop": first + len(own)})
 
 
+def _in_worlds(
+    bundle: Callable, arrays: list[str], parts: dict[str, list[str]], /, **arguments: Any
+) -> Any:
+    own = {name: OwnRows(arguments[name]) for name in arrays}
+    worlds = Worlds(
+        list(own.values()), *map(arguments.pop, ("world_table", "world_count", "helpers"))
+    )
+    vectors = {name: [*map(arguments.pop, each)] for name, each in parts.items()}
+    return bundle(**arguments | own | vectors, worlds=worlds)
+
+
 def counters(runtime: Runtime, steps: int, useful_threads: int) -> Shape:
     """Returns the shape of `sync_counters`, through which a world's threads wait for each other."""
     if runtime.grid:
         return Shape(gpu_scheduler.counter_count(_workers(runtime, useful_threads, 1)), np.int32)
-    return Shape(steps * PHASES_PER_STEP * COUNTERS, np.int32)
+    return Shape(steps * COUNTERS, np.int32)
 
 
 def _workers(runtime: Runtime, useful_threads: int, worlds: int) -> int:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from taichi_sim.cache import cache_file, store
 from taichi_sim.errors import InputError
-from taichi_sim.geometry.cache import cache_file, store
 from taichi_sim.geometry.sampling import lattice
 from taichi_sim.geometry.solids import FAR, Bounds, Difference, Kind, Primitive, Solid, Union
 

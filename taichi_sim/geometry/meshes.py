@@ -77,14 +77,19 @@ class MeshSolid(Solid):
         thin the mesh is. Returns None if it is open or its parts overlap."""
         if self.is_open:
             return None
-        numbers = self._winding_numbers(np.random.default_rng(0).uniform(*self.bounds, (20_000, 3)))
-        if np.sum((numbers > 1.5) | (numbers < -0.5)) > MAX_OVERLAP * np.sum(numbers > 0.5):
+        inside, overlapping = self._sampled_overlap()
+        if overlapping > MAX_OVERLAP * inside:
             return None
         volume, first, inertia = igl.moments(self.vertices - self.middle, self.faces)
         if not volume > 0:
             return None
         spread = (np.trace(inertia) / 2 * np.eye(3) - inertia) / volume
         return volume, self.middle + first / volume, spread
+
+    def _sampled_overlap(self) -> tuple[int, int]:
+        """Returns how many of 20,000 points in its bounds are inside, and how many count twice."""
+        numbers = self._winding_numbers(np.random.default_rng(0).uniform(*self.bounds, (20_000, 3)))
+        return int(np.sum(numbers > 0.5)), int(np.sum((numbers > 1.5) | (numbers < -0.5)))
 
     def _winding_numbers(self, points: np.ndarray) -> np.ndarray:
         # libigl sums in f32, so work near the origin and at unit size.
@@ -106,6 +111,9 @@ class MeshSolid(Solid):
         """Returns the volume by the divergence theorem, or by quadrature if holes or overlaps
         make that wrong."""
         exact = _signed_volume(self.vertices[self.faces])
+        inside, overlapping = self._sampled_overlap()
+        if not (self.is_open or overlapping) and MAX_OVERLAP * inside > 5:
+            return exact  # A larger overlap would have shown, so the finer quadrature can be saved.
         estimate = super().volume(seed)
         return exact if abs(exact - estimate) < 0.005 * estimate else estimate
 

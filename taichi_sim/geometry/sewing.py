@@ -16,8 +16,8 @@ from scipy.sparse import csr_array, diags_array, vstack
 from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
+from taichi_sim.cache import cache_file, store
 from taichi_sim.errors import InputError
-from taichi_sim.geometry.cache import cache_file, store
 from taichi_sim.geometry.crossings import find_crossings
 from taichi_sim.geometry.frames import dot, unit
 from taichi_sim.geometry.meshes import MeshSolid

@@ -14,8 +14,8 @@ import taichi as ti
 
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.compiling import Tuning, make_kernel
 from taichi_sim.backend.expressions import Ref, Traced, accumulate, element, named
-from taichi_sim.backend.frontend import Tuning, make_kernel
 from taichi_sim.backend.law import OPERATIONS, emit
 from taichi_sim.backend.records import Record
 from taichi_sim.backend.runtime import PRECISIONS, Runtime

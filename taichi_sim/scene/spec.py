@@ -50,7 +50,10 @@ class Spec(BaseModel):
     """A part of a file. It is immutable, and it refuses any key that it would not honour."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,  # Each spec would otherwise build all that it holds, on import.
     )
 
     reserved: ClassVar[tuple[str, ...]] = ()

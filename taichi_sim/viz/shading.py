@@ -12,8 +12,8 @@ from typing import Any
 import taichi as ti
 
 from taichi_sim.backend.arguments import array_of
+from taichi_sim.backend.compiling import Tuning, make_kernel
 from taichi_sim.backend.expressions import Arguments, Index, Ref
-from taichi_sim.backend.frontend import Tuning, make_kernel
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.viz.raster import (
     COLOR,

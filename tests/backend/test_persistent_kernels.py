@@ -18,7 +18,7 @@ from taichi_sim.backend.runtime import Runtime, ThreadGrid
 
 
 @pytest.fixture
-def as_on_cuda(monkeypatch, all_cores):
+def as_on_cuda(monkeypatch, all_cores, patched_kernels):
     def start():
         # Of its three blocks, the last cannot start before another has ended.
         grid = ThreadGrid(threads=3, resident=2, block=1)
@@ -31,8 +31,7 @@ def as_on_cuda(monkeypatch, all_cores):
             ti.cpu, default_fp=ti.f64, cpu_max_num_threads=2, make_cpu_multithreading_loop=False
         )
 
-    yield start
-    ti.reset()
+    return start
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def _no_pictures(monkeypatch):
         for name in (folders.PICTURE, *[folders.PREVIEW] * video):
             (folder / name).write_text("a picture")
 
-    monkeypatch.setattr("taichi_sim.api.job_folder.write_previews", previews)
+    monkeypatch.setattr("taichi_sim.viz.video.write_previews", previews)
     monkeypatch.setattr(
         "taichi_sim.api.rendering.render", lambda _, file, **__: file.write_text("a video")
     )
@@ -186,7 +186,7 @@ def test_an_interrupted_job_that_replaces_another_is_resumed(solved, monkeypatch
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("taichi_sim.api.solving.write_report", interrupt)
+        patch.setattr("taichi_sim.viz.report.write_report", interrupt)
         ts.solve(task(2), solved, force=True)
     assert read_summary(solved)["iterations"] == 1
     ts.solve(task(2), solved, resume=True)

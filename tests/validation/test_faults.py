@@ -164,7 +164,9 @@ def test_what_f32_cannot_resolve_is_warned_of(changes):
 
 
 @pytest.mark.longer
-def test_a_thread_that_gives_up_waiting_changes_nothing(tmp_path, monkeypatch, all_cores):
+def test_a_thread_that_gives_up_waiting_changes_nothing(
+    tmp_path, monkeypatch, all_cores, patched_kernels
+):
     task = ts.load_job(everything_job(2, tmp_path))
     patient = ts.Problem(task).value_and_grad({})
     monkeypatch.setattr(physics, "PARTICLES_PER_WORKER", 1)

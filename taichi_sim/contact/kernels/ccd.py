@@ -12,8 +12,8 @@ import numpy as np
 import taichi as ti
 
 from taichi_sim.backend.arguments import array_of
+from taichi_sim.backend.compiling import make_kernel
 from taichi_sim.backend.expressions import Arguments, Index, Ref
-from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.law import as_formula, emit, law
 from taichi_sim.backend.records import Record, Row
 from taichi_sim.backend.runtime import PRECISIONS

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from taichi_sim.cache import cache_file, store
 from taichi_sim.errors import InputError, needing_extra
-from taichi_sim.geometry.cache import cache_file, store
 
 Arrays = dict[str, np.ndarray]
 

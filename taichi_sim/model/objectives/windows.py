@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy  # It imports `interpolate` on first use.
 
 from taichi_sim.model.interpolation import ORDER
 from taichi_sim.model.objectives.terms import Site
@@ -87,5 +87,6 @@ def _at_frames(series: Series, frames: np.ndarray) -> np.ndarray:
             after = np.clip(np.searchsorted(times, frames - 1e-9), 1, len(times) - 1)
             bridged = np.diff(times)[after - 1] < LONGEST_GAP * np.median(np.diff(series.times))
             known = bridged & (times[0] - 1e-9 < frames) & (frames < times[-1] + 1e-9)
-            column[known] = CubicSpline(times, values[~np.isnan(values)])(frames[known])
+            spline = scipy.interpolate.CubicSpline(times, values[~np.isnan(values)])
+            column[known] = spline(frames[known])
     return columns.T

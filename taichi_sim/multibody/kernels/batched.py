@@ -15,9 +15,9 @@ from autograd.extend import defvjp_argnums, primitive
 from taichi_sim.backend import runtime
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.compiling import make_kernel
 from taichi_sim.backend.cpu_scheduler import BLOCK
 from taichi_sim.backend.expressions import Index, Ref, Traced, accumulate, assemble, element, named
-from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.records import Record, Row
 from taichi_sim.backend.worlds import OwnRows
 from taichi_sim.model.inputs import Arrays

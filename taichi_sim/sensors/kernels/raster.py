@@ -14,8 +14,8 @@ import taichi as ti
 
 from taichi_sim.backend import runtime
 from taichi_sim.backend.arguments import array_of
+from taichi_sim.backend.compiling import make_kernel
 from taichi_sim.backend.expressions import Arguments, Index, Ref
-from taichi_sim.backend.frontend import make_kernel
 
 NONE = 2.0**24
 """The owner of a ray that has none. Owners are reals, since lavapipe mishandles integer atomics."""

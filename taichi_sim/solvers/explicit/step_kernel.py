@@ -3,8 +3,8 @@
 from functools import cache, partial
 from typing import Any
 
+from taichi_sim.backend.compiling import Tuning
 from taichi_sim.backend.expressions import Traced
-from taichi_sim.backend.frontend import Tuning
 from taichi_sim.backend.runtime import PRECISIONS
 from taichi_sim.backend.worlds import WorldKernel
 from taichi_sim.contact.kernels.obstacles import passes

@@ -12,8 +12,8 @@ import taichi as ti
 
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.compiling import make_kernel
 from taichi_sim.backend.expressions import Arguments, Ref
-from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.runtime import PRECISIONS, Runtime
 from taichi_sim.kernels.step_inputs import SETTINGS, StepInputs
 

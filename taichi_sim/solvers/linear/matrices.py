@@ -11,9 +11,9 @@ from scipy import sparse
 
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.compiling import make_kernel
 from taichi_sim.backend.cpu_scheduler import BLOCK
 from taichi_sim.backend.expressions import Arguments, Index, Ref, accumulate
-from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.runtime import PRECISIONS, Runtime
 from taichi_sim.kernels.launch import NONE
 from taichi_sim.kernels.rules import LANES

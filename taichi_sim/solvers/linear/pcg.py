@@ -8,8 +8,8 @@ import taichi as ti
 
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.compiling import make_kernel
 from taichi_sim.backend.expressions import Arguments, Index, Ref
-from taichi_sim.backend.frontend import make_kernel
 from taichi_sim.backend.records import Record, Row
 from taichi_sim.backend.runtime import PRECISIONS
 from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver

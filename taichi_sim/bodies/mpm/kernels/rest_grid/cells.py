@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.expressions import Index, Ref, named
+from taichi_sim.backend.expressions import Index, Ref, assign, named
 from taichi_sim.backend.law import as_formula
 from taichi_sim.backend.packets import Packet, Rows, RowsOfRound, ScalarPacket
 from taichi_sim.bodies.mpm.kernels import materials, obstacle_contact
@@ -43,7 +43,7 @@ class Cells(ParticlePacket):
         self._material = packet.load(launch.columns("cell_materials", index))
         if launch.variant.is_reshaped:
             self.rest, self.center = self._material.modes, self._material.modes[0]
-        self.U, self.V = self.gather(launch.nodes_at(step), "u", "v")
+        self.U = self.gather(launch.nodes_at(step), "u")
         self.x, self.F = self.center + self.U[0], laws.deformation(self.U, self.rest)
 
     def material(self) -> SimpleNamespace:
@@ -54,12 +54,21 @@ class Cells(ParticlePacket):
     def add_grads(self, **grads: Any) -> None:
         self.packet.add_to(self.launch.columns("cell_grads", self._index), **grads)
 
-    def gather(self, rows: Any, *names: str) -> list[np.ndarray]:
-        """Returns the cells' modes of the named fields of the nodes."""
-        fields = self.packet.gather_many(
-            2**self.launch.dimensions, self._at_corner(rows), self._is_chain, *names
-        )
-        return [laws.to_modes(each, self.cell.place) for each in fields]
+    def gather(self, rows: Any, name: str) -> np.ndarray:
+        """Returns the cells' modes of the named field of the nodes."""
+        count = 2**self.launch.dimensions
+        (corners,) = self.packet.gather_many(count, self._at_corner(rows), self._is_chain, name)
+        return laws.to_modes(corners, self.cell.place)
+
+    def velocities(self) -> np.ndarray:
+        """Returns V. Only contact and frames need it, so a step does not gather it up front."""
+        return self.gather(self.launch.nodes_at(self.step), "v")
+
+    def rough_velocity(self) -> np.ndarray:
+        """Returns the mean velocity [m/s] of two opposite corners of each cell."""
+        at_corner = self._at_corner(self.launch.nodes_at(self.step))
+        ends = (0, 2**self.launch.dimensions - 1)
+        return sum(self.packet.gather(at_corner(corner), "v").v for corner in ends) * 0.5
 
     def scatter(self, array: str, modes: np.ndarray) -> None:
         """Adds `modes` to the nodes in this partition's bank. It is the transpose of `gather`."""
@@ -77,12 +86,13 @@ class Cells(ParticlePacket):
 
         return of_corner
 
-    def scatter_grads(self, grads: SimpleNamespace, x_grad: Any, v_grad: Any, F_grad: Any) -> None:
-        """Adds the gradients to the nodes. `grads` holds the terms of U, V and `rest` so far."""
+    def scatter_grads(self, grads: SimpleNamespace, x_grad: Any, F_grad: Any) -> None:
+        """Adds the gradients to the nodes. `grads` holds the terms of U and `rest` so far, and
+        that of V if there is one."""
         U_grad, rest_grad = laws.deformation.vjp((self.U, self.rest), F_grad)
-        U_grad, V_grad, rest_grad = U_grad + grads.U, 0 * U_grad + grads.V, rest_grad + grads.rest
-        U_grad[0], V_grad[0] = U_grad[0] + x_grad, V_grad[0] + v_grad
-        self.scatter("node_grad_sums", np.hstack([U_grad, V_grad]))
+        U_grad, rest_grad = U_grad + grads.U, rest_grad + grads.rest
+        U_grad[0] = U_grad[0] + x_grad
+        self.scatter("node_grad_sums", U_grad if grads.V is None else np.hstack([U_grad, grads.V]))
         if self.launch.variant.is_reshaped:
             rest_grad[0] = rest_grad[0] + x_grad
             self.add_grads(modes=rest_grad)
@@ -91,13 +101,15 @@ class Cells(ParticlePacket):
 def update_particles(launch: Any, step: Any, partition: Any, index: Any) -> None:
     """Writes the particles of the next state. A step itself needs only the nodes."""
     some = Cells(launch, named(step + 1), partition, index)
-    some.packet.change(some.now, write={"x": some.x, "v": some.V[0], "F": some.F})
+    some.packet.change(some.now, write={"x": some.x, "v": some.velocities()[0], "F": some.F})
 
 
 def update_particles_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> None:
     some = Cells(launch, named(step + 1), partition, index)
     grad = some.packet.read(some.grads, "x", "v", "F")
-    some.scatter_grads(SimpleNamespace(U=0.0, V=0.0, rest=0.0), grad.x, grad.v, grad.F)
+    V_grad = 0 * some.U
+    V_grad[0] = grad.v
+    some.scatter_grads(SimpleNamespace(U=0.0, V=V_grad, rest=0.0), grad.x, grad.F)
     some.packet.change(some.grads, write={name: 0 * each for name, each in vars(grad).items()})
 
 
@@ -130,7 +142,7 @@ def add_forces(launch: Any, step: Any, partition: Any, index: Any) -> None:
 def add_forces_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> None:
     some = Cells(launch, step, partition, index)
     material, packet = some.material(), some.packet
-    (forces_grad,) = some.gather(launch.rows_from("node_force_grads", 0), "force")
+    forces_grad = some.gather(launch.rows_from("node_force_grads", 0), "force")
     if launch.variant.common.coupled:
         packet.change(some.grads, write={"pull": forces_grad[0]})
     stress, _ = _stress_and_force(some, material)
@@ -150,11 +162,11 @@ def add_forces_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> No
         **material_grads
         | {"mu": mu_grad + material_grads["mu"], "lam": lam_grad + material_grads["lam"]}
     )
-    # These are the gradients of U, V, `rest` and x.
-    grads: Any = U_grad, 0 * U_grad, rest_grad if launch.variant.is_reshaped else 0.0, some.zero
+    # These are the gradients of U, `rest` and x.
+    grads: Any = U_grad, rest_grad if launch.variant.is_reshaped else 0.0, some.zero
 
     def plus(*more: Any) -> list:
-        kept = (True, True, launch.variant.is_reshaped, True)
+        kept = (True, launch.variant.is_reshaped, True)
         return [
             old + new if keep else old for old, new, keep in zip(grads, more, kept, strict=True)
         ]
@@ -165,14 +177,16 @@ def add_forces_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> No
         )
         some.scatter("lagging_grad_sums", lagging_grad)
         some.add_grads(mu=mu_grad, lam=lam_grad, viscosity=viscosity_grad)
-        return plus(U_grad, 0.0, rest_grad, 0.0)
+        return plus(U_grad, rest_grad, 0.0)
 
     def with_contact() -> list:
-        return plus(*_Touch(some, material).vjp(near, forces_grad))
+        U_grad, V_grad, rest_grad, x_grad = _Touch(some, material).vjp(near, forces_grad)
+        some.scatter("node_grad_sums", np.hstack([0 * V_grad, V_grad]))
+        return plus(U_grad, rest_grad, x_grad)
 
     def finish() -> None:
-        U_grad, V_grad, rest_grad, x_grad = grads
-        some.scatter_grads(SimpleNamespace(U=U_grad, V=V_grad, rest=rest_grad), x_grad, 0.0, F_grad)
+        U_grad, rest_grad, x_grad = grads
+        some.scatter_grads(SimpleNamespace(U=U_grad, V=None, rest=rest_grad), x_grad, F_grad)
 
     near = _near_obstacles(some)
     if launch.variant.is_viscous:
@@ -188,9 +202,10 @@ class _Touch:
         self._some, reach, firmness = some, some.cell.reach, some.cell.firmness
         self.cell = SimpleNamespace(reach=reach, firmness=firmness, volume=material.volume)
         self._numbers = np.array([material.mu, material.lam, material.mass, some.contact_stiffness])
-        self._shape = some.U, some.V, some.rest, self._numbers
+        V = some.velocities()
+        self._shape = some.U, V, some.rest, self._numbers
         self._fixed = {"cell": self.cell, "damping": some.launch.contact_damping}
-        self.motion = some.x, some.V[0], *laws.ellipsoid(*self._shape, **self._fixed)
+        self.motion = some.x, V[0], *laws.ellipsoid(*self._shape, **self._fixed)
 
     def arguments(self, push: Any, on_axes: Any) -> tuple:
         """Returns the arguments of `contact_forces`."""
@@ -232,19 +247,26 @@ def _driven_adjoint(*arguments: Any) -> tuple:
 
 
 def _viscous_arguments(some: Cells, material: Any) -> tuple:
-    (lagging,) = some.gather(some.launch.lagging_at(some.step), "v")
+    lagging = some.gather(some.launch.lagging_at(some.step), "v")
     return some.U, lagging, some.rest, material.viscosity, material.mu, material.lam
 
 
 def _near_obstacles(some: Cells) -> obstacle_contact.Range:
     """Returns the obstacles in reach, with a margin that clears slip a step before contact."""
-    size = some.launch.dimensions
-    edges = some.rest[edge_modes(size)] if np.ndim(some.rest) == 2 else np.diag(some.rest)
-    extent = np.sum(edges**2) + np.sum((edges + some.U[edge_modes(size)]) ** 2)
-    reach = 0.5 * sqrt(extent) + some.dt * sum(map(absolute, some.V[0]))
-    return obstacle_contact.narrowed(
-        some, (0, some.launch.obstacle_count), some.x, some.V[0], reach
-    )
+    size, count = some.launch.dimensions, some.launch.obstacle_count
+    near = named(count), named(0)
+
+    def search() -> None:
+        edges = some.rest[edge_modes(size)] if np.ndim(some.rest) == 2 else np.diag(some.rest)
+        extent = np.sum(edges**2) + np.sum((edges + some.U[edge_modes(size)]) ** 2)
+        v = some.rough_velocity()
+        reach = 0.5 * sqrt(extent) + some.dt * sum(map(absolute, v))
+        found = obstacle_contact.narrowed(some, (0, count), some.x, v, reach)
+        for place, value in zip(near, found, strict=True):
+            assign(place, value)
+
+    some.packet.when(count, search)
+    return near
 
 
 def _check(some: Cells, material: Any) -> None:

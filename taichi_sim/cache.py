@@ -1,4 +1,4 @@
-"""Geometry that is slow to compute, kept on disk. A damaged or read-only cache is no error."""
+"""What is slow to compute, kept on disk. A damaged or read-only cache is no error."""
 
 import os
 import tempfile

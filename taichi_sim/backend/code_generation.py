@@ -1,0 +1,67 @@
+"""From the LLVM IR that Taichi exports to machine code in this process, through llvmlite."""
+
+import re
+from functools import cache
+from itertools import count, takewhile
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+_RUNTIME_FIELD = re.compile(r"%struct\.LLVMRuntime[.\d]*\* %[\w.]+, i64 0, i32 (\d+)")
+_PROVIDED = {"9", "10", "14"}
+"""The fields of Taichi's runtime that `native.py` stands in for."""
+_FAST = " reassoc ninf nsz "
+
+
+@cache
+def target() -> str:
+    """Returns all that the machine code depends on, besides its IR."""
+    host = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return " ".join((llvmlite.__version__, *host))
+
+
+def prepared(text: str, fuses: bool) -> str:
+    """Returns Taichi's IR with its tasks, one for each top-level loop, named by their order.
+
+    With `fuses`, a product and a sum may become one instruction (FMA). That is faster and more
+    exact, but a*b - b*a is then not zero, on which geometric predicates rely.
+    """
+    used = set(_RUNTIME_FIELD.findall(text))
+    assert used <= _PROVIDED, f"the kernel needs the fields {used} of Taichi's runtime"
+    text = re.sub(r"@\w+_c\d+_\d+_kernel_(\d+)_\w+", r"@task_\1", text)
+    return text.replace(_FAST, f"{_FAST}contract ") if fuses else text
+
+
+def object_file(text: str) -> bytes:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine()
+        module.data_layout = str(machine.target_data)
+        # This order of instructions spills fewer registers, which matters most to packets in f64.
+        llvm.set_option("taichi-sim", "-pre-RA-sched=list-burr")
+        try:
+            return machine.emit_object(module)
+        finally:
+            llvm.set_option("taichi-sim", "-pre-RA-sched=default")  # Numba shares this LLVM.
+
+
+class Library:
+    """An object file, loaded for as long as this object lives."""
+
+    def __init__(self, code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return self._engine.get_function_address(function)
+
+    def tasks(self) -> list[int]:
+        return list(takewhile(bool, (self.address(f"task_{at}") for at in count())))
+
+
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return llvm.Target.from_default_triple().create_target_machine(*host, reloc="static", jit=True)

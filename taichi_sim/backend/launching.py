@@ -1,0 +1,72 @@
+"""Launching a kernel through Taichi's own runtime, as on a GPU."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import taichi as ti
+from taichi.lang import impl, matrix
+from taichi.lang.util import to_numpy_type
+
+from taichi_sim.backend.frontend import config, is_array_type
+
+PACKED = "packed"
+"""The name of the struct that holds the plain arguments of a kernel that has too many."""
+
+
+class TaichiLaunch:
+    """Launches a traced kernel in a tenth of the time of Taichi's wrapper, and never on a Tape."""
+
+    def __init__(self, traced: Any, types: Mapping[str, Any]) -> None:
+        self._traced, self._program = traced, impl.get_runtime()
+        prog = self._program.prog
+        self._compiled = prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
+        self._is_on_cpu, self._context = config().arch == ti.cpu, None
+        self._setters = list[tuple]()
+        for index, (name, kind) in enumerate(types.items()):
+            members = enumerate(kind.members.items()) if name == PACKED else ()
+            places: list[tuple] = [(key, (index, at), own) for at, (key, own) in members]
+            self._setters += [
+                (key, at, _setter(own, len(at) > 1))
+                for key, at, own in places or [(name, (index,), kind)]
+            ]
+
+    def __call__(self, values: Mapping[str, Any]) -> None:
+        context = self._context or self._traced.make_launch_context()
+        if not self._context:
+            self._given: list[Any] = [None] * len(self._setters)
+        for at, (name, index, set_argument) in enumerate(self._setters):
+            value, last = values[name], self._given[at]
+            if last is None or last() is not value:
+                set_argument(context, index, value)
+                self._given[at] = weakref.ref(value) if type(value) is np.ndarray else None
+        self._program.prog.launch_kernel(self._compiled, context)
+        # On the CPU a launch leaves its context as it was, so arrays that are set can stay set.
+        self._context = context if self._is_on_cpu else None
+
+
+def _setter(kind: Any, in_struct: bool) -> Callable[[Any, tuple, Any], None]:
+    if is_array_type(kind):
+        dtype = np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
+
+        def set_array(context: Any, index: tuple, array: Any) -> None:
+            if not isinstance(array, np.ndarray):
+                return context.set_arg_ndarray(index, array.arr)
+            assert array.dtype == dtype and array.flags.c_contiguous
+            return context.set_arg_external_array_with_shape(
+                index, array.ctypes.data, array.nbytes, array.shape[:1], 0
+            )
+
+        return set_array
+    if isinstance(kind, matrix.MatrixType):
+        set_part = _setter(kind.dtype, in_struct=True)
+
+        def set_parts(context: Any, index: tuple, parts: Any) -> None:
+            for at, part in enumerate(np.ravel(parts).tolist()):
+                set_part(context, (*index, at), part)
+
+        return set_parts
+    number: type = int if kind == ti.i32 else float
+    method = f"set_{'struct_' * in_struct}arg_{number.__name__}"
+    return lambda context, index, value: getattr(context, method)(index, number(value))
