@@ -45,6 +45,9 @@ FULL_STEPS, PATIENCE, ITERATIONS = 16, 40, 400
 """Newton's method may cycle. After `FULL_STEPS` iterations it shortens the steps that do not help.
 After `PATIENCE` it lets friction's limit lag behind the load in three out of four, against wedging.
 """
+STALLS = 4
+"""How many iterations must gain nothing near the solution, before rounding is taken for the cause.
+One alone may be a lightly loaded contact that changes between sticking and sliding."""
 
 
 class ConstraintKind(IntEnum):
@@ -100,8 +103,10 @@ def _linearise(
     firmness = select(has_normal, (lack(a, b) - gradient(E, a)[()]) * scale, 0.0)
     slope = terms.slope / select(has_normal, maximum(extra * terms.slope, 1.0), 1.0)
     z, size, divisor = _across(terms, u, slope)
-    growth = np.outer(direction, z * (gradient(divisor, size)[()] / size))
-    turning = (np.eye(3) - np.outer(terms.normal, terms.normal) - growth) * (slope / divisor)
+    across = np.eye(3) - np.outer(terms.normal, terms.normal)
+    # A blended normal is shorter than 1, so z has a part along it, and is projected again.
+    growth = np.outer(direction, across @ z * (gradient(divisor, size)[()] / size))
+    turning = (across - growth) * (slope / divisor)
     return aimed, firmness, z * (1 / divisor), turning
 
 
@@ -244,7 +249,7 @@ def _start_loads(tree: Ref, count: Index):
 def solve(tree: Ref, count: Index):
     """Sets each coordinate's `velocity`, such that M (velocity - v) is its `impulse` plus that of
     the constraints. Returns the least settled constraint if that fails, and else -1."""
-    extra, iteration, worst, is_solved = _start_loads(tree, count), 0, 0, False
+    extra, iteration, worst, stalls, is_solved = _start_loads(tree, count), 0, 0, 0, False
     share, before, tolerance = 1.0, LIMITLESS, ti.static(tree.least_speed**1.5)
     while not is_solved and iteration < ITERATIONS:
         start_system(tree)
@@ -274,8 +279,9 @@ def solve(tree: Ref, count: Index):
                 unsettled, worst = moved * own.mobility, index
             largest = ti.max(largest, impulse.norm() * own.mobility)
         # A gap's last digits matter to its gradient. Only where rounding hides them does less do.
-        enough = (tolerance + tree.least_speed * largest) * (1e-3 if unsettled < before else 1.0)
-        is_solved = extra == 0 and unsettled <= enough
+        enough = tolerance + tree.least_speed * largest
+        stalls += 1 if extra == 0 and before <= unsettled <= enough else 0
+        is_solved = extra == 0 and unsettled <= enough * (1e-3 if stalls < STALLS else 1.0)
         if iteration > FULL_STEPS and not is_solved:
             share = ti.math.clamp(share * (0.5 if unsettled > 0.9 * before else 1.5), 0.125, 1.0)
             _shorten(tree, count, share)
@@ -295,14 +301,6 @@ def _direction(u: Vector, numbers: Vector) -> Vector:
 
 
 @ti.func
-def adopt_velocities(tree: Ref, count: Index):
-    """Stands for `solve` where the `velocity` is already known, and no constraint has a normal."""
-    for index in range(count):
-        own = tree.constraint(index)
-        own.write(direction=_direction(velocity_by(tree, index, "velocity"), own.whole(TERMS.size)))
-
-
-@ti.func
 def solve_adjoint(tree: Ref, count: Index):
     """Sets the `solution` p of the transposed system, for the coordinates' `velocity_grad` and the
     constraints' `impulse_grad`. The loss then changes by p times any change of the impulses."""
@@ -312,9 +310,12 @@ def solve_adjoint(tree: Ref, count: Index):
             value=tree.work("coordinate", at).velocity_grad
         )
     for index in range(count):
+        # Newton's own direction may lag, and sticking friction's stiffness would multiply that.
+        own = tree.constraint(index)
+        own.write(direction=_direction(velocity_by(tree, index, "velocity"), own.whole(TERMS.size)))
         _, K = _respond(tree, index, 0.0, 1.0)
         transposed = K.transpose()
-        add_to_right(tree, index, -_times(transposed, tree.constraint(index).impulse_grad))
+        add_to_right(tree, index, -_times(transposed, own.impulse_grad))
         _add_firmness(tree, index, transposed)
     eliminate(tree)
 

@@ -154,7 +154,6 @@ def _solve_again(tree: Ref):
     if count == tree.row("reports", tree.step).constraint_room:
         for at in range(tree.coordinate_count):
             tree.work("coordinate", at).write(velocity=tree.joint(at, 1).v)
-        complementarity.adopt_velocities(tree, count)
     else:
         count, first_point, _ = _solve(tree)
     return count, first_point
