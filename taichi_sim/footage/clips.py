@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -88,25 +88,36 @@ class Clip:
 
     @cached_property
     def _stamps(self) -> np.ndarray:
-        """A video's times from its first frame [s]. A phone's rate varies with the light."""
-        source = ["-v", "error", "-xerror", "-nostdin", *_LOCAL, "-i", self.path.absolute()]
-        listing = [
-            "-enc_time_base",
-            "demux",
-            "-vf",
-            "scale=2:2:flags=neighbor",
-            "-f",
-            "framecrc",
-            "-",
-        ]
-        command = [imageio_ffmpeg.get_ffmpeg_exe(), *map(str, source), *_EVERY_FRAME, *listing]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        unit = re.search(r"^#tb 0: (\S+)", done.stdout, re.M)
-        ticks = [int(each) for each in re.findall(r"^0, *-?\d+, *(-?\d+)", done.stdout, re.M)]
-        if done.returncode or done.stderr or not (unit and ticks):
-            why = re.sub(r"\[.*?\] ", "", (done.stderr.splitlines() or ["it has no frames"])[0])
-            raise InputError(f"cannot be decoded as a video: {why}", file=self.path)
-        return (np.array(ticks) - ticks[0]) * float(Fraction(unit[1]))
+        facts = self.path.stat()
+        return _stamps_of(
+            self.path, self.path.absolute(), (facts.st_mtime_ns, facts.st_size)
+        ).copy()
+
+
+@lru_cache(8)
+def _stamps_of(path: Path, place: Path, version: tuple[int, int]) -> np.ndarray:
+    """Returns a video's times from its first frame [s]. A phone's rate varies with the light.
+
+    That decodes all of it, so the result is kept for a job's other cases and horizons.
+    """
+    source = ["-v", "error", "-xerror", "-nostdin", *_LOCAL, "-i", place]
+    listing = [
+        "-enc_time_base",
+        "demux",
+        "-vf",
+        "scale=2:2:flags=neighbor",
+        "-f",
+        "framecrc",
+        "-",
+    ]
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *map(str, source), *_EVERY_FRAME, *listing]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    unit = re.search(r"^#tb 0: (\S+)", done.stdout, re.M)
+    ticks = [int(each) for each in re.findall(r"^0, *-?\d+, *(-?\d+)", done.stdout, re.M)]
+    if done.returncode or done.stderr or not (unit and ticks):
+        why = re.sub(r"\[.*?\] ", "", (done.stderr.splitlines() or ["it has no frames"])[0])
+        raise InputError(f"cannot be decoded as a video: {why}", file=path)
+    return (np.array(ticks) - ticks[0]) * float(Fraction(unit[1]))
 
 
 def read_frame(file: Path) -> np.ndarray:

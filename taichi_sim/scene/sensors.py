@@ -190,7 +190,6 @@ class StrainGauge(_Gauge):
         return self
 
 
-Gauge = Imu | TactilePad | StrainGauge
 Sensor = Annotated[
     Annotated[Pinhole, Tag(tag("camera"))]
     | Annotated[Imu, Tag(tag("imu"))]

@@ -3,10 +3,14 @@
 Each thread owns a band of rows, so no two write the same pixel and pictures repeat bit for bit.
 """
 
+from collections.abc import Callable
+from functools import cache
+
 import taichi as ti
 
-from taichi_sim.backend.arguments import array_of
-from taichi_sim.backend.expressions import Index, Ref
+from taichi_sim.backend.arguments import array_of, integers
+from taichi_sim.backend.compiling import Tuning, make_kernel
+from taichi_sim.backend.expressions import Arguments, Index, Ref
 
 POSITION, NORMAL, COLOR, RADIUS, OPACITY, WEAVE, VERTEX = 0, 3, 6, 9, 10, 11, 13
 """The offsets of a vertex's attributes, and its length. A sphere is a vertex with a radius.
@@ -54,28 +58,24 @@ def project(lens: Ref, point: Ref):
     )
 
 
-@ti.kernel
-def rasterize(
-    lens: Lens,
-    vertices: Vertices,
-    corners: Corners,
-    spheres: ti.i32,
-    triangles: ti.i32,
-    projected: Projected,
-    spans: array_of(ti.i32, 2),
-    depths: array_of(ti.f32),
-    owners: array_of(ti.i32),
-    size: ti.types.vector(2, ti.i32),
-    band: ti.i32,
-    workers: ti.i32,
-    stride: ti.i32,
-):
-    """Fills `depths` and `owners` with the nearness and index of the primitive at each pixel.
+@cache
+def rasterizer() -> Callable:
+    """Returns a kernel that fills `depths` and `owners` with the nearness and the index of the
+    primitive at each pixel. The first vertices are the spheres, and so are the first primitives."""
+    types = {"lens": Lens, "vertices": Vertices, "corners": Corners, "projected": Projected}
+    types |= {"spans": array_of(ti.i32, 2), "depths": array_of(ti.f32), "owners": array_of(ti.i32)}
+    types |= integers("spheres", "triangles", "width", "height", "band", "workers", "stride")
+    return make_kernel("rasterize", types, Arguments, _rasterize, Tuning.THOROUGH)
 
-    The first vertices are the spheres. Primitives are numbered spheres first, then triangles.
-    """
+
+@ti.func
+def _rasterize(given: Ref):
+    vertices, corners, projected = ti.static(given.vertices, given.corners, given.projected)
+    spans, depths, owners = ti.static(given.spans, given.depths, given.owners)
+    spheres, triangles, width = given.spheres, given.triangles, given.width
+    band, workers, stride = given.band, given.workers, given.stride
     for index in range(vertices.shape[0]):
-        projected[index] = ti.cast(project(lens, part(vertices[index], POSITION)), ti.f32)
+        projected[index] = ti.cast(project(given.lens, part(vertices[index], POSITION)), ti.f32)
     for index in range(spheres + triangles):
         top, bottom, scale = 0.0, 0.0, 0.0
         if index < spheres:
@@ -88,27 +88,27 @@ def rasterize(
             top = ti.min(a.y, b.y, c.y)
             bottom = ti.max(a.y, b.y, c.y)
             scale = ti.min(a[3], b[3], c[3])
-        spans[index] = _covered(top, bottom, size[1]) * (scale > 0)
+        spans[index] = _covered(top, bottom, given.height) * (scale > 0)
     # Taichi gives a CPU thread at least `stride` iterations of a loop.
     for index in range(workers * stride):
         if index % stride == 0:
-            for turn in range((size[1] + band * workers - 1) // (band * workers)):
+            for turn in range((given.height + band * workers - 1) // (band * workers)):
                 start = (turn * workers + index // stride) * band
-                stop = ti.min(start + band, size[1])
-                for pixel in range(start * size[0], stop * size[0]):
+                stop = ti.min(start + band, given.height)
+                for pixel in range(start * width, stop * width):
                     depths[pixel] = ti.cast(FARTHEST, ti.f32)
                 for owner in range(spheres + triangles):
                     first, last = ti.max(spans[owner][0], start), ti.min(spans[owner][1], stop)
                     if first < last:
                         if owner < spheres:
                             _fill_sphere(
-                                lens,
+                                given.lens,
                                 projected[owner],
                                 vertices[owner][RADIUS],
                                 owner,
                                 first,
                                 last,
-                                size[0],
+                                width,
                                 depths,
                                 owners,
                             )
@@ -119,7 +119,7 @@ def rasterize(
                                 owner,
                                 first,
                                 last,
-                                size[0],
+                                width,
                                 depths,
                                 owners,
                             )

@@ -197,19 +197,16 @@ class Renderer:
         return depths, owners, (width, height)
 
     def _rasterize(self, layer: "_Layer", lens: np.ndarray, sight: str) -> None:
-        depths, owners, size = self._sights[sight]
-        sharing = (BAND_ROWS if self._runtime.device == "cpu" else 1, *self._sharing(size[1]))
-        arrays = (each.array for each in (layer.projected, layer.spans, depths, owners))
-        raster.rasterize(
-            lens,
-            layer.vertices.array,
-            layer.corners.array,
-            layer.spheres,
-            layer.count - layer.spheres,
-            *arrays,
-            size,
-            *sharing,
-        )
+        depths, owners, (width, height) = self._sights[sight]
+        buffers = {
+            name: getattr(layer, name) for name in ("vertices", "corners", "projected", "spans")
+        }
+        buffers |= {"depths": depths, "owners": owners}
+        given = {name: each.array for name, each in buffers.items()} | {"lens": lens}
+        given |= {"spheres": layer.spheres, "triangles": layer.count - layer.spheres}
+        given |= {"width": width, "height": height}
+        given |= zip(("workers", "stride"), self._sharing(height), strict=True)
+        raster.rasterizer()(given | {"band": BAND_ROWS if self._runtime.device == "cpu" else 1})
 
 
 class _Layer:

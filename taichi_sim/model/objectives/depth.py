@@ -21,7 +21,7 @@ def depth(site: Site, spec: DepthMatch) -> dict[str, Term]:
     times, robust = np.array(take.times), spec.robust or 0.01 * mesh.size
     shots.require_in_view(times[0])
     clouds = clouds_of(take)
-    counted = [_are_off_colliders(site, shots, each, 0.01 * mesh.size) for each in clouds]
+    counted = _are_off_colliders(site, shots, clouds, 0.01 * mesh.size)
     _require_plausible(site, shots, clouds[0][counted[0]])
     shares = np.concatenate(counted)[:, None] / sum(map(np.sum, counted))
     faces = mesh.faces[mesh.is_subject]
@@ -39,7 +39,9 @@ def depth(site: Site, spec: DepthMatch) -> dict[str, Term]:
     return {"": shots.term(Squares(errors, shares, robust), times, "m", [*map(len, clouds)])}
 
 
-def _are_off_colliders(site: Site, shots: Shots, cloud: np.ndarray, reach: float) -> np.ndarray:
+def _are_off_colliders(
+    site: Site, shots: Shots, clouds: list[np.ndarray], reach: float
+) -> list[np.ndarray]:
     """Returns which points are not on a fixed collider, such as a table, for a fixed camera."""
     mesh, colliders = shots.mesh, site.model.scene.colliders
     fixed = np.isin(mesh.names, [name for name, each in colliders.items() if not each.moves])
@@ -47,8 +49,10 @@ def _are_off_colliders(site: Site, shots: Shots, cloud: np.ndarray, reach: float
         fixed[mesh.owners[mesh.faces[:, 0]]] & (mesh.faces[:, 0] >= mesh.body_vertices)
     ]
     if shots.rig.spec.on or not len(faces):
-        return np.ones(len(cloud), bool)
-    if not np.any(are_off := distances(cloud, shots.at_rest(), faces) > reach):
+        return [np.ones(len(each), bool) for each in clouds]
+    vertices = shots.at_rest()
+    are_off = [distances(each, vertices, faces) > reach for each in clouds]
+    if not all(map(np.any, are_off)):
         raise site.error("frames", "has a frame whose points all lie on colliders")
     return are_off
 

@@ -9,7 +9,7 @@ from autograd.tracer import getval
 from taichi_sim.errors import DivergenceError
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.objectives.shots import Shot, Shots
-from taichi_sim.model.objectives.takes import MOST_FRAMES
+from taichi_sim.model.objectives.takes import thinned
 from taichi_sim.model.objectives.terms import Site, Squares, Term
 from taichi_sim.model.sparse import gathered
 from taichi_sim.scene.footage import VideoMatch
@@ -36,8 +36,7 @@ def read_tracks(
     for at, each in enumerate(given):
         is_known = np.isfinite(each.values).all(axis=1) & each.values.any(axis=1)
         pixels[np.searchsorted(times, each.times[is_known]), at] = each.values[is_known]
-    rows = shots.timecode.rows(times, "tracks")
-    rows = rows[:: -(-len(rows) // MOST_FRAMES)]
+    rows = thinned(shots.timecode.rows(times, "tracks"))
     is_used, size = np.isfinite(pixels[rows]).any(axis=(0, 2)), shots.rig.lens.size
     if not is_used.any():
         raise site.error("tracks", "has no points within the run")

@@ -1,4 +1,4 @@
-"""The frames of a `video` or a `depth` term, each read once and reduced to a few points."""
+"""The frames of a `video` or a `depth` term, each reduced to a few points."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -43,6 +43,11 @@ class Silhouette(NamedTuple):
     """The frame's `Texture` at those, if there are pictures."""
 
 
+def thinned(rows: np.ndarray) -> np.ndarray:
+    """Returns evenly spread rows, at most `MOST_FRAMES`."""
+    return rows[:: -(-len(rows) // MOST_FRAMES)]
+
+
 def take_of(site: Site, spec: Filmed, shots: Shots) -> Take:
     clips = {key: Clip(getattr(spec, key)) for key in spec.footage()}
     if len({*map(len, clips.values())}) > 1:
@@ -54,8 +59,7 @@ def take_of(site: Site, spec: Filmed, shots: Shots) -> Take:
     times, hint = clips[key].times(spec.fps), ""
     if clips[key].files and spec.fps and clips[key].numbers[-1] >= len(times):
         hint = "The numbers in the files' names count frames, so `fps` is the camera's own rate. "
-    rows = shots.timecode.rows(times, key, hint)
-    rows = rows[:: -(-len(rows) // MOST_FRAMES)]
+    rows = thinned(shots.timecode.rows(times, key, hint))
     versions = (file.stat().st_mtime_ns for files in spec.footage().values() for file in files)
     return Take(spec, shots.rig.lens, tuple(rows.tolist()), tuple(times[rows]), tuple(versions))
 
