@@ -1,8 +1,10 @@
 """Progress bars on stderr."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 
 from rich import progress
 from rich.console import Console
@@ -26,24 +28,50 @@ def progress_bar(title: str, total: int, shown: bool) -> Iterator[Advance]:
     )
     live = shown and console.is_terminal
     bar = progress.Progress(*columns, console=console, disable=not live, speed_estimate_period=600)
-    printed = time.monotonic()
+    printed, kernels = time.monotonic(), count(1)
 
-    def advance(note: str = "", more: int = 0) -> None:
-        nonlocal printed, total
-        total += more
-        bar.update(task, advance=1, note=note, total=total)
+    def show(note: str) -> None:
+        nonlocal printed
+        bar.update(task, note=note)
         state = bar.tasks[0]
-        if (
-            shown
-            and not live
-            and (state.finished or time.monotonic() > printed + SECONDS_BETWEEN_LINES)
-        ):
+        is_due = state.finished or time.monotonic() > printed + SECONDS_BETWEEN_LINES
+        if shown and not live and is_due:
             printed = time.monotonic()
             left = f"{state.time_remaining:.0f} s left" if state.time_remaining else ""
             parts = (f"{title} {state.completed:.0f}/{total}", left, note)
             console.print(", ".join(filter(None, parts)), soft_wrap=True)
 
-    with bar:
-        task = bar.add_task(title, total=total, note="compiling, if this is the first run")
+    def advance(note: str = "", more: int = 0) -> None:
+        nonlocal total
+        total += more
+        bar.update(task, advance=1, total=total)
+        show(note)
+
+    def compiling(message: str) -> None:
+        if not bar.finished:
+            show(f"{message} (kernel {next(kernels)}), which later runs reuse")
+            bar.refresh()  # Taichi holds the GIL while it compiles, so no thread could draw.
+
+    with bar, _listening("taichi_sim.backend.compiling", compiling):
+        task = bar.add_task(title, total=total, note="")
         yield advance
         bar.update(task, total=bar.tasks[0].completed)
+
+
+@contextmanager
+def _listening(name: str, hear: Callable[[str], None]) -> Iterator[None]:
+    """Gives the messages of a logger to `hear`, and to no handler."""
+    logger = logging.getLogger(name)
+    level = logger.level
+
+    def intercept(record: logging.LogRecord) -> bool:
+        hear(record.getMessage())
+        return False
+
+    logger.setLevel(logging.INFO)
+    logger.addFilter(intercept)
+    try:
+        yield
+    finally:
+        logger.removeFilter(intercept)
+        logger.setLevel(level)

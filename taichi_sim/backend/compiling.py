@@ -1,6 +1,7 @@
 """Making kernels: their signatures, their tracing, and the choice of how they are launched."""
 
 import linecache
+import logging
 import sys
 import tempfile
 import warnings
@@ -107,6 +108,7 @@ class _Kernel:
     @contextmanager
     def _tracing(self, values: Mapping[str, Any]) -> Iterator[Any]:
         """Yields the traced kernel, with Taichi set to compile it."""
+        logging.getLogger(__name__).info("compiling %s", self._name)
         with warnings.catch_warnings(), _compiling(self._tuning, self._real):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
             key = self._kernel.ensure_compiled(*map(values.get, self._types))

@@ -48,11 +48,11 @@ define void @call(ptr %function, ptr %context, i32 %thread, i32 %index) {
   ret void
 }
 """
-"""`describe` fills a `_Loop`. `call` flushes subnormal numbers to zero as Taichi's threads do,
+"""`describe` fills a `_RangeFor`. `call` flushes subnormal numbers to zero as Taichi's threads do,
 whichever thread calls it."""
 
 
-class _Loop(ctypes.Structure):
+class _RangeFor(ctypes.Structure):
     _fields_ = (
         ("closure", ctypes.c_uint64 * 7),
         ("part", ctypes.c_void_p),
@@ -61,7 +61,7 @@ class _Loop(ctypes.Structure):
     )
 
 
-class _Runtime(ctypes.Structure):
+class _LlvmRuntime(ctypes.Structure):
     _fields_ = (
         ("memory_and_fields", ctypes.c_void_p * (11 + 2 * 512)),
         ("thread_pool", ctypes.c_void_p),
@@ -71,7 +71,7 @@ class _Runtime(ctypes.Structure):
     )
 
 
-class _Context(ctypes.Structure):
+class _RuntimeContext(ctypes.Structure):
     _fields_ = (
         ("arguments", ctypes.c_void_p),
         ("runtime", ctypes.c_void_p),
@@ -92,13 +92,13 @@ class NativeLaunch:
         self._tasks = self._library.tasks()
         self._arguments = _structure(types)()
         self._setters = list(_setters(self._arguments, types))
-        self._loop, self._temporaries = _Loop(), np.zeros(_TEMPORARIES, np.uint8)
-        self._runtime = _Runtime(
+        self._loop, self._temporaries = _RangeFor(), np.zeros(_TEMPORARIES, np.uint8)
+        self._runtime = _LlvmRuntime(
             thread_pool=ctypes.addressof(self._loop),
             parallel_for=_support().address("describe"),
             temporaries=self._temporaries.ctypes.data,
         )
-        self._context = _Context(*map(ctypes.addressof, (self._arguments, self._runtime)))
+        self._context = _RuntimeContext(*map(ctypes.addressof, (self._arguments, self._runtime)))
         number, pointer = ctypes.c_int32, ctypes.c_void_p
         signature = ctypes.CFUNCTYPE(None, pointer, pointer, number, number)
         self._call = signature(_support().address("call"))

@@ -61,15 +61,25 @@ def optimize(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from where the output folder ends.")
     ] = False,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Spread the cases and worlds over N processes."),
+    ] = None,
+    scheduler: o.Scheduler = None,
 ) -> None:
     """Solve an inverse problem and write a job folder."""
     with o.exit_status(debug):
+        o.require_one_pool(workers, scheduler)
         loss = load_loss(file, settings, device, precision, threads, to_search=True)
 
         from taichi_sim.api.solving import solve_loss
+        from taichi_sim.optimize.spreading import spread
 
         folder = output or _default_folder(file, "job")
-        with _summary_even_if_diverged(folder, as_json):
+        with (
+            spread(loss, workers, scheduler, device.value, precision.value, threads),
+            _summary_even_if_diverged(folder, as_json),
+        ):
             result = solve_loss(
                 loss, folder, force=force, resume=resume, video=video, progress=not quiet
             )

@@ -55,11 +55,19 @@ PrecisionOption = Annotated[
 Threads = Annotated[
     int | None, typer.Option("--threads", min=1, help="By default, all usable cores.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Use the Dask cluster of this scheduler.")
+]
 Video = Annotated[bool, _flag("--video", "Also write video.mp4.")]
 Force = Annotated[bool, _flag("--force", "Replace the results that the output folder holds.")]
 Json = Annotated[bool, _flag("--json", "Print the summary alone, as JSON.")]
 Quiet = Annotated[bool, _flag("--quiet", "Print only warnings and errors.")]
 Debug = Annotated[bool, _flag("--debug", "Show a traceback with an error.")]
+
+
+def require_one_pool(workers: int | None, scheduler: str | None) -> None:
+    if workers and scheduler:
+        raise InputError("give --workers or --scheduler, not both")
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, Any]:

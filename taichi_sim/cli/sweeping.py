@@ -17,9 +17,6 @@ Workers = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Tasks at a time; by default the cores, or 1 on a GPU."),
 ]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Use the Dask cluster of this scheduler.")
-]
 Threads = Annotated[
     int | None,
     typer.Option(min=1, help="Threads for each task; by default its share of the cores."),
@@ -31,7 +28,7 @@ def sweep(
     vary: Varied = None,
     seeds: Seeds = None,
     workers: Workers = None,
-    scheduler: Scheduler = None,
+    scheduler: o.Scheduler = None,
     output: o.Output = None,
     settings: o.Settings = None,
     device: o.DeviceOption = o.Device.auto,
@@ -53,8 +50,7 @@ def sweep(
         from taichi_sim.sweeps.sweeping import Sweep, require_own
         from taichi_sim.sweeps.tasks import plan_tasks
 
-        if workers and scheduler:
-            raise InputError("give --workers or --scheduler, not both")
+        o.require_one_pool(workers, scheduler)
         varied = _parse_varied(file, vary or [], seeds)
         folder = output or Path("output") / f"{file.stem}_sweep"
         overrides = o.parse_settings(settings)

@@ -4,7 +4,7 @@ A follower's implicit steps are the tangents of its leader's, and share its fact
 explicit steps are run as they are, in f64: a difference of two runs costs less than a tangent.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from taichi_sim.errors import CrossingError
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.parameters import Values
-from taichi_sim.optimize.loss import CaseLoss, Loss
+from taichi_sim.optimize.loss import CaseLoss, Loss, Trial
 from taichi_sim.optimize.space import Space
 from taichi_sim.rollout.batch import MAX_POINTS, Batch
 from taichi_sim.rollout.recording import record
@@ -33,10 +33,10 @@ Measure = Callable[[CaseLoss, World, Series], np.ndarray]
 class Neighbourhood:
     """The runs of one world of a job's case, at and closely around some values."""
 
-    def __init__(self, case: CaseLoss, world: World, measure: Measure) -> None:
-        self.case, self.world, self._measure = case, world, measure
-        self._is_f32 = case.solver.runtime.precision == "f32"
-        self._sizes = _sizes(world, self._is_f32)
+    def __init__(self, trial: Trial, measure: Measure) -> None:
+        self.case, self.world, self._measure = trial.case, trial.world(), measure
+        self._is_f32 = self.case.solver.runtime.precision == "f32"
+        self._sizes = _sizes(self.world, self._is_f32)
         self.series: Series = {}
         """What the leader has recorded, once `slopes` has run it."""
 
@@ -137,15 +137,10 @@ def _sizes(world: World, is_f32: bool) -> Values:
     }
 
 
-def neighbourhoods(
-    loss: Loss, values: Mapping[str, Any], continuation: Continuation, measure: Measure
-) -> Iterator[Neighbourhood]:
-    """Yields one for each world of each case that the loss counts."""
+def trials_of(loss: Loss, values: Mapping[str, Any], continuation: Continuation) -> list[Trial]:
+    """Returns each world of each case that the loss counts."""
     refuse_open_tape("a problem")
-    for case in (each.meshed_for(values) for each in loss.counted):
-        own = case.case.model.parameters.completed(values)
-        for draw in case.case.draws:
-            yield Neighbourhood(case, World.of(case.solver, own | draw, continuation), measure)
+    return [each for case in loss.counted for each in case.trials(values, continuation)]
 
 
 def loss_and_slope(loss: Loss, values: Mapping[str, Any], direction: Values) -> tuple[float, float]:
@@ -153,7 +148,8 @@ def loss_and_slope(loss: Loss, values: Mapping[str, Any], direction: Values) -> 
         return np.array([case.judge(world, series, False)[0].loss / len(case.case.draws)])
 
     total = np.zeros(2)
-    for each in neighbourhoods(loss, values, AS_STATED, measure):
+    for trial in trials_of(loss, values, AS_STATED):
+        each = Neighbourhood(trial, measure)
         slope = each.slopes([direction], is_exact=True)
         total += measure(each.case, each.world, each.series).item(), slope.item()
     return float(total[0]), float(total[1])

@@ -29,7 +29,7 @@ def shorter_losses(loss: Loss) -> dict[float, Loss]:
             with suppress(InputError):  # It may have too few frames, or a term at a later time.
                 prepared = JobModel(loss.job, [_cut(each.case, horizon) for each in loss.counted])
                 prepared.prepare_for_jacobians()
-                found[horizon] = Loss(prepared, loss.checkpoints)
+                found[horizon] = Loss(prepared, loss.checkpoints, runner=loss.runner)
                 found[horizon].fix_steps(AS_STATED)
     return found
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from taichi_sim.model.objectives.terms import Series, Squares, Term
 from taichi_sim.model.parameters import Values
-from taichi_sim.optimize.forward_mode import neighbourhoods
-from taichi_sim.optimize.loss import CaseLoss, Evaluation, Loss, total_of
+from taichi_sim.optimize.forward_mode import Neighbourhood, trials_of
+from taichi_sim.optimize.loss import CaseLoss, Evaluation, Loss, Trial, total_of
 from taichi_sim.rollout.world import AS_STATED, Continuation, World
 from taichi_sim.scene.numbers import Numbers
 
@@ -73,7 +74,27 @@ def linearise(
     is_exact: bool = False,
 ) -> Linearisation:
     """Linearises the terms that are sums of squares. See `Neighbourhood.slopes`."""
-    evaluations, parts, known = [], [], dict[World, dict[str, np.ndarray]]()
+    trials, evaluations, parts = trials_of(loss, values, continuation), [], []
+    found = loss.runner(partial(_linearise_each, directions, is_exact), trials)
+    for trial, (evaluation, linear) in zip(trials, found, strict=True):
+        evaluations.append((case := trial.case.case, evaluation))
+        for name, (errors, slopes) in linear.items():
+            term, share = case.terms[name], case.weights[name] / len(case.draws)
+            assert term.squares
+            weights = share * term.squares.shares * np.ones(errors.shape)
+            parts.append(LinearTerm(term, term.squares, weights, errors, slopes))
+    return Linearisation(total_of(evaluations), parts)
+
+
+def _linearise_each(directions: Sequence[Values], is_exact: bool, trials: Sequence[Trial]) -> list:
+    return [_linearise_one(each, directions, is_exact) for each in trials]
+
+
+def _linearise_one(
+    trial: Trial, directions: Sequence[Values], is_exact: bool
+) -> tuple[Evaluation, dict[str, tuple[np.ndarray, np.ndarray]]]:
+    """Returns a world's evaluation, and the errors and their slopes by the names of the terms."""
+    known = dict[World, dict[str, np.ndarray]]()
 
     def flat_errors(case: CaseLoss, world: World, series: Series) -> np.ndarray:
         if not (found := known.get(world)):
@@ -82,23 +103,18 @@ def linearise(
             known[world] = found
         return np.concatenate([[], *map(np.ravel, found.values())])
 
-    for each in neighbourhoods(loss, values, continuation, flat_errors):
-        slopes, case, start, terms = each.slopes(directions, is_exact).T, each.case.case, 0, {}
-        flat_errors(each.case, each.world, each.series)
-        for name, term in case.terms.items():
-            if not term.squares or (errors := known[each.world].get(name)) is None:
-                terms[name] = float(term.value(term.given(each.series), each.world.numbers))
-                continue
-            terms[name] = float(term.squares.total(errors))
-            weights = (
-                case.weights[name] / len(case.draws) * term.squares.shares * np.ones(errors.shape)
-            )
-            own = slopes[start : (start := start + errors.size)]
-            own = own.reshape(*errors.shape, len(directions))
-            parts.append(LinearTerm(term, term.squares, weights, errors, own))
-        total = sum(case.weights[name] * value for name, value in terms.items())
-        evaluations.append((case, Evaluation(total, terms, {})))
-    return Linearisation(total_of(evaluations), parts)
+    around, case = Neighbourhood(trial, flat_errors), trial.case.case
+    slopes, start, terms, linear = around.slopes(directions, is_exact).T, 0, {}, {}
+    flat_errors(trial.case, around.world, around.series)
+    for name, term in case.terms.items():
+        if not term.squares or (errors := known[around.world].get(name)) is None:
+            terms[name] = float(term.value(term.given(around.series), around.world.numbers))
+            continue
+        terms[name] = float(term.squares.total(errors))
+        own = slopes[start : (start := start + errors.size)]
+        linear[name] = errors, own.reshape(*errors.shape, len(directions))
+    total = sum(case.weights[name] * value for name, value in terms.items())
+    return Evaluation(total, terms, {}), linear
 
 
 def errors_of(case: CaseLoss, numbers: Numbers, series: Series) -> dict[str, np.ndarray]:

@@ -4,7 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import taichi as ti
@@ -43,6 +44,26 @@ class Evaluation:
 
 Candidate = tuple[Mapping[str, Any], Continuation]
 """Parameter values, and the continuation to evaluate them with."""
+
+
+class Trial(NamedTuple):
+    """One world of one case, at some values of the parameters."""
+
+    case: "CaseLoss"
+    values: Values
+    """The parameters' values, and this world's draw of the uncertain ones."""
+    continuation: Continuation
+
+    def world(self) -> World:
+        return World.of(self.case.solver, self.values, self.continuation)
+
+
+Runner = Callable[[Callable[[Sequence[Trial]], list], Sequence[Trial]], list]
+"""Applies a function that gives a result for each trial. It may do that in parts, elsewhere."""
+
+
+def here(work: Callable[[Sequence[Trial]], list], trials: Sequence[Trial]) -> list:
+    return work(trials)
 
 
 class CaseLoss:
@@ -86,6 +107,12 @@ class CaseLoss:
         self.latest = CaseLoss(case, self._checkpoints, self._own)
         self._remeshed = [*self._remeshed[1 - MAX_MESHES :], self.latest]
         return self.latest
+
+    def trials(self, values: Mapping[str, Any], continuation: Continuation) -> list[Trial]:
+        """Returns its worlds at these values. Raises DivergenceError if they cannot be meshed."""
+        meshed = self.meshed_for(values)
+        own = meshed.case.model.parameters.completed(values)
+        return [Trial(meshed, own | draw, continuation) for draw in meshed.case.draws]
 
     def evaluate(
         self, values: Mapping[str, Any], continuation: Continuation = AS_STATED
@@ -165,9 +192,13 @@ class Loss:
     """A job's loss: the sum over the cases not held out, each averaged over its worlds."""
 
     def __init__(
-        self, prepared: JobModel, checkpoints: Checkpoints, own: OwnObjective | None = None
+        self,
+        prepared: JobModel,
+        checkpoints: Checkpoints,
+        own: OwnObjective | None = None,
+        runner: Runner = here,
     ) -> None:
-        self.prepared = prepared
+        self.prepared, self.runner = prepared, runner
         self.job = prepared.job
         self.model = prepared.model
         self.own = own
@@ -187,7 +218,8 @@ class Loss:
         self, candidates: Sequence[Candidate], differentiate: bool
     ) -> list[Evaluation | DivergenceError]:
         """Evaluates the candidates in as few batches as their sizes allow."""
-        return _evaluate(self.counted, candidates, self.checkpoints if differentiate else None)
+        checkpoints = self.checkpoints if differentiate else None
+        return _evaluate(self.counted, candidates, checkpoints, self.runner)
 
     def fix_steps(self, continuation: Continuation) -> None:
         """Fixes any steps that are chosen by their error, to those of the initial values. So the
@@ -208,34 +240,40 @@ class Loss:
 
 
 def _evaluate(
-    cases: Sequence[CaseLoss], candidates: Sequence[Candidate], checkpoints: Checkpoints | None
+    cases: Sequence[CaseLoss],
+    candidates: Sequence[Candidate],
+    checkpoints: Checkpoints | None,
+    runner: Runner = here,
 ) -> list[Evaluation | DivergenceError]:
     """Evaluates candidates, with gradients if given `checkpoints`. A divergence fails only one."""
     refuse_open_tape("a problem")
-    owners: dict[World, CaseLoss] = {}
-    worlds: list[list[World] | DivergenceError] = []
-    for values, continuation in candidates:
+    trials, totals = dict[int, list[Trial]](), dict[int, Evaluation | DivergenceError]()
+    for at, candidate in enumerate(candidates):
         try:
-            own = {
-                World.of(
-                    each.solver, each.case.model.parameters.completed(values) | draw, continuation
-                ): each
-                for each in (case.meshed_for(values) for case in cases)
-                for draw in each.case.draws
-            }
+            trials[at] = [each for case in cases for each in case.trials(*candidate)]
+        except DivergenceError as error:
+            totals[at] = error
+    found = iter(runner(partial(_run_trials, checkpoints), [*chain(*trials.values())]))
+    for at, own in trials.items():
+        parts = [(each.case.case, next(found)) for each in own]
+        failures = (part for _, part in parts if isinstance(part, DivergenceError))
+        totals[at] = next(failures, None) or total_of(parts)
+    return [totals[at] for at in range(len(candidates))]
+
+
+def _run_trials(
+    checkpoints: Checkpoints | None, trials: Sequence[Trial]
+) -> list[Evaluation | DivergenceError]:
+    worlds = list[World | DivergenceError]()
+    for trial in trials:
+        try:
+            worlds.append(trial.world())
         except DivergenceError as error:
             worlds.append(error)
-        else:
-            owners |= own
-            worlds.append(list(own))
+    pairs = zip(worlds, trials, strict=True)
+    owners = {world: trial.case for world, trial in pairs if isinstance(world, World)}
     found = _run_all(owners, checkpoints, MAX_STIFFENINGS)
-    return [
-        own
-        if isinstance(own, DivergenceError)
-        else next((found[each] for each in own if isinstance(found[each], DivergenceError)), None)
-        or total_of([(owners[each].case, found[each]) for each in own])
-        for own in worlds
-    ]
+    return [found[each] if isinstance(each, World) else each for each in worlds]
 
 
 def _run_all(

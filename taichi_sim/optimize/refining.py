@@ -59,7 +59,7 @@ def refined(loss: Loss, names: Sequence[str]) -> Loss:
     if next(sizes) != next(sizes):
         raise InputError("a parameter has a value for each vertex")
     (prepared := JobModel(loss.job, cases)).prepare_for_search()
-    return Loss(prepared, loss.checkpoints, loss.own)
+    return Loss(prepared, loss.checkpoints, loss.own, loss.runner)
 
 
 def last_stage(stages: Sequence[Optimizer]) -> Optimizer:

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from subprocess import Popen
 
-from taichi_sim.errors import Error, InputError, needing_extra
+from taichi_sim.errors import Error
+from taichi_sim.pools import dask_client
 from taichi_sim.sweeps.execution import OUTPUT, Ending, execute, execute_elsewhere, unpack
 from taichi_sim.sweeps.tasks import Task
 
 Endings = Generator[tuple[Task, Ending], None, None]
 Crew = Callable[[Sequence[Task], Path], Endings]
 """An executor. It yields each task as it ends, with results in `<folder>/<task name>/output`."""
-CONNECT_SECONDS = 10
 
 
 def local_crew(workers: int, options: Sequence[str]) -> Crew:
@@ -35,13 +35,9 @@ def local_crew(workers: int, options: Sequence[str]) -> Crew:
 
 def dask_crew(address: str, options: Sequence[str]) -> Crew:
     """Returns an executor on a Dask cluster, which reassigns a task whose worker dies."""
-    with needing_extra("dask", "--scheduler"):
-        import distributed
-    try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        fix = "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
-        raise InputError(f"no scheduler answers: {error}", key="--scheduler", fix=fix) from None
+    client = dask_client(address)
+
+    import distributed
 
     def work(tasks: Sequence[Task], drafts: Path) -> Endings:
         with client:

@@ -1,17 +1,14 @@
 import csv
 import json
-import subprocess
-import sys
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import psutil
 import pytest
-from distributed import Client
 
 import taichi_sim as ts
 from builders import write
 from learning_builders import EA, hanging, reaching
+from processes import dask_cluster, soon, started
 from taichi_sim.sweeps.table import as_csv
 
 OPTIONS = ("-o", "out", "--precision", "f64", "--device", "cpu", "--threads", "1", "--json")
@@ -26,23 +23,6 @@ def scene_file(tmp_path):
 def rows_in(folder):
     with (folder / "out/results.csv").open(encoding="utf-8") as stream:
         return list(csv.DictReader(stream))
-
-
-@contextmanager
-def started(*arguments, **keys):
-    with subprocess.Popen([sys.executable, "-m", *map(str, arguments)], **keys) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def soon(find, seconds=120):
-    end = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < end
-        time.sleep(0.05)
-    return found
 
 
 @pytest.mark.longer
@@ -64,16 +44,7 @@ def test_a_killed_task_is_a_row_and_is_done_by_the_next_sweep(command, scene_fil
 
 @pytest.mark.longer
 def test_every_row_is_there_once_after_a_dask_worker_is_killed(scene_file, tmp_path):
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-    shared = (*local, "--scheduler-file", tmp_path / "scheduler.json")
-    with ExitStack() as stack:
-        stack.enter_context(started("dask", "scheduler", "--port", 0, *shared, cwd=elsewhere))
-        worker = ("dask", "worker", "--nthreads", 1, "--no-nanny", *shared)
-        workers = [stack.enter_context(started(*worker, cwd=elsewhere)) for _ in range(2)]
-        with Client(scheduler_file=tmp_path / "scheduler.json", timeout=60) as client:
-            client.wait_for_workers(2, timeout=60)
-            address = client.scheduler.address
+    with dask_cluster(tmp_path) as (address, workers), ExitStack() as stack:
         arguments = ("--vary", f"{EA}=20,30,40", "--scheduler", address, *OPTIONS)
         sweep = stack.enter_context(
             started("taichi_sim", "sweep", scene_file, *arguments, cwd=tmp_path)
