@@ -8,9 +8,12 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
+from taichi_sim.backend.simd import TRANSPOSE, WIDTH, shuffles
+
 _RUNTIME_FIELD = re.compile(r"%struct\.LLVMRuntime[.\d]*\* %[\w.]+, i64 0, i32 (\d+)")
 _PROVIDED = {"9", "10", "14"}
 """The fields of Taichi's runtime that `native.py` stands in for."""
+_TRANSPOSE = re.compile(rf"inttoptr \(i64 {TRANSPOSE} to void \(<{WIDTH} x (\w+)>[^)]*\)\*\)")
 _FAST = " reassoc ninf nsz "
 
 
@@ -30,13 +33,37 @@ def prepared(text: str, fuses: bool) -> str:
     used = set(_RUNTIME_FIELD.findall(text))
     assert used <= _PROVIDED, f"the kernel needs the fields {used} of Taichi's runtime"
     text = re.sub(r"@\w+_c\d+_\d+_kernel_(\d+)_\w+", r"@task_\1", text)
+    scalars = sorted(set(_TRANSPOSE.findall(text)))
+    text = "\n".join((_TRANSPOSE.sub(r"@transpose_\1", text), *map(_transpose, scalars)))
     return text.replace(_FAST, f"{_FAST}contract ") if fuses else text
+
+
+def _transpose(scalar: str) -> str:
+    """Returns the IR of a function that stores the transpose of its vectors at its pointers."""
+    vector, lanes = f"<{WIDTH} x {scalar}>", range(WIDTH)
+    given = [*(f"{vector} %r0_{at}" for at in lanes), *(f"ptr %to{at}" for at in lanes)]
+    lines = [f"define internal void @transpose_{scalar}({', '.join(given)}) alwaysinline {{"]
+    for done, places in enumerate(rounds := shuffles(64 if scalar == "double" else 32)):
+        for at, own in enumerate(places):
+            rows, columns = divmod(own, WIDTH)
+            sources = ", ".join(f"{vector} %r{done}_{row}" for row in (rows.min(), rows.max()))
+            mask = ", ".join(f"i32 {each}" for each in columns + WIDTH * (rows > rows.min()))
+            lines.append(f"%r{done + 1}_{at} = shufflevector {sources}, <{WIDTH} x i32> <{mask}>")
+    lines += [f"store {vector} %r{len(rounds)}_{at}, ptr %to{at}" for at in lanes]
+    return "\n".join([*lines, "ret void", "}"])
 
 
 def object_file(text: str) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine()
         module.data_layout = str(machine.target_data)
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_aggressive_dce_pass()
+        passes.run(
+            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+        )
         # This order of instructions spills fewer registers, which matters most to packets in f64.
         llvm.set_option("taichi-sim", "-pre-RA-sched=list-burr")
         try:

@@ -2,7 +2,6 @@
 
 import linecache
 import logging
-import sys
 import tempfile
 import warnings
 import zlib
@@ -17,7 +16,7 @@ import taichi as ti
 from taichi.lang import impl
 from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 
-from taichi_sim.backend.frontend import config, default_real, is_array_type
+from taichi_sim.backend.frontend import config, default_real, is_array_type, runs_natively
 from taichi_sim.backend.launching import PACKED, TaichiLaunch
 from taichi_sim.backend.overriding import overridden
 from taichi_sim.backend.simd import keeping_vectors
@@ -127,13 +126,6 @@ class _Kernel:
         scope = {"types": self._types, "bundle": self._bundle, "body": self._body}
         exec(compile(source, file, "exec"), scope := scope | {"__name__": __name__})
         return ti.kernel(scope[name])._primal
-
-
-def runs_natively() -> bool:
-    """Whether kernels bypass Taichi's runtime. Its checks and its profiler would need that."""
-    own = config()
-    is_watched = own.debug or own.check_out_of_bound or own.kernel_profiler
-    return sys.platform == "linux" and own.arch == ti.cpu and not is_watched
 
 
 @contextmanager

@@ -85,6 +85,13 @@ def config() -> Any:
     return impl.current_cfg()
 
 
+def runs_natively() -> bool:
+    """Whether kernels bypass Taichi's runtime. Its checks and its profiler would need that."""
+    own = config()
+    is_watched = own.debug or own.check_out_of_bound or own.kernel_profiler
+    return sys.platform == "linux" and own.arch == ti.cpu and not is_watched
+
+
 def default_real() -> Any:
     """Returns the type that `float` means in the kernel that is being traced."""
     return impl.get_runtime().default_fp

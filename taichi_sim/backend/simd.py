@@ -13,19 +13,23 @@ from typing import Any
 import numpy as np
 import taichi as ti
 from taichi._lib import core
-from taichi.lang import ops
-from taichi.lang.expr import Expr
+from taichi.lang import impl, ops
+from taichi.lang.expr import Expr, make_expr_group
 
 from taichi_sim.backend.expressions import assemble, entries, joined, named, parts_of
+from taichi_sim.backend.frontend import default_real, runs_natively
 from taichi_sim.backend.overriding import overridden
 
 WIDTH = 8
 """The SIMD width: the number of lanes in a packet."""
-_ROUNDS = [
-    np.arange(64).reshape([2] * 6).transpose(order).reshape(WIDTH, WIDTH)
-    for order in ((0, 1, 4, 3, 5, 2), (0, 2, 4, 3, 1, 5), (3, 1, 2, 0, 4, 5))
-]
-"""The source indices of the shuffles in `transposed`. Each is one instruction on x86 and on ARM."""
+_ROUNDS = {
+    32: ((0, 1, 4, 3, 5, 2), (0, 2, 4, 3, 1, 5), (3, 1, 2, 0, 4, 5)),
+    64: ((0, 1, 5, 3, 4, 2), (0, 4, 2, 3, 1, 5), (3, 1, 2, 0, 4, 5)),
+}
+"""How each round of `transposed` permutes the three bits of a row's index and those of a column's,
+by the bits of a number. Each shuffle is then one instruction for each register."""
+TRANSPOSE = 0x7A115
+"""The address of a function that stands for `transposed`, until `code_generation.py` inlines it."""
 _WHOLE = (core.expr_add, core.expr_sub, core.expr_mul, core.expr_truediv, core.expr_sqrt)
 
 
@@ -83,17 +87,33 @@ def _by_entry(function: Callable, *operands: Any) -> Any:
     return assemble(results)
 
 
+def shuffles(bits: int) -> list[np.ndarray]:
+    """Returns the flat source indices of each round of `transposed`, (WIDTH, WIDTH)."""
+    places = np.arange(WIDTH**2).reshape([2] * 6)
+    return [places.transpose(order).reshape(WIDTH, WIDTH) for order in _ROUNDS[bits]]
+
+
 def transposed(vectors: Sequence[Any], zero: Any) -> list[Any]:
     """Transposes WIDTH vectors, in three rounds of two-input shuffles.
 
     LLVM would merge the rounds and move the numbers one by one. Adding a `zero` whose value it does
-    not know prevents that.
+    not know prevents that. Each shuffle takes Taichi dozens of statements, and together they
+    would be half of a kernel. So where we generate the machine code, a call stands for them.
     """
+    if runs_natively():
+        given = [each if is_vector(each) else spread(each) for each in vectors]
+        found, place = [named(zero) for _ in vectors], core.DebugInfo("")
+        # Taichi cannot compile a call's outputs, but it can pass references.
+        given += [Expr(core.make_reference(each.ptr, place)) for each in found]
+        builder = impl.get_runtime().compiling_callable.ast_builder()
+        groups = make_expr_group(given), make_expr_group([])
+        builder.insert_external_func_call(TRANSPOSE, "", "", "", *groups, place)
+        return found
     rows = [named(each) if is_vector(each) else spread(each) for each in vectors]
-    for places in _ROUNDS:
+    for places in (rounds := shuffles(64 if default_real() == ti.f64 else 32)):
         scalars = np.array([parts_of(row) for row in rows]).ravel()
         shuffled = (joined(scalars[own]) for own in places)
-        rows = [named(row if places is _ROUNDS[-1] else row + zero) for row in shuffled]
+        rows = [named(row if places is rounds[-1] else row + zero) for row in shuffled]
     return rows
 
 
