@@ -75,12 +75,14 @@ def compiling(device: str) -> None:
         "scene.duration": 0.1,
     }
     with tempfile.TemporaryDirectory() as folder:
-        cache = {"TI_OFFLINE_CACHE_FILE_PATH": folder}
+        cache = dict.fromkeys(("TI_OFFLINE_CACHE_FILE_PATH", "TAICHI_SIM_CACHE"), folder)
         cold = measure(*arguments, "--repeats", 1, **cache)
         before = len(list(Path(folder).rglob("*.tic")))
+        same = measure(*arguments, "--repeats", 1, **cache)
         cached = measure(*arguments, "--repeats", 1, "--overrides", json.dumps(changes), **cache)
         added = len(list(Path(folder).rglob("*.tic"))) - before
     print(f"first 3D gradient, empty kernel cache: {cold['first'] - cold['warm']:.1f} s extra")
+    print(f"first 3D gradient, full kernel cache: {same['first'] - same['warm']:.1f} s extra")
     print(
         f"first 3D gradient, other numbers and sizes: {cached['first'] - cached['warm']:.1f} s "
         f"extra, and {added} kernels added to the {before} in the cache"

@@ -195,10 +195,8 @@ def every_kind(kind, folder):
     return scene | {"sensors": {"side": side}}, paths
 
 
-@pytest.mark.parametrize(
-    "kind",
-    ["mpm", *(pytest.param(each, marks=pytest.mark.longer) for each in ("solid", "thin", "robot"))],
-)
+@pytest.mark.longer
+@pytest.mark.parametrize("kind", ["mpm", "solid", "thin", "robot"])
 def test_gradients_through_a_camera(kind, tmp_path, measured):
     scene, paths = every_kind(kind, tmp_path)
     found = footage(tmp_path, scene, "color", "depth")
@@ -277,7 +275,9 @@ def pushed(kind, force):
     }
 
 
-@pytest.mark.parametrize("kind", ["mpm", "cloth", pytest.param("solid", marks=pytest.mark.longer)])
+@pytest.mark.parametrize(
+    "kind", ["cloth", *(pytest.param(each, marks=pytest.mark.longer) for each in ("mpm", "solid"))]
+)
 def test_a_force_field(kind):
     """An even one is a plain load. One that falls to zero along x gives half of it, and a turn."""
     field = {"type": "field", "points": [2, 1, 1], "times": [0, 1]}

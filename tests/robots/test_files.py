@@ -148,5 +148,6 @@ def test_a_thin_mesh_rests_on_its_own_face(tmp_path):
 
 
 @needs_data
+@pytest.mark.longer
 def test_the_panda_may_start_as_its_file_has_it():
     check(PANDA)

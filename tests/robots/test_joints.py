@@ -98,6 +98,7 @@ def test_imposed_motion_takes_the_effort_of_inverse_dynamics():
     assert relative_error(run.joint_efforts("r")[2:], needed) < 0.01
 
 
+@pytest.mark.longer
 def test_an_attachment_closes_a_parallelogram(tmp_path):
     """It swings as one pendulum: two rods of 1 kg that carry a level bar of 1 kg."""
     rod = {"center": (0, 0, -0.15), "moments": (0.0075, 0.0075, 1e-5)}

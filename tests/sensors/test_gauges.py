@@ -167,6 +167,7 @@ def gauged_beam(**keys):
     return beam(fps=200, sensors={"gauge": gauge, "chip": chip}) | keys
 
 
+@pytest.mark.longer
 def test_gradients_through_an_imu_and_a_gauge(tmp_path, measured):
     times = np.linspace(0.013, 0.087, 9)
     data = log(tmp_path / "log.csv", "time,ax,ay,gz,strain", times, np.ones((9, 4)))

@@ -113,6 +113,7 @@ def test_fields_shapes_and_colliders_in_cloth_and_rope(measured):
     assert measured("error", max(errors.values())) < 1e-3, errors
 
 
+@pytest.mark.longer
 def test_the_rest_shape_of_a_straight_rope_in_2d():
     clamp = pin(sphere([0, 0], 1e-3), direction=[1, 0])
     keys = {"lattice": {"points": [4, 1]}, "rest_shape": "initial", "self_collision": False}
