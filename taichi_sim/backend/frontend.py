@@ -3,6 +3,8 @@
 import gc
 import linecache
 import sys
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -89,7 +91,13 @@ def runs_natively() -> bool:
     """Whether kernels bypass Taichi's runtime. Its checks and its profiler would need that."""
     own = config()
     is_watched = own.debug or own.check_out_of_bound or own.kernel_profiler
-    return sys.platform == "linux" and own.arch == ti.cpu and not is_watched
+    return _can_generate_code() and own.arch == ti.x64 and not is_watched
+
+
+@cache
+def _can_generate_code() -> bool:
+    """A bundle for a machine without a network may leave llvmlite out, as it is large."""
+    return sys.platform == "linux" and find_spec("llvmlite") is not None
 
 
 def default_real() -> Any:

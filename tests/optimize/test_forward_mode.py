@@ -76,7 +76,7 @@ def test_forward_and_reverse_mode_agree(kind, tmp_path, measured):
 @pytest.mark.parametrize("kind", MISSES)
 def test_they_agree_less_through_stiff_contact(kind, tmp_path, measured):
     error = measured("error", disagreement(MISSES[kind](tmp_path)))
-    assert error < 1e-5
+    assert error < 1e-6
     if error >= 1e-8:
         pytest.xfail(f"they agree only to {error:.0e}")
 

@@ -22,7 +22,7 @@ from taichi_sim.solvers.physics import Physics
 
 Result = TypeVar("Result")
 
-START = 8.0
+START = 3.0
 """About how long a worker takes to start [s]. Batches first spend that long without workers."""
 IDLE = 300
 """How long a worker waits for more work before it ends [s]."""
