@@ -90,6 +90,7 @@ class _Kernel:
         from taichi_sim.backend import kernel_cache, native  # They need llvmlite.
 
         settings = [getattr(config(), name) for name in _CODE_SETTINGS]
+        settings.append(impl.get_runtime().short_circuit_operators)
         recipe = self._arguments, self._bundle, self._body, self._real or default_real(), settings
         code = kernel_cache.machine_code(
             (*recipe, self._tuning), lambda: self._llvm_ir(values), self._tuning is Tuning.VECTORS

@@ -15,13 +15,12 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.backend import code_generation
+from taichi_sim.backend import IMPORTED, code_generation
 from taichi_sim.backend.fingerprints import fingerprint
 from taichi_sim.cache import cache_file, store
 
 MAX_KERNELS = 2000
 _PACKAGE = Path(__file__).parents[1]
-_IMPORTED = time.time()
 _SUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -30,8 +29,8 @@ def machine_code(recipe: Any, llvm_ir: Callable[[], str], fuses: bool) -> bytes:
 
     If the recipe is new or has a user's code in it, the kernel is traced and looked up by its IR.
     """
-    known = fingerprint(recipe)
-    by_recipe = known and _file(_source_digest(), known)
+    known, source = fingerprint(recipe), _source_digest()
+    by_recipe = _file(source, known) if known and source else None
     if by_recipe and (code := _read(by_recipe)):
         return code
     text = code_generation.prepared(llvm_ir(), fuses)
@@ -39,8 +38,7 @@ def machine_code(recipe: Any, llvm_ir: Callable[[], str], fuses: bool) -> bytes:
     by_text = _file(re.sub(r"(%struct\.\w+)\.\d+", r"\1", text))
     if not (code := _read(by_text)):
         _write(by_text, code := code_generation.object_file(text))
-    # After an edit, the code that was traced may be older than the files.
-    if by_recipe and not any(_IMPORTED < each.stat().st_mtime < time.time() for each in _sources()):
+    if by_recipe and not _is_edited():
         _write(by_recipe, code)
     return code
 
@@ -67,9 +65,16 @@ def _write(file: Path, code: bytes) -> None:
 
 
 @cache
-def _source_digest() -> str:
-    return hashlib.sha256(b"\0".join(each.read_bytes() for each in _sources())).hexdigest()
+def _source_digest() -> str | None:
+    digest = hashlib.sha256(b"\0".join(each.read_bytes() for each in _sources())).hexdigest()
+    return None if _is_edited() else digest
+
+
+def _is_edited() -> bool:
+    """Whether an edit or an upgrade has made the files newer than the code that is traced."""
+    return any(IMPORTED < each.stat().st_ctime <= time.time() for each in _sources())
 
 
 def _sources() -> list[Path]:
-    return sorted(_PACKAGE.rglob("*.py"), key=str)
+    """Leaves out an editor's lock files, which are links to nothing."""
+    return sorted(filter(Path.is_file, _PACKAGE.rglob("*.py")), key=str)

@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -121,9 +122,11 @@ class NativeLaunch:
             for index in unclaimed:
                 self._call(loop.part, ctypes.addressof(loop), thread, index)
 
-        others = range(1, min(loop.threads, loop.parts))
-        helpers = [_helpers(program()).submit(work, thread) for thread in others]
+        helpers = []
         try:
+            with suppress(RuntimeError):  # Python starts none once its main thread has ended.
+                for thread in range(1, min(loop.threads, loop.parts)):
+                    helpers.append(_helpers(program()).submit(work, thread))
             work(0)
         finally:
             if working := [each for each in helpers if not each.cancel()]:

@@ -77,7 +77,7 @@ def optimize(
 
         folder = output or _default_folder(file, "job")
         with (
-            spread(loss, workers, scheduler, device.value, precision.value, threads),
+            spread(loss, workers, scheduler, precision.value, threads),
             _summary_even_if_diverged(folder, as_json),
         ):
             result = solve_loss(

@@ -41,7 +41,6 @@ def spread(
     loss: Loss,
     workers: int | None,
     scheduler: str | None,
-    device: str,
     precision: str,
     threads: int | None,
 ) -> Iterator[None]:
@@ -53,15 +52,13 @@ def spread(
     if not _has_many_trials(loss) and workers != 1:
         message = "this job runs one world at a time, so only one worker will have work"
         warnings.warn(message, SceneWarning, stacklevel=3)
+    running = runtime.current()
     if workers:
-        device, threads = (
-            "cpu" if device == "auto" else device,
-            threads or usable_cores() // workers,
-        )
-        budget = loss.checkpoints.bytes_on(runtime.current()) // workers
+        threads = threads or usable_cores() // workers
+        budget = loss.checkpoints.bytes_on(running) // workers
         loss.checkpoints = replace(loss.checkpoints, budget=budget)
     with closing(DaskPool(scheduler) if scheduler else LocalPool(workers or 1)) as pool:
-        loss.runner = Spreader(pool, WorkerRuntime(device, precision, threads or 1))
+        loss.runner = Spreader(pool, WorkerRuntime(running.device, precision, threads or 1))
         yield
 
 

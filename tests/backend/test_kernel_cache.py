@@ -55,6 +55,20 @@ def test_a_kernel_is_traced_once_and_again_if_its_file_is_damaged(cache, traces)
     assert (gathered(), gathered(), traces()) == ([4, 1], [4, 1], 2)
 
 
+@pytest.mark.parametrize("is_hashed", [False, True])
+def test_code_that_is_older_than_its_files_is_not_kept_under_them(
+    cache, traces, monkeypatch, is_hashed
+):
+    from taichi_sim.backend import kernel_cache
+
+    digest = kernel_cache._source_digest
+    monkeypatch.setattr(
+        kernel_cache, "_source_digest", (lambda: "old") if is_hashed else digest.__wrapped__
+    )
+    monkeypatch.setattr(kernel_cache, "IMPORTED", 0)
+    assert (gathered(), gathered(), traces()) == ([4, 1], [4, 1], 2)
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(cache):
     cache.write_text("a file where its folder should be")
     assert gathered() == [4, 1]
