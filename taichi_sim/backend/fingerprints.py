@@ -62,8 +62,9 @@ def _taken_apart(value: Any) -> tuple[str, Any]:
         return "code", (value.co_firstlineno, value.co_code, value.co_names, value.co_consts)
     if kind is FunctionType:
         own = inspect.unwrap(value) if hasattr(value, "_is_taichi_function") else value
+        # A wrapper may have copied the `__module__` of what it wraps, but not its globals.
+        name = _own_name(own.__globals__.get("__name__", ""), own.__qualname__)
         cells = [each.cell_contents for each in own.__closure__ or ()]
-        name = _own_name(own.__globals__["__name__"], own.__qualname__)
         return name, (own.__code__, cells, own.__defaults__, own.__kwdefaults__)
     if is_array_type(value):
         return "array", (value.dtype, value.ndim)

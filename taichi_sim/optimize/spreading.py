@@ -4,13 +4,17 @@ A worker gets each case as it was built here, with its meshes and its fixed step
 of the job's files, and a world has the same bits there as here.
 """
 
+import io
 import pickle
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache
+from pkgutil import resolve_name
+from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,6 +24,7 @@ import numpy as np
 from taichi_sim.backend import runtime
 from taichi_sim.errors import SceneWarning
 from taichi_sim.machine import usable_cores
+from taichi_sim.model.jobs import CaseModel
 from taichi_sim.optimize.loss import CaseLoss, Loss, Trial
 from taichi_sim.pools import DaskPool, LocalPool, Pool
 from taichi_sim.rollout.checkpoints import Checkpoints
@@ -90,8 +95,26 @@ class Spreader:
     def _handle_of(self, case: CaseLoss) -> Any:
         scene = case.case.model.scene  # It is replaced when its steps are fixed.
         if case not in self._sent or self._sent[case][0] is not scene:
-            self._sent[case] = scene, self._pool.send(cloudpickle.dumps(case.case))
+            self._sent[case] = scene, self._pool.send(pickled(case.case))
         return self._sent[case][1]
+
+
+def pickled(case: CaseModel) -> bytes:
+    _CasePickler(stream := io.BytesIO()).dump(case)
+    return stream.getvalue()
+
+
+class _CasePickler(cloudpickle.Pickler):
+    """Pickles autograd's primitives by name, since a copy of one would have no derivative."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType) and hasattr(value, "_is_autograd_primitive"):
+            for module, own in list(sys.modules.items()):
+                if module.startswith(("taichi_sim.", "autograd.")):
+                    for name in (name for name, each in vars(own).items() if each is value):
+                        return resolve_name, (f"{module}:{name}",)
+            raise pickle.PicklingError(f"{value.__name__} must be defined at a module's top")
+        return super().reducer_override(value)
 
 
 def _in_worker(task: bytes, *cases: bytes) -> list:

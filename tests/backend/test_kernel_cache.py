@@ -100,6 +100,7 @@ def test_recipes_that_differ_in_anything_have_different_fingerprints():
     found = set(map(fingerprint, recipes))
     assert None not in found and len(found) == len(recipes)
     assert fingerprint(replace(model, function=lambda F: F)) is None
+    assert fingerprint(eval("lambda F: F", {})) is None
 
 
 @ti.func

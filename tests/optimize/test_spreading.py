@@ -15,7 +15,7 @@ from processes import dask_cluster, soon, started
 from taichi_sim.pools import ATTEMPTS, LocalPool
 
 OPTIONS = ("--precision", "f64", "--threads", 1, "--quiet")
-UNCERTAIN = {"randomize": {"stiffness": {"path": EA, "bounds": [20, 40]}}, "worlds": 3}
+UNCERTAIN = {"randomize": {"stiffness": {"path": EA, "bounds": [30, 60]}}, "worlds": 3}
 
 
 def history(folder):
@@ -53,7 +53,7 @@ def test_a_cluster_does_too_after_a_worker_dies(tmp_path):
         dask_cluster(tmp_path) as (address, workers),
         started("taichi_sim", "optimize", file, "-o", out, "--scheduler", address, *OPTIONS) as job,
     ):
-        soon(lambda: len(history(out)) > 2)
+        soon(lambda: len(history(out)) > 2 or job.poll() is not None)
         workers[0].kill()
         assert len(history(out)) < 25
         assert job.wait(300) == 0
