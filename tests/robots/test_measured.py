@@ -63,7 +63,7 @@ def test_forty_tosses_are_followed_better_than_by_tuned_mujoco(tmp_path, measure
         name: {"path": f"bodies.cube.links.body.{name}", "bounds": each}
         for name, each in bounds.items()
     }
-    optimizer = {"iterations": 25, "learning_rate": 0.05, "schedule": "linear", "clip": 1}
+    optimizer = {"iterations": 40, "learning_rate": 0.05, "schedule": "linear", "clip": 1}
     optimizer["anneal_smoothing"] = 500
     found = ts.solve(job(scene | own[0], paths, tracks[0], cases=cases, optimizer=optimizer))
     found = found.parameters

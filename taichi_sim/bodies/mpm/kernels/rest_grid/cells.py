@@ -64,7 +64,7 @@ class Cells(ParticlePacket):
         """Returns V. Only contact and frames need it, so a step does not gather it up front."""
         return self.gather(self.launch.nodes_at(self.step), "v")
 
-    def rough_velocity(self) -> np.ndarray:
+    def rough_velocity(self) -> Any:
         """Returns the mean velocity [m/s] of two opposite corners of each cell."""
         at_corner = self._at_corner(self.launch.nodes_at(self.step))
         ends = (0, 2**self.launch.dimensions - 1)
