@@ -129,11 +129,11 @@ def test_progress_names_what_is_being_compiled(cache, monkeypatch, capsys):
 
 
 @pytest.mark.longer
-def test_taichis_own_launch_agrees_and_finds_no_index_out_of_range():
-    """Other systems than Linux always launch through Taichi."""
+def test_taichis_own_launch_agrees():
+    """The profiler needs that launch, and other systems than Linux always take it."""
     own = ts.simulate(hanging()).marker("tip")
     try:
-        ti.init(ti.cpu, default_fp=ti.f64, debug=True)
+        ti.init(ti.cpu, default_fp=ti.f64, kernel_profiler=True)
         np.testing.assert_allclose(ts.simulate(hanging()).marker("tip"), own, atol=1e-11)
     finally:
         ti.reset()

@@ -45,6 +45,7 @@ def test_every_kind_of_parameter_through_contact(measured):
 
 
 @pytest.mark.parametrize("every", [1, 7])
+@pytest.mark.longer
 def test_checkpoints_and_so_the_times_of_the_searches_change_no_bit(every):
     task = ts.load_job(everything_job())
     np.testing.assert_equal(

@@ -94,7 +94,7 @@ def test_a_robot_comes_to_rest_on_its_own_floor(name):
 @pytest.mark.longer
 def test_gradients_through_every_joint_and_hard_contact(tmp_path, measured):
     errors = gradient_errors(crane_job(crane_scene(tmp_path, dt=1e-3)))
-    assert measured("error", max(errors.values())) < 1e-3, max(errors, key=errors.get)
+    assert measured("error", max(errors.values())) < 1e-4, max(errors, key=errors.get)
 
 
 @pytest.mark.longer

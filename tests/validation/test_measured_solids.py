@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the measurements are 
 
 
 @pytest.mark.parametrize("name", ["Dragon Skin 10 MEDIUM", "Dragon Skin 30", "Ecoflex 00-30"])
+@pytest.mark.longer
 def test_a_silicones_tensile_test_is_fitted_as_its_lab_saved_it(name, tmp_path, measured):
     """The tests are those of Marechal et al. 2021."""
     options = ["--up-to", "3", "--json", "--plot", str(tmp_path / "fit.png")]
