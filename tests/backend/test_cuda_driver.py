@@ -110,6 +110,7 @@ found = {
     }
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize("trouble", ["MOCK_NO_DEVICE", "MOCK_BUSY"])
 def test_a_driver_without_a_usable_card_is_quiet_and_ends_no_object(trouble, on_the_stand_in):
     program = """

@@ -36,8 +36,9 @@ def test_against_central_differences(name, tolerance, measured):
     assert {name: error for name, error in errors.items() if not error < tolerance} == {}
 
 
+@pytest.mark.longer
 @pytest.mark.runtime("cpu", "auto")
-@pytest.mark.parametrize("name", ["rigid 2D", pytest.param("mpm 2D", marks=LONGER)])
+@pytest.mark.parametrize("name", ["rigid 2D", "mpm 2D"])
 def test_checkpoints_change_no_bit(name):
     task = ts.load_job(JOBS[name]())
     whole, cut = (ts.Problem(task, checkpoint_every=each).value_and_grad({}) for each in (None, 7))

@@ -217,6 +217,7 @@ def test_a_body_that_is_nowhere_half_full_is_exported_whole(tmp_path):
         assert trimesh.load(exported(tmp_path, name)).volume == pytest.approx(volume, rel=0.01)
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize("ending", ["glb", "pvd", "usda", "npz", "obj"])
 def test_rigid_bodies_and_water_are_exported(ending, tmp_path):
     scene = block(3, duration=0.04, gravity=[0, 0, 0])

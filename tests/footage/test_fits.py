@@ -77,6 +77,7 @@ def test_the_cameras_pose_and_clock_are_found_and_the_folder_stands_alone(tmp_pa
     assert again.parameters["lag"] == found["lag"]
 
 
+@pytest.mark.longer
 def test_the_texture_shows_a_spin_that_the_outline_hides(tmp_path):
     def disc(spin):
         scene = thrown([0, 0, 0], sphere([0.05, 0.03, 0], 0.08)) | {"gravity": [0, 0, 0]}

@@ -101,6 +101,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize("cell", [0.05, 0.02])
 @pytest.mark.parametrize("fault", AWKWARD)
 def test_awkward_meshes_fill_to_the_right_volume(fault, cell, tmp_path, measured):

@@ -76,6 +76,7 @@ def test_a_robust_loss_ignores_outliers(tmp_path):
     assert errors[1] < 0.005
 
 
+@pytest.mark.longer
 def test_a_resumed_fit_ends_as_an_unbroken_one(tmp_path):
     whole = ts.solve(fit(tmp_path, 1e-4, iterations=4))
     ts.solve(fit(tmp_path, 1e-4, iterations=2), tmp_path / "job")

@@ -102,6 +102,7 @@ def test_annealing_ends_at_the_scenes_own_smoothing():
     assert len(result.losses) == 8
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize(
     "optimizer",
     [

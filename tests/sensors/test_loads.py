@@ -75,6 +75,7 @@ def test_the_forces_add_up_to_the_momentum_that_was_lost():
     assert impulse == pytest.approx(mass * (speeds[0] - speeds[-1]), rel=1e-9)
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize("integrator", ["explicit", "implicit"])
 def test_each_thing_in_a_stack_bears_what_lies_on_it(integrator, tmp_path):
     rope = ROPE | {

@@ -10,12 +10,13 @@ from coupled_builders import robot_job
 LONGER = pytest.mark.longer
 
 
+@pytest.mark.longer
 @pytest.mark.parametrize(
     ("dimensions", "thin", "tolerance"),
     [
         (2, False, 1e-5),
-        pytest.param(2, True, 1e-3, marks=LONGER),
-        pytest.param(3, False, 1e-5, marks=LONGER),
+        (2, True, 1e-3),
+        (3, False, 1e-5),
         pytest.param(3, True, 1e-3, marks=pytest.mark.slow),
     ],
 )

@@ -60,6 +60,7 @@ def static_wire(file, density):
     )
 
 
+@pytest.mark.longer
 @pytest.mark.skipif(not SHAPE.is_file(), reason="the measured shapes are not here")
 @pytest.mark.parametrize(
     ("color", "density", "low", "high", "error"),
