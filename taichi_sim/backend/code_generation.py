@@ -20,8 +20,11 @@ _FAST = " reassoc ninf nsz "
 @cache
 def target() -> str:
     """Returns all that the machine code depends on, besides its IR."""
-    host = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return " ".join((llvmlite.__version__, *host))
+    return " ".join((llvmlite.__version__, *_host()))
+
+
+def _host() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 def prepared(text: str, fuses: bool) -> str:
@@ -90,5 +93,6 @@ class Library:
 def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    host = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return llvm.Target.from_default_triple().create_target_machine(*host, reloc="static", jit=True)
+    return llvm.Target.from_default_triple().create_target_machine(
+        *_host(), reloc="static", jit=True
+    )

@@ -46,9 +46,14 @@ class TaichiLaunch:
         self._context = context if self._is_on_cpu else None
 
 
+def scalar_dtype(kind: Any) -> np.dtype:
+    """Returns the type of the numbers in an array argument, whose rows may be vectors."""
+    return np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
+
+
 def _setter(kind: Any, in_struct: bool) -> Callable[[Any, tuple, Any], None]:
     if is_array_type(kind):
-        dtype = np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
+        dtype = scalar_dtype(kind)
 
         def set_array(context: Any, index: tuple, array: Any) -> None:
             if not isinstance(array, np.ndarray):

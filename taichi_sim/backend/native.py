@@ -20,7 +20,7 @@ from taichi.lang.util import to_numpy_type
 
 from taichi_sim.backend.code_generation import Library, object_file
 from taichi_sim.backend.frontend import config, is_array_type, program
-from taichi_sim.backend.launching import PACKED
+from taichi_sim.backend.launching import PACKED, scalar_dtype
 
 _TEMPORARIES = 2**20
 """The bytes in which Taichi passes values from one task to the next."""
@@ -171,7 +171,7 @@ def _setters(arguments: Any, types: Mapping[str, Any]) -> Iterator[tuple[str, Ca
 
 
 def _array_setter(place: _Array, kind: Any) -> Callable[[Any], None]:
-    dtype = np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
+    dtype = scalar_dtype(kind)
     last: Any = None
 
     def set_array(array: np.ndarray) -> None:

@@ -111,9 +111,10 @@ class MeshSolid(Solid):
         """Returns the volume by the divergence theorem, or by quadrature if holes or overlaps
         make that wrong."""
         exact = _signed_volume(self.vertices[self.faces])
-        inside, overlapping = self._sampled_overlap()
-        if not (self.is_open or overlapping) and MAX_OVERLAP * inside > 5:
-            return exact  # A larger overlap would have shown, so the finer quadrature can be saved.
+        if not self.is_open:
+            inside, overlapping = self._sampled_overlap()
+            if not overlapping and MAX_OVERLAP * inside > 5:
+                return exact  # A larger overlap would have shown, so no finer quadrature is needed.
         estimate = super().volume(seed)
         return exact if abs(exact - estimate) < 0.005 * estimate else estimate
 
