@@ -8,12 +8,14 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
-from taichi_sim.backend.simd import TRANSPOSE, WIDTH, shuffles
+from taichi_sim.backend.simd import INTRINSICS, WIDTH, shuffles
 
 _RUNTIME_FIELD = re.compile(r"%struct\.LLVMRuntime[.\d]*\* %[\w.]+, i64 0, i32 (\d+)")
 _PROVIDED = {"9", "10", "14"}
 """The fields of Taichi's runtime that `native.py` stands in for."""
-_TRANSPOSE = re.compile(rf"inttoptr \(i64 {TRANSPOSE} to void \(<{WIDTH} x (\w+)>[^)]*\)\*\)")
+_MADE_UP = re.compile(r"inttoptr \(i64 (\d+) to void \([^)]*\)\*\)")
+_LOOP_BODY = re.compile(r"^(define .*@function_body.*) \{\n(.*:)\n((?:(?!\}).*\n)*)", re.MULTILINE)
+_ARGUMENTS = re.compile(r"= load (\{.*\})\*, \{.*")
 _FAST = " reassoc ninf nsz "
 
 
@@ -36,24 +38,69 @@ def prepared(text: str, fuses: bool) -> str:
     used = set(_RUNTIME_FIELD.findall(text))
     assert used <= _PROVIDED, f"the kernel needs the fields {used} of Taichi's runtime"
     text = re.sub(r"@\w+_c\d+_\d+_kernel_(\d+)_\w+", r"@task_\1", text)
-    scalars = sorted(set(_TRANSPOSE.findall(text)))
-    text = "\n".join((_TRANSPOSE.sub(r"@transpose_\1", text), *map(_transpose, scalars)))
+    text = _LOOP_BODY.sub(_tuned, text)
+    names = {str(address): name for name, address in INTRINSICS.items()}
+    called = sorted({names[address] for address in _MADE_UP.findall(text)})
+    text = _MADE_UP.sub(lambda match: f"@{names[match[1]]}", text)
+    text = "\n".join((text, *map(_definition, called)))
     return text.replace(_FAST, f"{_FAST}contract ") if fuses else text
 
 
-def _transpose(scalar: str) -> str:
-    """Returns the IR of a function that stores the transpose of its vectors at its pointers."""
-    vector, lanes = f"<{WIDTH} x {scalar}>", range(WIDTH)
+def _tuned(function: re.Match) -> str:
+    """Returns the function of a parallel loop with two changes, which make it quicker.
+
+    It reads a copy of the kernel's arguments, since it would else load an array's address again
+    after each store. And it has a frame pointer, without which LLVM aligns no spilled vector.
+    """
+    head, label, body = function.groups()
+    lines = [f'{head} "frame-pointer"="all" {{', label]
+    if found := _ARGUMENTS.search(body):
+        lines += [
+            f"%arguments = alloca {found[1]}",
+            "%given = load ptr, ptr %0",
+            f"%values = load {found[1]}, ptr %given",
+            f"store {found[1]} %values, ptr %arguments",
+        ]
+    return "\n".join([*lines, _ARGUMENTS.sub("= bitcast ptr %arguments to ptr", body)])
+
+
+def _definition(intrinsic: str) -> str:
+    name, scalar = intrinsic.split("_")
+    write = {"transpose": _transpose, "load": _load, "store": _store}[name]
+    given, *lines = write(scalar, f"<{WIDTH} x {scalar}>")
+    head = f"define internal void @{intrinsic}({given}) alwaysinline {{"
+    return "\n".join([head, *lines, "ret void", "}"])
+
+
+def _load(scalar: str, vector: str) -> list[str]:
+    return [
+        "i32 %at, ptr %numbers, ptr %to",
+        f"%from = getelementptr {scalar}, ptr %numbers, i32 %at",
+        f"%found = load {vector}, ptr %from, align 4",
+        f"store {vector} %found, ptr %to",
+    ]
+
+
+def _store(scalar: str, vector: str) -> list[str]:
+    return [
+        f"i32 %at, {vector} %value, ptr %numbers",
+        f"%to = getelementptr {scalar}, ptr %numbers, i32 %at",
+        f"store {vector} %value, ptr %to, align 4",
+    ]
+
+
+def _transpose(scalar: str, vector: str) -> list[str]:
+    """Returns the parameters and lines of a function that stores its vectors' transpose."""
+    lanes = range(WIDTH)
     given = [*(f"{vector} %r0_{at}" for at in lanes), *(f"ptr %to{at}" for at in lanes)]
-    lines = [f"define internal void @transpose_{scalar}({', '.join(given)}) alwaysinline {{"]
+    lines = [", ".join(given)]
     for done, places in enumerate(rounds := shuffles(64 if scalar == "double" else 32)):
         for at, own in enumerate(places):
             rows, columns = divmod(own, WIDTH)
             sources = ", ".join(f"{vector} %r{done}_{row}" for row in (rows.min(), rows.max()))
             mask = ", ".join(f"i32 {each}" for each in columns + WIDTH * (rows > rows.min()))
             lines.append(f"%r{done + 1}_{at} = shufflevector {sources}, <{WIDTH} x i32> <{mask}>")
-    lines += [f"store {vector} %r{len(rounds)}_{at}, ptr %to{at}" for at in lanes]
-    return "\n".join([*lines, "ret void", "}"])
+    return lines + [f"store {vector} %r{len(rounds)}_{at}, ptr %to{at}" for at in lanes]
 
 
 def object_file(text: str) -> bytes:

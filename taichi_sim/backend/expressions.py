@@ -29,6 +29,23 @@ class Arguments(Traced):
         vars(self).update(arguments)
 
 
+class Flat(Traced):
+    """The numbers of an array whose elements are vectors of `width`, one after another."""
+
+    def __init__(self, array: Any, width: int = 1) -> None:
+        self._array, self._width = array, width
+
+    @property
+    def start(self) -> Any:
+        return element(self._array, 0)
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._width == 1:
+            return element(self._array, index)
+        row = named((index := named(index)) // self._width)
+        return element(element(self._array, row), index - row * self._width)
+
+
 def named(value: Any) -> Any:
     """Evaluates an expression once, into a local variable. Otherwise each use would repeat it."""
     return impl.expr_init(value)

@@ -24,8 +24,16 @@ from taichi_sim.backend.expressions import (
     shared,
 )
 from taichi_sim.backend.law import OPERATIONS, SERIES_HOLDS, as_formula, emit, log_series
-from taichi_sim.backend.records import Columns, Row
-from taichi_sim.backend.simd import WIDTH, folded, select_less, spread, transposed
+from taichi_sim.backend.records import Columns, Row, StridedRow
+from taichi_sim.backend.simd import (
+    WIDTH,
+    folded,
+    load_lanes,
+    select_less,
+    spread,
+    store_lanes,
+    transposed,
+)
 from taichi_sim.formulas.symbolic import Node, Scalar, each, select
 
 
@@ -51,8 +59,6 @@ _OPERATIONS = OPERATIONS | {
 }
 Rows = Callable[[Any], Row]
 """A function from the index of a particle or element to its row."""
-RowsOfRound = Callable[[Any], Sequence[Row]]
-"""A function from the number of a gather or scatter round to a row for each lane."""
 Fields = Mapping[str, Any]
 _NONE: Fields = {}
 
@@ -89,23 +95,18 @@ class ScalarPacket(Traced):
         """Returns the named fields as formulas, given any one row for each lane."""
         places = {name: own[0].places(name) for name in names}
         return SimpleNamespace(
-            **{name: each(lambda at: _formula(named(at)), places[name])[()] for name in names}
+            **{name: each(lambda at: as_lanes(named(at)), places[name])[()] for name in names}
         )
 
-    def gather_many(
-        self, count: int, rows: RowsOfRound, is_chain: Any, *names: str
-    ) -> list[np.ndarray]:
-        """Gathers `count` rounds of rows. The round is the first axis of each field returned.
+    def load_strip(self, first: StridedRow, name: str) -> np.ndarray:
+        """Returns a field of consecutive rows, one for each lane from the row `first` on."""
+        return getattr(self.gather([first], name), name)
 
-        If `is_chain`, each lane's row in an odd round is the next lane's row in the round before.
-        """
-        found = [self.gather(rows(round_number), *names) for round_number in range(count)]
-        return [np.stack([getattr(own, name) for own in found]) for name in names]
+    def store_strip(self, first: StridedRow, **fields: Any) -> None:
+        first.write(**{name: self.emit(value) for name, value in fields.items()})
 
-    def scatter_many(self, rows: RowsOfRound, is_chain: Any, values: np.ndarray) -> None:
-        """Adds `values` to the first numbers of the rows: the transpose of `gather_many`."""
-        for round_number, own in enumerate(values):
-            rows(round_number)[0].add_whole(self.by_lane(own)[0])
+    def add_to_strip(self, first: StridedRow, **fields: Any) -> None:
+        first.add(**{name: self.emit(value) for name, value in fields.items()})
 
     def load(self, columns: Columns) -> SimpleNamespace:
         return ScalarPacket.gather(self, [columns], *columns.record.shapes)
@@ -166,7 +167,7 @@ class ScalarPacket(Traced):
                     assign(place, self.variable(formula))
 
         _branch(condition, self.scoped(body))
-        return tuple(each(_formula, places)[()] for places in variables)
+        return tuple(each(as_lanes, places)[()] for places in variables)
 
     def apart(self, compute: Callable[[], None]) -> None:
         """Emits `compute` in its own block, as Taichi scans the whole block for each statement."""
@@ -192,7 +193,7 @@ class Packet(ScalarPacket):
     def __init__(
         self, launch: Any, index_at: Callable[[Any], Any], count: Any, staging: Any = None
     ) -> None:
-        """`staging(slot, piece)` is a vector of scratch memory. A slot is a lane or a round."""
+        """`staging(slot, piece)` is a vector of scratch memory. A slot is a lane."""
         self._index_at, self._count, self._staging = index_at, count, staging
         self._zero = spread(launch.opaque_zero)
         self._lanes: list[Any] = list(range(WIDTH))
@@ -203,7 +204,7 @@ class Packet(ScalarPacket):
     @property
     def counts(self) -> Scalar:
         return select(
-            _formula(assemble(np.arange(WIDTH, dtype=float))) < as_formula(1.0 * self._count),
+            as_lanes(assemble(np.arange(WIDTH, dtype=float))) < as_formula(1.0 * self._count),
             1.0,
             0.0,
         )
@@ -211,76 +212,27 @@ class Packet(ScalarPacket):
     def gather(self, own: Sequence[Row], *names: str) -> SimpleNamespace:
         offsets = {name: own[0].record.offsets_of(name) for name in names}
         pieces = {at // WIDTH for each_field in offsets.values() for at in each_field.flat}
-        columns = {
-            at: self._transposed([_widened(row, at) for row in own]) for at in sorted(pieces)
-        }
+        columns = {at: self._transposed([row.piece(at) for row in own]) for at in sorted(pieces)}
         return SimpleNamespace(
             **{
-                name: each(lambda at: _formula(columns[at // WIDTH][at % WIDTH]), places)[()]
+                name: each(lambda at: as_lanes(columns[at // WIDTH][at % WIDTH]), places)[()]
                 for name, places in offsets.items()
             }
         )
 
-    def gather_many(
-        self, count: int, rows: RowsOfRound, is_chain: Any, *names: str
-    ) -> list[np.ndarray]:
-        """Gathers in a loop through scratch memory, as unrolled transposes are slow to compile."""
-        shapes: list[tuple[int, ...]] = []
+    def load_strip(self, first: StridedRow, name: str) -> np.ndarray:
+        offsets = first.record.offsets_of(name)
+        return each(lambda at: as_lanes(load_lanes(first.numbers, first.index_of(at))), offsets)
 
-        def body(index: Any) -> None:
-            round_number = named(index << is_chain)
-            fields = vars(self.gather(rows(round_number), *names)).values()
-            shapes.extend(map(np.shape, fields))
-            own = [
-                self.variable(each) for each in np.concatenate([np.ravel(one) for one in fields])
-            ]
-            for piece, vector in enumerate(own):
-                assign(self._staging(round_number, piece), vector)
+    def store_strip(self, first: StridedRow, **fields: Any) -> None:
+        for name, formulas in fields.items():
+            offsets = first.record.offsets_of(name).ravel().tolist()
+            for at, formula in zip(offsets, np.ravel(formulas), strict=True):
+                store_lanes(first.numbers, first.index_of(at), self.variable(formula))
 
-            def shift() -> None:
-                last = rows(round_number + 1)[-1]
-                ends = np.concatenate([last.places(name).ravel() for name in names])
-                for piece, (vector, end) in enumerate(zip(own, ends, strict=True)):
-                    assign(
-                        self._staging(round_number + 1, piece),
-                        assemble(np.array([*entries(vector)[1:], named(end)])),
-                    )
-
-            _branch(is_chain, shift)
-
-        repeat(0, count >> is_chain, self.scoped(body))
-        pieces = range(sum(int(np.prod(shape)) for shape in shapes))
-        found = (
-            _shaped(
-                [_formula(named(self._staging(round_number, piece))) for piece in pieces], shapes
-            )
-            for round_number in range(count)
-        )
-        return [np.stack(field) for field in zip(*found, strict=True)]
-
-    def scatter_many(self, rows: RowsOfRound, is_chain: Any, values: np.ndarray) -> None:
-        for (round_number, piece), value in np.ndenumerate(self.emit(values)):
-            assign(self._staging(round_number, piece), value)
-
-        def body(index: Any) -> None:
-            round_number, pieces = named(index << is_chain), range(values.shape[1])
-            own = [named(self._staging(round_number, piece)) for piece in pieces]
-
-            def shift() -> None:
-                odd = [entries(named(self._staging(round_number + 1, piece))) for piece in pieces]
-                for vector, parts in zip(own, odd, strict=True):
-                    assign(vector, vector + assemble(np.array([0.0, *parts[:-1]])))
-                rows(round_number + 1)[-1].add_whole(
-                    assemble(np.array([parts[-1] for parts in odd]))
-                )
-
-            _branch(is_chain, shift)
-            for row, vector in zip(
-                rows(round_number), self.by_lane([*map(_formula, own)]), strict=True
-            ):
-                row.add_whole(vector)
-
-        repeat(0, len(values) >> is_chain, self.scoped(body))
+    def add_to_strip(self, first: StridedRow, **fields: Any) -> None:
+        sums = {name: self.load_strip(first, name) + more for name, more in fields.items()}
+        self.store_strip(first, **sums)
 
     def change(self, rows: Rows, write: Fields = _NONE, add: Fields = _NONE) -> None:
         own = [rows(index) for index in self.indices]
@@ -334,7 +286,7 @@ class Packet(ScalarPacket):
         columns = [
             self._transposed([self._staging(place, at) for place in self._lanes]) for at in pieces
         ]
-        found = [_formula(column) for piece in columns for column in piece]
+        found = [as_lanes(column) for piece in columns for column in piece]
         return tuple(one[()] for one in _shaped(found, shapes))
 
     def _transposed(self, vectors: Sequence[Any]) -> list[Any]:
@@ -345,14 +297,8 @@ class Packet(ScalarPacket):
         return value if value.is_tensor() else spread(value)
 
 
-def _widened(row: Row, piece: int) -> Any:
-    """Returns one vector of a row. A row that is shorter than a register is repeated to fill it."""
-    if row.record.width == WIDTH:
-        return row.piece(piece)
-    return assemble(np.resize(entries(row.piece(piece)), WIDTH))
-
-
-def _formula(value: Any) -> Node:
+def as_lanes(value: Any) -> Node:
+    """Wraps a packet's `variable` as one symbolic input."""
     return Node("input", value)
 
 

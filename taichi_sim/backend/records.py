@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.backend.expressions import (
+    Flat,
     Traced,
     accumulate,
     assemble,
@@ -95,11 +96,6 @@ class Row(Traced):
         parts = np.append(entries(values), np.zeros(self._width))[: self._width]
         accumulate(self.piece(piece), assemble(parts), self._atomic)
 
-    def write_whole(self, values: Any) -> None:
-        """Writes `values` and then zeros to the row, which must be a single vector."""
-        parts = np.append(entries(values), np.zeros(self._width))[: self._width]
-        assign(self.piece(0), assemble(parts))
-
     def place(self, name: str) -> Any:
         """Returns a reference to a scalar field and not its value, for an atomic operation."""
         return self.places(name).item()
@@ -154,6 +150,25 @@ class Columns(Row):
 
     def _at(self, offset: int) -> Any:
         return element(self._array, offset)
+
+
+class StridedRow(Row):
+    """A row whose numbers lie `stride` apart among some `numbers`, from index `start` on.
+
+    If the stride is the count of rows (SoA), a packet loads consecutive rows without a transpose.
+    """
+
+    def __init__(
+        self, record: Record, numbers: Flat, start: Any, stride: Any, atomic: bool = False
+    ) -> None:
+        self.record, self.numbers, self._atomic = record, numbers, atomic
+        self._start, self._stride = named(start), stride
+
+    def index_of(self, offset: int) -> Any:
+        return self._start + offset * self._stride if offset else self._start
+
+    def _at(self, offset: int) -> Any:
+        return self.numbers[self.index_of(offset)]
 
 
 def as_columns(rows: np.ndarray, width: int) -> np.ndarray:

@@ -8,6 +8,7 @@ traced, for all but such arithmetic on vectors that fill a register.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from taichi._lib import core
 from taichi.lang import impl, ops
 from taichi.lang.expr import Expr, make_expr_group
 
-from taichi_sim.backend.expressions import assemble, entries, joined, named, parts_of
+from taichi_sim.backend.expressions import Flat, assemble, assign, entries, joined, named, parts_of
 from taichi_sim.backend.frontend import default_real, runs_natively
 from taichi_sim.backend.overriding import overridden
 
@@ -28,8 +29,13 @@ _ROUNDS = {
 }
 """How each round of `transposed` permutes the three bits of a row's index and those of a column's,
 by the bits of a number. Each shuffle is then one instruction for each register."""
-TRANSPOSE = 0x7A115
-"""The address of a function that stands for `transposed`, until `code_generation.py` inlines it."""
+INTRINSICS = {
+    f"{name}_{scalar}": 0x7A115 + at
+    for at, (name, scalar) in enumerate(
+        product(("transpose", "load", "store"), ("float", "double"))
+    )
+}
+"""Made-up addresses of the functions that `code_generation.py` writes and inlines."""
 _WHOLE = (core.expr_add, core.expr_sub, core.expr_mul, core.expr_truediv, core.expr_sqrt)
 
 
@@ -102,12 +108,8 @@ def transposed(vectors: Sequence[Any], zero: Any) -> list[Any]:
     """
     if runs_natively():
         given = [each if is_vector(each) else spread(each) for each in vectors]
-        found, place = [named(zero) for _ in vectors], core.DebugInfo("")
-        # Taichi cannot compile a call's outputs, but it can pass references.
-        given += [Expr(core.make_reference(each.ptr, place)) for each in found]
-        builder = impl.get_runtime().compiling_callable.ast_builder()
-        groups = make_expr_group(given), make_expr_group([])
-        builder.insert_external_func_call(TRANSPOSE, "", "", "", *groups, place)
+        found = [named(zero) for _ in vectors]
+        _call("transpose", given, found)
         return found
     rows = [named(each) if is_vector(each) else spread(each) for each in vectors]
     for places in (rounds := shuffles(64 if default_real() == ti.f64 else 32)):
@@ -115,6 +117,33 @@ def transposed(vectors: Sequence[Any], zero: Any) -> list[Any]:
         shuffled = (joined(scalars[own]) for own in places)
         rows = [named(row if places is rounds[-1] else row + zero) for row in shuffled]
     return rows
+
+
+def load_lanes(numbers: Flat, at: Any) -> Any:
+    """Returns WIDTH numbers from index `at` on. Taichi's own vectors must be aligned."""
+    if not runs_natively():
+        return assemble(np.array([numbers[at + lane] for lane in range(WIDTH)], dtype=object))
+    _call("load", [at], [numbers.start, found := spread(0.0)])
+    return found
+
+
+def store_lanes(numbers: Flat, at: Any, vector: Any) -> None:
+    """Stores a vector where `load_lanes` finds it."""
+    if runs_natively():
+        _call("store", [at, vector], [numbers.start])
+        return
+    for lane, part in enumerate(entries(vector)):
+        assign(numbers[at + lane], part)
+
+
+def _call(name: str, values: list[Any], places: list[Any]) -> None:
+    """Calls one of the `INTRINSICS`. Taichi cannot compile outputs, but it can pass references."""
+    address = INTRINSICS[f"{name}_{'double' if default_real() == ti.f64 else 'float'}"]
+    line = core.DebugInfo("")
+    given = [*values, *(Expr(core.make_reference(each.ptr, line)) for each in places)]
+    builder = impl.get_runtime().compiling_callable.ast_builder()
+    groups = make_expr_group(given), make_expr_group([])
+    builder.insert_external_func_call(address, "", "", "", *groups, line)
 
 
 def spread(value: Any, width: int = WIDTH) -> Any:

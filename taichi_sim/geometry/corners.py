@@ -56,7 +56,11 @@ def find_corners(solid: Solid, samples: Quadrature) -> Corners:
         pairs = np.concatenate(links, axis=1)
         graph = coo_array((np.ones(pairs.shape[1], bool), pairs), shape=[labels.max() + 1] * 2)
         labels = connected_components(graph, directed=False)[1][labels]
-    positions = np.empty((labels.max() + 1, dimensions))
+    # In the lattice's order, the nodes along a row of cells are consecutive.
+    places = np.empty((labels.max() + 1, dimensions), int)
+    places[labels] = samples.sites[:, None] + pattern
+    labels = np.argsort(np.lexsort(places.T[::-1]))[labels]
+    positions = np.empty(places.shape)
     positions[labels] = solid.bounds[0] + (samples.sites[:, None] + pattern) * samples.size
     return Corners(labels, positions, np.concatenate(hidden))
 

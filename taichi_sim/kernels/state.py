@@ -23,10 +23,14 @@ class StateField(NamedTuple):
     offset: int
     """The place of the field within each stride."""
     shape: tuple[int, ...]
+    plane: int = 0
+    """If not 0, the entries are vectors that lie by component (SoA), this many numbers apart."""
 
     def of(self, states: Any) -> Any:
         """Returns a view of it in an array or a tensor, (..., length, *shape). From states in a
         device's `Buffer`, it copies this field alone to the host."""
+        if self.plane:
+            return self._by_component.of(states).swapaxes(-1, -2)
         if isinstance(states, Buffer):
             if states.on_host:
                 return self.of(states.by_world())
@@ -38,10 +42,16 @@ class StateField(NamedTuple):
         return own.reshape(*worlds, self.length, *self.shape)
 
     def add(self, states: Any, values: np.ndarray) -> None:
-        if isinstance(states, Buffer):
+        if self.plane:
+            self._by_component.add(states, values.swapaxes(-1, -2))
+        elif isinstance(states, Buffer):
             states.scatter_add(*self._strided, values)
         else:
             self.of(states)[...] += like(states, values)
+
+    @property
+    def _by_component(self) -> "StateField":
+        return StateField(self.start, self.shape[0], self.plane, 0, (self.length,))
 
     @property
     def _strided(self) -> tuple[int, int, int, int]:
@@ -84,6 +94,10 @@ class StateLayout:
         """Appends rows to the state, and returns the index of the first."""
         self.rows += count
         return self.rows - count
+
+    def take_numbers(self, count: int) -> int:
+        """Appends enough rows for this many numbers, and returns the index of the first row."""
+        return self.take_rows(-(-count // self.state.size))
 
     def field_of(
         self, name: str, first_row: int, length: int, record: Record | None = None, stride: int = 0

@@ -46,11 +46,6 @@ class Common:
         record = Record(**fields, **dict(self.fields))
         return self.for_packets(record)
 
-    def short_row(self, **shapes: tuple[int, ...]) -> Record:
-        """Returns a layout that fills one vector of a state's row, as a rest grid's node does."""
-        spare = self.state(self.setting.dimensions).width - Record(**shapes).size
-        return Record(**shapes, padding=(spare,))
-
     def for_packets(self, record: Record) -> Record:
         return record if self.grid else record.in_registers()
 

@@ -96,8 +96,8 @@ class MpmSubsystem(Particles):
 
     def footprint(self) -> Footprint:
         size, elastic = self.scene.dimensions, self.elastic
-        # Without the particles' rows, a step keeps only their slip and the nodes.
-        saved = 8 * (self.system.points + elastic.node_count * (1 + elastic.is_viscous))
+        # Without the particles' rows, a step keeps only the nodes and the friction springs.
+        saved = size * (2 * self.system.points + elastic.node_count * (2 + elastic.is_viscous))
         return Footprint(
             2 ** (size + 2), size**2 * self.points.stop, saved if self.transient_points else None
         )

@@ -81,7 +81,7 @@ class ExplicitSolver(Solver[SavedSteps]):
         force_sensors = self.model.system.force_sensors
         before = np.broadcast_to(step_range.loads, (worlds, force_sensors.sum_count, 6))
         while True:
-            saved = self._borrow(step_range, step_range.steps if keep else 2, given)
+            saved = self._borrow(step_range, keep, given)
             saved.buffers["states"].write(step_range.states)
             saved.buffers["reports"].clear()
             if force_sensors.contacts:
@@ -192,7 +192,7 @@ class ExplicitSolver(Solver[SavedSteps]):
         return {name: Buffer(self.runtime, *shape, worlds) for name, shape in shapes.items()}
 
     def _reserve(self, worlds: int) -> None:
-        self._spare: dict[tuple[int, int], list[Buffers]] = defaultdict(list)
+        self._spare: dict[tuple[int, bool], list[Buffers]] = defaultdict(list)
         self._scratch = self._allocate(
             merged(each.scratch() for each in self._contributors), worlds
         )
@@ -209,7 +209,7 @@ class ExplicitSolver(Solver[SavedSteps]):
             "sync_counters": counters(self.runtime, steps, self._useful_threads),
         }
 
-    def _borrow(self, step_range: StepRange, rows: int, given: dict[str, Any]) -> SavedSteps:
+    def _borrow(self, step_range: StepRange, keep: bool, given: dict[str, Any]) -> SavedSteps:
         """Reuses buffers where it can: fresh memory costs a page fault per few points."""
         steps, worlds = step_range.steps, len(step_range.alive)
         if worlds != self._worlds:
@@ -219,7 +219,8 @@ class ExplicitSolver(Solver[SavedSteps]):
                 other._spare.clear()
             _KEEPING_SPARES.clear()
             _KEEPING_SPARES.add(self)
-        spare = self._spare[steps, rows]
+        spare = self._spare[steps, keep]
+        rows = steps if keep else 2
         buffers = spare.pop() if spare else self._allocate(self._history(steps, rows), worlds)
         saved = SavedSteps(steps, given, dict(self.physics.capacities), buffers, step_range.weights)
         weakref.finalize(saved, spare.append, buffers)

@@ -9,11 +9,13 @@ import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref, assign, named
 from taichi_sim.backend.law import as_formula
-from taichi_sim.backend.packets import Packet, Rows, RowsOfRound, ScalarPacket
+from taichi_sim.backend.packets import Packet, ScalarPacket
 from taichi_sim.bodies.mpm.kernels import materials, obstacle_contact
 from taichi_sim.bodies.mpm.kernels.drives import driven, driven_adjoint
 from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket, staging_of
 from taichi_sim.bodies.mpm.kernels.rest_grid import laws
+from taichi_sim.bodies.mpm.kernels.rest_grid.layout import NodeRows
+from taichi_sim.bodies.mpm.kernels.rest_grid.strips import Strips
 from taichi_sim.bodies.mpm.rest_grid import edge_modes
 from taichi_sim.formulas.symbolic import absolute, det, minimum, select, sqrt
 from taichi_sim.kernels.faults import FAULT_KINDS, INVERTED, OUTSIDE
@@ -33,8 +35,7 @@ class Cells(ParticlePacket):
                 launch, members.__getitem__, count, staging_of(launch.grid_staging, partition)
             )
         super().__init__(launch, step, partition, packet)
-        self._index, self._is_chain = index, named(launch.chained_packets[index])
-        self._corners = launch.grid_corners.starting_at(index * size * 2**launch.dimensions)
+        self._index, self._strips = index, Strips(launch, packet, index)
         self.cell = packet.load(launch.columns("grid_cells", launch.distinct_packets[index]))
         self.rest, self.center = (
             self.cell.size,
@@ -54,11 +55,9 @@ class Cells(ParticlePacket):
     def add_grads(self, **grads: Any) -> None:
         self.packet.add_to(self.launch.columns("cell_grads", self._index), **grads)
 
-    def gather(self, rows: Any, name: str) -> np.ndarray:
+    def gather(self, rows: NodeRows, name: str) -> np.ndarray:
         """Returns the cells' modes of the named field of the nodes."""
-        count = 2**self.launch.dimensions
-        (corners,) = self.packet.gather_many(count, self._at_corner(rows), self._is_chain, name)
-        return laws.to_modes(corners, self.cell.place)
+        return laws.to_modes(self._strips.gather(rows, name), self.cell.place)
 
     def velocities(self) -> np.ndarray:
         """Returns V. Only contact and frames need it, so a step does not gather it up front."""
@@ -66,33 +65,23 @@ class Cells(ParticlePacket):
 
     def rough_velocity(self) -> Any:
         """Returns the mean velocity [m/s] of two opposite corners of each cell."""
-        at_corner = self._at_corner(self.launch.nodes_at(self.step))
         ends = (0, 2**self.launch.dimensions - 1)
-        return sum(self.packet.gather(at_corner(corner), "v").v for corner in ends) * 0.5
+        return sum(self._strips.gather(self.launch.nodes_at(self.step), "v", ends)) * 0.5
 
-    def scatter(self, array: str, modes: np.ndarray) -> None:
+    def scatter(self, array: str, **modes: np.ndarray) -> None:
         """Adds `modes` to the nodes in this partition's bank. It is the transpose of `gather`."""
-        launch = self.launch
-        rows = launch.rows_from(array, (self.partition & (launch.banks - 1)) * launch.node_count)
-        values = laws.to_corners(modes, self.cell.place) * self.cell.counts
-        self.packet.scatter_many(self._at_corner(rows), self._is_chain, values)
+        rows = self.launch.sums(array, self.partition & (self.launch.banks - 1))
+        values = {name: laws.to_corners(each, self.cell.place) for name, each in modes.items()}
+        self._strips.scatter(rows, **values)
 
-    def _at_corner(self, rows: Rows) -> RowsOfRound:
-        size = self.launch.variant.packet_size
-
-        def of_corner(corner: Any) -> list:
-            nodes = self._corners.starting_at(corner * size)
-            return [rows(nodes[at]) for at in range(size)]
-
-        return of_corner
-
-    def scatter_grads(self, grads: SimpleNamespace, x_grad: Any, F_grad: Any) -> None:
-        """Adds the gradients to the nodes. `grads` holds the terms of U and `rest` so far, and
-        that of V if there is one."""
+    def scatter_grads(
+        self, F_grad: Any, x_grad: Any, U_terms: Any = 0.0, rest_terms: Any = 0.0
+    ) -> None:
+        """Adds the gradients to the nodes, given any other terms of those of U and `rest`."""
         U_grad, rest_grad = laws.deformation.vjp((self.U, self.rest), F_grad)
-        U_grad, rest_grad = U_grad + grads.U, rest_grad + grads.rest
+        U_grad, rest_grad = U_grad + U_terms, rest_grad + rest_terms
         U_grad[0] = U_grad[0] + x_grad
-        self.scatter("node_grad_sums", U_grad if grads.V is None else np.hstack([U_grad, grads.V]))
+        self.scatter("node_grad_sums", u=U_grad)
         if self.launch.variant.is_reshaped:
             rest_grad[0] = rest_grad[0] + x_grad
             self.add_grads(modes=rest_grad)
@@ -109,7 +98,8 @@ def update_particles_adjoint(launch: Any, step: Any, partition: Any, index: Any)
     grad = some.packet.read(some.grads, "x", "v", "F")
     V_grad = 0 * some.U
     V_grad[0] = grad.v
-    some.scatter_grads(SimpleNamespace(U=0.0, V=V_grad, rest=0.0), grad.x, grad.F)
+    some.scatter("node_grad_sums", v=V_grad)
+    some.scatter_grads(grad.F, grad.x)
     some.packet.change(some.grads, write={name: 0 * each for name, each in vars(grad).items()})
 
 
@@ -132,17 +122,17 @@ def add_forces(launch: Any, step: Any, partition: Any, index: Any) -> None:
         pushes = obstacle_contact.push(some, near, touch.motion, touch.cell.firmness)
         return [forces + laws.contact_forces(*touch.arguments(*pushes), cell=touch.cell)]
 
-    near = _near_obstacles(some)
+    near = _near_obstacles(some, index)
     # Away from obstacles, only the last step clears the stale slip of the reused state buffer.
-    obstacle_contact.clear_slip(some, ti.select(step + 1 == launch.step_count, 1, near[1]))
+    packet.when(step + 1 == launch.step_count, lambda: some.each(_clear_slip))
     (forces,) = packet.when(near[1], with_contact, forces)
-    packet.apart(partial(some.scatter, "node_force_sums", forces))
+    packet.apart(partial(some.scatter, "node_force_sums", force=forces))
 
 
 def add_forces_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> None:
     some = Cells(launch, step, partition, index)
     material, packet = some.material(), some.packet
-    forces_grad = some.gather(launch.rows_from("node_force_grads", 0), "force")
+    forces_grad = some.gather(launch.sums("node_force_grads"), "force")
     if launch.variant.common.coupled:
         packet.change(some.grads, write={"pull": forces_grad[0]})
     stress, _ = _stress_and_force(some, material)
@@ -175,20 +165,20 @@ def add_forces_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> No
         U_grad, lagging_grad, rest_grad, viscosity_grad, mu_grad, lam_grad = (
             laws.viscous_forces.vjp(_viscous_arguments(some, material), forces_grad, **fixed)
         )
-        some.scatter("lagging_grad_sums", lagging_grad)
+        some.scatter("node_grad_sums", lagging=lagging_grad)
         some.add_grads(mu=mu_grad, lam=lam_grad, viscosity=viscosity_grad)
         return plus(U_grad, rest_grad, 0.0)
 
     def with_contact() -> list:
         U_grad, V_grad, rest_grad, x_grad = _Touch(some, material).vjp(near, forces_grad)
-        some.scatter("node_grad_sums", np.hstack([0 * V_grad, V_grad]))
+        some.scatter("node_grad_sums", v=V_grad)
         return plus(U_grad, rest_grad, x_grad)
 
     def finish() -> None:
         U_grad, rest_grad, x_grad = grads
-        some.scatter_grads(SimpleNamespace(U=U_grad, V=None, rest=rest_grad), x_grad, F_grad)
+        some.scatter_grads(F_grad, x_grad, U_grad, rest_grad)
 
-    near = _near_obstacles(some)
+    near = tuple(named(each) for each in launch.near_obstacles(step, index))
     if launch.variant.is_viscous:
         grads = packet.when(1, with_viscosity, *grads)
     grads = packet.when(near[1], with_contact, *grads)
@@ -220,12 +210,20 @@ class _Touch:
         x_grad, v_grad, *axes_grads, slip_grad = obstacle_contact.push_adjoint(
             some, near, self.motion, sums, tuple(push_grads), firmness
         )
-        some.packet.change(some.launch.slip_grad, write={"slip": slip_grad})
+        some.each(_write_slip_grad, slip_grad)
         own = laws.ellipsoid.vjp(self._shape, *axes_grads, **self._fixed)
         own[1][0] = v_grad
         names = ("mu", "lam", "mass", "contact_stiffness")
         some.add_grads(**dict(zip(names, numbers_grad + own[3], strict=True)))
         return U_grad + own[0], own[1], rest_grad + own[2], x_grad
+
+
+def _clear_slip(launch: Any, step: Any, partition: Any, p: Any) -> None:
+    launch.slip(step + 1, p).put(0.0)
+
+
+def _write_slip_grad(launch: Any, step: Any, partition: Any, p: Any, grad: Any) -> None:
+    launch.slip_grad(p).put(grad)
 
 
 def _as_state(some: Cells) -> SimpleNamespace:
@@ -247,12 +245,12 @@ def _driven_adjoint(*arguments: Any) -> tuple:
 
 
 def _viscous_arguments(some: Cells, material: Any) -> tuple:
-    lagging = some.gather(some.launch.lagging_at(some.step), "v")
+    lagging = some.gather(some.launch.nodes_at(some.step), "lagging")
     return some.U, lagging, some.rest, material.viscosity, material.mu, material.lam
 
 
-def _near_obstacles(some: Cells) -> obstacle_contact.Range:
-    """Returns the obstacles in reach, with a margin that clears slip a step before contact."""
+def _near_obstacles(some: Cells, index: Any) -> obstacle_contact.Range:
+    """Returns and saves the obstacles in reach. The margin clears slip a step before contact."""
     size, count = some.launch.dimensions, some.launch.obstacle_count
     near = named(count), named(0)
 
@@ -266,6 +264,8 @@ def _near_obstacles(some: Cells) -> obstacle_contact.Range:
             assign(place, value)
 
     some.packet.when(count, search)
+    for place, value in zip(some.launch.near_obstacles(some.step, index), near, strict=True):
+        assign(place, value)
     return near
 
 

@@ -1,6 +1,5 @@
 """The passes that advance the nodes under their forces and pins, with the adjoints."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from taichi_sim.backend.packets import Packet, ScalarPacket
 from taichi_sim.backend.simd import WIDTH
 from taichi_sim.bodies.mpm.kernels.particle_packets import staging_of
 from taichi_sim.bodies.mpm.kernels.rest_grid.laws import hold, lagged, recover_force
+from taichi_sim.bodies.mpm.kernels.rest_grid.layout import NodeRows
 from taichi_sim.constraints.pins import PIVOT, SPIN, VELOCITY
 from taichi_sim.kernels.faults import FAULT_KINDS, INVERTED, TOO_FAST
 from taichi_sim.kernels.launch import NONE, exceeds
@@ -48,44 +48,33 @@ class _Nodes:
 
         return self.packet.each(of_place, *inputs)
 
-    def collect(self, array: str, *names: str) -> SimpleNamespace:
-        """Returns the sums of the named fields over the banks, and clears the banks."""
-        launch = self._launch
-        banks = [
-            launch.rows_from(array, bank * launch.node_count + self.first)
-            for bank in range(launch.banks)
-        ]
-        for place in self.packet.indices if launch.banks > 1 else ():
-            for other in banks[1:]:
-                banks[0](place).add_whole(other(place).piece(0))
-        found = self.packet.read(banks[0], *names)
-        zeros = assemble(np.zeros(launch.variant.records[array].size))
-        for rows in banks:
-            for place in self.packet.indices:
-                assign(rows(place).piece(0), zeros)
-        return found
+    def read(self, rows: NodeRows, *names: str) -> dict[str, np.ndarray]:
+        return {name: self.packet.load_strip(rows(self.first), name) for name in names}
 
-    def write(self, rows: Any, *fields: Any) -> None:
-        """Overwrites each node's whole row, with `fields` as its first numbers."""
-        for place, vector in zip(
-            self.packet.indices, self.packet.by_lane(np.hstack(fields)), strict=True
-        ):
-            rows(place).write_whole(vector)
+    def write(self, rows: NodeRows, **fields: Any) -> None:
+        self.packet.store_strip(rows(self.first), **fields)
+
+    def collect(self, array: str) -> dict[str, np.ndarray]:
+        """Returns the sum of each field over the banks, and clears the banks."""
+        shapes = self._launch.variant.records[array].shapes
+        banks = [self._launch.sums(array, bank) for bank in range(self._launch.banks)]
+        terms = [self.read(rows, *shapes) for rows in banks]
+        for rows in banks:
+            self.write(rows, **{name: np.zeros(shape) for name, shape in shapes.items()})
+        return {name: sum(each[name] for each in terms) for name in shapes}
 
 
 def move(launch: Any, step: Any, partition: Any, index: Any) -> None:
     some = _Nodes(launch, step, partition, index)
-    packet, force = some.packet, some.collect("node_force_sums", "force").force
-    state = packet.read(launch.nodes_at(step, some.first), "u", "v")
-    free = free_velocity(state.v, force, some.own.inverse_mass, *some.environment, dt=some.dt)
+    packet, force = some.packet, some.collect("node_force_sums")["force"]
+    now = some.read(launch.nodes_at(step), *launch.variant.node_fields)
+    free = free_velocity(now["v"], force, some.own.inverse_mass, *some.environment, dt=some.dt)
     free = free * some.own.counts
     (v,) = packet.when(some.is_pinned, lambda: some.each(_hold, free), free)
-    some.write(launch.nodes_at(step + 1, some.first), state.u + some.dt * v, v)
+    after = {"u": now["u"] + some.dt * v, "v": v}
     if launch.variant.is_viscous:
-        lagging = packet.read(launch.lagging_at(step, some.first), "v").v
-        some.write(
-            launch.lagging_at(step + 1, some.first), lagged(lagging, v, some.own.lag, dt=some.dt)
-        )
+        after["lagging"] = lagged(now["lagging"], v, some.own.lag, dt=some.dt)
+    some.write(launch.nodes_at(step + 1), **after)
     travel = (v @ v) * (some.dt * as_formula(launch.inverse_cell)) ** 2
     packet.when(exceeds(packet.total(travel), 1.0), lambda: some.each(_check, travel))
 
@@ -93,14 +82,15 @@ def move(launch: Any, step: Any, partition: Any, index: Any) -> None:
 def move_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> None:
     some = _Nodes(launch, step, partition, index)
     packet, dt, zero = some.packet, some.dt, np.zeros(launch.dimensions)
-    u_grad, next_v_grad = _state_grads(launch, some)
-    next_v_grad = next_v_grad + dt * u_grad
-    v, next_v = (packet.read(launch.nodes_at(at, some.first), "v").v for at in (step, step + 1))
+    state_grads = _state_grads(launch, some)
+    next_v_grad = state_grads["v"] + dt * state_grads["u"]
+    v, next_v = (some.read(launch.nodes_at(at), "v")["v"] for at in (step, step + 1))
     lag_grad = 0.0
     if launch.variant.is_viscous:
-        arguments = packet.read(launch.lagging_at(step, some.first), "v").v, next_v, some.own.lag
-        lagging_grad, own_grad, lag_grad = lagged.vjp(arguments, _lagging_grad(launch, some), dt=dt)
-        some.write(launch.lagging_grads(some.first), lagging_grad)
+        arguments = some.read(launch.nodes_at(step), "lagging")["lagging"], next_v, some.own.lag
+        state_grads["lagging"], own_grad, lag_grad = lagged.vjp(
+            arguments, state_grads["lagging"], dt=dt
+        )
         next_v_grad = next_v_grad + own_grad
     # The rows are the free velocity, its gradient, and the pins' terms in those of u and 1/m.
     (held,) = packet.when(
@@ -112,8 +102,8 @@ def move_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> None:
     v_grad, force_grad, inverse_mass_grad, *grads = free_velocity.vjp(
         (v, recover_force(held[0], v, *others, dt=dt), *others), held[1], dt=dt
     )
-    some.write(launch.node_grads(some.first), u_grad + held[2], v_grad)
-    some.write(launch.rows_from("node_force_grads", some.first), force_grad)
+    some.write(launch.node_grads(), **state_grads | {"u": state_grads["u"] + held[2], "v": v_grad})
+    some.write(launch.sums("node_force_grads"), force=force_grad)
     packet.add_to(
         launch.columns("node_constant_grads", index),
         inverse_mass=inverse_mass_grad + held[3, 0],
@@ -129,21 +119,15 @@ def move_adjoint(launch: Any, step: Any, partition: Any, index: Any) -> None:
 
 def collect_grads(launch: Any, step: Any, partition: Any, index: Any) -> None:
     some = _Nodes(launch, step, partition, index)
-    some.write(launch.node_grads(some.first), *_state_grads(launch, some))
-    if launch.variant.is_viscous:
-        some.write(launch.lagging_grads(some.first), _lagging_grad(launch, some))
+    some.write(launch.node_grads(), **_state_grads(launch, some))
 
 
-def _lagging_grad(launch: Any, some: _Nodes) -> Any:
-    added = some.collect("lagging_grad_sums", "v").v
-    return some.packet.read(launch.lagging_grads(some.first), "v").v + added
-
-
-def _state_grads(launch: Any, some: _Nodes) -> tuple:
-    """Returns the gradients of u and v, including what the cells have added to them."""
-    added = some.collect("node_grad_sums", "u", "v")
-    grad = some.packet.read(launch.node_grads(some.first), "u", "v")
-    return grad.u + added.u, grad.v + added.v
+def _state_grads(launch: Any, some: _Nodes) -> dict[str, np.ndarray]:
+    """Returns the gradients of the nodes' fields, including what the cells have added to them."""
+    added = some.collect("node_grad_sums")
+    return {
+        name: grad + added[name] for name, grad in some.read(launch.node_grads(), *added).items()
+    }
 
 
 @ti.func

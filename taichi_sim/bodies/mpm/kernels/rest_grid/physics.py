@@ -18,6 +18,7 @@ from taichi_sim.bodies.mpm.kernels.layout import (
     members_of,
 )
 from taichi_sim.bodies.mpm.kernels.rest_grid import layout, step
+from taichi_sim.bodies.mpm.kernels.rest_grid.strips import StripTable, find_strips
 from taichi_sim.bodies.mpm.particles import models_of
 from taichi_sim.bodies.mpm.rest_grid import RestGrid
 from taichi_sim.bodies.mpm.subsystem import MpmSubsystem
@@ -25,7 +26,7 @@ from taichi_sim.constraints.pins import PinConstraint
 from taichi_sim.errors import DivergenceError
 from taichi_sim.kernels.contributors import Contributor, DeviceTable
 from taichi_sim.kernels.launch import NONE
-from taichi_sim.kernels.state import StateLayout
+from taichi_sim.kernels.state import StateField, StateLayout
 from taichi_sim.model.inputs import Arrays, Inputs
 from taichi_sim.scene.numbers import Numbers
 
@@ -42,6 +43,11 @@ class RestGridVariant(ParticleVariant):
     @property
     def packet_size(self) -> int:
         return 1 if self.gpu else WIDTH
+
+    @property
+    def node_fields(self) -> tuple[str, ...]:
+        """The displacement [m], the velocity [m/s], and the lagged one that viscosity acts on."""
+        return "u", "v", *["lagging"] * self.is_viscous
 
     def own_records(self) -> dict[str, Record]:
         return super().own_records() | layout.records(self)
@@ -65,7 +71,8 @@ class RestGridPhysics(Contributor):
         self.closing_pins = [pin for pin in elastic.pins.values() if pin.spec.grab]
         first_node, size = self._take_rows(), self.variant.packet_size
         corners = self._of_grids(lambda grid: grid.corners.nodes + grid.nodes.start)
-        self._partitions = 1 if self.variant.gpu else _partition_count(corners)
+        strips = find_strips(corners, size)
+        self._partitions = 1 if self.variant.gpu else _partition_count(strips, len(corners))
         self.capacities = {"partitions": self._partitions}
         self.useful_threads = self._nodes if self.variant.gpu else self._partitions
         self._slots, self._node_pins = self._pin_slots()
@@ -97,10 +104,10 @@ class RestGridPhysics(Contributor):
             "pin_slots": self._node_pins.shape[1],
             "grid_partitions": self._partitions,
             **(self._welds() if self.variant.has_welds else {}),
-            "grid_corners": Buffer.holding(self.runtime, as_columns(corners, size), np.int32),
-            "chained_packets": Buffer.holding(
-                self.runtime, _are_chains(as_columns(corners, size)), np.int32
-            ),
+            "strip_starts": Buffer.holding(self.runtime, strips.starts, np.int32),
+            "strip_nodes": Buffer.holding(self.runtime, strips.nodes, np.int32),
+            "strip_lanes": Buffer.holding(self.runtime, strips.lanes, self.runtime.dtype, size),
+            "filled_strips": strips.filled,
             **self.buffer_of(
                 "cell_centers",
                 len(corners),
@@ -108,7 +115,6 @@ class RestGridPhysics(Contributor):
                 center=self._of_grids(lambda grid: grid.body.positions - self.origin),
             ),
             **self._distinct_cells(
-                counts=np.arange(len(padded)) < len(corners),
                 **{name: self._of_grids(values)[padded] for name, values in cells.items()},
             ),
         }
@@ -148,9 +154,8 @@ class RestGridPhysics(Contributor):
         return super().constants(inputs) | self._held_at_start
 
     def follow(self, states: Any, name: str, change: Any) -> None:
-        names = (
-            ["node_u"] if name == "x" else ["node_v", *["node_lagging"] * self.variant.is_viscous]
-        )
+        displacement, *velocities = self.state_fields
+        names = [displacement] if name == "x" else velocities
         for grid in self._elastic.grids.values():
             near, weights = grid.carriers[:2]
             carried = (like(states, weights[..., None]) * change[..., near, :]).sum(-2)
@@ -159,35 +164,36 @@ class RestGridPhysics(Contributor):
 
     def scratch(self) -> dict[str, Shape]:
         staging = self._partitions * WIDTH * STAGING_PIECES * (not self.variant.gpu)
-        return self.shapes_of(node_force_sums=self._bank_rows) | {
-            "grid_staging": Shape(staging, self.runtime.dtype, WIDTH)
+        return {
+            "node_force_sums": self._sums("node_force_sums", layout.banks_of(self.variant)),
+            "grid_staging": Shape(staging, self.runtime.dtype, WIDTH),
         }
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
-        return self.shapes_of(free_velocities=rows * self._nodes * bool(self._elastic.pins))
+        return self.shapes_of(free_velocities=rows * self._nodes * bool(self._elastic.pins)) | {
+            "near_ranges": Shape(2 * rows * self._cell_packets, np.int32)
+        }
 
     def adjoints(self) -> dict[str, Shape]:
-        return super().adjoints() | self.shapes_of(
-            node_force_grads=self._nodes,
-            node_grad_sums=self._bank_rows,
-            lagging_grad_sums=self._bank_rows * self.variant.is_viscous,
-        )
+        return super().adjoints() | {
+            "node_force_grads": self._sums("node_force_grads", 1),
+            "node_grad_sums": self._sums("node_grad_sums", layout.banks_of(self.variant)),
+        }
 
     def _take_rows(self) -> int:
-        """Takes short rows of the state for the nodes, their lagging velocities and the slips."""
-        state, record, count = self.layout.state, self.records["nodes"], self._elastic.node_count
-        short_rows = self._nodes * (1 + self.variant.is_viscous) + self.subsystem.points.stop
-        first = self.layout.take_rows(-(-short_rows * state.width // state.size))
-        fields = {f"node_{name}": self.layout.field_of(name, first, count, record) for name in "uv"}
-        if self.variant.is_viscous:
-            start = fields["node_u"].start + self._nodes * state.width
-            fields["node_lagging"] = fields["node_u"]._replace(start=start)
-        self.state_fields = fields
+        """Takes rows of the state for the nodes, by component, and the particles' slips."""
+        nodes, count = self.records["nodes"], self._elastic.node_count
+        slips = max(self.records["slips"].size * self.subsystem.points.stop, WIDTH)
+        first = self.layout.take_numbers(nodes.size * self._nodes + slips)
+        for name, shape in nodes.shapes.items():
+            start = first * self.layout.state.size + nodes.offsets[name] * self._nodes
+            self.state_fields[f"node_{name}"] = StateField(start, count, 1, 0, shape, self._nodes)
         return first
 
-    @property
-    def _bank_rows(self) -> int:
-        return self._nodes * (1 if self.variant.gpu else layout.BANKS)
+    def _sums(self, array: str, banks: int) -> Shape:
+        """Returns the shape of an array of `RestGridLaunch.sums`."""
+        numbers = banks * self.records[array].size * (self._nodes + 2 * WIDTH)
+        return Shape(numbers, self.runtime.dtype)
 
     def _of_grids(self, values: Callable[[RestGrid], np.ndarray]) -> np.ndarray:
         return np.concatenate([values(grid) for grid in self._elastic.grids.values()])
@@ -279,23 +285,22 @@ class RestGridPhysics(Contributor):
         return self._pin_buffers(table)
 
 
-def _are_chains(corners: np.ndarray) -> np.ndarray:
-    """Returns `is_chain` of `Packet.gather_many` for each packet of (packets, corners, lanes)."""
-    return np.all(corners[:, 1::2, :-1] == corners[:, ::2, 1:], axis=(1, 2))
+def _partition_count(strips: StripTable, cells: int) -> int:
+    """Returns the most partitions that pay off and in which only neighbours share a node.
 
-
-def _partition_count(corners: np.ndarray) -> int:
-    """Returns the most partitions that pay off and in which only neighbours share a node."""
-    packets = -(-len(corners) // WIDTH)
+    A strip counts with the nodes of all lanes, since it stores to them even where it adds nothing.
+    """
+    packets = len(strips.starts) - 1
+    touched = (strips.nodes[..., None] + np.arange(WIDTH, 2 * WIDTH)).reshape(len(strips.nodes), -1)
     partitions = min(
-        1 << max((len(corners) // PARTICLES_PER_PARTITION).bit_length() - 1, 0), MAX_PARTITIONS
+        1 << max((cells // PARTICLES_PER_PARTITION).bit_length() - 1, 0), MAX_PARTITIONS
     )
     while partitions > layout.BANKS:
-        starts = packets * np.arange(partitions) // partitions * WIDTH
-        partition = np.searchsorted(starts, np.arange(len(corners)), "right")
-        first = np.full(corners.max() + 1, partitions)
-        np.minimum.at(first, corners, partition[:, None])
-        if np.max(partition[:, None] - first[corners]) < layout.BANKS:
+        starts = strips.starts[packets * np.arange(partitions) // partitions]
+        partition = np.searchsorted(starts, np.arange(len(touched)), "right")[:, None]
+        first = np.full(touched.max() + 1, partitions)
+        np.minimum.at(first, touched, partition)
+        if np.max(partition - first[touched]) < layout.BANKS:
             break
         partitions //= 2
     return partitions

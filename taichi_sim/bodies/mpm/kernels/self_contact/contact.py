@@ -1,5 +1,6 @@
 """The forces between the particles on each other's lists, and the adjoint."""
 
+from functools import partial
 from typing import Any
 
 import taichi as ti
@@ -25,12 +26,11 @@ def locate(launch: Ref, step: Index, partition: Index, index: Index):
 
 @ti.func
 def touch(launch: Ref, step: Index, partition: Index, index: Index):
-    p = launch.row("boundary_cells", index).point
     weighted, grip = _visit(launch, step, partition, index, ())
     if ti.static(launch.is_forward):
-        launch.slip(step + 1, p).write(friction_spring=remembered_slip(weighted, grip))
+        launch.spring(step + 1, index).write(stretch=remembered_slip(weighted, grip))
     else:
-        grads = remembered_slip.vjp((weighted, grip), launch.slip_grad(p).take("friction_spring"))
+        grads = remembered_slip.vjp((weighted, grip), launch.spring_grad(index).take("stretch"))
         _visit(launch, step, partition, index, grads)
 
 
@@ -41,7 +41,7 @@ def spread(launch: Ref, step: Index, partition: Index, index: Index):
         shape = launch.row("boundary_shapes", index)
         if ti.static(launch.is_forward):
             forces = laws.on_corners(_collect(launch, "boundary_pulls", index, "pull"), shape=shape)
-            _add_to_nodes(launch, index, launch.rows_from("node_force_sums", 0), force=forces)
+            _add_to_nodes(launch, index, launch.sums("node_force_sums"), force=forces)
         else:
             X_grad, V_grad = laws.motion.vjp(
                 _corner_motion(launch, step, index),
@@ -50,8 +50,8 @@ def spread(launch: Ref, step: Index, partition: Index, index: Index):
                 _collect(launch, "boundary_grads", index, "normal"),
                 shape=shape,
             )
-            _add_to_nodes(launch, index, launch.node_grads(0), u=X_grad, v=V_grad)
-            _add_to_nodes(launch, index, launch.rows_from("node_rest_grads", 0), rest=X_grad)
+            _add_to_nodes(launch, index, launch.node_grads(), u=X_grad, v=V_grad)
+            _add_to_nodes(launch, index, partial(launch.summed, "node_rest_grads"), rest=X_grad)
 
 
 @ti.func
@@ -83,7 +83,7 @@ class _BoundaryPair(Traced):
         self._launch, self._step, self._partition, self._indices = launch, step, partition, indices
         self._point = named(launch.row("boundary_cells", indices[0]).point)
         motion = (self._stacked("boundary_points", name) for name in ("x", "v", "normal"))
-        friction_spring = launch.slip(step, self._point).friction_spring
+        friction_spring = launch.spring(step, indices[0]).stretch
         self.arguments = (*motion, self._stacked("boundary_numbers", "numbers"), friction_spring)
         self.fixed = {
             "gives": self._stacked("boundary_shapes", "gives"),
@@ -111,7 +111,7 @@ class _BoundaryPair(Traced):
         )
         self.add("boundary_grads", x=X_grad, v=V_grad, normal=normals_grad)
         self.add("boundary_number_grads", numbers=numbers_grad)
-        self._launch.slip_grad(self._point).add(friction_spring=friction_spring_grad)
+        self._launch.spring_grad(self._indices[0]).add(stretch=friction_spring_grad)
 
     def _stacked(self, array: str, name: str) -> Any:
         return self._launch.stacked([self._launch.row(array, each) for each in self._indices], name)
@@ -123,9 +123,7 @@ def _corner_motion(launch: Any, step: Any, index: Any) -> tuple:
 
 
 def _force_grads(launch: Any, index: Any) -> Any:
-    return launch.stacked(
-        [launch.row("node_force_grads", each) for each in launch.corners(index)], "force"
-    )
+    return launch.stacked([*map(launch.sums("node_force_grads"), launch.corners(index))], "force")
 
 
 def _add_to_nodes(launch: Any, index: Any, rows: Any, **fields: Any) -> None:

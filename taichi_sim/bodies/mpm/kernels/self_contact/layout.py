@@ -8,7 +8,7 @@ import taichi as ti
 
 from taichi_sim.backend.arguments import array_of, integers, rows_of
 from taichi_sim.backend.expressions import assemble, entries
-from taichi_sim.backend.records import Record, Row
+from taichi_sim.backend.records import Record, Row, StridedRow
 from taichi_sim.bodies.mpm.kernels.rest_grid.layout import RestGridLaunch
 from taichi_sim.contact.surface import NUMBERS
 
@@ -28,6 +28,7 @@ def records(dimensions: int) -> dict[str, Record]:
         **dict.fromkeys(("boundary_numbers", "boundary_number_grads"), Record(numbers=(NUMBERS,))),
         "boundary_points": Record(**motion, pull_grad=vector),
         **dict.fromkeys(("searched_points", "searched_nodes"), Record(x=vector)),
+        "springs": Record(stretch=vector),
         "boundary_pulls": Record(pull=vector),
         "boundary_grads": Record(**motion),
     }
@@ -49,6 +50,7 @@ def argument_types(variant: Any, real: Any, backward: bool) -> dict[str, Any]:
         **integers(
             "boundary_count", "boundary_bucket_count", "boundary_slots", "boundary_partitions"
         ),
+        "first_spring": ti.i32,  # the row of the state at which the friction springs begin
         **dict.fromkeys(("boundary_range", "boundary_margin"), real),
     }
 
@@ -57,6 +59,17 @@ class BoundaryLaunch(RestGridLaunch):
     @property
     def own_partitions(self) -> Any:
         return self.boundary_partitions
+
+    def spring(self, step: Any, index: Any) -> Row:
+        """Returns the row of a boundary particle's friction spring."""
+        return self._spring_in(self.states, self.point_index(step, self.first_spring), index)
+
+    def spring_grad(self, index: Any) -> Row:
+        return self._spring_in(self.state_grads, self.first_spring, index)
+
+    def _spring_in(self, states: Any, row: Any, index: Any) -> Row:
+        record, numbers = self.variant.records["springs"], self.numbers_from(states, row)
+        return StridedRow(record, numbers, index * record.size, 1, self.variant.gpu)
 
     def list_of(self, index: Any) -> Any:
         return self.boundary_lists.starting_at(index * (self.neighbours + 1))

@@ -71,6 +71,7 @@ class BoundaryPhysics(Contributor):
             **self.buffer_of("boundary_cells", self._count, np.int32, **cells),
             **self.buffer_of("boundary_shapes", self._count, **shapes),
             "boundary_wrap": wrap.tolist(),
+            "first_spring": state.take_numbers(self._count * self.records["springs"].size),
             "boundary_count": self._count,
             "boundary_bucket_count": int(wrap.prod()),
             "boundary_partitions": self._partitions,
