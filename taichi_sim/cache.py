@@ -25,5 +25,9 @@ def store(file: Path, write: Callable[[Any], None], most: int = MAX_CACHED) -> N
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".draft", delete=False) as draft:
             write(draft)
         Path(draft.name).replace(file)
-        for old in sorted(folder.iterdir(), key=lambda each: each.stat().st_mtime)[:-most]:
-            old.unlink()
+        if len(files := list(folder.iterdir())) > most:
+            files.sort(key=lambda each: each.stat().st_mtime)
+            for old in files[
+                : -(most - most // 10)
+            ]:  # The margin spares the next stores this work.
+                old.unlink()

@@ -97,6 +97,10 @@ class Buffer:
         """Its numbers as a kernel's array of scalars. On a GPU its rows must be scalars."""
         return self.array.reshape(-1) if self.on_host else self.array
 
+    def in_vectors_of(self, width: int) -> Any:
+        """Returns it as a kernel's array. On the CPU a row may be several of those vectors."""
+        return self.array if width == self.width else self.array.reshape(-1, width)
+
     def by_world(self) -> np.ndarray:
         return self.read_all().reshape(self.worlds, -1, *self._shape[1:])[:, : self.count]
 

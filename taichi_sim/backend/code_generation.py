@@ -8,14 +8,17 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
-from taichi_sim.backend.simd import INTRINSICS, WIDTH, shuffles
+from taichi_sim.backend.intrinsics import ADDRESSES
+from taichi_sim.backend.simd import WIDTH, shuffles
 
 _RUNTIME_FIELD = re.compile(r"%struct\.LLVMRuntime[.\d]*\* %[\w.]+, i64 0, i32 (\d+)")
 _PROVIDED = {"9", "10", "14"}
 """The fields of Taichi's runtime that `native.py` stands in for."""
 _MADE_UP = re.compile(r"inttoptr \(i64 (\d+) to void \([^)]*\)\*\)")
-_LOOP_BODY = re.compile(r"^(define .*@function_body.*) \{\n(.*:)\n((?:(?!\}).*\n)*)", re.MULTILINE)
-_ARGUMENTS = re.compile(r"= load (\{.*\})\*, \{.*")
+_FUNCTION = re.compile(r"^(define .*@function_body.*) \{\n(.*:)\n((?:(?!\}).*\n)*)", re.MULTILINE)
+_ARGUMENTS = re.compile(
+    r"bitcast %struct\.RuntimeContext[.\d]*\* %\w+ to (\{.*\})\*\*$", re.MULTILINE
+)
 _FAST = " reassoc ninf nsz "
 
 
@@ -35,11 +38,14 @@ def prepared(text: str, fuses: bool) -> str:
     With `fuses`, a product and a sum may become one instruction (FMA). That is faster and more
     exact, but a*b - b*a is then not zero, on which geometric predicates rely.
     """
+    if found := _ARGUMENTS.search(text):  # Spelled out at each use, this type is most of the text.
+        text = text.replace(found[1], "%Arguments")
+        text = text.replace("\n\n", f"\n\n%Arguments = type {found[1]}\n", 1)
     used = set(_RUNTIME_FIELD.findall(text))
     assert used <= _PROVIDED, f"the kernel needs the fields {used} of Taichi's runtime"
     text = re.sub(r"@\w+_c\d+_\d+_kernel_(\d+)_\w+", r"@task_\1", text)
-    text = _LOOP_BODY.sub(_tuned, text)
-    names = {str(address): name for name, address in INTRINSICS.items()}
+    text = _FUNCTION.sub(_tuned, text)
+    names = {str(address): name for name, address in ADDRESSES.items()}
     called = sorted({names[address] for address in _MADE_UP.findall(text)})
     text = _MADE_UP.sub(lambda match: f"@{names[match[1]]}", text)
     text = "\n".join((text, *map(_definition, called)))
@@ -53,20 +59,22 @@ def _tuned(function: re.Match) -> str:
     after each store. And it has a frame pointer, without which LLVM aligns no spilled vector.
     """
     head, label, body = function.groups()
+    head = head.replace("define internal", "define")  # `linking.py` calls it directly.
     lines = [f'{head} "frame-pointer"="all" {{', label]
-    if found := _ARGUMENTS.search(body):
+    body, uses = re.subn(r"= load %Arguments\*, .*", "= bitcast ptr %arguments to ptr", body)
+    if uses:
         lines += [
-            f"%arguments = alloca {found[1]}",
+            "%arguments = alloca %Arguments",
             "%given = load ptr, ptr %0",
-            f"%values = load {found[1]}, ptr %given",
-            f"store {found[1]} %values, ptr %arguments",
+            "%values = load %Arguments, ptr %given",
+            "store %Arguments %values, ptr %arguments",
         ]
-    return "\n".join([*lines, _ARGUMENTS.sub("= bitcast ptr %arguments to ptr", body)])
+    return "\n".join([*lines, body])
 
 
 def _definition(intrinsic: str) -> str:
     name, scalar = intrinsic.split("_")
-    write = {"transpose": _transpose, "load": _load, "store": _store}[name]
+    write = {"transpose": _transpose, "load": _load, "store": _store, "invoke": _invoke}[name]
     given, *lines = write(scalar, f"<{WIDTH} x {scalar}>")
     head = f"define internal void @{intrinsic}({given}) alwaysinline {{"
     return "\n".join([head, *lines, "ret void", "}"])
@@ -86,6 +94,14 @@ def _store(scalar: str, vector: str) -> list[str]:
         f"i32 %at, {vector} %value, ptr %numbers",
         f"%to = getelementptr {scalar}, ptr %numbers, i32 %at",
         f"store {vector} %value, ptr %to, align 4",
+    ]
+
+
+def _invoke(scalar: str, vector: str) -> list[str]:
+    return [
+        "i64 %function, i64 %context, i32 %index",
+        "%body = inttoptr i64 %function to ptr",
+        "call void %body(i64 %context, ptr null, i32 %index)",
     ]
 
 

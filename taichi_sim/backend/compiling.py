@@ -12,17 +12,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import taichi as ti
 from taichi.lang import impl
 from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 
 from taichi_sim.backend.frontend import config, default_real, is_array_type, runs_natively
-from taichi_sim.backend.launching import PACKED, TaichiLaunch
+from taichi_sim.backend.launching import PACKED, TaichiLaunch, scalar_dtype
 from taichi_sim.backend.overriding import overridden
 from taichi_sim.backend.simd import keeping_vectors
 
 MAX_ARGUMENTS = 64
-"""The most arguments that Taichi allows a kernel."""
+"""The most arguments that Taichi can launch a kernel with."""
 _CODE_SETTINGS = (
     *("default_ip", "default_up", "fast_math", "cpu_max_num_threads", "default_cpu_block_dim"),
     *("cpu_block_dim_adaptive", "make_cpu_multithreading_loop", "make_thread_local"),
@@ -57,10 +58,13 @@ def make_kernel(
     The kernel is called with a mapping that holds at least its arguments. `real`, if given, is its
     `float` type. Its code must follow from these arguments alone, since they key the kernel cache.
     """
-    return _Kernel(name, arguments, bundle, body, tuning, real)
+    return Kernel(name, arguments, bundle, body, tuning, real)
 
 
-class _Kernel:
+class Kernel:
+    most_arguments = MAX_ARGUMENTS
+    """Beyond this many, the plain arguments are packed into one."""
+
     def __init__(
         self,
         name: str,
@@ -73,9 +77,9 @@ class _Kernel:
         self._name, self._arguments, self._bundle, self._body = name, arguments, bundle, body
         self._tuning, self._real, self._program = tuning, real, None
         plain = {key: kind for key, kind in arguments.items() if not is_array_type(kind)}
-        self._packed = plain if len(arguments) > MAX_ARGUMENTS else {}
-        self._types = {key: kind for key, kind in arguments.items() if key not in self._packed}
-        self._types |= {PACKED: ti.types.struct(**self._packed)} if self._packed else {}
+        self._packed = plain if len(arguments) > self.most_arguments else {}
+        self.types = {key: kind for key, kind in arguments.items() if key not in self._packed}
+        self.types |= {PACKED: ti.types.struct(**self._packed)} if self._packed else {}
 
     def __call__(self, values: Mapping[str, Any]) -> None:
         running = impl.get_runtime()
@@ -86,20 +90,33 @@ class _Kernel:
     def _prepared(self, values: Mapping[str, Any]) -> Callable:
         if not runs_natively():
             with self._tracing(values) as traced:
-                return TaichiLaunch(traced, self._types)
-        from taichi_sim.backend import kernel_cache, native  # They need llvmlite.
+                return TaichiLaunch(traced, self.types)
+        from taichi_sim.backend import native  # It needs llvmlite.
 
+        return native.NativeLaunch(self.machine_code(), self.types)
+
+    def recipe(self) -> tuple:
+        """Returns all that its machine code follows from."""
         settings = [getattr(config(), name) for name in _CODE_SETTINGS]
         settings.append(impl.get_runtime().short_circuit_operators)
-        recipe = self._arguments, self._bundle, self._body, self._real or default_real(), settings
-        code = kernel_cache.machine_code(
-            (*recipe, self._tuning), lambda: self._llvm_ir(values), self._tuning is Tuning.VECTORS
-        )
-        return native.NativeLaunch(code, self._types)
+        real = self._real or default_real()
+        return self._arguments, self._bundle, self._body, real, settings, self._tuning
 
-    def _llvm_ir(self, values: Mapping[str, Any]) -> str:
+    def machine_code(self) -> bytes:
+        from taichi_sim.backend import kernel_cache
+
+        return kernel_cache.machine_code(
+            self.recipe(), self._llvm_ir, self._tuning is Tuning.VECTORS
+        )
+
+    def _llvm_ir(self) -> str:
         """Returns the kernel as Taichi exports it for ahead-of-time use."""
-        with self._tracing(values) as traced, tempfile.TemporaryDirectory() as folder:
+        samples = {
+            name: np.zeros((1, *getattr(kind.dtype, "get_shape", tuple)()), scalar_dtype(kind))
+            for name, kind in self.types.items()
+            if is_array_type(kind)
+        }
+        with self._tracing(samples) as traced, tempfile.TemporaryDirectory() as folder:
             module = impl.get_runtime().prog.make_aot_module_builder(ti.cpu, [])
             module.add("kernel", traced)
             module.dump(folder, "")
@@ -111,20 +128,20 @@ class _Kernel:
         logging.getLogger(__name__).info("compiling %s", self._name)
         with warnings.catch_warnings(), _compiling(self._tuning, self._real):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
-            key = self._kernel.ensure_compiled(*map(values.get, self._types))
+            key = self._kernel.ensure_compiled(*map(values.get, self.types))
             yield self._kernel.compiled_kernels[key]
 
     @cached_property
     def _kernel(self) -> Any:
         """Taichi reads a kernel's signature from source text, so the text is generated."""
         name, packed = self._name, self._packed
-        parameters = ", ".join(f"{key}: types['{key}']" for key in self._types)
+        parameters = ", ".join(f"{key}: types['{key}']" for key in self.types)
         given = ", ".join(f"{key}={f'{PACKED}.' * (key in packed)}{key}" for key in self._arguments)
         source = f"def {name}({parameters}):\n    bundled = bundle({given})\n    body(bundled)\n"
         # Taichi reads the text again after a restart, so each signature needs a file of its own.
         file = f"<taichi_sim kernel {name} {zlib.crc32(source.encode())}>"
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-        scope = {"types": self._types, "bundle": self._bundle, "body": self._body}
+        scope = {"types": self.types, "bundle": self._bundle, "body": self._body}
         exec(compile(source, file, "exec"), scope := scope | {"__name__": __name__})
         return ti.kernel(scope[name])._primal
 

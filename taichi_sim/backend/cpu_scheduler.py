@@ -52,6 +52,9 @@ class Stages:
     before_sensors: tuple = ()
     after_sensors: tuple = ()
     """Those that run after all phases, on either side of the reading of the force sensors."""
+    placing: tuple = ()
+    sensors: tuple = ()
+    """The obstacles' own passes at those two points."""
     places_obstacles: bool = False
     """Whether nothing else reads the obstacles, and it places them itself where it needs them."""
 
@@ -61,50 +64,55 @@ def once(launch: Any, step: Any) -> int:
 
 
 @ti.func
-def run_steps(launch: Ref, phases: Ref, backward: Ref):
-    ti.static_assert(len(phases) <= PHASES_PER_STEP)
+def run_steps(launch: Ref, take_step: Ref, backward: Ref):
+    """`take_step(launch, worker, place, step, end)` is like `run_phase`, for a whole step."""
     for index in range(launch.workers * BLOCK):
         if index % BLOCK == 0:
             launch.keep_arguments()
             # Each worker takes whole worlds. One that finds none left joins those still running.
             ticket = launch.worlds.take_ticket()
-            while ticket < launch.worlds.count + launch.worlds.helpers:
+            while ticket < launch.worlds.count + launch.helpers:
                 place, end, extra = ticket, 0, ticket - launch.worlds.count
                 if extra >= 0:
-                    last = (launch.worlds.count - 1) % launch.workers + 1
+                    last = launch.last_worlds
                     place, end = launch.worlds.count - 1 - extra % last, 1 - extra // last % 2
                 launch.worlds.enter(place)
-                _work(launch, phases, end, backward)
+                working, done = 1, 0
+                while working and done < launch.step_stop - launch.step_start:
+                    step = launch.step_start + done
+                    if ti.static(backward):
+                        step = launch.step_stop - 1 - done
+                    working = take_step(launch, index // BLOCK, place, step, end)
+                    done += 1
                 ticket = launch.worlds.take_ticket()
 
 
 @ti.func
-def _work(launch: Ref, phases: Ref, end: Index, backward: Ref):
-    working, done = True, 0
-    while working and done < launch.step_stop - launch.step_start:
-        step = launch.step_stop - 1 - done if ti.static(backward) else launch.step_start + done
-        for number, phase in ti.static(enumerate(phases)):
-            if working:
-                working = _run_phase(launch, step, number, end, phase)
-        done += 1
+def take_fused_step(phases: Ref, launch: Ref, worker: Index, place: Index, step: Index, end: Index):
+    working = 1
+    for number, phase in ti.static(enumerate(phases)):
+        if working:
+            working = run_phase(phase, step, number, end)
+    return working
 
 
 @ti.func
-def _run_phase(launch: Ref, step: Index, number: Index, end: Index, phase: Ref):
+def run_phase(phase: Ref, step: Index, number: Index, end: Index):
     """Works on a phase, and returns whether it ended before this thread gave up waiting.
 
     A thread always takes items from the same `end`, so much of their data is in its own cache.
     """
+    launch = phase.launch
     at, done = COUNTERS * step + CLAIMS * number, COUNTERS * step + DONE + number
-    count = phase.count(phase.launch, step)
+    count = phase.count(launch, step)
     claimed = ti.atomic_add(launch.sync_counters[at + CLAIMED], 1)
     while claimed < count:
         taken = ti.atomic_add(launch.sync_counters[at + FROM_END + end], 1)
-        phase.run(phase.launch, step, count - 1 - taken if end else taken, phase.passes)
+        phase.run(launch, step, count - 1 - taken if end else taken, phase.passes)
         ti.atomic_add(launch.sync_counters[done], 1)
         claimed = ti.atomic_add(launch.sync_counters[at + CLAIMED], 1)
     spins_left = SPIN_LIMIT + 20 * launch.point_count
     # Taichi has no volatile load, but LLVM turns this atomic into one, which writes nothing.
     while spins_left > 0 and ti.atomic_or(launch.sync_counters[done], 0) < count:
         spins_left -= 1
-    return spins_left > 0
+    return int(spins_left > 0)

@@ -19,7 +19,7 @@ from taichi_sim.backend import IMPORTED, code_generation
 from taichi_sim.backend.fingerprints import fingerprint
 from taichi_sim.cache import cache_file, store
 
-MAX_KERNELS = 2000
+MAX_FILES = 8000
 _PACKAGE = Path(__file__).parents[1]
 _SUM_BYTES = hashlib.sha256().digest_size
 
@@ -29,9 +29,12 @@ def machine_code(recipe: Any, llvm_ir: Callable[[], str], fuses: bool) -> bytes:
 
     If the recipe is new or has a user's code in it, the kernel is traced and looked up by its IR.
     """
-    known, source = fingerprint(recipe), _source_digest()
-    by_recipe = _file(source, known) if known and source else None
-    if by_recipe and (code := _read(by_recipe)):
+    by_recipe = file_of(recipe)
+    if (
+        by_recipe
+        and (link := _read(by_recipe))
+        and (code := _read(by_recipe.with_name(link.decode())))
+    ):
         return code
     text = code_generation.prepared(llvm_ir(), fuses)
     # LLVM numbers its types by how many kernels the process has compiled.
@@ -39,8 +42,14 @@ def machine_code(recipe: Any, llvm_ir: Callable[[], str], fuses: bool) -> bytes:
     if not (code := _read(by_text)):
         _write(by_text, code := code_generation.object_file(text))
     if by_recipe and not _is_edited():
-        _write(by_recipe, code)
+        _write(by_recipe, by_text.name.encode())
     return code
+
+
+def file_of(recipe: Any) -> Path | None:
+    """Returns the file that names a recipe's object file, or None if only a trace can find that."""
+    known, source = fingerprint(recipe), _source_digest()
+    return _file(source, known) if known and source else None
 
 
 def _file(*parts: str) -> Path:
@@ -61,7 +70,7 @@ def _read(file: Path) -> bytes | None:
 
 
 def _write(file: Path, code: bytes) -> None:
-    store(file, lambda stream: stream.write(hashlib.sha256(code).digest() + code), MAX_KERNELS)
+    store(file, lambda stream: stream.write(hashlib.sha256(code).digest() + code), MAX_FILES)
 
 
 @cache
@@ -72,9 +81,13 @@ def _source_digest() -> str | None:
 
 def _is_edited() -> bool:
     """Whether an edit or an upgrade has made the files newer than the code that is traced."""
-    return any(IMPORTED < each.stat().st_ctime <= time.time() for each in _sources())
+    try:
+        return any(IMPORTED < each.stat().st_ctime <= time.time() for each in _sources())
+    except FileNotFoundError:
+        return True
 
 
+@cache
 def _sources() -> list[Path]:
     """Leaves out an editor's lock files, which are links to nothing."""
     return sorted(filter(Path.is_file, _PACKAGE.rglob("*.py")), key=str)

@@ -85,32 +85,46 @@ class _Array(ctypes.Structure):
     _fields_ = (("length", ctypes.c_int32), ("address", ctypes.c_void_p))
 
 
+class Context:
+    """What a kernel's functions are called with: its arguments, which have these `types`."""
+
+    def __init__(self, types: Mapping[str, Any], runtime: _LlvmRuntime | None = None) -> None:
+        self._arguments = _structure(types)()
+        self._setters = list(_setters(self._arguments, types))
+        self._whole = _RuntimeContext(
+            ctypes.addressof(self._arguments), ctypes.addressof(runtime) if runtime else None
+        )
+        self.address = ctypes.addressof(self._whole)
+
+    def fill(self, values: Mapping[str, Any]) -> None:
+        """Sets the arguments. Its arrays are NumPy's, and the caller keeps them alive."""
+        for name, set_argument in self._setters:
+            set_argument(values[name])
+
+
 class NativeLaunch:
-    """Launches a kernel whose arguments have these `types`. Its arrays are NumPy's."""
+    """Launches a kernel whose arguments have these `types`."""
 
     def __init__(self, code: bytes, types: Mapping[str, Any]) -> None:
         self._library, self._lock = Library(code), threading.Lock()
         self._tasks = self._library.tasks()
-        self._arguments = _structure(types)()
-        self._setters = list(_setters(self._arguments, types))
         self._loop, self._temporaries = _RangeFor(), np.zeros(_TEMPORARIES, np.uint8)
         self._runtime = _LlvmRuntime(
             thread_pool=ctypes.addressof(self._loop),
             parallel_for=_support().address("describe"),
             temporaries=self._temporaries.ctypes.data,
         )
-        self._context = _RuntimeContext(*map(ctypes.addressof, (self._arguments, self._runtime)))
+        self._context = Context(types, self._runtime)
         number, pointer = ctypes.c_int32, ctypes.c_void_p
         signature = ctypes.CFUNCTYPE(None, pointer, pointer, number, number)
         self._call = signature(_support().address("call"))
 
     def __call__(self, values: Mapping[str, Any]) -> None:
         with self._lock:
-            for name, set_argument in self._setters:
-                set_argument(values[name])
+            self._context.fill(values)
             for task in self._tasks:
                 self._loop.parts = 0
-                self._call(task, ctypes.addressof(self._context), 0, 0)
+                self._call(task, self._context.address, 0, 0)
                 if self._loop.parts > 0:
                     self._run_loop(values)
 

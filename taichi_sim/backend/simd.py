@@ -8,17 +8,17 @@ traced, for all but such arithmetic on vectors that fill a register.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
 from typing import Any
 
 import numpy as np
 import taichi as ti
 from taichi._lib import core
-from taichi.lang import impl, ops
-from taichi.lang.expr import Expr, make_expr_group
+from taichi.lang import ops
+from taichi.lang.expr import Expr
 
 from taichi_sim.backend.expressions import Flat, assemble, assign, entries, joined, named, parts_of
 from taichi_sim.backend.frontend import default_real, runs_natively
+from taichi_sim.backend.intrinsics import call
 from taichi_sim.backend.overriding import overridden
 
 WIDTH = 8
@@ -29,13 +29,6 @@ _ROUNDS = {
 }
 """How each round of `transposed` permutes the three bits of a row's index and those of a column's,
 by the bits of a number. Each shuffle is then one instruction for each register."""
-INTRINSICS = {
-    f"{name}_{scalar}": 0x7A115 + at
-    for at, (name, scalar) in enumerate(
-        product(("transpose", "load", "store"), ("float", "double"))
-    )
-}
-"""Made-up addresses of the functions that `code_generation.py` writes and inlines."""
 _WHOLE = (core.expr_add, core.expr_sub, core.expr_mul, core.expr_truediv, core.expr_sqrt)
 
 
@@ -109,7 +102,7 @@ def transposed(vectors: Sequence[Any], zero: Any) -> list[Any]:
     if runs_natively():
         given = [each if is_vector(each) else spread(each) for each in vectors]
         found = [named(zero) for _ in vectors]
-        _call("transpose", given, found)
+        call("transpose", given, found)
         return found
     rows = [named(each) if is_vector(each) else spread(each) for each in vectors]
     for places in (rounds := shuffles(64 if default_real() == ti.f64 else 32)):
@@ -123,27 +116,17 @@ def load_lanes(numbers: Flat, at: Any) -> Any:
     """Returns WIDTH numbers from index `at` on. Taichi's own vectors must be aligned."""
     if not runs_natively():
         return assemble(np.array([numbers[at + lane] for lane in range(WIDTH)], dtype=object))
-    _call("load", [at], [numbers.start, found := spread(0.0)])
+    call("load", [at], [numbers.start, found := spread(0.0)])
     return found
 
 
 def store_lanes(numbers: Flat, at: Any, vector: Any) -> None:
     """Stores a vector where `load_lanes` finds it."""
     if runs_natively():
-        _call("store", [at, vector], [numbers.start])
+        call("store", [at, vector], [numbers.start])
         return
     for lane, part in enumerate(entries(vector)):
         assign(numbers[at + lane], part)
-
-
-def _call(name: str, values: list[Any], places: list[Any]) -> None:
-    """Calls one of the `INTRINSICS`. Taichi cannot compile outputs, but it can pass references."""
-    address = INTRINSICS[f"{name}_{'double' if default_real() == ti.f64 else 'float'}"]
-    line = core.DebugInfo("")
-    given = [*values, *(Expr(core.make_reference(each.ptr, line)) for each in places)]
-    builder = impl.get_runtime().compiling_callable.ast_builder()
-    groups = make_expr_group(given), make_expr_group([])
-    builder.insert_external_func_call(address, "", "", "", *groups, line)
 
 
 def spread(value: Any, width: int = WIDTH) -> Any:

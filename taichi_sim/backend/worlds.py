@@ -23,9 +23,11 @@ from taichi_sim.backend.runtime import Runtime, ThreadGrid
 
 _TICKET, _STRIDES = 0, 1
 """Indices into `world_table`, which holds a counter, each array's stride, and the worlds to run."""
+_SCHEDULE = integers("workers", "last_worlds", "helpers", "step_start", "step_stop")
+"""The schedulers' arguments. On the CPU, `helpers` more threads join the `last_worlds`."""
 LAUNCH_STEPS, LAUNCH_POINT_STEPS = 256, 2**22
 """Limits of one persistent launch. A card that drives a display ends a kernel after two seconds."""
-SHARED_POINT_STEPS = 2**18
+SHARED_POINT_STEPS = 2**19
 """The limit of a CPU launch whose threads wait for each other. One that gave up joins the next."""
 
 
@@ -46,10 +48,8 @@ class OwnRows(Traced):
 class Worlds(Traced):
     """The worlds of a launch, as a kernel sees them while it is traced."""
 
-    def __init__(self, arrays: Sequence[OwnRows], table: Any, count: Any, helpers: Any) -> None:
+    def __init__(self, arrays: Sequence[OwnRows], table: Any, count: Any) -> None:
         self._arrays, self._table, self.count = arrays, table, count
-        self.helpers = helpers
-        """How many of the CPU's threads join a world that another has begun."""
 
     def enter(self, place: Any, member: Any = 0) -> None:
         """Offsets all arrays to the world at index `place` of this launch, until the block ends.
@@ -65,8 +65,49 @@ class Worlds(Traced):
         return ti.atomic_add(element(self._table, _TICKET), 1)
 
 
+class BatchArguments:
+    """The arguments of a kernel over a batch, given the `types` of those of one world."""
+
+    def __init__(self, types: Mapping[str, Any], tuning: Tuning) -> None:
+        self._widths = {
+            name: getattr(kind.dtype, "n", 1) for name, kind in types.items() if is_array_type(kind)
+        }
+        # Taichi would keep a vector argument at an address that is not aligned for it.
+        self._parts = {
+            name: [f"{name}_{at}" for at in range(kind.n)]
+            for name, kind in types.items()
+            if tuning is Tuning.VECTORS and name not in self._widths and hasattr(kind, "n")
+        }
+        self._plain = {
+            name: kind
+            for name, kind in types.items()
+            if name not in self._parts and name not in self._widths
+        }
+        self.types = {name: kind for name, kind in types.items() if name not in self._parts}
+        self.types |= {part: types[name].dtype for name, own in self._parts.items() for part in own}
+        self.types |= {"world_table": array_of(ti.i32), "world_count": ti.i32}
+
+    def bundling(self, bundle: Callable) -> Callable:
+        """Wraps a `bundle` of `make_kernel`, which then also gets the argument `worlds`."""
+        return partial(_in_worlds, bundle, list(self._widths), self._parts)
+
+    def values(
+        self, runtime: Runtime, given: Mapping[str, Any], worlds: np.ndarray
+    ) -> dict[str, Any]:
+        """Returns the values for a launch on `worlds`. The arrays in `given` are `Buffer`s."""
+        found, table = {name: given[name] for name in self._plain}, [0]
+        for name, parts in self._parts.items():
+            found |= zip(parts, given[name], strict=True)
+        for name, width in self._widths.items():
+            buffer = given[name]
+            table.append(buffer.stride * buffer.width // width)
+            found[name] = buffer.in_vectors_of(width)
+        table_buffer = Buffer.holding(runtime, np.append(table, worlds), np.int32)
+        return found | {"world_table": table_buffer.array, "world_count": len(worlds)}
+
+
 class WorldKernel:
-    """A kernel over a batch, made as by `make_kernel`. `bundle` also gets the argument `worlds`."""
+    """A kernel that takes steps in a batch, made as by `make_kernel`."""
 
     def __init__(
         self,
@@ -77,62 +118,45 @@ class WorldKernel:
         tuning: Tuning = Tuning.QUICK,
         real: Any = None,
     ) -> None:
-        self._arrays = [name for name, kind in types.items() if is_array_type(kind)]
-
-        self._widths = [getattr(types[name].dtype, "n", 1) for name in self._arrays]
-
-        # Taichi would keep a vector argument at an address that is not aligned for it.
-        self._parts = {
-            name: [f"{name}_{at}" for at in range(kind.n)]
-            for name, kind in types.items()
-            if tuning is Tuning.VECTORS and name not in self._arrays and hasattr(kind, "n")
-        }
-        parts = {part: types[name].dtype for name, own in self._parts.items() for part in own}
-        types = {name: kind for name, kind in types.items() if name not in self._parts} | parts
-
-        wrapped = partial(_in_worlds, bundle, self._arrays, self._parts)
-        types = {**types, "world_table": array_of(ti.i32)} | integers("world_count", "helpers")
-        self._launch = make_kernel(name, types, wrapped, body, tuning, real)
+        self._arguments = own = BatchArguments({**types, **_SCHEDULE}, tuning)
+        self._launch = make_kernel(name, own.types, own.bundling(bundle), body, tuning, real)
 
     def run(
         self, runtime: Runtime, given: Mapping[str, Any], worlds: np.ndarray, steps: range
     ) -> None:
         """Runs `steps`, in their given order, in `worlds`. The arrays in `given` are `Buffer`s."""
-        arguments = {name: getattr(value, "array", value) for name, value in given.items()}
-        for name, parts in self._parts.items():
-            arguments |= zip(parts, given[name], strict=True)
-        grid, strides = runtime.grid, []
-        for name, width in zip(self._arrays, self._widths, strict=True):
-            strides.append(given[name].stride * given[name].width // width)
-            if width != given[name].width:  # see `Record.width`
-                arguments[name] = arguments[name].reshape(-1, width)
+        grid, useful = runtime.grid, given["useful_threads"]
         most = grid.most_worlds if grid else len(worlds)
-        for some in np.split(worlds, range(most, len(worlds), most)):
-            table = Buffer.holding(runtime, np.r_[0, strides, some], np.int32)
-            arguments |= {"world_table": table.array, "world_count": len(some)}
-            arguments["workers"] = _workers(runtime, given["useful_threads"], len(some))
-            last = (len(some) - 1) % arguments["workers"] + 1
-            arguments["helpers"] = min(arguments["workers"], last * given["useful_threads"]) - last
-            length = len(steps)
-            if grid or arguments["workers"] > len(some):
+        for some in (worlds[start : start + most] for start in range(0, len(worlds), most)):
+            workers = _workers(runtime, useful, len(some))
+            last = (len(some) - 1) % workers + 1
+            helpers = min(workers, last * useful) - last
+            schedule = dict(zip(_SCHEDULE, (workers, last, helpers, 0, 0), strict=True))
+            arguments, length = self._values(runtime, {**given, **schedule}, some), len(steps)
+            if grid or workers > len(some):
                 length = _steps_per_launch(grid, len(some) * given["point_count"])
+            if not grid:
+                given["sync_counters"].clear()
             for start in range(0, len(steps), length):
                 own = steps[start : start + length]
-                if not grid or (grid.persistent and arguments["workers"] > 1):
-                    given["sync_counters"].clear()
                 if not grid:
-                    table.array[_TICKET] = 0
+                    arguments["world_table"][_TICKET] = 0
+                elif grid.persistent and workers > 1:
+                    given["sync_counters"].clear()
                 first = min(own[0], own[-1])
                 self._launch(arguments | {"step_start": first, "step_stop": first + len(own)})
+
+    def _values(
+        self, runtime: Runtime, given: Mapping[str, Any], worlds: np.ndarray
+    ) -> dict[str, Any]:
+        return self._arguments.values(runtime, given, worlds)
 
 
 def _in_worlds(
     bundle: Callable, arrays: list[str], parts: dict[str, list[str]], /, **arguments: Any
 ) -> Any:
     own = {name: OwnRows(arguments[name]) for name in arrays}
-    worlds = Worlds(
-        list(own.values()), *map(arguments.pop, ("world_table", "world_count", "helpers"))
-    )
+    worlds = Worlds(list(own.values()), *map(arguments.pop, ("world_table", "world_count")))
     vectors = {name: [*map(arguments.pop, each)] for name, each in parts.items()}
     return bundle(**arguments | own | vectors, worlds=worlds)
 

@@ -46,7 +46,7 @@ def common_arguments(
         **integers(
             "point_count", "obstacle_count", "channel_count", "force_sensor_count", "partitions"
         ),
-        **integers("step_start", "step_stop", "step_count", "row_mask", "skipped_rows", "workers"),
+        **integers("step_count", "row_mask", "skipped_rows"),
         **rows("contact_values"),
         "opaque_zero": real,  # see `simd.transposed`
     }
@@ -63,6 +63,9 @@ def common_arguments(
         arguments |= rows("contact_sums", "contact_totals")  # [partition, part] of a step; [part]
     if setting.rigid or not backward:
         arguments |= rows("loads")  # [step, force sensor]
+    if setting.rigid:  # [rigid body or link], and the rows of the state at which they begin
+        arguments |= rows("rigids", *["rigid_grads"] * backward)
+        arguments |= integers("first_rigid", "first_pose")
     if setting.sampled:
         arguments |= {"distances": array_of(real)}  # each obstacle's samples and triangles
     if setting.moving:

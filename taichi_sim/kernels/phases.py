@@ -1,9 +1,11 @@
 """Running a step's phases with the scheduler of the device."""
 
+from functools import partial
+
 import taichi as ti
 
 from taichi_sim.backend import gpu_scheduler
-from taichi_sim.backend.cpu_scheduler import Phase, run_steps
+from taichi_sim.backend.cpu_scheduler import Phase, run_steps, take_fused_step
 from taichi_sim.backend.expressions import Ref
 
 
@@ -12,7 +14,7 @@ def run_phases(step: Ref):
     """Runs `step.phases` on `step.launch`, with the scheduler of the device."""
     backward, grid = ti.static(not step.launch.is_forward, step.launch.variant.common.grid)
     if ti.static(not step.launch.variant.gpu):
-        run_steps(step.launch, step.phases, backward)
+        run_steps(step.launch, ti.static(partial(take_fused_step, step.phases)), backward)
     elif ti.static(grid.persistent):
         gpu_scheduler.run_many_steps(step.launch, ti.static(_phases_of(step.phases)), backward)
     else:

@@ -81,16 +81,16 @@ class Variant(ABC):
 
     @abstractmethod
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
-        """Returns the annotations of its own kernel arguments."""
+        """Returns the annotations of all arguments that its passes read, beyond the shared ones."""
 
     @abstractmethod
     def stages(self, arguments: dict[str, Any]) -> Stages:
-        """Returns its `Stages` during tracing: the backward ones if `state_grads` is given."""
+        """Returns its `Stages`: the backward ones if `state_grads` is given. It emits no code."""
 
 
 @dataclass(frozen=True)
 class Bare(Variant):
-    """The variant of the obstacles, whose passes every step has."""
+    """A variant that has only what all kinds share."""
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
         return {}

@@ -21,7 +21,7 @@ from taichi_sim.model.inputs import Arrays, Inputs
 from taichi_sim.model.model import Model
 from taichi_sim.multibody.kernels.physics import MultibodyPhysics
 from taichi_sim.scene.numbers import Numbers
-from taichi_sim.solvers.explicit.step_kernel import step_kernel
+from taichi_sim.solvers.explicit.step_kernel import Purpose, step_kernel
 
 
 def merged(mappings: Iterable[Mapping]) -> dict:
@@ -80,7 +80,8 @@ class Physics(StateLayout):
 
     def kernel(self, backward: bool, has_load_grads: bool) -> WorldKernel:
         variants = tuple(each.variant for each in self._stepping if each.takes_part)
-        return step_kernel(self.common, variants, self.runtime.precision, backward, has_load_grads)
+        purpose = Purpose(self.runtime.precision, backward, has_load_grads)
+        return step_kernel(self.common, variants, purpose)
 
     def initial_fields(self, inputs: Inputs) -> Arrays:
         """Returns the initial value of each state field that has one, by the field's name."""

@@ -46,7 +46,7 @@ _COUNTS = (
     "rigid_count",
     "tree_count",
 )
-_PLACES = ("first_rigid", "first_pose", "first_joint", "first_wrench", "wrench_count")
+_PLACES = ("first_joint", "first_wrench", "wrench_count")
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,7 @@ class MultibodyVariant(Variant):
         return flat | {"contact_samples": Record(at=(3,), inset=())}
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
-        names = (
-            "rigids",
-            "contact_samples",
-            "tree_tables",
-            *["rigid_grads", "tree_grads"] * backward,
-        )
+        names = "contact_samples", "tree_tables", *["tree_grads"] * backward
         counts = integers(*_COUNTS, *_PLACES, *records.STARTS, "constraint_room", "entry_room")
         own = {"tree_work": array_of(real), "lead": real, "hard_share": real}
         return rows_of(self, real, *names) | counts | own

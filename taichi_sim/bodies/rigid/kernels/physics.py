@@ -43,15 +43,8 @@ class RigidVariant(Variant):
         }
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
-        names = (
-            "rigids",
-            "contact_samples",
-            "pair_numbers",
-            *["rigid_grads", "pair_grads"] * backward,
-        )
-        counts = integers(
-            "rigid_count", "pair_count", "first_rigid", "first_pose", "first_slip", "first_wrench"
-        )
+        names = "contact_samples", "pair_numbers", *["pair_grads"] * backward
+        counts = integers("rigid_count", "pair_count", "first_slip", "first_wrench")
         return rows_of(self, real, *names) | rows_of(self, ti.i32, "pairs") | counts
 
     def stages(self, arguments: dict[str, Any]) -> Stages:

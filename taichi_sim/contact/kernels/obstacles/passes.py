@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import taichi as ti
@@ -11,6 +10,8 @@ from taichi_sim.backend.cpu_scheduler import Phase, Stages, once
 from taichi_sim.backend.expressions import Index, Ref
 from taichi_sim.backend.gpu_scheduler import Loop
 from taichi_sim.contact.kernels.obstacles import placing
+from taichi_sim.kernels.launch import Launch
+from taichi_sim.kernels.variants import Bare
 from taichi_sim.sensors.kernels import forces
 
 
@@ -30,34 +31,37 @@ class SerialPass:
 SerialPasses = tuple[SerialPass, ...]
 
 
-def before(launch: Any, stages: list[Stages]) -> SerialPasses:
-    """Returns the passes that start a step, forwards or backwards."""
-    own = _placing(launch, stages, placing.place_obstacle)
-    return *own, *chain(*(each.after_placing for each in stages))
+@dataclass(frozen=True)
+class ObstaclePasses(Bare):
+    is_placed_elsewhere: bool = False
+    """See `Stages.places_obstacles`."""
+
+    def stages(self, arguments: dict[str, Any]) -> Stages:
+        launch = Launch(self, arguments)
+
+        def if_placing(run: Any) -> SerialPasses:
+            is_needed = self.setting.moving and not self.is_placed_elsewhere
+            return (SerialPass(launch, "obstacle_count", run),) * is_needed
+
+        sensors = if_placing(placing.place_obstacle_adjoint)
+        if launch.is_forward:
+            sensors = (
+                SerialPass(launch, "force_sensor_count", forces.read_force_sensor),
+                SerialPass(launch, "soft_parts", forces.read_contact, joins=True),
+            )
+        return Stages(placing=if_placing(placing.place_obstacle), sensors=sensors)
 
 
-def after(launch: Any, stages: list[Stages]) -> SerialPasses:
-    own = _placing(launch, stages, placing.place_obstacle_adjoint)
-    if launch.is_forward:
-        own = [
-            SerialPass(launch, "force_sensor_count", forces.read_force_sensor),
-            SerialPass(launch, "soft_parts", forces.read_contact, joins=True),
-        ]
-    return (
-        *chain(*(each.before_sensors for each in stages)),
-        *own,
-        *chain(*(each.after_sensors for each in stages)),
-    )
+def in_order(stages: Stages) -> list[tuple[Phase, ...]]:
+    """Returns the phases of each part of a step. All kinds end one before any starts the next."""
+    before = stages.placing, stages.after_placing
+    after = stages.before_sensors, stages.sensors, stages.after_sensors
+    return [*map(_as_phases, before), stages.phases, *map(_as_phases, after)]
 
 
-def _placing(launch: Any, stages: list[Stages], run: Any) -> list[SerialPass]:
-    is_needed = launch.setting.moving and not any(each.places_obstacles for each in stages)
-    return [SerialPass(launch, "obstacle_count", run)] * is_needed
-
-
-def as_phases(launch: Any, serial_passes: SerialPasses) -> tuple[Phase, ...]:
+def _as_phases(own: SerialPasses) -> tuple[Phase, ...]:
     """Returns the passes as one phase, if there are any. On the CPU, one thread runs it."""
-    return (Phase(launch, once, _run_in_order, _as_loops, serial_passes),) if serial_passes else ()
+    return (Phase(own[0].launch, once, _run_in_order, _as_loops, own),) if own else ()
 
 
 @ti.func

@@ -53,7 +53,7 @@ class RestGridVariant(ParticleVariant):
         return super().own_records() | layout.records(self)
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
-        return layout.argument_types(self, real, backward)
+        return super().arguments(real, backward) | layout.argument_types(self, real, backward)
 
     def stages(self, arguments: dict[str, Any]) -> Stages:
         return step.stages(layout.RestGridLaunch(self, arguments))

@@ -31,7 +31,7 @@ class BoundaryVariant(RestGridVariant):
         return super().own_records() | layout.records(self.dimensions)
 
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
-        return layout.argument_types(self, real, backward)
+        return super().arguments(real, backward) | layout.argument_types(self, real, backward)
 
     def stages(self, arguments: dict[str, Any]) -> Stages:
         return step.stages(layout.BoundaryLaunch(self, arguments))

@@ -35,7 +35,7 @@ PARTICLES_PER_WORKER = 300
 @dataclass(frozen=True)
 class WorldGridVariant(TiledVariant):
     def arguments(self, real: Any, backward: bool) -> dict[str, Any]:
-        return argument_types(self, real, backward)
+        return super().arguments(real, backward) | argument_types(self, real, backward)
 
     def stages(self, arguments: dict[str, Any]) -> Stages:
         return step.stages(TiledLaunch(self, arguments))
