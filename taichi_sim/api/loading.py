@@ -3,11 +3,14 @@
 import warnings
 
 from taichi_sim.errors import SceneWarning
-from taichi_sim.model.jobs import build_job
+from taichi_sim.model.jobs import JobModel, build_job
 from taichi_sim.model.model import Model
 from taichi_sim.scene.job import Job
 from taichi_sim.scene.loading import Origin, Overrides, read_job, read_scene
 from taichi_sim.scene.scene import Scene
+
+_LATEST: list[tuple[Job, JobModel]] = []
+"""The job that was loaded last, and its model, until a problem takes that."""
 
 
 def load_scene(source: Origin, overrides: Overrides = None) -> Scene:
@@ -27,7 +30,15 @@ def load_job(source: Origin, overrides: Overrides = None) -> Job:
     if job.objective:  # Otherwise the user supplies an objective in Python.
         prepared.require_influence()
     _warn(prepared.warnings)
+    _LATEST[:] = [(job, prepared)]
     return job
+
+
+def built(job: Job, own_objective: bool) -> JobModel:
+    """Returns `build_job`. The job that was loaded last gives its model away, once."""
+    if _LATEST and _LATEST[0][0] is job and not own_objective:
+        return _LATEST.pop()[1]
+    return build_job(job, own_objective)
 
 
 def as_scene(scene: Scene | Origin) -> Scene:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.api.job_folder import JobLog, job_results, take_over, write_final_results
+from taichi_sim.api.loading import built
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.api.reporting import assess
 from taichi_sim.api.rollout import Frames
@@ -250,7 +251,7 @@ def _prepared(job: Job | Origin, objective: Objective | None) -> JobModel:
             f"must be a function of the frames and a loss field, but is {objective!r}",
             key="objective",
         )
-    prepared = build_job(job if isinstance(job, Job) else read_job(job), objective is not None)
+    prepared = built(job if isinstance(job, Job) else read_job(job), objective is not None)
     prepared.require_influence(own_objective=objective is not None)
     for message in () if isinstance(job, Job) else prepared.warnings:
         warnings.warn(message, SceneWarning, stacklevel=3)

@@ -94,6 +94,10 @@ class LinkedKernel(WorldKernel):
                 self._link(runtime)
             super().run(runtime, {**given, **self._own}, worlds, steps)
 
+    def compile_with(self, other: WorldKernel) -> None:
+        if isinstance(other, LinkedKernel) and other._program is not program():
+            compile_side_by_side([*self._makers, *other._makers])
+
     def _link(self, runtime: Runtime) -> None:
         self._libraries = compile_side_by_side(self._makers)
         phases = [make() for make in self._makers]

@@ -146,6 +146,9 @@ class WorldKernel:
                 first = min(own[0], own[-1])
                 self._launch(arguments | {"step_start": first, "step_stop": first + len(own)})
 
+    def compile_with(self, other: "WorldKernel") -> None:
+        """Compiles this kernel and another that will be needed, if they can do so side by side."""
+
     def _values(
         self, runtime: Runtime, given: Mapping[str, Any], worlds: np.ndarray
     ) -> dict[str, Any]:

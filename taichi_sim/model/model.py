@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from autograd.tracer import isbox
 
 from taichi_sim.bodies.base import Body
 from taichi_sim.bodies.rest import layout_of
@@ -15,10 +14,9 @@ from taichi_sim.contact.auto_values import AutoContact
 from taichi_sim.errors import DivergenceError, InputError
 from taichi_sim.model.actions import ActionSpace
 from taichi_sim.model.fields import at_points
-from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.inputs import Inputs
 from taichi_sim.model.integrators import choose_integrator
-from taichi_sim.model.parameters import Parameters, Values, shapes_something
+from taichi_sim.model.parameters import Parameters, shapes_something
 from taichi_sim.model.policies import Policies
 from taichi_sim.model.precision import why_not_f32
 from taichi_sim.model.signal_checks import check_signals
@@ -115,20 +113,6 @@ class Model:
     def steps_are_for_gradients(self) -> bool:
         given = self.scene.solver and self.scene.solver.for_gradients
         return bool(self.parameters.keys) if given is None else bool(given)
-
-    @cached_property
-    def controls_vary(self) -> bool:
-        """Whether any parameter reaches the control channels."""
-        parameters, found = self.parameters, []
-
-        def trace(values: Values) -> float:
-            numbers = parameters.numbers_of(values, 1.0)
-            found.append(isbox(self.system.controls(numbers, self.schedule.step_times[:2])))
-            return 0.0
-
-        bindings = parameters.bindings | parameters.uncertain
-        value_and_grad(trace, {name: each.quantity.value for name, each in bindings.items()})
-        return found[0]
 
     def require_valid(self) -> None:
         """Raises if a run would give a wrong result. Such a scene can still show a stored run."""

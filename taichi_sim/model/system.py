@@ -1,5 +1,6 @@
 """A scene's bodies with what acts between them, as the arrays that a solver takes."""
 
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
@@ -142,19 +143,26 @@ class System(Assembly):
 
     def controls(self, numbers: Numbers, times: np.ndarray) -> Any:
         """Returns the control channels for the steps between `times`, (steps, channels, 4)."""
+        parts = (channels(numbers, times) for channels in self.control_parts)
+        return anp.stack(list(chain(*parts)), axis=1)
+
+    @property
+    def control_parts(self) -> list[Callable[[Numbers, np.ndarray], Iterable[Any]]]:
+        """The functions that sample the channels, in their order. Few parts read any one number."""
+        parts: list[Any] = [*self.subsystems, self.constraints, self.obstacles]
+        return [self._surroundings, *(each.channels for each in parts)]
+
+    def _surroundings(self, numbers: Numbers, times: np.ndarray) -> list[Any]:
         wind = self.signals.sample(("air", "wind"), numbers, times[:-1])
         drag = numbers["air", "drag"] / self.mass_scaling
         quasi_static = self.scene.quasi_static
         if quasi_static and (damping := quasi_static.rate(self.scene.duration)):
             wind = wind * (drag / (drag + damping))
             drag = drag + damping
-        parts: list[Any] = [*self.subsystems, self.constraints, self.obstacles]
-        channels = [
+        return [
             channel(times, self.gravity(numbers), np.diff(times)[:, None]),
             channel(times, wind, drag),
-            *(each for part in parts for each in part.channels(numbers, times)),
         ]
-        return anp.stack(channels, axis=1)
 
     def findings(self, numbers: Numbers) -> list[Finding]:
         """Returns warnings and faults. Raises InputError for what cannot run at all."""

@@ -17,6 +17,7 @@ from taichi_sim.model.gradients import value_and_grad
 from taichi_sim.model.jobs import CaseModel, JobModel
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.parameters import Values
+from taichi_sim.rollout.backward import reads_loads
 from taichi_sim.rollout.batch import Batch, batches_of, frames_of
 from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.rollout.recording import IN_FIELDS, Recording, record
@@ -107,6 +108,10 @@ class CaseLoss:
         self.latest = CaseLoss(case, self._checkpoints, self._own)
         self._remeshed = [*self._remeshed[1 - MAX_MESHES :], self.latest]
         return self.latest
+
+    def expect_gradient(self) -> None:
+        if not self._own:  # What a user's kernels read shows only once they have run.
+            self.solver.expect_vjp(reads_loads(self.case.model, self._read))
 
     def trials(self, values: Mapping[str, Any], continuation: Continuation) -> list[Trial]:
         """Returns its worlds at these values. Raises DivergenceError if they cannot be meshed."""
@@ -299,6 +304,8 @@ def _run(
             world: each.judge(world, {}, bool(checkpoints))[0]
             for world, each in zip(worlds, owners, strict=True)
         }
+    if checkpoints:
+        owners[0].expect_gradient()
     batch, found, seeds = Batch(worlds, checkpoints, [each.case.windows for each in owners]), {}, {}
     for at, series in enumerate(record(batch, [each.recording for each in owners])):
         if at not in batch.failures:

@@ -25,7 +25,8 @@ class WorldGrads:
 
     arrays: dict[Any, np.ndarray] = field(default_factory=dict)
     """Keyed as `Solver.arrays` is, plus `mass` and `arms`, which probes read."""
-    controls: dict[SampledSignals, np.ndarray] = field(default_factory=dict)
+    controls: dict[tuple[SampledSignals, int], np.ndarray] = field(default_factory=dict)
+    """Those of the signals' parts that read a parameter, by the part's index."""
     numbers: Numbers = field(default_factory=dict)
     """Those of the numbers that policies and sensors read."""
 
@@ -40,10 +41,9 @@ class WorldGrads:
                 world.values | traced, world.continuation.sharpening
             )
             pairs = [(numbers[key], grad) for key, grad in self.numbers.items()]
-            pairs += [
-                (system.controls(numbers, system.control_times(each.times)), grad)
-                for each, grad in self.controls.items()
-            ]
+            for (signals, part), grad in self.controls.items():
+                channels = system.control_parts[part](numbers, system.control_times(signals.times))
+                pairs += zip(channels, grad.swapaxes(0, 1), strict=True)
             if start:
                 inputs = model.inputs(numbers, world.stiffening)
                 arrays = solver.arrays(inputs) | {"mass": inputs.mass, "arms": inputs.arms}
@@ -88,7 +88,7 @@ class Adjoint:
         """
         solver, extra = self._solver, self._solver.model.scene.is_implicit
         sums = None if loads is None else solver.model.system.force_sensors.loads_adjoint(loads)
-        channels = group.signals[0][0].controls.shape[1:]
+        channels = group.signals[0][0].controls(slice(0)).shape[1:]
         controls = np.zeros((len(self._worlds), len(group.weights) + extra, *channels))
         for steps in reversed(group.ranges):
             own, finished = next(saved)
@@ -99,10 +99,11 @@ class Adjoint:
             actions[:, members] = space.vjp(*change, controls[members][:, :, space.entries])
             controls[members] *= ~space.entries
         for at, (signals, steps) in zip(group.members, group.signals, strict=True):
-            if not self._worlds[at].shares_signals:
-                if signals not in (grads := self.grads[at].controls):
-                    grads[signals] = np.zeros_like(signals.controls)
-                grads[signals][steps.start : steps.stop + extra] += controls[at]
+            grads, keys = self.grads[at].controls, self._worlds[at].model.parameters.keys
+            for part, own in signals.channels_reading(keys).items():
+                if (signals, part) not in grads:
+                    grads[signals, part] = np.zeros(signals.parts[part].value.shape)
+                grads[signals, part][steps.start : steps.stop + extra] += controls[at, :, own]
         return actions
 
     def through_policies(

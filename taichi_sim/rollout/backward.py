@@ -1,10 +1,12 @@
 """The backward pass through a whole run, from the gradients of its recorded series."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
 from taichi_sim.backend.buffers import editable
+from taichi_sim.model.model import Model
 from taichi_sim.model.objectives.terms import Series
 from taichi_sim.model.objectives.windows import Windows
 from taichi_sim.model.parameters import Values
@@ -13,6 +15,11 @@ from taichi_sim.rollout.driver import StepGroup
 from taichi_sim.rollout.frames import StateView
 from taichi_sim.rollout.sensing import Sensing
 from taichi_sim.rollout.world import HostFields, World
+
+
+def reads_loads(model: Model, series: Iterable[str]) -> bool:
+    """Returns whether the gradients of these series, or of the sensors, may reach the loads."""
+    return "forces" in model.sensors.series or not {"forces", "torques"}.isdisjoint(series)
 
 
 class BackwardPass(Adjoint):
@@ -33,8 +40,7 @@ class BackwardPass(Adjoint):
         """Those of the loads, (frames, worlds, force_names, 6), if the loss reads any."""
         self._readings = np.zeros((len(worlds), model.sensors.size))
         """Those of the sensors' readings at the frame that the pass has reached."""
-        is_felt = "forces" in model.sensors.series
-        if is_felt or any(own.keys() & {"forces", "torques"} for own in seeds.values()):
+        if reads_loads(model, chain(*seeds.values())):
             self._loads = np.zeros((*shape, len(model.system.force_sensors.force_names), 6))
         for at, own in seeds.items():
             self._actions[:, at] = own["actions"][..., 0] if "actions" in own else 0

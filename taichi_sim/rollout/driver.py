@@ -201,9 +201,13 @@ class Driver:
     def _controls(self, group: StepGroup, worlds: Sequence[World]) -> np.ndarray:
         """Returns all worlds' control channels for a group's steps, with the actions put in."""
         extra = self.model.scene.is_implicit
-        own = [each.controls[steps.start : steps.stop + extra] for each, steps in group.signals]
-        controls = np.zeros((len(worlds), *own[0].shape))
-        controls[group.members] = own
+        own = {
+            (each, steps): each.controls(slice(steps.start, steps.stop + extra))
+            for each, steps in dict.fromkeys(group.signals)
+        }
+        controls = np.zeros((len(worlds), *own[group.signals[0]].shape))
+        for at, key in zip(group.members, group.signals, strict=True):
+            controls[at] = own[key]
         for space, members, change in group.steered(worlds):
             steered = controls[members]
             steered[:, :, space.entries] = space.rows(*change)
@@ -216,7 +220,8 @@ class Driver:
         for at, (signals, steps), times in zip(
             group.members.tolist(), group.signals, group.times, strict=True
         ):
-            world, closings, numbers = state.worlds[at], signals.closings, state.worlds[at].numbers
+            world, closings = state.worlds[at], signals.closings.value
+            numbers = world.numbers
             space, pins = world.model.action_space, world.solver.physics.closing_pins
             if group.is_steered and any(
                 not pin.permanent and space.steers(pin.key) for pin in pins

@@ -2,14 +2,18 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from taichi_sim.constraints.pins import PinConstraint
 from taichi_sim.model.schedule import pieces_covering
+from taichi_sim.rollout.memos import Memo
 from taichi_sim.rollout.world import World
+from taichi_sim.scene.keys import Key
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.base import Solver
 
@@ -28,9 +32,22 @@ class SampledSignals:
     """The steps of each of those frames, counted from the first."""
     times: np.ndarray
     """The times at which the steps start and end [s]."""
-    controls: np.ndarray
-    """The control channels, (steps, channels, 4). Implicit steps have one row more."""
-    closings: Closings
+    parts: list[Memo[np.ndarray]]
+    """The channels of each of `System.control_parts`, (steps, channels, 4). Implicit steps have one
+    row more."""
+    closings: Memo[Closings]
+
+    def controls(self, steps: slice) -> np.ndarray:
+        return np.concatenate([each.value[steps] for each in self.parts], axis=1)
+
+    def channels_reading(self, keys: Iterable[Key]) -> dict[int, slice]:
+        """Returns the channels of each part that reads any of these numbers, by its index."""
+        found, start = {}, 0
+        for index, each in enumerate(self.parts):
+            channels = slice(start, start := start + each.value.shape[1])
+            if each.value.size and not each.reads.keys().isdisjoint(keys):
+                found[index] = channels
+        return found
 
 
 class Timeline:
@@ -39,12 +56,13 @@ class Timeline:
     def __init__(self, solver: Solver, fps: float, is_endless: bool, frames_ahead: int) -> None:
         """Unless it `is_endless`, the last frame stops at the scene's duration. Signals are sampled
         for `frames_ahead` frames at a time."""
-        self._solver, self._scene, self._fps = solver, solver.model.scene, fps
+        self._scene, self._fps = solver.model.scene, fps
         self.first_frame = SETTLING if self._scene.settle else 0
         self.last_frame = math.inf if is_endless else len(solver.model.schedule.frame_times) - 1
         self._frames_ahead = frames_ahead
         self._steps = lru_cache(256)(self._divide)
-        self._shared = lru_cache(256)(self._sample)
+        self._latest: Callable[..., list[SampledSignals]] = lru_cache(256)(lambda *_: [])
+        """A list of the signals that were last sampled for a solver, a frame and a step."""
 
     def time_at(self, frame: int) -> float:
         if frame == SETTLING:
@@ -66,9 +84,9 @@ class Timeline:
         """Returns the world's signals for this frame: the `latest`, if those cover it."""
         if latest and frame in latest.steps:
             return latest
-        if world.shares_signals:
-            return self._shared(None, frame, world.dt)
-        return self._sample(world, frame, world.dt)
+        last = self._latest(world.solver, frame, world.dt)
+        last[:] = [self._sample(world, frame, *last)]
+        return last[0]
 
     def closings(self, solver: Solver, numbers: Numbers, frame: int, times: np.ndarray) -> Closings:
         """Returns the pins that close in the steps between `times`, which begin with `frame`."""
@@ -88,8 +106,28 @@ class Timeline:
             times.append(np.linspace(self.time_at(frame), end, len(steps[frame]), endpoint=False))
         return steps, np.concatenate([*times, [end]])
 
-    def _sample(self, world: World | None, frame: int, dt: float) -> SampledSignals:
-        solver, (steps, times) = world.solver if world else self._solver, self._steps(frame, dt)
-        system, numbers = solver.model.system, (world or solver.model.parameters).numbers
-        controls = system.controls(numbers, system.control_times(times))
-        return SampledSignals(steps, times, controls, self.closings(solver, numbers, frame, times))
+    def _sample(
+        self, world: World, frame: int, last: SampledSignals | None = None
+    ) -> SampledSignals:
+        """Samples only the parts in which this world differs from the `last`."""
+        system, (steps, times) = world.model.system, self._steps(frame, world.dt)
+        functions: list[Callable] = [
+            *(
+                partial(_stacked, each, system.control_times(times))
+                for each in system.control_parts
+            ),
+            lambda numbers: self.closings(world.solver, numbers, frame, times),
+        ]
+        known: list[Any] = [*last.parts, last.closings] if last else [None] * len(functions)
+        memos = [
+            old if old and old.holds_for(world.numbers) else Memo(function, world.numbers)
+            for old, function in zip(known, functions, strict=True)
+        ]
+        return (
+            last if last and memos == known else SampledSignals(steps, times, memos[:-1], memos[-1])
+        )
+
+
+def _stacked(channels: Callable, times: np.ndarray, numbers: Numbers) -> np.ndarray:
+    found = list(channels(numbers, times))
+    return np.stack(found, axis=1) if found else np.zeros((len(times) - 1, 0, 4))

@@ -51,8 +51,6 @@ class World:
     values: Values = field(default_factory=dict)
     """The values of the parameters from which `numbers` follow."""
     continuation: Continuation = AS_STATED
-    shares_signals: bool = False
-    """Whether its control channels are those of the model's initial numbers."""
     failure: DivergenceError | None = None
     """Why it cannot start."""
     stiffening: float = 1.0
@@ -93,17 +91,13 @@ class World:
         """Returns a world that shortens `dt: auto` if needed. An error goes in `failure`."""
         model, refinement = solver.model, 1
         values = model.parameters.completed(values)
-        numbers, dt, is_shared = (
-            model.parameters.apply(values),
-            model.schedule.dt,
-            not model.controls_vary,
-        )
+        numbers, dt = model.parameters.apply(values), model.schedule.dt
         try:
             if model.scene.dt == "auto":
                 excess = dt / (LEEWAY * model.timing.stable_step(numbers))
                 refinement = min(max(math.ceil(excess), 1), FINEST)
             model.require_runnable(numbers, refinement)
-            return cls(solver, numbers, dt / refinement, values, shares_signals=is_shared)
+            return cls(solver, numbers, dt / refinement, values)
         except DivergenceError as error:
             return cls(solver, model.parameters.numbers, dt, values, failure=error)
 

@@ -148,6 +148,8 @@ class Probes:
 
     def positions(self, state: Fields) -> np.ndarray:
         """Returns the markers' positions and then the centres of mass [m], (probes, dimensions)."""
+        if not len(self._arms):  # A job without markers asks for this in each frame of each world.
+            return self._centers(state("x"), state("mass"))
         found = self._mixed(state("x"), state("mass"), self._levers(state))
         return self._turned(found, self._offsets, ("x", "directors"), state)
 
@@ -213,8 +215,12 @@ class Probes:
                 grads(name)[...] += grad
 
     def _mixed(self, values: np.ndarray, mass: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        centers = [_center(values[body.points], mass[body.points]) for body in self.bodies.values()]
-        return np.vstack([self._mix @ (values[self._points] + offsets), centers])
+        return np.vstack(
+            [self._mix @ (values[self._points] + offsets), self._centers(values, mass)]
+        )
+
+    def _centers(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        return np.array([_center(values[b.points], mass[b.points]) for b in self.bodies.values()])
 
     def _mixed_vjp(self, seed: np.ndarray, name: str, state: Fields, grads: Fields) -> np.ndarray:
         """Adds to the gradients of the field `name` and of the masses, and returns the offsets'."""

@@ -113,6 +113,10 @@ class Solver(ABC, Generic[Saved]):
     def advance(self, step_range: StepRange, keep: bool) -> StepResult[Saved]:
         """Takes the steps. With `keep`, it also saves what `vjp` needs."""
 
+    def expect_vjp(self, reads_loads: bool) -> None:
+        """Announces a backward pass, whose kernels may then compile beside the forward ones."""
+        return
+
     @abstractmethod
     def last_states(self, saved: Saved) -> Any: ...
 

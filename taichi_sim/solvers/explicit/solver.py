@@ -106,6 +106,10 @@ class ExplicitSolver(Solver[SavedSteps]):
             states[kept], loads[kept] = like(states, on_host(step_range.states)[kept]), before[kept]
         return StepResult(states, loads, peaks, {}, failures, saved if keep else None)
 
+    def expect_vjp(self, reads_loads: bool) -> None:
+        backward = self.physics.kernel(True, reads_loads or self.physics.setting.rigid)
+        self.physics.kernel(False, False).compile_with(backward)
+
     def last_states(self, saved: SavedSteps) -> Any:
         states = saved.buffers["states"]
         return states.read(self._last_row(saved.steps), self.zero_states(states.worlds))

@@ -24,13 +24,16 @@ from taichi_sim.backend.expressions import (
 from taichi_sim.backend.law import as_formula, law
 from taichi_sim.backend.packets import repeat
 from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket
-from taichi_sim.contact.kernels.obstacles.laws import exact_distance, velocity_of
-from taichi_sim.contact.kernels.obstacles.layout import obstacle_record
-from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface, surface_adjoint
+from taichi_sim.contact.kernels.obstacles.laws import exact_distance, flat_surface, velocity_of
+from taichi_sim.contact.kernels.obstacles.surfaces import (
+    distance_to,
+    is_flat,
+    surface,
+    surface_adjoint,
+)
 from taichi_sim.contact.kernels.penalty import remembered_slip, touch, within
 from taichi_sim.contact.surface import SHEARING
 from taichi_sim.formulas.symbolic import Scalar, Vector, maximum, minimum, spatial, sqrt
-from taichi_sim.geometry.solids import Kind
 from taichi_sim.sensors.kernels.forces import (
     add_reaction,
     contact_grad,
@@ -123,12 +126,12 @@ def narrowed(some: ParticlePacket, near: Range, x: Vector, v: Vector, reach: Sca
 
     def approach(index: Any) -> None:
         row = as_formula(launch.obstacle(index))
-        own = obstacle_record(len(x)).unpack(row)
         ahead = x + lookahead * _past(x, v, row)
         packet.emit(ahead)
-        # Flat walls are the most common obstacles, and need a tenth of the work.
-        is_curved = packet.emit(own.kind).item() != float(Kind.HALF_SPACE)
-        flat = own.axes[0] @ (ahead - own.center) - own.rounding
+        is_curved, flat = (
+            ti.select(is_flat(launch, index), 0, 1),
+            flat_surface.formula(ahead, row)[0],
+        )
         (gap,) = packet.when(is_curved, lambda: [exact_distance.formula(ahead, row)], flat)
         is_near = named(packet.least(packet.variable(gap - reach)) < 0)
         assign(start, ti.select(is_near, ti.min(start, index), start))

@@ -53,6 +53,13 @@ def exact_surface(x: Vector, obstacle: Vector) -> tuple[Scalar, Vector]:
     return distance, gradient(distance, x)
 
 
+@law
+def flat_surface(x: Vector, row: Vector) -> tuple[Scalar, Vector]:
+    """Returns `exact_surface` for a half-space: the commonest obstacle, and a tenth of the work."""
+    obstacle = obstacle_record(len(x)).unpack(row)
+    return obstacle.axes[0] @ (x - obstacle.center) - obstacle.rounding, obstacle.axes[0]
+
+
 def _in_grid(x: Vector, row: Vector, shape: Vector) -> tuple[Vector, Vector]:
     """Returns the grid coordinates of `x` clamped to the field's box, and the offset to `x` [m]."""
     obstacle = obstacle_record(len(x)).unpack(row)

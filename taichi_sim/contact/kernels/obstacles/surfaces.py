@@ -9,6 +9,8 @@ import taichi as ti
 from taichi_sim.backend.expressions import Index, Ref, assemble, element, entries, named
 from taichi_sim.backend.frontend import config
 from taichi_sim.contact.kernels.obstacles import laws, triangles
+from taichi_sim.contact.kernels.obstacles.layout import obstacle_record
+from taichi_sim.geometry.solids import Kind
 from taichi_sim.kernels.launch import NONE
 
 
@@ -19,7 +21,9 @@ def distance_to(launch: Ref, index: Index, x: Ref):
     For a mesh's triangles it is only a lower bound where the point is too far away to touch.
     """
     obstacle = launch.obstacle(index)
-    distance = laws.exact_distance(x, obstacle)
+    distance = laws.flat_surface(x, obstacle)[0]
+    if not is_flat(launch, index):
+        distance = laws.exact_distance(x, obstacle)
     if ti.static(launch.setting.sampled):
         if _is_sampled(launch, index):
             distance = laws.sampled_distance(x, obstacle, **_field(launch, index, obstacle, x))
@@ -101,6 +105,11 @@ def velocity_adjoint(launch: Ref, partition: Index, index: Index, x: Ref, veloci
     x_grad, obstacle_grad = laws.velocity_at.vjp((x, launch.obstacle(index)), velocity_grad)
     launch.add_obstacle_grad(partition, index, obstacle_grad)
     return x_grad
+
+
+def is_flat(launch: Any, index: Any) -> Any:
+    offset = obstacle_record(launch.setting.dimensions).offsets["kind"]
+    return element(launch.obstacle(index), offset) == float(Kind.HALF_SPACE)
 
 
 def _is_sampled(launch: Any, index: Any) -> Any:

@@ -7,7 +7,8 @@ import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref, assemble
 from taichi_sim.bodies.mpm.kernels.volume import laws
-from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, surface_adjoint
+from taichi_sim.contact.kernels.obstacles.laws import flat_surface
+from taichi_sim.contact.kernels.obstacles.surfaces import distance_to, is_flat, surface_adjoint
 from taichi_sim.sensors.kernels.forces import (
     add_reaction,
     contact_grad,
@@ -85,11 +86,13 @@ def _at_node(launch: Any, index: Any, x: Any, pressing: Any) -> tuple:
 @ti.func
 def _normal(launch: Ref, index: Index, x: Ref):
     """Returns a central-difference normal, since the true one jumps inside an edge or thin wall."""
-    normal = 0 * x
-    for side in range(2 * launch.dimensions):
-        way = _way(launch, side)
-        distance = distance_to(launch.spatial, index, x + 0.5 * launch.cell * way)
-        normal = normal + distance * launch.inverse_cell * way
+    normal = flat_surface(x, launch.obstacle(index))[1]
+    if not is_flat(launch, index):
+        normal = 0 * x
+        for side in range(2 * launch.dimensions):
+            way = _way(launch, side)
+            distance = distance_to(launch.spatial, index, x + 0.5 * launch.cell * way)
+            normal = normal + distance * launch.inverse_cell * way
     return normal
 
 
@@ -101,11 +104,15 @@ def _vjp(
     distance_grad, normal_grad, obstacle_grad, pressing_grad = laws.solid_at_node.vjp(
         _at_node(launch, index, x, pressing), sums_grad, force_grad, own=_own(launch, index, x)
     )
+    if is_flat(launch, index):
+        grads = flat_surface.vjp((x, launch.obstacle(index)), distance_grad, normal_grad)
+        obstacle_grad = obstacle_grad + grads[1]
+    else:
+        for side in range(-1, 2 * launch.dimensions):
+            way = _way(launch, side)
+            grad = distance_grad if side < 0 else normal_grad.dot(way) * launch.inverse_cell
+            surface_adjoint(launch.spatial, tile, index, x + 0.5 * launch.cell * way, grad, 0 * x)
     launch.add_obstacle_grad(tile, index, obstacle_grad)
-    for side in range(-1, 2 * launch.dimensions):
-        way = _way(launch, side)
-        grad = distance_grad if side < 0 else normal_grad.dot(way) * launch.inverse_cell
-        surface_adjoint(launch.spatial, tile, index, x + 0.5 * launch.cell * way, grad, 0 * x)
     return pressing_grad
 
 
