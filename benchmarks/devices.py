@@ -36,8 +36,9 @@ CASES: dict[str, tuple[Path | dict, dict]] = {
         sheet_of(104) | {"scene.bodies.sheet.self_collision": True},
     ),
     "64 ropes": (ropes(64), {"scene.duration": 0.1}),
-    "1,024 ropes": (ropes(1024), {"scene.duration": 0.02}),
+    "4,096 ropes": (ropes(4096), {"scene.duration": 0.02}),
 }
+LARGE = ("mpm3d, 1e6", "cloth, 330 x 330", "4,096 ropes")
 PATIENCE = 1.5
 """[s]. A gradient that takes longer is timed only once."""
 

@@ -6,11 +6,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scaling
 from arithmetic import seconds
 
@@ -18,29 +20,58 @@ import taichi_sim as ts
 
 HERE = Path(__file__).parent
 WORKLOADS = {dimensions: HERE / f"mpm{dimensions}d.yaml" for dimensions in (2, 3)}
+RUNS, RELEASE = 3, "4b0d7b3"
 
 
-def measure(script: str, *arguments: object, **environment: str) -> dict[str, Any]:
+def measure(script: str | Path, *arguments: object, **environment: str) -> dict[str, Any]:
     command = [sys.executable, str(HERE / script), *map(str, arguments)]
     output = subprocess.check_output(command, env=os.environ | environment, text=True)
     return json.loads(output.splitlines()[-1])
 
 
-def against(baseline: dict[str, Any], job: Path, device: str) -> str:
+def medians(once: Callable[[], Sequence[float]]) -> np.ndarray:
+    return np.median([once() for _ in range(RUNS)], axis=0)
+
+
+def against(baseline: Callable[[], float], job: Path, device: str) -> str:
     """For each step that the job states, also where it is run in shorter ones."""
-    ours = measure("gradient.py", job, "--device", device, "--forward")
     scene = ts.load_job(job).scene
-    steps = round(scene.duration / float(scene.dt))
-    each, theirs = 1e9 * ours["warm"] / (ours["points"] * steps), baseline["gradient_ns"]
+
+    def once() -> list[float]:
+        theirs, ours = baseline(), measure("gradient.py", job, "--device", device, "--forward")
+        each = 1e9 * ours["warm"] / (ours["points"] * round(scene.duration / float(scene.dt)))
+        return [each, theirs, theirs / each, ours["warm"] / ours["forward"], ours["kept_bytes"]]
+
     return (
-        f"{job.stem} gradient: {each:.0f} ns a point and step, the baseline {theirs:.0f} ns: "
-        f"{theirs / each:.1f} times as fast; over forward {ours['warm'] / ours['forward']:.1f}"
-    )
+        "{} gradient: {:.0f} ns a point and step, the baseline {:.0f} ns: {:.1f} times as fast; "
+        "over forward {:.1f}; {:.0f} bytes kept for a point and step"
+    ).format(job.stem, *medians(once))
 
 
 def speed(device: str) -> None:
-    for dimensions, job in (*WORKLOADS.items(), (3, HERE / "water3d.yaml")):
-        print(against(measure("plain_mpm.py", dimensions), job, device))
+    for size, job in WORKLOADS.items():
+        print(against(lambda size=size: measure("plain_mpm.py", size)["gradient_ns"], job, device))
+
+
+def water(device: str) -> None:
+    """Its baseline is the same job in the first release, which git must have."""
+    job = HERE / "water3d.yaml"
+    with tempfile.TemporaryDirectory() as folder:
+        files = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
+        subprocess.run(["tar", "x"], input=files, cwd=folder, check=True)
+
+        def once() -> list[float]:
+            script = Path(folder, "benchmarks/gradient.py")
+            theirs = measure(script, job, "--repeats", 1, PYTHONPATH=folder)
+            ours = measure("gradient.py", job, "--device", device, "--repeats", 1)
+            times = [
+                1e9 * each["warm"] / (each["points"] * each["steps"]) for each in (ours, theirs)
+            ]
+            return [*times, times[1] / times[0]]
+
+        print(
+            "water: {:.0f} ns, and {:.0f} ns in 0.1.0: {:.2f} times as fast".format(*medians(once))
+        )
 
 
 def materials(device: str) -> None:
@@ -53,7 +84,7 @@ def cloth(device: str) -> None:
     if find_spec("newton") is None:
         print("cloth gradient: left out, since the baseline needs `pip install newton`")
         return
-    print(against(measure("newton_cloth.py"), HERE / "cloth.yaml", device))
+    print(against(lambda: measure("newton_cloth.py")["gradient_ns"], HERE / "cloth.yaml", device))
 
 
 def contact(device: str) -> None:
@@ -67,26 +98,51 @@ def contact(device: str) -> None:
 
 
 def compiling(device: str) -> None:
-    arguments = ("gradient.py", WORKLOADS[3], "--device", device)
-    changes = {
+    def starts(job: Path, *changes: dict) -> list[float]:
+        """The time beyond a warm gradient: with no kernels, with all, and with each change."""
+        with tempfile.TemporaryDirectory() as folder:
+            cache = dict.fromkeys(("TI_OFFLINE_CACHE_FILE_PATH", "TAICHI_SIM_CACHE"), folder)
+            options = "--device", device, "--repeats", 1, "--overrides"
+            runs = (
+                measure("gradient.py", job, *options, json.dumps(each), **cache)
+                for each in ({}, {}, *changes)
+            )
+            return [each["first"] - each["warm"] for each in runs]
+
+    other = {
         "scene.bodies.block.material.youngs_modulus": 7e4,
         "scene.bodies.block.particles_per_cell": 8,
         "scene.domain.cell": 0.02,
         "scene.duration": 0.1,
     }
+    text = "extra time of a first gradient: {:.1f} s with an empty cache, {:.1f} s with a full one"
+    block = medians(partial(starts, WORKLOADS[3], other))
+    print(f"3D, {text.format(*block)}, {block[2]:.1f} s with other numbers and sizes")
+    print(f"every kind, {text.format(*medians(partial(starts, HERE / 'mixed.yaml')))}")
+
+
+def batches(device: str) -> None:
+    subprocess.run([sys.executable, HERE / "worlds.py"], check=True)
+
+
+def limits(device: str) -> None:
+    subprocess.run([sys.executable, HERE / "roofline.py"], check=True)
+
+
+def host(device: str) -> None:
+    """What a step costs the host on CUDA, with a driver that runs no kernel."""
     with tempfile.TemporaryDirectory() as folder:
-        cache = dict.fromkeys(("TI_OFFLINE_CACHE_FILE_PATH", "TAICHI_SIM_CACHE"), folder)
-        cold = measure(*arguments, "--repeats", 1, **cache)
-        before = len(list(Path(folder).rglob("*.tic")))
-        same = measure(*arguments, "--repeats", 1, **cache)
-        cached = measure(*arguments, "--repeats", 1, "--overrides", json.dumps(changes), **cache)
-        added = len(list(Path(folder).rglob("*.tic"))) - before
-    print(f"first 3D gradient, empty kernel cache: {cold['first'] - cold['warm']:.1f} s extra")
-    print(f"first 3D gradient, full kernel cache: {same['first'] - same['warm']:.1f} s extra")
-    print(
-        f"first 3D gradient, other numbers and sizes: {cached['first'] - cached['warm']:.1f} s "
-        f"extra, and {added} kernels added to the {before} in the cache"
-    )
+        source = HERE.parent / "tests/backend/stand_in_driver.c"
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", f"{folder}/libcuda.so"], check=True)
+        for job in (HERE.parent / "optimize/walker.yaml", HERE / "cloth.yaml"):
+            found = measure(
+                "gradient.py", job, "--device", "cuda", "--launches", LD_LIBRARY_PATH=folder
+            )
+            launches, time = (
+                found["launches"] / found["steps"],
+                1e6 * found["warm"] / found["steps"],
+            )
+            print(f"{job.stem}, a step and its adjoint: {launches:.2f} launches, {time:.0f} µs")
 
 
 def commands(device: str) -> None:
@@ -113,7 +169,19 @@ def memory(device: str) -> None:
 
 
 if __name__ == "__main__":
-    apart = (speed, cloth, materials, contact, compiling, commands, memory)
+    apart = (
+        speed,
+        water,
+        cloth,
+        limits,
+        materials,
+        contact,
+        compiling,
+        commands,
+        memory,
+        batches,
+        host,
+    )
     parts = {part.__name__: part for part in (*apart, *scaling.PARTS)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+")

@@ -3,6 +3,7 @@
 import tracemalloc
 from collections.abc import Callable
 
+import numpy as np
 from arithmetic import seconds, thread_gains
 
 import taichi_sim as ts
@@ -46,7 +47,7 @@ def gradient(worlds: int = 64) -> Callable[[], object]:
 
 if __name__ == "__main__":
     for make in (stepping, gradient):
-        own, pure = thread_gains(make)
+        own, pure = np.median([thread_gains(make, rounds=1) for _ in range(3)], axis=0)
         print(
             f"{make.__name__}, 64 worlds: {seconds(make()):.2f} s; a second thread gains "
             f"{own:.2f}, and {pure:.2f} in pure arithmetic: {own / pure:.0%}"

@@ -1,10 +1,13 @@
 """Jobs that are large or many enough for a GPU's threads to race, and the runtimes to try."""
 
+import os
+
 import pytest
 
 import thin_builders
 from builders import body, bouncing, box, floor, job, sphere
 from learning_builders import reaching
+from solid_builders import behind, solid
 
 GPUS = [
     pytest.param(name, marks=pytest.mark.runtime(name, "f32"))
@@ -56,3 +59,32 @@ def many_ropes():
     task = reaching(randomize=DRAG, worlds=1100)
     task["scene"]["duration"] = 0.05
     return task
+
+
+def implicit_swing():
+    hook = {"hook": thin_builders.pin(sphere([0, 0, 0], 1e-3))}
+    cord = thin_builders.rope(
+        thin_builders.line([0, 0, 0], [0.1, 0, 0], 4), pins=hook, self_collision=False
+    )
+    scene = thin_builders.scene(0.03, {"it": cord}, integrator="implicit", dt=0.01)
+    travel = {"type": "travel", "of": "it", "direction": [1, 1, 0]}
+    return job(scene, {"gravity": "gravity", "velocity": "bodies.it.velocity"}, [travel])
+
+
+def implicit_contact():
+    return thin_builders.implicit_job(duration=0.04, settle=0)
+
+
+def sagging_solid():
+    wall = {"wall": {"region": behind(0, dimensions=2)}}
+    foam = {"youngs_modulus": 3e5, "poisson_ratio": 0.3}
+    beam = solid(
+        box([0, 0], [0.06, 0.02]), foam, element_size=0.02, pins=wall, self_collision=False
+    )
+    scene = {"dimensions": 2, "duration": 0.02, "fps": 100, "dt": 0.01, "bodies": {"it": beam}}
+    travel = {"type": "travel", "of": "it", "direction": [1, 1]}
+    return job(scene, {"E": "bodies.it.material.youngs_modulus"}, [travel])
+
+
+def library_path(folder):
+    return {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}

@@ -16,6 +16,7 @@ import numpy as np
 import taichi as ti
 from taichi.lang import impl
 from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
+from taichi.lang.matrix import MatrixType
 
 from taichi_sim.backend.frontend import config, default_real, is_array_type, runs_natively
 from taichi_sim.backend.launching import PACKED, TaichiLaunch, scalar_dtype
@@ -84,16 +85,26 @@ class Kernel:
     def __call__(self, values: Mapping[str, Any]) -> None:
         running = impl.get_runtime()
         if self._program is not running:
-            self._launch, self._program = self._prepared(values), running
+            self._launch, self._program = self.launcher(), running
         self._launch(values)
 
-    def _prepared(self, values: Mapping[str, Any]) -> Callable:
+    def launcher(self) -> Callable:
+        """Compiles it for the running device, and returns what launches it."""
         if not runs_natively():
-            with self._tracing(values) as traced:
+            with self._tracing() as traced:
                 return TaichiLaunch(traced, self.types)
         from taichi_sim.backend import native  # It needs llvmlite.
 
         return native.NativeLaunch(self.machine_code(), self.types)
+
+    def zeros(self) -> dict[str, Any]:
+        """Returns arguments of the right types, which is all that a trace needs of them."""
+        return {
+            name: np.zeros((1, *_shape_of(kind.dtype)), scalar_dtype(kind))
+            if is_array_type(kind)
+            else np.zeros(_shape_of(kind))
+            for name, kind in self._arguments.items()
+        }
 
     def recipe(self) -> tuple:
         """Returns all that its machine code follows from."""
@@ -111,24 +122,19 @@ class Kernel:
 
     def _llvm_ir(self) -> str:
         """Returns the kernel as Taichi exports it for ahead-of-time use."""
-        samples = {
-            name: np.zeros((1, *getattr(kind.dtype, "get_shape", tuple)()), scalar_dtype(kind))
-            for name, kind in self.types.items()
-            if is_array_type(kind)
-        }
-        with self._tracing(samples) as traced, tempfile.TemporaryDirectory() as folder:
+        with self._tracing() as traced, tempfile.TemporaryDirectory() as folder:
             module = impl.get_runtime().prog.make_aot_module_builder(ti.cpu, [])
             module.add("kernel", traced)
             module.dump(folder, "")
             return Path(folder, "kernel.ll").read_text()
 
     @contextmanager
-    def _tracing(self, values: Mapping[str, Any]) -> Iterator[Any]:
+    def _tracing(self) -> Iterator[Any]:
         """Yields the traced kernel, with Taichi set to compile it."""
         logging.getLogger(__name__).info("compiling %s", self._name)
         with warnings.catch_warnings(), _compiling(self._tuning, self._real):
             warnings.filterwarnings("ignore", ".*Calling non-taichi function")
-            key = self._kernel.ensure_compiled(*map(values.get, self.types))
+            key = self._kernel.ensure_compiled(*map(self.zeros().get, self.types))
             yield self._kernel.compiled_kernels[key]
 
     @cached_property
@@ -144,6 +150,10 @@ class Kernel:
         scope = {"types": self.types, "bundle": self._bundle, "body": self._body}
         exec(compile(source, file, "exec"), scope := scope | {"__name__": __name__})
         return ti.kernel(scope[name])._primal
+
+
+def _shape_of(kind: Any) -> tuple[int, ...]:
+    return kind.get_shape() if isinstance(kind, MatrixType) else ()
 
 
 @contextmanager

@@ -47,14 +47,33 @@ class _DeviceArray:
     def __init__(self, scalar: Any, count: int, width: int) -> None:
         ti.Ndarray.__init__(self)
         self._program = impl.get_runtime()
+        _free_dropped()
         self.n, self.dtype, self.shape = width, scalar, (count,)
         self.element_type = ti.types.vector(width, scalar).tensor_type if width > 1 else scalar
         layout = Layout.AOS if width > 1 else Layout.NULL
         self.arr = self._program.prog.create_ndarray(self.element_type, self.shape, layout, True)
 
     def __del__(self) -> None:
-        if self._program.prog and self.arr:
-            self._program.prog.delete_ndarray(self.arr)
+        prog = self._program.prog
+        if prog and self.arr and prog.config().arch == ti.cuda:
+            prog.delete_ndarray(self.arr)
+        elif prog and self.arr:
+            _DROPPED.append((self._program, self.arr, self.n * self.shape[0]))
+
+
+_DROPPED: list[tuple[Any, Any, int]] = []
+"""The program, the memory and the count of numbers of each array that waits to be freed."""
+MAX_DROPPED, MAX_DROPPED_NUMBERS = 256, 2**22
+
+
+def _free_dropped() -> None:
+    """Vulkan and Metal ignore a request to free an array that was launched since the last wait."""
+    if len(_DROPPED) > MAX_DROPPED or sum(size for *_, size in _DROPPED) > MAX_DROPPED_NUMBERS:
+        dropped = [_DROPPED.pop() for _ in range(len(_DROPPED))]
+        ti.sync()
+        for owner, memory, _ in dropped:
+            if owner.prog:
+                owner.prog.delete_ndarray(memory)
 
 
 class _Scalars(_DeviceArray, ti.ScalarNdarray): ...

@@ -22,7 +22,9 @@ class TaichiLaunch:
         self._traced, self._program = traced, impl.get_runtime()
         prog = self._program.prog
         self._compiled = prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
-        self._is_on_cpu, self._context = config().arch == ti.cpu, None
+        self._types, self._context = types, None
+        self._keeps_context = config().arch != ti.cuda
+        """Whether arguments stay set. A launch on CUDA leaves its context pointing to the card."""
         self._setters = list[tuple]()
         for index, (name, kind) in enumerate(types.items()):
             members = enumerate(kind.members.items()) if name == PACKED else ()
@@ -35,15 +37,30 @@ class TaichiLaunch:
     def __call__(self, values: Mapping[str, Any]) -> None:
         context = self._context or self._traced.make_launch_context()
         if not self._context:
-            self._given: list[Any] = [None] * len(self._setters)
-        for at, (name, index, set_argument) in enumerate(self._setters):
-            value, last = values[name], self._given[at]
-            if last is None or last() is not value:
+            self._changes = Changes(self._types)
+        for name, index, set_argument in self._setters:
+            if self._changes.is_new(name, value := values[name]):
                 set_argument(context, index, value)
-                self._given[at] = weakref.ref(value) if type(value) is np.ndarray else None
         self._program.prog.launch_kernel(self._compiled, context)
-        # On the CPU a launch leaves its context as it was, so arrays that are set can stay set.
-        self._context = context if self._is_on_cpu else None
+        self._context = context if self._keeps_context else None
+
+
+class Changes:
+    """Tells which arguments differ from those of the last launch. It keeps no array alive."""
+
+    def __init__(self, types: Mapping[str, Any]) -> None:
+        self._arrays = {name for name, kind in types.items() if is_array_type(kind)}
+        self._last: dict[str, Any] = {}
+
+    def is_new(self, name: str, value: Any) -> bool:
+        last = self._last.get(name)
+        if isinstance(value, int):
+            self._last[name] = value
+            return last != value
+        if type(last) is weakref.ref and last() is value:
+            return False
+        self._last[name] = weakref.ref(value) if name in self._arrays else None
+        return True
 
 
 def scalar_dtype(kind: Any) -> np.dtype:

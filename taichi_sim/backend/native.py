@@ -6,7 +6,6 @@ One with a parallel loop only describes that loop, and Python's threads then run
 
 import ctypes
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -20,7 +19,7 @@ from taichi.lang.util import to_numpy_type
 
 from taichi_sim.backend.code_generation import Library, object_file
 from taichi_sim.backend.frontend import config, is_array_type, program
-from taichi_sim.backend.launching import PACKED, scalar_dtype
+from taichi_sim.backend.launching import PACKED, Changes, scalar_dtype
 
 _TEMPORARIES = 2**20
 """The bytes in which Taichi passes values from one task to the next."""
@@ -90,7 +89,7 @@ class Context:
 
     def __init__(self, types: Mapping[str, Any], runtime: _LlvmRuntime | None = None) -> None:
         self._arguments = _structure(types)()
-        self._setters = list(_setters(self._arguments, types))
+        self._setters, self._changes = list(_setters(self._arguments, types)), Changes(types)
         self._whole = _RuntimeContext(
             ctypes.addressof(self._arguments), ctypes.addressof(runtime) if runtime else None
         )
@@ -99,7 +98,8 @@ class Context:
     def fill(self, values: Mapping[str, Any]) -> None:
         """Sets the arguments. Its arrays are NumPy's, and the caller keeps them alive."""
         for name, set_argument in self._setters:
-            set_argument(values[name])
+            if self._changes.is_new(name, value := values[name]):
+                set_argument(value)
 
 
 class NativeLaunch:
@@ -186,13 +186,10 @@ def _setters(arguments: Any, types: Mapping[str, Any]) -> Iterator[tuple[str, Ca
 
 def _array_setter(place: _Array, kind: Any) -> Callable[[Any], None]:
     dtype = scalar_dtype(kind)
-    last: Any = None
 
     def set_array(array: np.ndarray) -> None:
-        nonlocal last
-        if last is None or last() is not array:
-            assert array.dtype == dtype and array.flags.c_contiguous
-            place.length, place.address, last = len(array), array.ctypes.data, weakref.ref(array)
+        assert array.dtype == dtype and array.flags.c_contiguous
+        place.length, place.address = len(array), array.ctypes.data
 
     return set_array
 

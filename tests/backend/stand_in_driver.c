@@ -1,9 +1,11 @@
 /* A stand-in for NVIDIA's driver, so that Taichi compiles real PTX on a machine with no GPU.
  *
  * No kernel runs. `counts` holds the launches and the modules loaded.
+ * MOCK_PTX=FOLDER keeps each module's PTX there.
  * MOCK_NO_DEVICE=1 is a driver without a card, MOCK_BUSY=1 a card that gives no context, and
  * MOCK_OOM=1 one that refuses allocations over 1 MB.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,7 +36,18 @@ int cuMemcpyDtoH_v2(void *to, void *from, size_t n) { if (from) memcpy(to, from,
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t n, void *s) { return cuMemcpyHtoD_v2(to, from, n); }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t n, void *s) { return cuMemcpyDtoH_v2(to, from, n); }
 int cuPointerGetAttribute(void *a, unsigned b, void *c) { return 1; }
-int cuModuleLoadDataEx(void **module) { counts[1]++; *module = (void *)1; return 0; }
+int cuModuleLoadDataEx(void **module, const char *ptx) {
+    if (getenv("MOCK_PTX")) {
+        char name[4096];
+        snprintf(name, sizeof name, "%s/%ld.ptx", getenv("MOCK_PTX"), counts[1]);
+        FILE *file = fopen(name, "w");
+        fputs(ptx, file);
+        fclose(file);
+    }
+    counts[1]++;
+    *module = (void *)1;
+    return 0;
+}
 int cuModuleGetFunction(void **f, void *m, const char *name) { *f = (void *)1; return 0; }
 int cuLaunchKernel() { counts[0]++; return 0; }
 int cuGetErrorName(int e, const char **s) { *s = e == 2 ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_NO_DEVICE"; return 0; }

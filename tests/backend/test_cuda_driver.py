@@ -1,70 +1,17 @@
 """What the host does on CUDA, against a stand-in driver that runs no kernel."""
 
-import json
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
-from builders import ROOT, block, write
+from builders import block, write
+from gpu_builders import library_path
 from taichi_sim.backend import cuda
 from taichi_sim.cli.main import app
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is a Linux library")
-PREAMBLE = """
-import ctypes, json
-import taichi_sim as ts
-import taichi as ti
-from builders import block, bouncing, job
-from taichi_sim.backend import runtime
-from thin_builders import line, rope
-
-def sized(cell):
-    scene = block(3, duration=0.001)
-    scene["domain"]["cell"] = cell
-    return scene
-
-small, large = sized(0.025), sized(0.004)
-"""
-
-
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    folder, source = (
-        tmp_path_factory.mktemp("driver"),
-        Path(__file__).with_name("stand_in_driver.c"),
-    )
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so"], check=True)
-    return folder
-
-
-def library_path(folder):
-    return {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
-
-
-@pytest.fixture
-def on_the_stand_in(driver):
-    """Runs a program, which must be quiet, and gives what it leaves in `found`."""
-
-    def run(program, **environment):
-        paths = [ROOT / "tests", *filter(None, [os.environ.get("PYTHONPATH")])]
-        done = subprocess.run(
-            [sys.executable, "-c", f"{PREAMBLE}\n{program}\nprint(json.dumps(found))"],
-            env=os.environ
-            | library_path(driver)
-            | {"PYTHONPATH": os.pathsep.join(map(str, paths)), **environment},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert (done.returncode, done.stderr) == (0, "")
-        return json.loads(done.stdout)
-
-    return run
 
 
 @pytest.mark.longer
@@ -199,19 +146,3 @@ def test_a_sweep_puts_one_worker_on_a_gpu(cell, options, device, workers, tmp_pa
     arguments = ["sweep", str(file), "--seeds", "2", "--set", f"domain.cell={cell}", *options]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert crews == [(device, workers)]
-
-
-@pytest.mark.longer
-def test_a_robots_kernels_compile(on_the_stand_in):
-    program = """
-from robot_builders import ARM, ball, ground, robot, upright
-
-ts.init("cuda", "f64")
-bodies = {"arm": robot(ARM), "ball": ball([0.3, 0, 0.05])}
-scene = upright(0.01, bodies=bodies, colliders={"floor": ground()})
-objective = [{"type": "position", "of": "arm.hand", "target": [1, 0, 0]}]
-ts.Problem(job(scene, {"g": "gravity"}, objective)).value_and_grad({})
-ts.load_robot(ARM).forward_dynamics(*[[0] * 6] * 3)
-found = runtime.current().device
-"""
-    assert on_the_stand_in(program) == "cuda"

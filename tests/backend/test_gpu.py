@@ -1,6 +1,7 @@
 """The GPU path against the CPU's. Without a GPU, Mesa's lavapipe stands in as the Vulkan device."""
 
 import numpy as np
+import psutil
 import pytest
 import taichi as ti
 
@@ -17,10 +18,19 @@ from builders import (
     sphere,
 )
 from coupled_builders import robot_job
-from gpu_builders import CUDA_IN_F64, GPUS, large_block, large_cloths, many_ropes, some_blocks
+from gpu_builders import (
+    CUDA_IN_F64,
+    GPUS,
+    implicit_contact,
+    implicit_swing,
+    large_block,
+    large_cloths,
+    many_ropes,
+    sagging_solid,
+    some_blocks,
+)
 from mpm_builders import closing_fork, stirred, wading
 from rigid_builders import rigid, rigid_job, scene_of
-from solid_builders import behind, solid
 from taichi_sim.backend import runtime, vulkan
 from taichi_sim.backend.buffers import Buffer
 from taichi_sim.backend.law import law
@@ -94,31 +104,6 @@ def test_cloth_and_rope_match_the_cpu(device, measured):
 def test_no_threads_race(device, build, measured):
     """In f64, the order of a sum shows far less than one term that is lost."""
     assert_as_on_the_cpu(build(), device, measured)
-
-
-def implicit_swing():
-    hook = {"hook": thin_builders.pin(sphere([0, 0, 0], 1e-3))}
-    cord = thin_builders.rope(
-        thin_builders.line([0, 0, 0], [0.1, 0, 0], 4), pins=hook, self_collision=False
-    )
-    scene = thin_builders.scene(0.03, {"it": cord}, integrator="implicit", dt=0.01)
-    travel = {"type": "travel", "of": "it", "direction": [1, 1, 0]}
-    return job(scene, {"gravity": "gravity", "velocity": "bodies.it.velocity"}, [travel])
-
-
-def implicit_contact():
-    return thin_builders.implicit_job(duration=0.04, settle=0)
-
-
-def sagging_solid():
-    wall = {"wall": {"region": behind(0, dimensions=2)}}
-    foam = {"youngs_modulus": 3e5, "poisson_ratio": 0.3}
-    beam = solid(
-        box([0, 0], [0.06, 0.02]), foam, element_size=0.02, pins=wall, self_collision=False
-    )
-    scene = {"dimensions": 2, "duration": 0.02, "fps": 100, "dt": 0.01, "bodies": {"it": beam}}
-    travel = {"type": "travel", "of": "it", "direction": [1, 1]}
-    return job(scene, {"E": "bodies.it.material.youngs_modulus"}, [travel])
 
 
 @pytest.mark.parametrize(
@@ -224,3 +209,15 @@ def test_states_can_be_stepped_after_a_rollout_and_read_after_a_restart():
     ts.init("cpu", "f64")
     assert again.velocities("block") == pytest.approx(states[2].velocities("block"), abs=1e-7)
     assert states[3].velocities("block")[..., 1] == pytest.approx(-9.81 * 0.006, rel=1e-3)
+
+
+@ON_VULKAN
+def test_arrays_that_are_dropped_after_a_launch_are_freed():
+    def churn(times):
+        for _ in range(times):
+            Buffer(runtime.current(), 2**18, np.float32, 4).clear()
+        ti.sync()
+        return psutil.Process().memory_info().rss
+
+    before = churn(20)
+    assert churn(100) - before < 100e6  # They come to 420 MB.

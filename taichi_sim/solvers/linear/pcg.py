@@ -14,17 +14,22 @@ from taichi_sim.backend.records import Record, Row
 from taichi_sim.backend.runtime import PRECISIONS
 from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
-ROUNDS = 16
-"""The iterations between two checks of the residual, each of which waits for the device."""
+LEAST_ROUNDS = 16
+"""The fewest iterations before a check of the residual, which waits for the device."""
 ACCURACY, GAIN, RESTARTS = 1e-7, 1e-4, 6
 """The relative residual of a full solve, the least of one CG run, and the most runs."""
-FIT, NEXT_FIT, CURVATURE, NEGATIVE = range(4)
-"""Indices of the scalars on the device: r·z, the next r·z, pᵀAp, and -pᵀAp if that is positive."""
+FIT, NEXT_FIT, CURVATURE, NEEDED, NEGATIVE = range(5)
+"""Indices of the scalars on the device: r·z, the next r·z, pᵀAp, the iterations that were needed,
+and -pᵀAp if that is positive."""
 _NODE = Record(inverse=(3, 3), free=(3,), diagonal=(), **dict.fromkeys("xrz", (3,)))
 """A node's preconditioner and mask, and its solution, residual and preconditioned residual."""
 
 
 class ConjugateGradients(LinearSolver):
+    def __init__(self) -> None:
+        self._expected = LEAST_ROUNDS
+        """A little more than the iterations of the last run, so that one check mostly suffices."""
+
     def descend(
         self,
         matrix: BlockMatrix,
@@ -32,7 +37,7 @@ class ConjugateGradients(LinearSolver):
         right: np.ndarray,
         tolerance: Callable[[float], float],
     ) -> Descent | None:
-        return _run(matrix, _inverse_blocks(convex()), right, stops=True)
+        return self._run(matrix, _inverse_blocks(convex()), right, stops=True)
 
     def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
         """Each run starts from the true residual, which wins back what f32 loses."""
@@ -41,11 +46,55 @@ class ConjugateGradients(LinearSolver):
         for _ in range(RESTARTS):
             if _size(inverses, residual) <= ACCURACY * wanted:
                 break
-            if not (found := _run(matrix, inverses, residual, stops=False)):
+            if not (found := self._run(matrix, inverses, residual, stops=False)):
                 return None
             x += found.step
             residual = right - matrix @ x
         return x if _size(inverses, residual) <= 10 * GAIN * wanted else None
+
+    def _run(
+        self, matrix: BlockMatrix, inverses: np.ndarray, right: np.ndarray, stops: bool
+    ) -> Descent | None:
+        """Runs CG once. The right side is scaled to a unit size, which suits f32."""
+        runtime, count, size = matrix.runtime, len(right), _size(inverses, right)
+        if not size > 0:
+            return Descent(0 * right) if size == 0 else None
+        residual = right * matrix.free / size
+        direction = np.einsum("nij,nj->ni", inverses, residual)
+        own = {"inverse": inverses, "free": matrix.free, "diagonal": matrix.diagonal, "r": residual}
+        arrays = {
+            "direction": direction,
+            "image": 0 * direction,
+            "scalars": np.eye(NEGATIVE + 1)[FIT],
+        }
+        buffers = {
+            name: Buffer.holding(runtime, each, runtime.dtype) for name, each in arrays.items()
+        }
+        buffers["nodes"] = Buffer.holding(
+            runtime, _NODE.pack(count, float, **own), runtime.dtype, _NODE.size
+        )
+        given = {name: each.array for name, each in buffers.items()} | {
+            "count": count,
+            "stops": stops,
+        }
+        done, rounds = 0, self._expected
+        while done < 60 * count + 1000:
+            for _ in range(rounds):
+                matrix.add_product(given["direction"], given["image"])
+                _iteration_kernel(runtime.precision)(given)
+            scalars = buffers["scalars"].read_all()
+            if not np.isfinite(scalars).all():
+                return None
+            done += rounds
+            if scalars[FIT] <= GAIN**2 or scalars[NEGATIVE]:
+                break
+            rounds = max(done // 2, LEAST_ROUNDS)
+        self._expected = max(int(1.25 * scalars[NEEDED]), LEAST_ROUNDS)
+        step = size * _NODE.field(buffers["nodes"].read_all(), "x").astype(float)
+        if not scalars[NEGATIVE]:
+            return Descent(step)
+        downhill = buffers["direction"].read_all().reshape(-1, 3).astype(float)
+        return Descent(step, downhill * size * min(scalars[FIT] / scalars[NEGATIVE], 1))
 
 
 def _size(inverses: np.ndarray, residual: np.ndarray) -> float:
@@ -58,38 +107,6 @@ def _inverse_blocks(matrix: BlockMatrix) -> np.ndarray:
     blocks = np.where(both, np.nan_to_num(matrix.diagonal_blocks().astype(float)), np.eye(3))
     values, axes = np.linalg.eigh(blocks)
     return both * np.einsum("nik,nk,njk->nij", axes, 1 / (np.abs(values) + 1e-30), axes)
-
-
-def _run(
-    matrix: BlockMatrix, inverses: np.ndarray, right: np.ndarray, stops: bool
-) -> Descent | None:
-    """Runs CG once. The right side is scaled to a unit size, which suits f32."""
-    runtime, count, size = matrix.runtime, len(right), _size(inverses, right)
-    if not size > 0:
-        return Descent(0 * right) if size == 0 else None
-    residual = right * matrix.free / size
-    direction = np.einsum("nij,nj->ni", inverses, residual)
-    own = {"inverse": inverses, "free": matrix.free, "diagonal": matrix.diagonal, "r": residual}
-    arrays = {"direction": direction, "image": 0 * direction, "scalars": np.eye(NEGATIVE + 1)[FIT]}
-    buffers = {name: Buffer.holding(runtime, each, runtime.dtype) for name, each in arrays.items()}
-    buffers["nodes"] = Buffer.holding(
-        runtime, _NODE.pack(count, float, **own), runtime.dtype, _NODE.size
-    )
-    given = {name: each.array for name, each in buffers.items()} | {"count": count, "stops": stops}
-    for _ in range(0, 60 * count + 1000, ROUNDS):
-        for _ in range(ROUNDS):
-            matrix.add_product(given["direction"], given["image"])
-            _iteration_kernel(runtime.precision)(given)
-        scalars = buffers["scalars"].read_all()
-        if not np.isfinite(scalars).all():
-            return None
-        if scalars[FIT] <= GAIN**2 or scalars[NEGATIVE]:
-            break
-    step = size * _NODE.field(buffers["nodes"].read_all(), "x").astype(float)
-    if not scalars[NEGATIVE]:
-        return Descent(step)
-    downhill = buffers["direction"].read_all().reshape(-1, 3).astype(float)
-    return Descent(step, downhill * size * min(scalars[FIT] / scalars[NEGATIVE], 1))
 
 
 @cache
@@ -119,6 +136,8 @@ def _iterate(given: Ref):
             if _goes_on(given):
                 given.direction[3 * node + i] = smoothed[i] + kept * given.direction[3 * node + i]
     for _ in range(1):
+        if given.scalars[FIT] > GAIN**2 and _goes_on(given):
+            given.scalars[NEEDED] += 1.0
         if given.stops and given.scalars[CURVATURE] < 0 and given.scalars[FIT] > GAIN**4:
             given.scalars[NEGATIVE] = -given.scalars[CURVATURE]
         given.scalars[FIT] = given.scalars[NEXT_FIT]

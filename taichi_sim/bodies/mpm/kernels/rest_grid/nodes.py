@@ -61,7 +61,7 @@ class _Nodes:
         terms = [self.read(rows, *shapes) for rows in banks]
         for rows in banks:
             self.write(rows, **{name: np.zeros(shape) for name, shape in shapes.items()})
-        return {name: sum(each[name] for each in terms) for name in shapes}
+        return {name: np.sum([each[name] for each in terms], axis=0) for name in shapes}
 
 
 def move(launch: Any, step: Any, partition: Any, index: Any) -> None:
