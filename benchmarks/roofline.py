@@ -60,7 +60,7 @@ if __name__ == "__main__":
         2 * solver.bytes_per_saved_step * steps,
     )
     print(
-        f"one thread: {operations():,} operations for a particle and step, {flops / 1e9:.0f} GFLOP/s: "
+        f"one thread: {operations():,} operations a particle and step, {flops / 1e9:.0f} GFLOP/s: "
         f"{flops / peak:.0%} of a matrix product's; saved steps {traffic / 1e9:.1f} GB/s: "
         f"{traffic / bandwidth:.0%} of a copy's"
     )

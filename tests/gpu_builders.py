@@ -6,7 +6,7 @@ import pytest
 
 import thin_builders
 from builders import body, bouncing, box, floor, job, sphere
-from learning_builders import reaching
+from learning_builders import optional, reaching
 from solid_builders import behind, solid
 
 GPUS = [
@@ -76,6 +76,7 @@ def implicit_contact():
 
 
 def sagging_solid():
+    optional("netgen", "solids")
     wall = {"wall": {"region": behind(0, dimensions=2)}}
     foam = {"youngs_modulus": 3e5, "poisson_ratio": 0.3}
     beam = solid(

@@ -1,9 +1,9 @@
 """Small scenes of solids."""
 
-import ipctk
 import numpy as np
 
 from builders import box, job, keyframes, sphere
+from learning_builders import optional
 
 RUBBER = {"youngs_modulus": 3e5, "poisson_ratio": 0.499}
 MODELS = {
@@ -69,6 +69,7 @@ def pulled_cube(material, stretches, side=0.01, **keys):
 def has_crossing(run, body):
     faces = run.faces(body)
     used, faces = np.unique(faces), np.searchsorted(np.unique(faces), faces)
+    ipctk = optional("ipctk", "dev")
     return any(
         ipctk.has_intersections(ipctk.CollisionMesh(x, ipctk.edges(faces), faces), x)
         for x in run.positions(body)[:, used].astype(float)

@@ -45,6 +45,7 @@ def compile_side_by_side(makers: Makers) -> list[Library]:
 
 def serve(folder: str) -> None:
     """The program of a helper. It starts at the end of the list, and its parent at the start."""
+    tempfile.tempdir = folder  # Its parent deletes that, even after killing it.
     runtime.start("cpu", threads=1)
     makers = pickle.loads(Path(folder, "makers").read_bytes())
     for at in reversed(range(len(makers))):

@@ -64,8 +64,8 @@ def once(launch: Any, step: Any) -> int:
 
 
 @ti.func
-def run_steps(launch: Ref, take_step: Ref, backward: Ref):
-    """`take_step(launch, worker, place, step, end)` is like `run_phase`, for a whole step."""
+def run_steps(launch: Ref, take_step: Ref, phases: Ref, backward: Ref):
+    """`take_step(phases, launch, worker, place, step, end)` is `run_phase` for a whole step."""
     for index in range(launch.workers * BLOCK):
         if index % BLOCK == 0:
             launch.keep_arguments()
@@ -82,7 +82,7 @@ def run_steps(launch: Ref, take_step: Ref, backward: Ref):
                     step = launch.step_start + done
                     if ti.static(backward):
                         step = launch.step_stop - 1 - done
-                    working = take_step(launch, index // BLOCK, place, step, end)
+                    working = take_step(phases, launch, index // BLOCK, place, step, end)
                     done += 1
                 ticket = launch.worlds.take_ticket()
 

@@ -1,7 +1,8 @@
 """Launching a kernel through Taichi's own runtime, as on a GPU."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class TaichiLaunch:
             members = enumerate(kind.members.items()) if name == PACKED else ()
             places: list[tuple] = [(key, (index, at), own) for at, (key, own) in members]
             self._setters += [
-                (key, at, _setter(own, len(at) > 1))
+                (key, partial(_setter(own, len(at) > 1), at))
                 for key, at, own in places or [(name, (index,), kind)]
             ]
 
@@ -38,29 +39,32 @@ class TaichiLaunch:
         context = self._context or self._traced.make_launch_context()
         if not self._context:
             self._changes = Changes(self._types)
-        for name, index, set_argument in self._setters:
-            if self._changes.is_new(name, value := values[name]):
-                set_argument(context, index, value)
+        self._changes.set(values, self._setters, context)
         self._program.prog.launch_kernel(self._compiled, context)
         self._context = context if self._keeps_context else None
 
 
 class Changes:
-    """Tells which arguments differ from those of the last launch. It keeps no array alive."""
+    """Sets the arguments that differ from those of the last launch. It keeps no array alive."""
 
     def __init__(self, types: Mapping[str, Any]) -> None:
         self._arrays = {name for name, kind in types.items() if is_array_type(kind)}
         self._last: dict[str, Any] = {}
 
-    def is_new(self, name: str, value: Any) -> bool:
-        last = self._last.get(name)
-        if isinstance(value, int):
-            self._last[name] = value
-            return last != value
-        if type(last) is weakref.ref and last() is value:
-            return False
-        self._last[name] = weakref.ref(value) if name in self._arrays else None
-        return True
+    def set(self, values: Mapping[str, Any], setters: Sequence[tuple], *given: Any) -> None:
+        """Calls `setter(*given, value)` for each (name, setter) whose value is new."""
+        for name, setter in setters:
+            value, last = values[name], self._last.get(name)
+            kept: Any
+            if name in self._arrays:
+                is_same, kept = last is not None and last() is value, weakref.ref(value)
+            else:
+                kept = value if isinstance(value, int) else None
+                is_same = last is not None and last == kept
+            if not is_same:
+                self._last[name] = None  # An interrupt must not leave an old address in force.
+                setter(*given, value)
+                self._last[name] = kept
 
 
 def scalar_dtype(kind: Any) -> np.dtype:
@@ -68,11 +72,11 @@ def scalar_dtype(kind: Any) -> np.dtype:
     return np.dtype(to_numpy_type(getattr(kind.dtype, "dtype", kind.dtype)))
 
 
-def _setter(kind: Any, in_struct: bool) -> Callable[[Any, tuple, Any], None]:
+def _setter(kind: Any, in_struct: bool) -> Callable[[tuple, Any, Any], None]:
     if is_array_type(kind):
         dtype = scalar_dtype(kind)
 
-        def set_array(context: Any, index: tuple, array: Any) -> None:
+        def set_array(index: tuple, context: Any, array: Any) -> None:
             if not isinstance(array, np.ndarray):
                 return context.set_arg_ndarray(index, array.arr)
             assert array.dtype == dtype and array.flags.c_contiguous
@@ -84,11 +88,11 @@ def _setter(kind: Any, in_struct: bool) -> Callable[[Any, tuple, Any], None]:
     if isinstance(kind, matrix.MatrixType):
         set_part = _setter(kind.dtype, in_struct=True)
 
-        def set_parts(context: Any, index: tuple, parts: Any) -> None:
+        def set_parts(index: tuple, context: Any, parts: Any) -> None:
             for at, part in enumerate(np.ravel(parts).tolist()):
-                set_part(context, (*index, at), part)
+                set_part((*index, at), context, part)
 
         return set_parts
     number: type = int if kind == ti.i32 else float
     method = f"set_{'struct_' * in_struct}arg_{number.__name__}"
-    return lambda context, index, value: getattr(context, method)(index, number(value))
+    return lambda index, context, value: getattr(context, method)(index, number(value))

@@ -130,21 +130,21 @@ class _Steps(Arguments):
 
 @ti.func
 def _run_forward(launch: Ref):
-    run_steps(launch, _call_phases, False)
+    run_steps(launch, _call_phases, launch.phase_table, False)
 
 
 @ti.func
 def _run_backward(launch: Ref):
-    run_steps(launch, _call_phases, True)
+    run_steps(launch, _call_phases, launch.phase_table, True)
 
 
 @ti.func
-def _call_phases(launch: Ref, worker: Index, place: Index, step: Index, end: Index):
+def _call_phases(table: Ref, launch: Ref, worker: Index, place: Index, step: Index, end: Index):
     call, number = launch.calls.starting_at(worker * _CALL), 0
     call[_PLACE], call[_STEP], call[_END], call[_WORKING] = place, step, end, 1
     while call[_WORKING] and number < launch.phase_count:
         call[_NUMBER] = number
-        entry = launch.phase_table.starting_at(2 * number)
+        entry = table.starting_at(2 * number)
         intrinsics.call("invoke", [entry[0], entry[1], worker], [])
         number += 1
     return call[_WORKING]

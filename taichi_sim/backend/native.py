@@ -97,9 +97,7 @@ class Context:
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """Sets the arguments. Its arrays are NumPy's, and the caller keeps them alive."""
-        for name, set_argument in self._setters:
-            if self._changes.is_new(name, value := values[name]):
-                set_argument(value)
+        self._changes.set(values, self._setters)
 
 
 class NativeLaunch:

@@ -1,7 +1,5 @@
 """Running a step's phases with the scheduler of the device."""
 
-from functools import partial
-
 import taichi as ti
 
 from taichi_sim.backend import gpu_scheduler
@@ -14,7 +12,7 @@ def run_phases(step: Ref):
     """Runs `step.phases` on `step.launch`, with the scheduler of the device."""
     backward, grid = ti.static(not step.launch.is_forward, step.launch.variant.common.grid)
     if ti.static(not step.launch.variant.gpu):
-        run_steps(step.launch, ti.static(partial(take_fused_step, step.phases)), backward)
+        run_steps(step.launch, take_fused_step, step.phases, backward)
     elif ti.static(grid.persistent):
         gpu_scheduler.run_many_steps(step.launch, ti.static(_phases_of(step.phases)), backward)
     else:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,8 @@ import pytest
 import taichi as ti
 
 import taichi_sim as ts
-from learning_builders import hanging
+from builders import MODULUS, block, bouncing, job, relative_error
+from learning_builders import reaching
 from taichi_sim.api import progress
 from taichi_sim.backend.arguments import array_of
 from taichi_sim.backend.compiling import MAX_ARGUMENTS, make_kernel
@@ -129,11 +131,52 @@ def test_progress_names_what_is_being_compiled(cache, monkeypatch, capsys):
 
 
 @pytest.mark.longer
-def test_taichis_own_launch_agrees():
+@pytest.mark.parametrize(
+    "build", [reaching, lambda: job(bouncing(), {"E": MODULUS})], ids=["rope", "elastic"]
+)
+def test_taichis_own_launch_agrees(build):
     """The profiler needs that launch, and other systems than Linux always take it."""
-    own = ts.simulate(hanging()).marker("tip")
+    loss, gradient = ts.Problem(build()).value_and_grad({})
     try:
         ti.init(ti.cpu, default_fp=ti.f64, kernel_profiler=True)
-        np.testing.assert_allclose(ts.simulate(hanging()).marker("tip"), own, atol=1e-11)
+        own_loss, own = ts.Problem(build()).value_and_grad({})
     finally:
         ti.reset()
+    assert own_loss == pytest.approx(loss, rel=1e-9)
+    assert max(relative_error(own[name], gradient[name]) for name in own) < 1e-7
+
+
+def test_a_scene_reuses_the_phases_of_another_on_any_number_of_threads(cache, caplog, all_cores):
+    def compiled(scene, threads):
+        ts.init("cpu", "f64", threads=threads)
+        caplog.clear()
+        ts.Simulator(scene).rollout()
+        return {each.args[0] for each in caplog.records}
+
+    caplog.set_level(logging.INFO, "taichi_sim.backend.compiling")
+    ti.reset()
+    scene = block(duration=0.002)
+    assert "rest_grid_forward" in compiled(scene, 1)
+    assert compiled(scene, 3) == {"steps"}
+    scene["bodies"]["block"]["material"]["viscosity"] = 1
+    assert compiled(scene, 3) == {"rest_grid_forward"}
+
+
+@pytest.mark.longer
+def test_a_helper_process_compiles_what_its_parent_has_not_begun(cache, traces, monkeypatch):
+    from taichi_sim.backend import compile_helpers
+
+    def late(lock, make, waits):
+        deadline = time.monotonic() + 120
+        while len(list(lock.parent.glob("[0-9]*"))) < 3 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        compile_one(lock, make, waits)
+
+    compile_one = compile_helpers._compile
+    monkeypatch.setattr(compile_helpers, "idle_cores", lambda: 1)
+    monkeypatch.setattr(compile_helpers, "_compile", late)
+    ti.reset()
+    ts.init("cpu", "f64", threads=2)
+    end = ts.Simulator(block(duration=0.02)).rollout()[-1]
+    assert traces() in (1, 2)  # They are the first of four phases, and the kernel that calls those.
+    assert end.velocities("block")[..., 1] == pytest.approx(-9.81 * 0.02)

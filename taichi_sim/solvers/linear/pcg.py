@@ -14,21 +14,22 @@ from taichi_sim.backend.records import Record, Row
 from taichi_sim.backend.runtime import PRECISIONS
 from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
-LEAST_ROUNDS = 16
-"""The fewest iterations before a check of the residual, which waits for the device."""
+ROUNDS = 16
+"""The iterations between two tests of the residual on the device."""
 ACCURACY, GAIN, RESTARTS = 1e-7, 1e-4, 6
 """The relative residual of a full solve, the least of one CG run, and the most runs."""
-FIT, NEXT_FIT, CURVATURE, NEEDED, NEGATIVE = range(5)
-"""Indices of the scalars on the device: r·z, the next r·z, pᵀAp, the iterations that were needed,
-and -pᵀAp if that is positive."""
+FIT, NEXT_FIT, CURVATURE, TAKEN, CONVERGED, NEGATIVE = range(6)
+"""Indices of the scalars on the device: r·z, the next r·z, pᵀAp, the iterations so far, 1 once
+they have converged, and -pᵀAp if that is positive."""
 _NODE = Record(inverse=(3, 3), free=(3,), diagonal=(), **dict.fromkeys("xrz", (3,)))
 """A node's preconditioner and mask, and its solution, residual and preconditioned residual."""
 
 
 class ConjugateGradients(LinearSolver):
     def __init__(self) -> None:
-        self._expected = LEAST_ROUNDS
-        """A little more than the iterations of the last run, so that one check mostly suffices."""
+        self._expected = ROUNDS
+        """The iterations to launch before waiting for the device, from those of the last run.
+        The device stops by itself, so they change no result."""
 
     def descend(
         self,
@@ -77,19 +78,19 @@ class ConjugateGradients(LinearSolver):
             "count": count,
             "stops": stops,
         }
-        done, rounds = 0, self._expected
-        while done < 60 * count + 1000:
-            for _ in range(rounds):
+        done, rounds, most = 0, self._expected, 60 * count + 1000
+        while done < most:
+            for _ in range(min(rounds, most - done)):
                 matrix.add_product(given["direction"], given["image"])
                 _iteration_kernel(runtime.precision)(given)
             scalars = buffers["scalars"].read_all()
             if not np.isfinite(scalars).all():
                 return None
             done += rounds
-            if scalars[FIT] <= GAIN**2 or scalars[NEGATIVE]:
+            if scalars[CONVERGED] or scalars[NEGATIVE]:
+                self._expected = ROUNDS * (int(scalars[TAKEN]) // ROUNDS * 5 // 4 or 1)
                 break
-            rounds = max(done // 2, LEAST_ROUNDS)
-        self._expected = max(int(1.25 * scalars[NEEDED]), LEAST_ROUNDS)
+            rounds = ROUNDS * (done // ROUNDS // 2 or 1)
         step = size * _NODE.field(buffers["nodes"].read_all(), "x").astype(float)
         if not scalars[NEGATIVE]:
             return Descent(step)
@@ -136,10 +137,13 @@ def _iterate(given: Ref):
             if _goes_on(given):
                 given.direction[3 * node + i] = smoothed[i] + kept * given.direction[3 * node + i]
     for _ in range(1):
-        if given.scalars[FIT] > GAIN**2 and _goes_on(given):
-            given.scalars[NEEDED] += 1.0
-        if given.stops and given.scalars[CURVATURE] < 0 and given.scalars[FIT] > GAIN**4:
+        if _goes_on(given):
+            given.scalars[TAKEN] += 1.0
+        elif _is_open(given) and given.scalars[CURVATURE] < 0:
             given.scalars[NEGATIVE] = -given.scalars[CURVATURE]
+        is_due = int(given.scalars[TAKEN]) % ROUNDS == 0
+        if given.scalars[NEXT_FIT] <= (GAIN**2 if is_due else GAIN**4):
+            given.scalars[CONVERGED] = 1.0
         given.scalars[FIT] = given.scalars[NEXT_FIT]
         given.scalars[NEXT_FIT], given.scalars[CURVATURE] = 0.0, 0.0
 
@@ -156,9 +160,14 @@ def _image(given: Ref, node: Index):
 
 
 @ti.func
+def _is_open(given: Ref):
+    return given.scalars[CONVERGED] == 0
+
+
+@ti.func
 def _goes_on(given: Ref):
     """Whether CG has neither converged nor stopped at negative curvature."""
-    return given.scalars[FIT] > GAIN**4 and not (given.stops and given.scalars[CURVATURE] <= 0)
+    return _is_open(given) and not (given.stops and given.scalars[CURVATURE] <= 0)
 
 
 @ti.func
