@@ -21,7 +21,7 @@ from taichi_sim.backend.compiling import Kernel, Tuning
 from taichi_sim.backend.cpu_scheduler import run_phase, run_steps
 from taichi_sim.backend.expressions import Arguments, Index, Ref
 from taichi_sim.backend.frontend import config, program
-from taichi_sim.backend.native import Context
+from taichi_sim.backend.native import KernelContext
 from taichi_sim.backend.overriding import overridden
 from taichi_sim.backend.runtime import Runtime
 from taichi_sim.backend.worlds import BatchArguments, WorldKernel
@@ -101,7 +101,7 @@ class LinkedKernel(WorldKernel):
     def _link(self, runtime: Runtime) -> None:
         self._libraries = compile_side_by_side(self._makers)
         phases = [make() for make in self._makers]
-        self._contexts = {each.arguments: Context(each.types) for each in phases}
+        self._contexts = {each.arguments: KernelContext(each.types) for each in phases}
         table = [
             (library.address("function_body"), self._contexts[each.arguments].address)
             for each, library in zip(phases, self._libraries, strict=True)

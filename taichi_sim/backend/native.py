@@ -84,7 +84,7 @@ class _Array(ctypes.Structure):
     _fields_ = (("length", ctypes.c_int32), ("address", ctypes.c_void_p))
 
 
-class Context:
+class KernelContext:
     """What a kernel's functions are called with: its arguments, which have these `types`."""
 
     def __init__(self, types: Mapping[str, Any], runtime: _LlvmRuntime | None = None) -> None:
@@ -112,7 +112,7 @@ class NativeLaunch:
             parallel_for=_support().address("describe"),
             temporaries=self._temporaries.ctypes.data,
         )
-        self._context = Context(types, self._runtime)
+        self._context = KernelContext(types, self._runtime)
         number, pointer = ctypes.c_int32, ctypes.c_void_p
         signature = ctypes.CFUNCTYPE(None, pointer, pointer, number, number)
         self._call = signature(_support().address("call"))
