@@ -27,7 +27,6 @@ def store(file: Path, write: Callable[[Any], None], most: int = MAX_CACHED) -> N
         Path(draft.name).replace(file)
         if len(files := list(folder.iterdir())) > most:
             files.sort(key=lambda each: each.stat().st_mtime)
-            for old in files[
-                : -(most - most // 10)
-            ]:  # The margin spares the next stores this work.
+            kept = most - most // 10  # The margin spares the next stores this work.
+            for old in files[:-kept]:
                 old.unlink()

@@ -4,7 +4,6 @@ Taichi compiles on one thread and holds the GIL. A helper only fills the kernel 
 fails costs nothing but time. Whoever compiles a kernel holds the lock of a file for it.
 """
 
-import fcntl
 import pickle
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from typing import Any
 
 import cloudpickle
 import psutil
+from filelock import FileLock, Timeout
 
 from taichi_sim.backend import kernel_cache, runtime
 from taichi_sim.backend.code_generation import Library
@@ -53,11 +53,7 @@ def serve(folder: str) -> None:
 
 
 def _compile(lock: Path, make: Callable[[], Any], waits: bool) -> None:
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-        except BlockingIOError:
-            return
+    with suppress(Timeout), FileLock(lock, blocking=waits):
         make().library()
 
 

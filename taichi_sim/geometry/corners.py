@@ -59,9 +59,8 @@ def find_corners(solid: Solid, samples: Quadrature) -> Corners:
     # In the lattice's order, the nodes along a row of cells are consecutive.
     places = np.empty((labels.max() + 1, dimensions), int)
     places[labels] = samples.sites[:, None] + pattern
-    labels = np.argsort(np.lexsort(places.T[::-1]))[labels]
-    positions = np.empty(places.shape)
-    positions[labels] = solid.bounds[0] + (samples.sites[:, None] + pattern) * samples.size
+    ranked = np.lexsort(places.T[::-1])
+    labels, positions = np.argsort(ranked)[labels], solid.bounds[0] + places[ranked] * samples.size
     return Corners(labels, positions, np.concatenate(hidden))
 
 

@@ -128,10 +128,8 @@ def narrowed(some: ParticlePacket, near: Range, x: Vector, v: Vector, reach: Sca
         row = as_formula(launch.obstacle(index))
         ahead = x + lookahead * _past(x, v, row)
         packet.emit(ahead)
-        is_curved, flat = (
-            ti.select(is_flat(launch, index), 0, 1),
-            flat_surface.formula(ahead, row)[0],
-        )
+        is_curved = ti.select(is_flat(launch, index), 0, 1)
+        flat = flat_surface.formula(ahead, row)[0]
         (gap,) = packet.when(is_curved, lambda: [exact_distance.formula(ahead, row)], flat)
         is_near = named(packet.least(packet.variable(gap - reach)) < 0)
         assign(start, ti.select(is_near, ti.min(start, index), start))
