@@ -11,11 +11,14 @@ from robot_builders import (
     READY,
     ball,
     ground,
+    joint,
+    link,
     needs_data,
     pendulum,
     robot,
     slider,
     upright,
+    urdf,
 )
 
 pytestmark = pytest.mark.longer
@@ -68,6 +71,19 @@ def test_a_cloth_weighs_on_the_link_that_it_lands_on(integrator, tmp_path):
     cloth = sheet([-0.05, -0.05, 0.013], [0.1, 0, 0], [0, 0.1, 0], [5, 5])
     run = ts.simulate(upright(0.5, integrator=integrator, bodies={"scale": scale, "cloth": cloth}))
     assert run.joint_positions("scale")[-1, 0] == pytest.approx(-0.003 * 9.81 / 100, rel=0.01)
+
+
+def test_a_cloth_that_lands_on_a_free_turntable_shares_its_spin(tmp_path):
+    """No push moves the turntable's centre, which must not make it count as a huge weight."""
+    top = link("top", 0.05, moments=(1e-5, 1e-5, 2e-5), shape='<box size="0.2 0.2 0.02"/>')
+    axle = joint("axle", "base", "top", axis=(0, 0, 1))
+    table = robot(urdf(tmp_path / "table.urdf", link("base", 0), top, axle))
+    table["joints"] = {"axle": {"velocity": 2.0}}
+    cloth = sheet([-0.05, -0.05, 0.013], [0.1, 0, 0], [0, 0.1, 0], [6, 6])
+    run = ts.simulate(upright(0.3, integrator="explicit", bodies={"table": table, "c": cloth}))
+    moment = 0.003 * 0.1**2 / 6 * (1 + 2 / 6**2)  # The mass is lumped at the vertices.
+    assert run.joint_velocities("table")[-1, 0] == pytest.approx(4e-5 / (2e-5 + moment), rel=0.01)
+    assert run.scene.dt > 2e-5
 
 
 def test_implicit_steps_swing_and_touch_as_explicit_ones_do(tmp_path):

@@ -193,9 +193,11 @@ class RobotSubsystem(ObstacleSubsystem):
         )
         effort = self.signals.largest(key, numbers) if self.signals.has(key) else 0.0
         push = effort / self._levers(body, numbers)[path[-1]]
+        whole = float(np.sum(started.links["mass"]))
         if path[0] < free:
-            return float(np.sum(started.links["mass"])), push
-        return body.felt[0] * 2 * (not self._is_held(body, numbers)), push
+            return whole, push
+        # A link that only spins about its centre feels immovable, but weighs no more for that.
+        return min(2 * body.felt[0], whole) * (not self._is_held(body, numbers)), push
 
     def driven_speed(self, body: LinkBody, numbers: Numbers, height: float, speed: float) -> float:
         mechanism, joints = body.start.mechanism, body.start.at(numbers).joints
