@@ -20,6 +20,8 @@ _ARGUMENTS = re.compile(
     r"bitcast %struct\.RuntimeContext[.\d]*\* %\w+ to (\{.*\})\*\*$", re.MULTILINE
 )
 _FAST = " reassoc ninf nsz "
+_FORMATS = {"float": ("i32", 23, 127), "double": ("i64", 52, 1023)}
+"""The integer of the same size, the number of the fraction's bits, and the exponent's bias."""
 
 
 @cache
@@ -74,7 +76,8 @@ def _tuned(function: re.Match) -> str:
 
 def _definition(intrinsic: str) -> str:
     name, scalar = intrinsic.split("_")
-    write = {"transpose": _transpose, "load": _load, "store": _store, "invoke": _invoke}[name]
+    writers = _transpose, _load, _store, _exponent, _power, _invoke
+    write = {each.__name__: each for each in writers}[f"_{name}"]
     given, *lines = write(scalar, f"<{WIDTH} x {scalar}>")
     head = f"define internal void @{intrinsic}({given}) alwaysinline {{"
     return "\n".join([head, *lines, "ret void", "}"])
@@ -94,6 +97,38 @@ def _store(scalar: str, vector: str) -> list[str]:
         f"i32 %at, {vector} %value, ptr %numbers",
         f"%to = getelementptr {scalar}, ptr %numbers, i32 %at",
         f"store {vector} %value, ptr %to, align 4",
+    ]
+
+
+def _exponent(scalar: str, vector: str) -> list[str]:
+    """Stores the floor of each positive lane's binary logarithm."""
+    bits, digits, bias = _FORMATS[scalar]
+    whole, short = f"<{WIDTH} x {bits}>", f"<{WIDTH} x i32>"
+    return [
+        f"{vector} %value, ptr %to",
+        f"%bits = bitcast {vector} %value to {whole}",
+        f"%biased = lshr {whole} %bits, splat ({bits} {digits})",
+        f"%short = {'bitcast' if whole == short else 'trunc'} {whole} %biased to {short}",
+        f"%exponent = sub {short} %short, splat (i32 {bias})",
+        f"%found = sitofp {short} %exponent to {vector}",
+        f"store {vector} %found, ptr %to",
+    ]
+
+
+def _power(scalar: str, vector: str) -> list[str]:
+    """Stores each lane's nearest whole number, and 2 to that power if the format can hold it."""
+    bits, digits, bias = _FORMATS[scalar]
+    whole, shifter = f"<{WIDTH} x {bits}>", f"splat ({scalar} {1.5 * 2**digits:.1f})"
+    return [
+        f"{vector} %value, ptr %rounded, ptr %power",
+        f"%shifted = fadd {vector} %value, {shifter}",  # This leaves no digits for a fraction.
+        f"%nearest = fsub {vector} %shifted, {shifter}",
+        f"%bits = bitcast {vector} %shifted to {whole}",
+        f"%biased = add {whole} %bits, splat ({bits} {bias})",
+        f"%found = shl {whole} %biased, splat ({bits} {digits})",
+        f"store {vector} %nearest, ptr %rounded",
+        f"%real = bitcast {whole} %found to {vector}",
+        f"store {vector} %real, ptr %power",
     ]
 
 

@@ -76,6 +76,13 @@ def accumulate(target: Any, value: Any, atomic: bool) -> None:
         assign(target, target + value)
 
 
+@ti.func
+def branch(condition: Index, body: Ref):
+    """Emits an `if` in the kernel, from plain Python that is being traced."""
+    if condition:
+        body()
+
+
 def entries(value: Any) -> np.ndarray:
     """Returns the scalar expressions of a scalar, vector or matrix, as an array of objects."""
     if not isinstance(value, Expr):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
+from taichi_sim.backend import elementary
 from taichi_sim.backend.expressions import (
     Index,
     Ref,
@@ -19,11 +20,12 @@ from taichi_sim.backend.expressions import (
     accumulate,
     assemble,
     assign,
+    branch,
     entries,
     named,
     shared,
 )
-from taichi_sim.backend.law import OPERATIONS, SERIES_HOLDS, as_formula, emit, log_series
+from taichi_sim.backend.law import OPERATIONS, as_formula, emit
 from taichi_sim.backend.records import Columns, Row, StridedRow
 from taichi_sim.backend.simd import (
     WIDTH,
@@ -36,23 +38,9 @@ from taichi_sim.backend.simd import (
 )
 from taichi_sim.formulas.symbolic import Node, Scalar, each, select
 
-
-def _log(x: Any) -> Any:
-    """Returns log(x), by a series near 1. The C library's is scalar and spills vector registers."""
-    if np.ndim(entries(x)) == 0:
-        return OPERATIONS["log"](x)
-    x = named(x)
-    series, squared = log_series(x)
-    found, largest = named(series), folded(lambda a, b: select_less(a, b, b, a), squared)
-    _branch(
-        ti.select(largest < SERIES_HOLDS, 0, 1),
-        lambda: assign(found, select_less(squared, SERIES_HOLDS, found, named(ti.log(x)))),
-    )
-    return found
-
-
 _OPERATIONS = OPERATIONS | {
-    "log": _log,
+    "log": elementary.log,
+    "exp": elementary.exp,
     "negate": lambda a: 0.0 - a,
     "less": lambda a, b: (a, b),
     "select": lambda pair, yes, no: select_less(pair[0], pair[1], yes, no),
@@ -70,12 +58,6 @@ def repeat(start: Index, stop: Index, body: Ref):
         body(index)
 
 
-@ti.func
-def _branch(condition: Index, body: Ref):
-    if condition:
-        body()
-
-
 class ScalarPacket(Traced):
     """A packet with a single lane. It also defines the interface of `Packet`."""
 
@@ -87,6 +69,11 @@ class ScalarPacket(Traced):
     def counts(self) -> Scalar:
         """A mask that is 1 in the lanes in use, and 0 in those padded with a copy."""
         return 1.0
+
+    @property
+    def lanes(self) -> Scalar:
+        """Each lane's own number."""
+        return 0.0
 
     def read(self, rows: Rows, *names: str) -> SimpleNamespace:
         return self.gather([rows(index) for index in self.indices], *names)
@@ -141,9 +128,17 @@ class ScalarPacket(Traced):
         """Returns the minimum of a `variable` over the lanes."""
         return folded(lambda a, b: select_less(a, b, a, b), value)
 
+    def any(self, chosen: Scalar) -> Any:
+        """Returns whether a condition holds in any lane."""
+        return self.least(self.variable(select(chosen, 0.0, 1.0))) < 0.5
+
     def total(self, formula: Scalar) -> Any:
         """Returns the sum over all lanes, the padded ones included."""
         return folded(operator.add, self.variable(formula))
+
+    def totals(self, formulas: Any) -> np.ndarray:
+        """Returns the `total` of each formula. One that is plainly zero stays a plain zero."""
+        return each(lambda one: self.total(one) if isinstance(one, Node) else one, formulas)
 
     def scoped(self, body: Callable) -> Callable:
         """Wraps the body of a loop or a branch, so that what it emits is not reused after it."""
@@ -166,8 +161,20 @@ class ScalarPacket(Traced):
                 for place, formula in zip(places.flat, np.ravel(result), strict=True):
                     assign(place, self.variable(formula))
 
-        _branch(condition, self.scoped(body))
+        branch(condition, self.scoped(body))
         return tuple(each(as_lanes, places)[()] for places in variables)
+
+    def summed(self, start: Any, stop: Any, terms: Callable[[Any], Any], *zeros: Any) -> tuple:
+        """Returns the sums of the results of `terms(index)` over a range known at run time."""
+        sums = [each(self.variable, formulas) for formulas in zeros]
+
+        def body(index: Any) -> None:
+            for places, more in zip(sums, terms(index) or (), strict=True):
+                for place, formula in zip(places.flat, np.ravel(more), strict=True):
+                    accumulate(place, self.variable(formula), atomic=False)
+
+        repeat(start, stop, self.scoped(body))
+        return tuple(each(as_lanes, places)[()] for places in sums)
 
     def apart(self, compute: Callable[[], None]) -> None:
         """Emits `compute` in its own block, as Taichi scans the whole block for each statement."""
@@ -180,8 +187,9 @@ class ScalarPacket(Traced):
         mix = np.frompyfunc(lambda yes, no: select(chosen, yes, no), 2, 1)
         for formulas in otherwise:
             self.emit(formulas)
-        is_needed = self.least(self.variable(select(chosen, 0.0, 1.0))) < 0.5
-        return self.when(is_needed, lambda: list(map(mix, compute(), otherwise)), *otherwise)
+        return self.when(
+            self.any(chosen), lambda: [*map(mix, compute() or (), otherwise)], *otherwise
+        )
 
 
 class Packet(ScalarPacket):
@@ -203,11 +211,11 @@ class Packet(ScalarPacket):
 
     @property
     def counts(self) -> Scalar:
-        return select(
-            as_lanes(assemble(np.arange(WIDTH, dtype=float))) < as_formula(1.0 * self._count),
-            1.0,
-            0.0,
-        )
+        return select(self.lanes < as_formula(1.0 * self._count), 1.0, 0.0)
+
+    @property
+    def lanes(self) -> Scalar:
+        return as_lanes(assemble(np.arange(WIDTH, dtype=float)))
 
     def gather(self, own: Sequence[Row], *names: str) -> SimpleNamespace:
         offsets = {name: own[0].record.offsets_of(name) for name in names}
@@ -300,6 +308,16 @@ class Packet(ScalarPacket):
 def as_lanes(value: Any) -> Node:
     """Wraps a packet's `variable` as one symbolic input."""
     return Node("input", value)
+
+
+def masked(chosen: Scalar, formulas: Any) -> Any:
+    """Returns the formulas in the lanes where the condition `chosen` holds, and else zero."""
+    return each(lambda one: select(chosen, one, 0.0), formulas)[()]
+
+
+def both(first: Scalar, second: Scalar) -> Scalar:
+    """Returns the condition that two conditions hold."""
+    return select(first, select(second, 1.0, 0.0), 0.0) > 0.5
 
 
 def _shaped(parts: list[Any], shapes: Any) -> list[np.ndarray]:

@@ -164,6 +164,10 @@ class StridedRow(Row):
         self.record, self.numbers, self._atomic = record, numbers, atomic
         self._start, self._stride = named(start), stride
 
+    def shifted(self, rows: int) -> "StridedRow":
+        """Returns the row that is this many after it."""
+        return StridedRow(self.record, self.numbers, self._start + rows, self._stride, self._atomic)
+
     def index_of(self, offset: int) -> Any:
         return self._start + offset * self._stride if offset else self._start
 

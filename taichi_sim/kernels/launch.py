@@ -206,7 +206,8 @@ class Launch(Traced):
         grads = self.placed_grads if self.setting.moving else self.obstacle_grads
         index = named(self.shared_partition(partition) * self.obstacle_count + obstacle)
         for offset, part in enumerate(entries(grad)):
-            accumulate(element(element(grads, index), offset), part, self.variant.gpu)
+            if not isinstance(part, float) or part:
+                accumulate(element(element(grads, index), offset), part, self.variant.gpu)
 
     def report(self, step: Any, name: str, value: Any) -> None:
         """Reports `value` under `name`. Each step keeps the largest value."""

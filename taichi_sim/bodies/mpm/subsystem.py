@@ -49,15 +49,15 @@ class MpmSubsystem(Particles):
         return 0 if self.on_world_grid or self.system.is_coupled else self.points.stop
 
     def state_fields(self) -> dict[str, tuple[int, ...]]:
-        """Returns the fields. `volume_strain` and `flow` only pass from one stage of a step to
-        another, but in an immersed body `flow` keeps the last step's velocity."""
+        """Returns the fields. `volume_strain` only passes from one stage of a step to another.
+        An immersed body's `earlier_v` is the last step's velocity and then 1, or else zero."""
         size, is_flowing = self.scene.dimensions, bool(self.on_world_grid)
         return {
             **dict.fromkeys((*["C"] * is_flowing, "F"), (size, size)),
             **dict.fromkeys(["slip"] * is_flowing, (len(self.system.origin),)),
             **dict.fromkeys(["memory"] * any(each.remembers for each in self.models), ()),
             **dict.fromkeys(["volume_strain"] * self.shares_pressure, ()),
-            **dict.fromkeys(["flow"] * any(each.keeps_volume for each in self.models), (size + 1,)),
+            **dict.fromkeys(["earlier_v"] * bool(self.immersed), (size + 1,)),
         }
 
     def reset_weights(self, weights_at: Callable) -> dict[str, tuple[str, np.ndarray]]:

@@ -18,7 +18,7 @@ from taichi_sim.kernels.launch import Launch
 from taichi_sim.kernels.variants import Variant
 from taichi_sim.materials.models import MaterialModel
 
-STAGING_PIECES = 6
+STAGING_PIECES = 8
 """The scratch vectors per SIMD lane, for the arguments or results of `Packet.each`."""
 WALL_GIVE = 2
 """Cells by which material may press into a wall before it counts as having left the domain."""

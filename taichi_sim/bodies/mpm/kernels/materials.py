@@ -41,14 +41,12 @@ def _laws(some: ParticlePacket, material: Any, formula: Callable) -> Iterator[tu
             yield chosen, law(partial(formula, model))
 
 
-def liquid_share(some: ParticlePacket, material: Any) -> Scalar:
-    """Returns 1 for a particle of a liquid, and else 0."""
-    models = some.launch.variant.models
-    if all(model.is_liquid for model in models):
+def trait(some: ParticlePacket, material: Any, name: str) -> Scalar:
+    """Returns 1 for a particle whose model has the named trait, and else 0."""
+    having = [getattr(model, name) for model in some.launch.variant.models]
+    if all(having):
         return 1.0
-    own = (
-        absolute(material.model - at) < 0.5 for at, model in enumerate(models) if model.is_liquid
-    )
+    own = (absolute(material.model - at) < 0.5 for at, has in enumerate(having) if has)
     return sum((select(chosen, 1.0, 0.0) for chosen in own), 0.0)
 
 

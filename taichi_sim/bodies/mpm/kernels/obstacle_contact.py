@@ -5,42 +5,23 @@ ellipsoid and their rates, as rows. On the world grid a particle is a ball, and 
 scalars that `wetting` returns.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.expressions import (
-    Index,
-    Ref,
-    Traced,
-    accumulate,
-    assemble,
-    assign,
-    entries,
-    named,
-)
+from taichi_sim.backend.expressions import accumulate, assign, named
 from taichi_sim.backend.law import as_formula, law
-from taichi_sim.backend.packets import repeat
+from taichi_sim.backend.packets import both, masked, repeat
 from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket
 from taichi_sim.contact.kernels.obstacles.laws import exact_distance, flat_surface, velocity_of
-from taichi_sim.contact.kernels.obstacles.surfaces import (
-    distance_to,
-    is_flat,
-    surface,
-    surface_adjoint,
-)
+from taichi_sim.contact.kernels.obstacles.packets import PacketObstacle
+from taichi_sim.contact.kernels.obstacles.surfaces import is_flat
 from taichi_sim.contact.kernels.penalty import remembered_slip, touch, within
 from taichi_sim.contact.surface import SHEARING
 from taichi_sim.formulas.symbolic import Scalar, Vector, maximum, minimum, spatial, sqrt
-from taichi_sim.sensors.kernels.forces import (
-    add_reaction,
-    contact_grad,
-    obstacle_column,
-    push_back_adjoint,
-    record_contact,
-)
+from taichi_sim.sensors.kernels.forces import contact_grad, obstacle_column, record_contact
 
 Range = tuple[Any, Any]
 """A range of obstacles: the first, and the one after the last."""
@@ -139,186 +120,157 @@ def narrowed(some: ParticlePacket, near: Range, x: Vector, v: Vector, reach: Sca
     return start, stop
 
 
-def push(some: ParticlePacket, near: Range, motion: tuple, firmness: Scalar = 1.0) -> tuple:
+def push(some: ParticlePacket, near: Range, motion: tuple, material: Any) -> tuple:
     """Returns the push [m/s²], its matrix (see `_press`), and backwards also the friction sums.
 
-    The forward pass also stores the next slip of the particles in contact.
+    The forward pass also stores the next slip. `material` has the `mass`, and a ball's `radius`
+    and `is_liquid`, or an ellipsoid's `firmness`.
     """
-    return some.each(partial(_push, near), firmness, *motion)
+    contact, size = _ParticleContact(some, motion, material), some.launch.dimensions
+    zeros = contact.zero, np.zeros((size, size)), contact.zero, 0.0
+
+    def press(pair: _ObstaclePair) -> tuple:
+        push, matrix, point, *sums = _press(*pair.arguments, fixed=pair.fixed)
+        if some.launch.is_forward:
+            pair.react(point, push)
+        return push, matrix[:size, :size], *sums
+
+    total, matrix, *sums = contact.summed(near, press, zeros)
+    if some.launch.is_forward:
+        some.each(_write_slip, remembered_slip(*sums))
+    return total[:size], matrix, *([] if some.launch.is_forward else sums)
 
 
 def push_adjoint(
-    some: ParticlePacket,
-    near: Range,
-    motion: tuple,
-    sums: Any,
-    grads: tuple,
-    firmness: Scalar = 1.0,
+    some: ParticlePacket, near: Range, motion: tuple, material: Any, sums: Any, grads: tuple
 ) -> tuple:
-    """Returns the gradients of `motion` and the slip, given those of the push and its matrix."""
-    return some.each(partial(_push_adjoint, near), firmness, *motion, *sums, *grads)
+    """Returns the gradients of `motion`, the slip, the mass and the contact's stiffness, given
+    those of the push and its matrix."""
+    contact, size = _ParticleContact(some, motion, material), some.launch.dimensions
+    (slip_grad,) = some.each(lambda launch, step, partition, p: (launch.slip_grad(p).slip,))
+    sum_grads = remembered_slip.vjp(tuple(sums), slip_grad)
+    matrix_grad = np.zeros([size if np.ndim(motion[2]) else len(contact.zero)] * 2, object)
+    matrix_grad[:size, :size] = grads[1]
+    all_grads = contact.padded(grads[0]), matrix_grad, *sum_grads
+    for each in all_grads:
+        some.packet.emit(each)
+    zeros = *(np.zeros(np.shape(each)) for each in contact.motion), contact.zero, 0.0, 0.0
+    x_grad, v_grad, *others = contact.summed(near, lambda pair: pair.vjp(*all_grads), zeros)
+    return x_grad[:size], v_grad[:size], *others
+
+
+def _write_slip(launch: Any, step: Any, partition: Any, p: Any, slip: Any) -> None:
+    launch.slip(step + 1, p).write(slip=slip)
 
 
 def clear_slip(some: ParticlePacket, condition: Any) -> None:
     slip = np.zeros(some.launch.setting.dimensions)
-    some.packet.when(
-        condition,
-        lambda: some.packet.change(partial(some.launch.slip, some.step + 1), write={"slip": slip}),
-    )
+    some.packet.when(condition, lambda: some.each(_write_slip, slip))
 
 
-def _push(near: Range, launch: Any, step: Any, partition: Any, p: Any, *given: Any) -> tuple:
-    total, on_axes, *sums = _touch_all(
-        launch.spatial, step, partition, p, near, _in_space(launch, given)
-    )
-    if launch.is_forward:
-        launch.slip(step + 1, p).write(slip=remembered_slip(*sums))
-    size = launch.dimensions
-    return (
-        launch.fitted(total),
-        assemble(entries(on_axes)[:size, :size]),
-        *([] if launch.is_forward else sums),
-    )
+class _ParticleContact:
+    """What the contacts of a packet's particles with all obstacles have in common."""
 
-
-def _push_adjoint(
-    near: Range, launch: Any, step: Any, partition: Any, p: Any, *given: Any
-) -> tuple:
-    *own, weighted, grip, push_grad, on_axes_grad = _in_space(launch, given)
-    sum_grads = remembered_slip.vjp((weighted, grip), launch.slip_grad(p).slip)
-    padded = entries(_no_matrix(launch.spatial, own[3]))
-    padded[: launch.dimensions, : launch.dimensions] = entries(on_axes_grad)
-    grads = launch.spatial.fitted(push_grad), assemble(padded), *sum_grads
-    x_grad, v_grad, *others = _touch_all_adjoint(
-        launch.spatial, step, partition, p, near, tuple(own), grads
-    )
-    return launch.fitted(x_grad), launch.fitted(v_grad), *others
-
-
-def _in_space(launch: Any, given: tuple) -> tuple:
-    firmness, x, v, *others = given
-    return firmness, launch.spatial.fitted(x), launch.spatial.fitted(v), *others
-
-
-@ti.func
-def _touch_all(launch: Ref, step: Index, partition: Index, p: Index, near: Ref, given: Ref):
-    """Returns the sums of `_press` over the obstacles."""
-    push = _zeros(given[1])
-    on_axes = _no_matrix(launch, given[3])
-    weighted = _zeros(given[1])
-    grip = 0.0
-    for index in range(near[0], near[1]):
-        pair = _ObstaclePair(launch, step, p, index, given)
-        if distance_to(launch, index, pair.ahead) < pair.bound:
-            distance, normal = surface(launch, index, pair.ahead)
-            if distance < _reach(normal, given[3], radius=pair.fixed["radius"]):
-                own_push, own_on_axes, point, own_weighted, own_grip = _press(
-                    *pair.arguments(distance, normal), fixed=pair.fixed
-                )
-                push, on_axes = push + own_push, on_axes + own_on_axes
-                weighted, grip = weighted + own_weighted, grip + own_grip
-                if ti.static(launch.is_forward):
-                    mass = launch.row("materials", p).mass
-                    add_reaction(launch, partition, index, point, mass * own_push)
-                    record_contact(
-                        launch, partition, p, obstacle_column(launch, index), mass * own_push
-                    )
-    return push, on_axes, weighted, grip
-
-
-@ti.func
-def _touch_all_adjoint(
-    launch: Ref, step: Index, partition: Index, p: Index, near: Ref, given: Ref, grads: Ref
-):
-    """Returns the gradients of the motion and the slip."""
-    x_grad = _zeros(given[1])
-    v_grad = _zeros(given[1])
-    axes_grad = _zeros(given[3])
-    rates_grad = _zeros(given[3])
-    slip_grad = _zeros(given[1])
-    for index in range(near[0], near[1]):
-        pair = _ObstaclePair(launch, step, p, index, given)
-        if distance_to(launch, index, pair.ahead) < pair.bound:
-            distance, normal = surface(launch, index, pair.ahead)
-            if distance < _reach(normal, given[3], radius=pair.fixed["radius"]):
-                pair.vjp(
-                    partition,
-                    distance,
-                    normal,
-                    grads,
-                    x_grad,
-                    v_grad,
-                    axes_grad,
-                    rates_grad,
-                    slip_grad,
-                )
-    return x_grad, v_grad, axes_grad, rates_grad, slip_grad
-
-
-class _ObstaclePair(Traced):
-    """A particle and an obstacle."""
-
-    def __init__(self, launch: Any, step: Any, p: Any, index: Any, given: tuple) -> None:
-        self._launch, self._step, self._p, self._index = launch, step, p, index
-        firmness, *self._motion = given
-        self._own = launch.obstacle(index), named(launch.mpm_stiffness[0])
-        self.fixed = {
-            "radius": launch.row("materials", p).radius,
-            "firmness": firmness,
-            "is_liquid": launch.share_of(p, "is_liquid"),
-            "liquid_radius": launch.row("wettings", index).radius
-            if launch.variant.has_liquid
-            else 0.0,
-            "dt": launch.dt(step),
-            "smoothing": launch.contact.smoothing,
-            "damping": launch.contact_damping,
+    def __init__(self, some: ParticlePacket, motion: tuple, material: Any) -> None:
+        self.some, self.launch, self.mass = some, some.launch.spatial, material.mass
+        self.zero = np.zeros(self.launch.dimensions)
+        self.motion = self.padded(motion[0]), self.padded(motion[1]), *motion[2:]
+        defaults = {"radius": 0.0, "is_liquid": 0.0, "firmness": 1.0}
+        self.fixed = {name: getattr(material, name, each) for name, each in defaults.items()} | {
+            "dt": some.dt,
+            "smoothing": self.launch.contact.smoothing,
+            "damping": self.launch.contact_damping,
         }
-        self.ahead = _ahead(*self._motion[:2], *self._own, damping=launch.contact_damping)
-        axes = entries(self._motion[2])
-        self.bound = ti.sqrt(np.sum(axes * axes)) if axes.ndim else self.fixed["radius"]
+        axes = motion[2]
+        self.bound = sqrt(np.sum(axes * axes)) if np.ndim(axes) else material.radius
+        for each in (*self.motion, self.bound):
+            some.packet.emit(each)
 
-    def arguments(self, distance: Any, normal: Any) -> tuple:
-        """Returns the arguments of `_press`."""
-        launch = self._launch
-        friction = launch.friction[self._p * launch.obstacle_count + self._index]
-        slip = launch.slip(self._step, self._p).slip
-        return distance, normal, *self._motion, slip, friction, *self._own
+    def padded(self, vector: Vector) -> Vector:
+        return spatial(vector)[: len(self.zero)]
 
-    def vjp(self, partition: Any, distance: Any, normal: Any, grads: tuple, *sums: Any) -> None:
-        """Adds this pair's gradients of the motion and the slip to `sums`."""
-        launch, index, p = self._launch, self._index, self._p
-        arguments, material_grad = self.arguments(distance, normal), launch.row("material_grads", p)
-        push_grad, point_grad = grads[0], _zeros(grads[0])
-        if launch.has_load_grads:
-            mass = launch.row("materials", p).mass
-            push, _, point, *_ = _press(*arguments, fixed=self.fixed)
-            point_grad, force_grad = push_back_adjoint(
-                launch, self._step, partition, index, point, named(mass * push)
+    def summed(self, near: Range, terms: Callable[["_ObstaclePair"], Any], zeros: tuple) -> tuple:
+        """Returns the sums of `terms` over the obstacles that each particle touches."""
+        packet = self.some.packet
+
+        def of_obstacle(index: Any) -> tuple:
+            obstacle = PacketObstacle(self.launch, packet, self.some.partition, index)
+            approach = *self.motion[:2], obstacle.numbers, self.some.contact_stiffness
+            ahead = _ahead(*approach, damping=self.fixed["damping"])
+            packet.emit(ahead)
+            is_near = obstacle.distance(ahead, True) < self.bound
+
+            def of_pair() -> list:
+                pair = _ObstaclePair(self, obstacle, index, (approach, ahead, is_near))
+                return [masked(pair.touches, each) for each in terms(pair)]
+
+            return packet.when(packet.any(is_near), of_pair, *zeros)
+
+        return packet.summed(*near, of_obstacle, *zeros)
+
+
+class _ObstaclePair:
+    """A packet of particles and one obstacle that is near some of them."""
+
+    def __init__(
+        self, contact: _ParticleContact, obstacle: PacketObstacle, index: Any, approaching: tuple
+    ) -> None:
+        self._contact, self._obstacle, self._index = contact, obstacle, index
+        self._approach, self._ahead, is_near = approaching
+        self._some = some = contact.some
+        launch = contact.launch
+        self._column = named(obstacle_column(launch, index))
+        wetted = launch.row("wettings", index).radius if launch.variant.has_liquid else 0.0
+        self.fixed = contact.fixed | {"liquid_radius": wetted}
+        distance, normal = obstacle.surface(self._ahead, is_near)
+        reach = _reach(normal, contact.motion[2], radius=self.fixed["radius"])
+        self.touches = both(is_near, distance < reach)
+        self._counts = both(self.touches, some.packet.counts > 0.5)
+        """Padded lanes must not add to the obstacle's sums."""
+        slip, friction = some.each(self._slip_and_friction)
+        own = obstacle.numbers, some.contact_stiffness
+        self.arguments = distance, normal, *contact.motion, slip, friction, *own
+        """The arguments of `_press`."""
+
+    def react(self, point: Vector, push: Vector) -> None:
+        force = masked(self._counts, self._contact.mass * push)
+        self._some.packet.emit([*force, *point])
+        self._obstacle.add_reaction(point, force)
+        self._some.each(self._record, force)
+
+    def vjp(self, push_grad: Vector, matrix_grad: Any, *sum_grads: Any) -> tuple:
+        """Returns this pair's terms of the results of `push_adjoint`."""
+        some, obstacle, mass = self._some, self._obstacle, self._contact.mass
+        point_grad, mass_grad = self._contact.zero, 0.0
+        if some.launch.has_load_grads:
+            push, _, point, *_ = _press(*self.arguments, fixed=self.fixed)
+            some.packet.emit([*push, *point])
+            point_grad, force_grad = obstacle.reaction_adjoint(
+                some.step, point, masked(self.touches, mass * push)
             )
-            noted_grad = contact_grad(launch, self._step, p, obstacle_column(launch, index))
-            force_grad = named(force_grad + noted_grad)
-            push_grad = named(push_grad + mass * force_grad)
-            material_grad.add(mass=entries(force_grad) @ entries(push))
+            force_grad = force_grad + some.each(self._recorded_grad)[0]
+            push_grad, mass_grad = push_grad + mass * force_grad, force_grad @ push
         distance_grad, normal_grad, *own, friction_grad, obstacle_grad, stiffness_grad = _press.vjp(
-            arguments, push_grad, grads[1], point_grad, *grads[2:], fixed=self.fixed
+            self.arguments, push_grad, matrix_grad, point_grad, *sum_grads, fixed=self.fixed
         )
-        ahead_grad = surface_adjoint(
-            launch, partition, index, self.ahead, distance_grad, normal_grad
+        some.each(self._add_friction_grad, masked(self.touches, friction_grad))
+        ahead_grad = obstacle.surface_adjoint(self._ahead, self.touches, distance_grad, normal_grad)
+        x_grad, v_grad, moving_grad, lookahead_grad = _ahead.vjp(
+            self._approach, ahead_grad, damping=self.fixed["damping"]
         )
-        *ahead_grads, moving_grad, lookahead_grad = _ahead.vjp(
-            (*self._motion[:2], *self._own), ahead_grad, damping=launch.contact_damping
-        )
-        for total, grad in (*zip(sums, own, strict=True), *zip(sums, ahead_grads, strict=False)):
-            accumulate(total, grad, atomic=False)
-        launch.add_obstacle_grad(partition, index, obstacle_grad + moving_grad)
-        material_grad.add(contact_stiffness=stiffness_grad + lookahead_grad)
-        accumulate(launch.friction_grads[p * launch.obstacle_count + index], friction_grad, False)
+        obstacle.add_grad(masked(self._counts, obstacle_grad + moving_grad))
+        stiffness_grad = stiffness_grad + lookahead_grad
+        return own[0] + x_grad, own[1] + v_grad, *own[2:], mass_grad, stiffness_grad
 
+    def _slip_and_friction(self, launch: Any, step: Any, partition: Any, p: Any) -> tuple:
+        friction = launch.friction[p * launch.obstacle_count + self._index]
+        return launch.slip(step, p).slip, friction
 
-def _no_matrix(launch: Any, axes: Any) -> Any:
-    """Returns zeros in the shape of the matrix of `_press`."""
-    return assemble(np.zeros(entries(axes).shape or (launch.dimensions, launch.dimensions)))
+    def _add_friction_grad(self, launch: Any, step: Any, partition: Any, p: Any, grad: Any) -> None:
+        accumulate(launch.friction_grads[p * launch.obstacle_count + self._index], grad, False)
 
+    def _record(self, launch: Any, step: Any, partition: Any, p: Any, force: Any) -> None:
+        record_contact(launch.spatial, partition, p, self._column, force)
 
-def _zeros(like: Any) -> Any:
-    return assemble(np.zeros(entries(like).shape))
+    def _recorded_grad(self, launch: Any, step: Any, partition: Any, p: Any) -> tuple:
+        return (contact_grad(launch.spatial, step, p, self._column),)

@@ -29,7 +29,7 @@ class MpmPhysics(Contributor):
             constant_count(particles.models),
             remembers="memory" in fields,
             shares_pressure=particles.shares_pressure,
-            keeps_volume="flow" in fields,
+            keeps_volume=any(each.keeps_volume for each in particles.models),
             immerses=bool(particles.immersed),
             blends=bool(model.schedule.dt < model.parameters.extreme(max, particles.blend_time)),
         )

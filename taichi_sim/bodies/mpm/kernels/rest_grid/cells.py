@@ -119,12 +119,12 @@ def add_forces(launch: Any, step: Any, partition: Any, index: Any) -> None:
 
     def with_contact() -> list:
         touch = _Touch(some, material)
-        pushes = obstacle_contact.push(some, near, touch.motion, touch.cell.firmness)
+        pushes = obstacle_contact.push(some, near, touch.motion, touch.cell)
         return [forces + laws.contact_forces(*touch.arguments(*pushes), cell=touch.cell)]
 
     near = _near_obstacles(some, index)
     # Away from obstacles, only the last step clears the stale slip of the reused state buffer.
-    packet.when(step + 1 == launch.step_count, lambda: some.each(_clear_slip))
+    obstacle_contact.clear_slip(some, step + 1 == launch.step_count)
     (forces,) = packet.when(near[1], with_contact, forces)
     packet.apart(partial(some.scatter, "node_force_sums", force=forces))
 
@@ -190,7 +190,9 @@ class _Touch:
 
     def __init__(self, some: Cells, material: Any) -> None:
         self._some, reach, firmness = some, some.cell.reach, some.cell.firmness
-        self.cell = SimpleNamespace(reach=reach, firmness=firmness, volume=material.volume)
+        self.cell = SimpleNamespace(
+            reach=reach, firmness=firmness, volume=material.volume, mass=material.mass
+        )
         self._numbers = np.array([material.mu, material.lam, material.mass, some.contact_stiffness])
         V = some.velocities()
         self._shape = some.U, V, some.rest, self._numbers
@@ -202,24 +204,23 @@ class _Touch:
         return self._some.U, self._some.rest, self._numbers, push, on_axes
 
     def vjp(self, near: obstacle_contact.Range, forces_grad: Any) -> tuple:
-        some, firmness = self._some, self.cell.firmness
-        push, on_axes, *sums = obstacle_contact.push(some, near, self.motion, firmness)
+        some = self._some
+        push, on_axes, *sums = obstacle_contact.push(some, near, self.motion, self.cell)
         U_grad, rest_grad, numbers_grad, *push_grads = laws.contact_forces.vjp(
             self.arguments(push, on_axes), forces_grad, cell=self.cell
         )
-        x_grad, v_grad, *axes_grads, slip_grad = obstacle_contact.push_adjoint(
-            some, near, self.motion, sums, tuple(push_grads), firmness
+        x_grad, v_grad, *axes_grads, slip_grad, mass_grad, stiffness_grad = (
+            obstacle_contact.push_adjoint(
+                some, near, self.motion, self.cell, sums, tuple(push_grads)
+            )
         )
+        numbers_grad = numbers_grad + np.array([0.0, 0.0, mass_grad, stiffness_grad])
         some.each(_write_slip_grad, slip_grad)
         own = laws.ellipsoid.vjp(self._shape, *axes_grads, **self._fixed)
         own[1][0] = v_grad
         names = ("mu", "lam", "mass", "contact_stiffness")
         some.add_grads(**dict(zip(names, numbers_grad + own[3], strict=True)))
         return U_grad + own[0], own[1], rest_grad + own[2], x_grad
-
-
-def _clear_slip(launch: Any, step: Any, partition: Any, p: Any) -> None:
-    launch.slip(step + 1, p).put(0.0)
 
 
 def _write_slip_grad(launch: Any, step: Any, partition: Any, p: Any, grad: Any) -> None:

@@ -37,7 +37,7 @@ FULL = 0.75
 WET, TIGHT = (0.45, 0.9), (0.6, 0.85)
 """The ranges of a node's fill over which the liquid's surface passes to the obstacles there: WET
 for the part of the surface that faces them, and TIGHT for all of it."""
-BODIES, MAX_BORNE = 4, 1.5
+BODIES, MAX_BORNE = 2, 1.5
 """The index of the elastic bodies' share in a node's totals, and a factor that limits how
 much of the liquid's surface they bear beyond their own area."""
 TENSION = 0.1
@@ -67,46 +67,34 @@ def slopes_of(size: int) -> np.ndarray:
 
 
 def _modulus_and_speed(numbers: Vector, volume: Scalar) -> tuple[Scalar, Scalar]:
-    """Returns sound's modulus [Pa] and speed [m/s]. `numbers` are μ, λ, mass and rest volume."""
-    mu, lam, mass, rest_volume = numbers
+    """Returns sound's modulus [Pa] and speed [m/s]."""
+    mu, lam, mass, rest_volume, _ = numbers
     return (lam + 2 * mu) * volume / rest_volume, sqrt((lam + 2 * mu) * volume / mass)
 
 
-@law
-def given(
-    offset: Vector, F: Matrix, C: Matrix, numbers: Vector, *, own: Any
-) -> tuple[Vector, Matrix]:
-    """Returns what a particle scatters to its nodes as a whole, and to each of its cells."""
+def given(offset: Vector, F: Matrix, C: Matrix, numbers: Vector, own: Any) -> tuple:
+    """Returns a particle's volume, that of its liquid, and what it adds to each of its cells."""
     J, size = det(F), len(offset)
     volume = numbers[3] * J * own.inverse_cell**size
     modulus, speed = _modulus_and_speed(numbers, own.volume)
     strain = log(maximum(J, _EMPTY)) / maximum(J, _EMPTY)
     pressure = -modulus * (strain + SOUND_DAMPING * np.trace(C) / (speed * own.inverse_cell))
     liquid = volume * own.is_liquid
-    to_nodes = np.array([volume, liquid, 0.0][:size], dtype=object)
-    return to_nodes, np.outer(tents(offset), [liquid, liquid * pressure])
+    return volume, liquid, np.outer(tents(offset), [liquid, liquid * pressure])
 
 
-@law
 def flow(
-    offset: Vector,
-    F: Matrix,
-    numbers: Vector,
-    excess: Vector,
-    moments: Matrix,
-    cells: Matrix,
-    *,
-    own: Any,
-) -> Vector:
-    """Returns a particle's drift [m/s] and then its rate of dilation [1/s].
+    offset: Vector, F: Matrix, numbers: Vector, excess: Vector, cells: Matrix, own: Any
+) -> tuple[Vector, Scalar]:
+    """Returns a particle's drift [m/s] and its rate of dilation [1/s].
 
-    `excess` and `moments` are gathered from the nodes. `cells` holds pressures and dilations.
+    `excess` is gathered from the nodes, with its moments. `cells` holds pressures and dilations.
     """
     modulus, speed = _modulus_and_speed(numbers, own.volume)
-    drift = (moments[:, 0] - excess[0] * offset) * (-4 * DRIFT * speed * own.drifts)
+    drift = (excess[1:] - excess[0] * offset) * (-4 * DRIFT * speed * own.drifts)
     pressure, dilation = tents(offset) @ cells
     uneven = pressure / modulus + log(maximum(det(F), _EMPTY))
-    return np.append(drift, dilation - EVENING * speed * own.inverse_cell * uneven)
+    return drift, dilation - EVENING * speed * own.inverse_cell * uneven
 
 
 @law
@@ -180,24 +168,21 @@ def _seeping(solid: Any) -> Scalar:
     return minimum(30 * solid.floating * maximum(solid.share - solid.floating, 0.0), 1.0)
 
 
-@law
-def of_cell(totals: Vector, sums: Vector) -> tuple[Scalar, Scalar, Scalar]:
+def of_cell(liquid: Vector, sums: Vector) -> tuple[Scalar, Scalar, Scalar]:
     """Returns a cell's effective fill, its pressure [Pa], and its effective over its true fill."""
     solid = solid_record(dimensions_of(sums)).unpack(sums)
     room = 1 - _solid_share(solid) * (1 - _seeping(solid))
-    t = totals[2] / (FULL * maximum(room, 0.1))
+    t = liquid[0] / (FULL * maximum(room, 0.1))
     ratio = (1 - ramp(t - 0.8, 0.4) / maximum(t, 0.8)) * (1 / FULL)
-    return ratio * totals[2], ramp(totals[3] / (totals[2] + _EMPTY), TENSION), ratio
+    return ratio * liquid[0], ramp(liquid[1] / (liquid[0] + _EMPTY), TENSION), ratio
 
 
-@law
 def excess(totals: Vector, sums: Vector) -> Scalar:
     """Returns by how much a node's volume fraction exceeds `CROWDED`, with a smooth onset."""
     solid = solid_record(dimensions_of(sums)).unpack(sums)
     return ramp(totals[0] + minimum(_solid_share(solid), 1.0) - CROWDED, ONSET)
 
 
-@law
 def of_node(
     totals: Vector, sums: Vector, fills: Vector, pressures: Vector, *, cell: Scalar
 ) -> tuple[Vector, Vector, Vector]:

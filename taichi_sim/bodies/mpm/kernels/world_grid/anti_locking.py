@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.expressions import Index, Ref, assemble
+from taichi_sim.backend.expressions import Index, Ref
 from taichi_sim.backend.law import law
-from taichi_sim.bodies.mpm.kernels.world_grid.stencil import Stencil
-from taichi_sim.bodies.mpm.kernels.world_grid.tiles import Merging
-from taichi_sim.formulas.symbolic import det
+from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket
+from taichi_sim.bodies.mpm.kernels.world_grid.rows import RowPacket
+from taichi_sim.bodies.mpm.kernels.world_grid.transfers import Transfers
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, det
 from taichi_sim.materials.models import MaterialModel
 
 EMPTY = 1e-25
@@ -68,100 +69,57 @@ def shared_stress_adjoint(launch: Ref, step: Index, p: Index, stress_grad: Ref):
     _own_strain_adjoint(launch, step, p, -excess_grad)
 
 
-@ti.func
-def clear(launch: Ref, step: Index, tile: Index, node: Index):
-    launch.volume_strain_sums[tile * launch.variant.nodes + node] = ti.Vector.zero(float, 4)
+def p2g(some: ParticlePacket) -> None:
+    Transfers(some, some.state("x").x).scatter(_scattered(*_strain_and_weight(some)))
 
 
-@ti.func
-def p2g(launch: Ref, step: Index, tile: Index, p: Index):
-    """Scatters the weighted strain to a node's first number, and the weight to its fourth."""
-    weight = _weight(launch, p)
-    stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
-    stencil.scatter(
-        launch.volume_strain_sums,
-        weight * own_strain(launch, step, p) * _axis(launch),
-        weight,
-        _flat(launch),
+def p2g_adjoint(some: ParticlePacket) -> None:
+    transfers, arguments = Transfers(some, some.state("x").x), _strain_and_weight(some)
+    field_grad, offset_grad = transfers.scatter_adjoint(_scattered(*arguments))
+    strain_grad, weight_grad, _ = _scattered.vjp(arguments, field_grad)
+    some.packet.change(some.grads, add={"x": offset_grad * some.inverse_cell})
+    modulus_grad = some.material().volume * weight_grad
+    some.packet.change(some.material_grads, add={"shared_modulus": modulus_grad})
+    some.each(
+        lambda launch, step, tile, p, grad: _own_strain_adjoint(launch, step, p, grad), strain_grad
     )
 
 
-@ti.func
-def p2g_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    weight = _weight(launch, p)
-    strain = own_strain(launch, step, p)
-    stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
-    weighted_grad, weight_grad, _ = stencil.gather(launch.sampled)
-    offset_grad = stencil.slope(
-        launch.sampled, weight * strain * _axis(launch), weight, _flat(launch)
-    )
-    launch.row("state_grads", p).add(x=offset_grad * launch.inverse_cell)
-    volume = launch.row("materials", p).volume
-    launch.row("material_grads", p).add(
-        shared_modulus=volume * (weight_grad + strain * weighted_grad[0])
-    )
-    _own_strain_adjoint(launch, step, p, weight * weighted_grad[0])
+def average(some: RowPacket) -> None:
+    some.write_nodes("sampled", [_mean(some.load("strain_totals", "node"))])
+    some.write_nodes("scattered")
 
 
-def totals(launch: Any, step: Any, tile: Any) -> Merging:
-    return Merging(
-        launch.volume_strain_sums,
-        launch.volume_strain_totals,
-        launch.tile_index(step, tile) * launch.variant.nodes,
-    )
+def average_adjoint(some: RowPacket) -> None:
+    mean_grad = some.load("strain_grads", "node")[0]
+    some.write_nodes("sampled", _mean.vjp((some.load("strain_totals", "node"),), mean_grad))
 
 
-def total_grads(launch: Any, step: Any, tile: Any) -> Merging:
-    return Merging(launch.volume_strain_sums, launch.sampled, tile * launch.variant.nodes)
+def g2p(some: ParticlePacket) -> None:
+    mean = Transfers(some, some.state("x").x).gather(1)[0, 0]
+    some.packet.change(some.now, write={"volume_strain": mean})
 
 
-@ti.func
-def average(launch: Ref, step: Index, tile: Index, node: Index):
-    totals = launch.volume_strain_totals[
-        launch.tile_index(step, tile) * launch.variant.nodes + node
-    ]
-    launch.sampled[tile * launch.variant.nodes + node] = launch.join(
-        totals[0] / (totals[3] + EMPTY) * _axis(launch), 0.0
-    )
+def g2p_adjoint(some: ParticlePacket) -> None:
+    mean_grad = some.packet.read(some.grads, "volume_strain").volume_strain
+    field_grad = np.append(mean_grad, some.zero)[:, None]
+    offset_grad = Transfers(some, some.state("x").x).gather_adjoint(field_grad)
+    some.packet.change(some.grads, add={"x": offset_grad * some.inverse_cell})
 
 
-@ti.func
-def average_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
-    totals = launch.volume_strain_totals[
-        launch.tile_index(step, tile) * launch.variant.nodes + node
-    ]
-    index = tile * launch.variant.nodes + node
-    weight = totals[3] + EMPTY
-    grad = launch.sampled[index][0] / weight
-    launch.sampled[index] = launch.join(grad * _axis(launch), -grad * (totals[0] / weight))
+def _strain_and_weight(some: ParticlePacket) -> tuple:
+    """Returns the arguments of `_scattered`."""
+    (strain,) = some.each(lambda launch, step, tile, p: (own_strain(launch, step, p),))
+    material = some.material()
+    return strain, material.volume * material.shared_modulus, some.zero
 
 
-@ti.func
-def g2p(launch: Ref, step: Index, tile: Index, p: Index):
-    state = launch.state(step, p)
-    mean = Stencil.at(launch, step, tile, state.x).gather(launch.sampled)[0]
-    state.write(volume_strain=mean[0])
+@law
+def _scattered(strain: Scalar, weight: Scalar, axes: Vector) -> Matrix:
+    """Returns the field of the weighted strain and the weight, which is the same on all nodes."""
+    return np.vstack([[weight * strain, weight], np.zeros((len(axes), 2))])
 
 
-@ti.func
-def g2p_adjoint(launch: Ref, step: Index, tile: Index, p: Index):
-    grad = launch.row("state_grads", p)
-    stencil = Stencil.at(launch, step, tile, launch.state(step, p).x)
-    mean_grad = grad.volume_strain * _axis(launch)
-    grad.add(x=stencil.slope(launch.sampled, mean_grad, 0.0, _flat(launch)) * launch.inverse_cell)
-    stencil.scatter(launch.volume_strain_sums, mean_grad, 0.0, _flat(launch))
-
-
-@ti.func
-def _weight(launch: Ref, p: Index):
-    material = launch.row("materials", p)
-    return material.volume * material.shared_modulus
-
-
-def _axis(launch: Any) -> Any:
-    """Returns the unit vector along the first axis."""
-    return assemble(np.eye(launch.dimensions)[0])
-
-
-def _flat(launch: Any) -> Any:
-    return assemble(np.zeros((launch.dimensions, launch.dimensions)))
+@law
+def _mean(totals: Vector) -> Scalar:
+    return totals[0] / (totals[1] + EMPTY)

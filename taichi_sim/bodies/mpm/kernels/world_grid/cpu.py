@@ -1,14 +1,19 @@
 """MPM on the CPU: a tile to a thread, and no atomics on the physics."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 import taichi as ti
 
-from taichi_sim.backend.expressions import Index, Ref, element
+from taichi_sim.backend.expressions import Index, Ref, element, named
 from taichi_sim.backend.frontend import config
+from taichi_sim.backend.packets import Packet, repeat
 from taichi_sim.backend.simd import WIDTH
-from taichi_sim.bodies.mpm.kernels.particle_packets import run_packet
+from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket, staging_of
 from taichi_sim.bodies.mpm.kernels.world_grid.layout import Over
+from taichi_sim.bodies.mpm.kernels.world_grid.rows import RowPacket
 from taichi_sim.bodies.mpm.kernels.world_grid.tiles import block_at, look_up, open_tile, refresh_key
 from taichi_sim.kernels.launch import NONE
 
@@ -57,28 +62,44 @@ def _count(launch: Ref, step: Index):
     return count
 
 
-@ti.func
-def run_tile(launch: Ref, step: Index, tile: Index, passes: Ref):
-    for each in ti.static(passes):
-        if ti.static(each.over == Over.TILES):
+def run_tile(launch: Any, step: Any, tile: Any, passes: tuple) -> None:
+    step, tile = named(step), named(tile)
+    for each in passes:
+        entry = launch.tile(step, tile)
+        if each.over == Over.TILES:
             each.run(launch, step, tile)
-        elif ti.static(each.over == Over.NODES or each.over == Over.CELLS):
-            for place in range(launch.variant.count(each.over)):
-                each.run(launch, step, tile, place)
-        elif ti.static(each.over == Over.PARTICLES):
-            for slot in range(launch.tile(step, tile).start, launch.tile(step, tile).stop):
-                each.run(launch, step, tile, launch.links[slot])
-        elif ti.static(each.over == Over.IMMERSED):
-            for slot in range(launch.tile(step, tile).stop, launch.tile(step, tile).end):
-                each.run(launch, step, tile, launch.links[slot])
+        elif each.over == Over.ROWS:
+            _run_rows(each.run, launch, step, tile)
+        elif each.over == Over.PARTICLES:
+            _run_packets(launch, step, tile, entry.start, entry.stop, each)
         else:
-            start, stop = launch.tile(step, tile).start, launch.tile(step, tile).stop
-            slot = start
-            while slot < stop:
-                if (slot - start) % FETCHED == 0:
-                    _fetch(launch, step, slot, ti.min(slot + FETCHED, stop), each.reads)
-                run_packet(each.run, launch, step, tile, slot, ti.min(stop - slot, WIDTH))
-                slot += WIDTH
+            _run_packets(launch, step, tile, entry.stop, entry.end, each)
+
+
+def _run_rows(run: Callable, launch: Any, step: Any, tile: Any, *coordinates: Any) -> None:
+    axis, entry = len(coordinates), launch.tile(step, tile)
+    if axis == launch.dimensions - 1:
+        place = np.dot(coordinates, launch.variant.strides[:-1])
+        return run(RowPacket(launch, step, tile, place))
+    ends = (element(each, axis) for each in (entry.low, entry.high))
+    return repeat(*ends, partial(_run_rows, run, launch, step, tile, *coordinates))
+
+
+@ti.func
+def _run_packets(launch: Ref, step: Index, tile: Index, start: Index, stop: Index, each: Ref):
+    slot = start
+    while slot < stop:
+        if (slot - start) % FETCHED == 0:
+            _fetch(launch, step, slot, ti.min(slot + FETCHED, stop), each.reads)
+        _run_packet(each.run, launch, step, tile, slot, ti.min(stop - slot, WIDTH))
+        slot += WIDTH
+
+
+def _run_packet(run: Callable, launch: Any, step: Any, tile: Any, slot: Any, count: Any) -> None:
+    """Calls `run` on the packet of the `count` particles that are listed from `slot` on."""
+    staging = staging_of(launch.staging, tile)
+    packet = Packet(launch, lambda lane: element(launch.links, slot + lane), count, staging)
+    run(ParticlePacket(launch, step, tile, packet))
 
 
 @ti.func

@@ -6,10 +6,12 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_sim.backend.expressions import Index, Ref
+from taichi_sim.backend.expressions import Index, Ref, branch, named
 from taichi_sim.backend.gpu_scheduler import Loop
-from taichi_sim.bodies.mpm.kernels.particle_packets import run_single
+from taichi_sim.backend.packets import ScalarPacket
+from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket
 from taichi_sim.bodies.mpm.kernels.world_grid.layout import Over
+from taichi_sim.bodies.mpm.kernels.world_grid.rows import RowPacket
 from taichi_sim.bodies.mpm.kernels.world_grid.tiles import block_at, open_tile, refresh_key
 from taichi_sim.kernels.launch import NONE
 
@@ -50,25 +52,20 @@ def run_tiles(launch: Any, passes: tuple) -> Iterator[Loop]:
 
 
 def _span(launch: Any, over: Over, step: Any) -> tuple[int, Any]:
-    if over in (Over.PARTICLES, Over.PACKETS):
+    if over == Over.PARTICLES:
         return 0, launch.mover_count
     if over == Over.IMMERSED:
         return launch.mover_count, launch.sorted_count
-    return 0, launch.tile_count(step) * launch.variant.count(over)
+    return 0, launch.tile_count(step) * (launch.variant.places if over == Over.ROWS else 1)
 
 
-@ti.func
-def _run(launch: Ref, each: Ref, step: Index, index: Index):
-    if ti.static(each.over == Over.TILES):
+def _run(launch: Any, each: Any, step: Any, index: Any) -> None:
+    places = launch.variant.places
+    if each.over == Over.TILES:
         each.run(launch, step, index)
-    elif ti.static(each.over == Over.NODES or each.over == Over.CELLS):
-        count = ti.static(launch.variant.count(each.over))
-        each.run(launch, step, index // count, index % count)
+    elif each.over == Over.ROWS:
+        each.run(RowPacket(launch, step, named(index // places), index % places))
     else:
-        p = launch.movers[index]
-        tile = launch.links[launch.point_index(step, p)]
-        if tile >= 0:
-            if ti.static(each.over == Over.PACKETS):
-                run_single(each.run, launch, step, tile, p)
-            else:
-                each.run(launch, step, tile, p)
+        p = named(launch.movers[index])
+        tile = named(launch.links[launch.point_index(step, p)])
+        branch(tile >= 0, lambda: each.run(ParticlePacket(launch, step, tile, ScalarPacket([p]))))

@@ -1,190 +1,125 @@
-"""The grid update, which turns a node's momentum into its velocity, and its adjoint."""
+"""The grid update, which turns the nodes' totals into what particles gather, and its adjoint.
 
-import taichi as ti
+The adjoint is linear, so each tile applies it to its own share, and the shares are merged later.
+"""
 
-from taichi_sim.backend.expressions import Index, Ref
-from taichi_sim.bodies.mpm.kernels.world_grid.laws import held_velocity, interpolate, node_velocity
-from taichi_sim.bodies.mpm.kernels.world_grid.tiles import copies, place_in_tile
-from taichi_sim.bodies.mpm.pins import SAMPLES_PER_CELL
-from taichi_sim.constraints.pins import VELOCITY
-from taichi_sim.contact.kernels.obstacles.laws import holding_force
-from taichi_sim.kernels.launch import NONE
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from taichi_sim.backend.expressions import assemble
+from taichi_sim.backend.law import as_formula, law
+from taichi_sim.backend.packets import masked
+from taichi_sim.bodies.mpm.kernels.volume import cells, solids
+from taichi_sim.bodies.mpm.kernels.world_grid import laws, pins
+from taichi_sim.bodies.mpm.kernels.world_grid.rows import RowPacket
+from taichi_sim.formulas.symbolic import Scalar, Vector, maximum, select
 from taichi_sim.model.channels import AIR, GRAVITY
-from taichi_sim.sensors.kernels.forces import bear, bear_adjoint
 
-EMPTY = 1e-30
-"""A node with less mass [kg] is out of every particle's reach."""
-
-
-@ti.func
-def update_node(launch: Ref, step: Index, tile: Index, node: Index):
-    momentum, mass = _totals(launch, step, tile, node)
-    u = ti.Vector.zero(float, launch.dimensions)
-    if mass > EMPTY:
-        gravity, dt = launch.control(step, GRAVITY)
-        wind, drag = launch.control(step, AIR)
-        u = node_velocity(momentum, mass, gravity, wind, drag, dt=dt)
-        pin = _nearest_pin(launch, step, tile, node)
-        if pin != NONE:
-            fraction, corners = _field_voxel(launch, pin, _place(launch, step, tile, node, pin))
-            imposed = launch.control(step, _channel(launch, pin) + VELOCITY)[0]
-            held = held_velocity(u, imposed, fraction, corners=corners)
-            if ti.static(launch.is_forward):  # The sensor gets the tile's own share of the node.
-                own = launch.scattered[tile * launch.variant.nodes + node][3]
-                force = holding_force(u, held, own, drag, dt=dt)
-                bear(
-                    launch,
-                    tile,
-                    launch.row("pins", pin).pin,
-                    _arm(launch, step, tile, node, pin),
-                    force,
-                )
-            u = held
-    launch.sampled[tile * launch.variant.nodes + node] = launch.join(u, 0.0)
+TRACE = 1e-30
+"""The share of a tile that has only immersed particles at a node."""
 
 
-@ti.func
-def update_node_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
-    """Applies the VJP to the tile's own share. It is linear, so the shares are merged later."""
-    index = tile * launch.variant.nodes + node
-    totals_grad = ti.Vector.zero(float, 4)
-    _, mass = _totals(launch, step, tile, node)
-    if mass > EMPTY:
-        u_grad = launch.split(launch.scattered[index])[0]
-        pin = _nearest_pin(launch, step, tile, node)
-        totals_grad = _vjp(launch, step, tile, node, pin, u_grad, 0 * u_grad, 1.0)
-    launch.scattered[index] = totals_grad
+def clear(some: RowPacket) -> None:
+    """Clears all that the particles add to."""
+    some.write_nodes("scattered")
+    some.clear("shares", "liquid", "immersed")
+    if some.launch.variant.has_liquid and not some.launch.is_forward:
+        some.clear("liquid_cell_grads")
+        some.clear("liquid_node_grads")
 
 
-@ti.func
-def force_sensor_node_adjoint(launch: Ref, step: Index, tile: Index, node: Index):
-    """Adds the adjoint of a pin's force sensor. Each tile with the node takes an equal share."""
-    momentum, mass = _totals(launch, step, tile, node)
-    if mass > EMPTY:
-        pin = _nearest_pin(launch, step, tile, node)
-        if pin != NONE:
-            gravity, dt = launch.control(step, GRAVITY)
-            wind, drag = launch.control(step, AIR)
-            u = node_velocity(momentum, mass, gravity, wind, drag, dt=dt)
-            channel = _channel(launch, pin)
-            fraction, corners = _field_voxel(launch, pin, _place(launch, step, tile, node, pin))
-            held = held_velocity(
-                u, launch.control(step, channel + VELOCITY)[0], fraction, corners=corners
-            )
-            force = holding_force(u, held, mass, drag, dt=dt)
-            arm = _arm(launch, step, tile, node, pin)
-            arm_grad, force_grad = bear_adjoint(
-                launch, step, launch.row("pins", pin).pin, arm, force
-            )
-            u_grad, held_grad, mass_grad, drag_grad = holding_force.vjp(
-                (u, held, mass, drag), force_grad, dt=dt
-            )
-            share = 1.0 / copies(launch, step, tile, place_in_tile(launch, node))
-            zero = 0 * u
-            launch.add_control_grad(step, tile, channel, -share * arm_grad, 0.0)
-            launch.add_control_grad(step, tile, AIR, zero, share * drag_grad)
-            totals_grad = _vjp(launch, step, tile, node, pin, held_grad, u_grad, share)
-            index = tile * launch.variant.nodes + node
-            totals_grad = share * (totals_grad + launch.join(zero, mass_grad))
-            launch.scattered[index] = launch.scattered[index] + totals_grad
+def update(some: RowPacket) -> None:
+    launch, variant = some.launch, some.launch.variant
+    share = _note_share(some) if launch.is_forward else some.load("totals", "share")
+    zeros = [np.zeros(variant.sampled.size)]
+    own = variant.by_place["liquid_nodes"].shapes if variant.has_liquid else {}
+    zeros += [np.zeros(own[name]) for name in ("boundary", "push") if own]
+
+    def compute() -> list:
+        nodes = _Nodes(some, share)
+        sampled, boundary, pressing, push = nodes.law(*nodes.arguments, **nodes.constants)
+        velocity, size = sampled[: launch.dimensions], launch.dimensions
+        for each in (sampled, boundary, pressing):
+            some.packet.emit(each)
+        held = partial(some.each, pins.held, velocity, nodes.mass, share)
+        sampled[:size] = some.packet.when(launch.pin_count, held, velocity)[0]
+        if variant.has_liquid and launch.is_forward:
+            solids.press(some, nodes.is_used, share * pressing)
+        return [sampled, boundary, push][: len(zeros)]
+
+    sampled, *others = some.packet.where(share > 0, compute, *zeros)
+    some.write_nodes("sampled", sampled)
+    if variant.has_liquid:
+        velocity = sampled[: launch.dimensions]
+        some.store("liquid_nodes", velocity=velocity, boundary=others[0], push=others[1])
 
 
-@ti.func
-def _vjp(
-    launch: Ref,
-    step: Index,
-    tile: Index,
-    node: Index,
-    pin: Index,
-    held_grad: Ref,
-    free_grad: Ref,
-    share: Ref,
-):
-    """Returns the totals' gradient, from those of the velocity with and without the pin.
-    The controls get the fraction `share` of their gradients."""
-    momentum, mass = _totals(launch, step, tile, node)
-    gravity, dt = launch.control(step, GRAVITY)
-    wind, drag = launch.control(step, AIR)
-    u_grad = held_grad
-    if pin != NONE:
-        fraction, corners = _field_voxel(launch, pin, _place(launch, step, tile, node, pin))
-        u = node_velocity(momentum, mass, gravity, wind, drag, dt=dt)
-        channel = _channel(launch, pin)
-        u_grad, imposed_grad, fraction_grad = held_velocity.vjp(
-            (u, launch.control(step, channel + VELOCITY)[0], fraction), held_grad, corners=corners
-        )
-        displacement_grad = -SAMPLES_PER_CELL * launch.inverse_cell * fraction_grad
-        launch.add_control_grad(step, tile, channel, share * displacement_grad, 0.0)
-        launch.add_control_grad(step, tile, channel + VELOCITY, share * imposed_grad, 0.0)
-    momentum_grad, mass_grad, gravity_grad, wind_grad, drag_grad = node_velocity.vjp(
-        (momentum, mass, gravity, wind, drag), u_grad + free_grad, dt=dt
+def update_adjoint(some: RowPacket) -> None:
+    share, zeros = some.load("totals", "share"), np.zeros(some.launch.variant.deposited.size)
+    (grad,) = some.packet.where(share > 0, lambda: [_vjp(_Nodes(some, share))], zeros)
+    some.store("shares", node=grad)
+
+
+def spread_grads(some: RowPacket) -> None:
+    """Gives the particles the totals' gradient to gather."""
+    some.write_nodes("sampled", some.load("total_grads", "node"))
+
+
+class _Nodes:
+    """The inputs of the update of a row of nodes."""
+
+    def __init__(self, some: RowPacket, share: Scalar) -> None:
+        launch, variant = some.launch, some.launch.variant
+        self.some, self.share, self.is_used = some, share, share > 0
+        totals = some.load("totals", "node")
+        self.mass = variant.deposited.unpack(totals).mass
+        forces = launch.control(some.step, GRAVITY)[0], *launch.control(some.step, AIR)
+        volume = cells.around_nodes(some, self.is_used) if variant.options.keeps_volume else ()
+        self.arguments = totals, *map(as_formula, forces), *volume
+        self.constants = {"dt": some.dt, "cell": some.grid_cell}
+        self.law = law(partial(laws.node_update, variant))
+
+
+def _vjp(nodes: _Nodes) -> Vector:
+    """Returns the gradient of the nodes' totals, and adds all others in place."""
+    some, share, is_used = nodes.some, nodes.share, nodes.is_used
+    launch, variant, size = some.launch, some.launch.variant, some.launch.dimensions
+    sampled, *others = nodes.law(*nodes.arguments, **nodes.constants)
+    boundary_grad, pressing_grad, push_grad = (np.zeros(np.shape(each)) for each in others)
+    grad = some.read_scattered(len(sampled))
+    if variant.has_liquid:
+        load = partial(some.load, "liquid_node_grads")
+        grad[:size] = grad[:size] + load("velocity")
+        boundary_grad, push_grad = load("boundary"), load("push")
+        if launch.has_load_grads:
+            pressing_grad = share * solids.press_adjoint(some, is_used, share * others[1])
+    held = partial(some.each, pins.held_adjoint, sampled[:size], nodes.mass, share, grad[:size])
+    grad[:size], mass_grad = some.packet.when(launch.pin_count, held, grad[:size], 0.0)
+    grads = nodes.law.vjp(
+        nodes.arguments, grad, boundary_grad, pressing_grad, push_grad, **nodes.constants
     )
-    launch.add_control_grad(step, tile, GRAVITY, share * gravity_grad, 0.0)
-    launch.add_control_grad(step, tile, AIR, share * wind_grad, share * drag_grad)
-    return launch.join(momentum_grad, mass_grad)
+    totals_grad, *control_grads = (masked(is_used, each) for each in grads[:4])
+    gravity, wind, drag = (assemble(some.packet.totals(each)) for each in control_grads)
+    launch.add_control_grad(some.step, some.partition, GRAVITY, gravity, 0.0)
+    launch.add_control_grad(some.step, some.partition, AIR, wind, drag)
+    if variant.options.keeps_volume:
+        cells.around_nodes_adjoint(some, is_used, *(masked(is_used, each) for each in grads[4:]))
+    return totals_grad + variant.deposited.pack(1, object, mass=mass_grad)[0]
 
 
-@ti.func
-def _channel(launch: Ref, pin: Index):
-    """Returns the pin's first control channel, which holds its pivot."""
-    return launch.pin_channel(launch.row("pins", pin).pin)
-
-
-@ti.func
-def _arm(launch: Ref, step: Index, tile: Index, node: Index, pin: Index):
-    """Returns the node's position relative to the pin's pivot [m]."""
-    x = (launch.tile(step, tile).corner + place_in_tile(launch, node)) * launch.cell
-    return x - launch.control(step, _channel(launch, pin))[0]
-
-
-@ti.func
-def _totals(launch: Ref, step: Index, tile: Index, node: Index):
-    momentum, mass = launch.split(
-        launch.totals[launch.tile_index(step, tile) * launch.variant.nodes + node]
+def _note_share(some: RowPacket) -> Any:
+    """Saves the fraction of each node's mass that is from this tile, which is 0 if the tile does
+    not use the node. The shares of all tiles add up to 1, so their gradients would cancel."""
+    own: SimpleNamespace
+    own, total = (
+        some.launch.variant.deposited.unpack(some.load(each, "node"))
+        for each in ("shares", "totals")
     )
-    if ti.static(launch.variant.has_liquid):
-        force = launch.row("liquid_nodes", tile * launch.variant.nodes + node).force
-        momentum = momentum + launch.dt(step) * force
-    return momentum, mass
-
-
-@ti.func
-def _nearest_pin(launch: Ref, step: Index, tile: Index, node: Index):
-    """Returns the nearest of the pins that hold the node, or NONE."""
-    nearest, least = NONE, 1.0
-    for pin in range(launch.pin_count):
-        at = _place(launch, step, tile, node, pin)
-        is_own = launch.row("pins", pin).group == launch.tile(step, tile).group
-        if is_own and (at >= 0).all() and (at <= launch.row("pins", pin).shape - 1).all():
-            fraction, corners = _field_voxel(launch, pin, at)
-            distance = interpolate(fraction, corners=corners)
-            if distance < least:
-                nearest, least = pin, distance
-    return nearest
-
-
-@ti.func
-def _place(launch: Ref, step: Index, tile: Index, node: Index, pin: Index):
-    """Returns the node's coordinates in the pin's distance field, which moves with the pin."""
-    cells = (
-        launch.tile(step, tile).corner
-        + place_in_tile(launch, node)
-        - launch.row("pins", pin).corner
-    )
-    moved = launch.pin_shift(step, launch.row("pins", pin).pin) * launch.inverse_cell
-    return (cells - moved) * SAMPLES_PER_CELL
-
-
-@ti.func
-def _field_voxel(launch: Ref, pin: Index, at: Ref):
-    """Returns where `at` lies in its voxel of the pin's field, and the distances at the corners."""
-    entry = launch.row("pins", pin)
-    shape = entry.shape
-    corners = ti.Vector.zero(float, 2**launch.dimensions)
-    base = ti.min(ti.max(ti.cast(at, ti.i32), 0), shape - 2)
-    for number, corner in ti.static(enumerate(ti.ndrange(*[2] * launch.dimensions))):
-        index = 0
-        for axis in ti.static(range(launch.dimensions)):
-            index = index * shape[axis] + base[axis] + corner[axis]
-        corners[number] = launch.pin_distances[entry.start + index]
-    return at - base, corners
+    share = own.mass / select(own.mass > 0, total.mass, 1.0)
+    if some.launch.variant.immerses:
+        share = maximum(share, select(own.volume > 0, TRACE, 0.0))
+    some.store("totals", share=share)
+    return share

@@ -14,9 +14,10 @@ from taichi_sim.bodies.mpm.kernels.layout import (
     allowed_range,
     members_of,
 )
-from taichi_sim.bodies.mpm.kernels.volume.layout import IMMERSED
 from taichi_sim.bodies.mpm.kernels.world_grid import step
 from taichi_sim.bodies.mpm.kernels.world_grid.layout import (
+    BLOCK,
+    SAVED,
     TiledLaunch,
     TiledVariant,
     argument_types,
@@ -58,7 +59,7 @@ class WorldGridPhysics(Contributor):
 
     def roomy_tile_count(self) -> int:
         nodes = (self.model.system.start.positions[self._members] - self.origin) / self.domain.cell
-        blocks = (nodes - self.structure["grid_corner"] - 0.5) // self.variant.block
+        blocks = (nodes - self.structure["grid_corner"] - 0.5) // BLOCK
         keys = np.column_stack([blocks, self._groups[self._members]])
         return len(np.unique(keys, axis=0)) * 3 // 2 + 4
 
@@ -72,71 +73,40 @@ class WorldGridPhysics(Contributor):
         }
 
     def scratch(self) -> dict[str, Shape]:
-        nodes = Shape(
-            self.layout.capacities["partitions"] * self.variant.nodes, self.runtime.dtype, 4
-        )
-        staging = (
-            self.layout.capacities["partitions"] * WIDTH * STAGING_PIECES * (not self.variant.gpu)
-        )
-        grids = ("scattered", "sampled", *["volume_strain_sums"] * self.subsystem.shares_pressure)
-        grids += ("carried", "resampled") * self.variant.options.blends
+        tiles = self.layout.capacities["partitions"]
+        staging = tiles * WIDTH * STAGING_PIECES * (not self.variant.gpu)
         blocks = self.structure["group_blocks"] * int(self._groups[self._members].max() + 1)
-        return (
-            dict.fromkeys(grids, nodes)
-            | self._packing_scratch()
-            | {
-                "directory": Shape(blocks, np.int32),
-                "keys": Shape(len(self._groups), np.int32),
-                "staging": Shape(staging, self.runtime.dtype, WIDTH),
-            }
-        )
+        nodes = tiles * self.variant.places
+        return {
+            **self.shapes_of(scattered=nodes, sampled=nodes),
+            **self._by_place(tiles, are_saved=False),
+            "directory": Shape(blocks, np.int32),
+            "keys": Shape(len(self._groups), np.int32),
+            "staging": Shape(staging, self.runtime.dtype, WIDTH),
+        }
 
     def history(self, steps: int, rows: int) -> dict[str, Shape]:
         tiles = rows * self.layout.capacities["partitions"]
-        cells = tiles * self.variant.cells
-        totals = ("totals", *["volume_strain_totals"] * self.subsystem.shares_pressure)
-        totals += ("carried_totals",) * self.variant.options.blends
-        return {
+        return self._by_place(tiles, are_saved=True) | {
             "links": Shape(rows * self.layout.rows, np.int32),
             "tiles": Shape(tiles, np.int32, self.records["tiles"].size),
-            "packed_totals": Shape(
-                cells * self.variant.options.keeps_volume, self.runtime.dtype, 4
-            ),
-            "node_shares": Shape(
-                tiles * self.variant.nodes * self.variant.options.keeps_volume, self.runtime.dtype
-            ),
-            **self._immersed("totals", cells),
-            **dict.fromkeys(totals, Shape(tiles * self.variant.nodes, self.runtime.dtype, 4)),
+            "adjacent_tiles": Shape(tiles * 3**self.variant.dimensions, np.int32),
         }
 
-    def _packing_scratch(self) -> dict[str, Shape]:
-        tiles, dtype = (
-            self.layout.capacities["partitions"] * self.variant.options.keeps_volume,
-            self.runtime.dtype,
-        )
-        nodes, cells, liquid = (
-            tiles * self.variant.nodes,
-            tiles * self.variant.cells,
-            self.variant.has_liquid,
-        )
+    def _by_place(self, tiles: int, are_saved: bool) -> dict[str, Shape]:
+        vectors = tiles * self.variant.plane // WIDTH
         return {
-            **dict.fromkeys(("packed_shares", "excess", "excess_grads"), Shape(nodes, dtype, 4)),
-            "packed_grads": Shape(cells, dtype, 4),
-            **self._immersed("shares", nodes) | self._immersed("grads", cells),
-            **self.shapes_of(liquid_cells=cells * liquid, liquid_cell_grads=cells * liquid),
-            **self.shapes_of(liquid_nodes=nodes * liquid, liquid_node_grads=nodes * liquid),
+            name: Shape(vectors * record.size, self.runtime.dtype, WIDTH)
+            for name, record in self.variant.by_place.items()
+            if (name in SAVED) == are_saved
         }
-
-    def _immersed(self, kind: str, places: int) -> dict[str, Shape]:
-        names = IMMERSED * self.variant.immerses
-        return {f"{name}_{kind}": Shape(places, self.runtime.dtype, 4) for name in names}
 
     def _grid(self) -> dict[str, Any]:
-        cell, block = self.domain.cell, self.variant.block
+        cell = self.domain.cell
         low, high = allowed_range(self.subsystem)
         # An empty ring of blocks lies around all that a particle may reach.
-        corner = np.floor(low / cell).astype(int) - 2 - block
-        blocks = (np.ceil(high / cell).astype(int) + 1 - corner) // block + 2
+        corner = np.floor(low / cell).astype(int) - 2 - BLOCK
+        blocks = (np.ceil(high / cell).astype(int) + 1 - corner) // BLOCK + 2
         radii = (body.reaches.max() for body in self.subsystem.on_world_grid)
         movers = members_of([*self.subsystem.on_world_grid, *self.subsystem.immersed])
         return {

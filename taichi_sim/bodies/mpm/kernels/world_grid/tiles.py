@@ -1,22 +1,27 @@
 """The sparse grid: a tile of nodes for each block of cells that holds a particle.
 
-Tiles overlap by two nodes, so a particle's whole stencil lies in its own tile. A thread that owns a
-tile therefore needs no atomics, and `merge` adds up the overlaps in a fixed order.
+Tiles overlap, so a particle's whole stencil lies in its own tile. A thread that owns a tile
+therefore needs no atomics, and `merging.py` adds up the overlaps.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import taichi as ti
 
 from taichi_sim.backend.expressions import Index, Ref
+from taichi_sim.bodies.mpm.kernels.world_grid.layout import BLOCK, SIDE
+from taichi_sim.contact.kernels.obstacles.surfaces import distance_to
 from taichi_sim.kernels.launch import NONE
+
+ROUNDING = 0.01
+"""How far two computations of a position may differ [cells]."""
 
 
 @ti.func
 def block_of(launch: Ref, x: Ref):
     """Returns the block at `x`, clamped so that all its neighbours are in the directory too."""
     position = x * launch.inverse_cell - launch.grid_corner
-    block = ti.cast((position - 0.5) * (1 / launch.variant.block), ti.i32)
+    block = ti.cast((position - 0.5) * (1 / BLOCK), ti.i32)
     return ti.min(ti.max(block, 1), launch.grid_blocks - 2)
 
 
@@ -65,7 +70,7 @@ def refresh_key(launch: Ref, step: Index, index: Index):
 
 @ti.func
 def open_tile(launch: Ref, step: Index, tile: Index, key: Index, block: Ref):
-    corner = launch.grid_corner + block * launch.variant.block
+    corner = launch.grid_corner + block * BLOCK
     launch.tile(step, tile).write(
         key=key, group=key // launch.group_blocks, start=0, stop=0, end=0, corner=corner
     )
@@ -73,106 +78,60 @@ def open_tile(launch: Ref, step: Index, tile: Index, key: Index, block: Ref):
 
 
 @ti.func
-def enter_in_directory(launch: Ref, step: Index, tile: Index):
-    launch.directory[launch.tile(step, tile).key] = tile
-
-
-@ti.func
-def clear_scattered(launch: Ref, step: Index, tile: Index, node: Index):
-    launch.scattered[tile * launch.variant.nodes + node] = ti.Vector.zero(float, 4)
-
-
-@ti.func
-def copies(launch: Ref, step: Index, tile: Index, within: Ref):
-    """Returns how many tiles contain the node at coordinates `within` of this tile."""
-    key = launch.tile(step, tile).key
-    count = launch.tile_count(step)
-    found = 0
+def find_adjacent(launch: Ref, step: Index, tile: Index):
+    key, count = launch.tile(step, tile).key, launch.tile_count(step)
     for shift in ti.grouped(ti.ndrange(*[(-1, 2)] * launch.dimensions)):
-        there = within - shift * launch.variant.block
-        if (there >= 0).all() and (there < launch.variant.side).all():
-            if look_up(launch, step, key + key_of(launch, shift), count) != NONE:
-                found += 1
-    return found
+        found = look_up(launch, step, key + key_of(launch, shift), count)
+        launch.adjacent(step, tile)[direction_of(*shift)] = found
 
 
-class Merging(NamedTuple):
-    """The arrays of a `merge`: each tile's own contributions, and their sums over all tiles."""
-
-    shares: Any
-    sums: Any
-    first: Any
-    """The index at which the tile's sums start."""
-    shares_margin: int = 0
-    sums_margin: int = 0
-    """The extra entries that each array has below a tile's nodes, along each axis."""
-
-
-def _strides(launch: Any, margin: int) -> Any:
-    return ti.Vector(launch.variant.cell_strides if margin else launch.variant.strides)
+def direction_of(*shifts: Any) -> Any:
+    """Returns the index among the adjacent tiles of the one that is -1, 0 or 1 along each axis."""
+    return sum((shift + 1) * 3**at for at, shift in enumerate(reversed(shifts)))
 
 
 @ti.func
-def merge(launch: Ref, step: Index, tile: Index, arrays: Ref):
-    """Sums all tiles' contributions to this tile's nodes or cells. `arrays` gives a `Merging`."""
-    shares, sums, first, below, margin = ti.static(arrays(launch, step, tile))
-    block, side = ti.static(launch.variant.block, launch.variant.side)
-    own, theirs = _strides(launch, margin), _strides(launch, below)
-    start = first
-    for place in range(ti.static((side + margin) ** launch.dimensions)):
-        sums[start + place] = ti.Vector.zero(float, 4)
-    start += margin * own.sum()
-    key = launch.tile(step, tile).key
-    count = launch.tile_count(step)
-    for shift in ti.grouped(ti.ndrange(*[(-1, 2)] * launch.dimensions)):
-        neighbour = look_up(launch, step, key + key_of(launch, shift), count)
-        if neighbour != NONE:
-            source = neighbour * ti.static((side + below) ** launch.dimensions)
-            source += (below - block * shift).dot(theirs)
-            low = ti.max(shift * block - below, -margin)
-            high = ti.min(shift * block + side, side)
-            for i in range(low[0], high[0]):
-                for j in range(low[1], high[1]):
-                    to, of = start + i * own[0] + j * own[1], source + i * theirs[0] + j * theirs[1]
-                    if ti.static(launch.dimensions == 2):
-                        sums[to] = sums[to] + shares[of]
-                    else:
-                        for k in range(low[2], high[2]):
-                            sums[to + k] = sums[to + k] + shares[of + k]
-
-
-@ti.func
-def merge_place(launch: Ref, step: Index, tile: Index, place: Index, arrays: Ref):
-    """Does `merge` for one node or cell. Along each axis, that lies in at most two tiles."""
-    shares, sums, start, below, margin = ti.static(arrays(launch, step, tile))
-    block, side = ti.static(launch.variant.block, launch.variant.side)
-    within = place // _strides(launch, margin) % (side + margin) - margin
-    low, high = ti.select(within < 2, -1, 0), ti.select(within < block - below, 0, 1)
-    key = launch.tile(step, tile).key
-    count = launch.tile_count(step)
-    total = ti.Vector.zero(float, 4)
-    for corner in ti.static(ti.grouped(ti.ndrange(*[2] * launch.dimensions))):
-        shift = low + corner
-        there = within - block * shift + below
-        if (shift <= high).all() and (there >= 0).all():
-            neighbour = look_up(launch, step, key + key_of(launch, shift), count)
-            if neighbour != NONE:
-                source = neighbour * ti.static((side + below) ** launch.dimensions)
-                total = total + shares[source + there.dot(_strides(launch, below))]
-    sums[start + place] = total
-
-
-@ti.func
-def place_in_tile(launch: Ref, node: Index):
-    """Returns the node's coordinates, in cells from the tile's corner."""
-    return node // ti.Vector(launch.variant.strides) % launch.variant.side
-
-
-def totals(launch: Any, step: Any, tile: Any) -> Merging:
-    return Merging(
-        launch.scattered, launch.totals, launch.tile_index(step, tile) * launch.variant.nodes
+def find_extent(launch: Ref, step: Index, tile: Index):
+    """Finds the box of places that the tile's particles reach. The CPU visits no other rows."""
+    entry = launch.tile(step, tile)
+    least = ti.Vector.one(float, launch.dimensions) * 1e30
+    most = -least
+    for slot in range(entry.start, entry.end):
+        x = launch.state(step, launch.links[slot]).x
+        least, most = ti.min(least, x), ti.max(most, x)
+    entry.write(
+        low=_first_node(least * launch.inverse_cell - entry.corner - ROUNDING),
+        high=_first_node(most * launch.inverse_cell - entry.corner + ROUNDING) + SIDE - BLOCK + 1,
     )
 
 
-def total_grads(launch: Any, step: Any, tile: Any) -> Merging:
-    return Merging(launch.scattered, launch.sampled, tile * launch.variant.nodes)
+@ti.func
+def _first_node(position: Ref):
+    """Returns the first node of the stencil at a position [cells] in a tile."""
+    first = ti.cast(ti.min(ti.max(position - 0.5, 0.0), BLOCK - 1.0), ti.i32)
+    return ti.min(ti.max(first, 0), BLOCK - 1)  # The position may be NaN.
+
+
+@ti.func
+def find_near_obstacles(launch: Ref, step: Index, tile: Index):
+    """Narrows the tile's range of obstacles to those that may act on its particles or nodes."""
+    entry = launch.tile(step, tile)
+    center = (entry.corner + 0.5 * (BLOCK + 1)) * launch.cell
+    # A lookahead of n steps is at most n cells, since more than a cell per step is a fault.
+    lookahead = 2 * launch.contact_damping / ti.sqrt(launch.mpm_stiffness[0]) / launch.dt(step)
+    reach = (
+        0.51 * BLOCK * launch.dimensions**0.5 + lookahead
+    ) * launch.cell + launch.largest_radius
+    if ti.static(launch.variant.options.keeps_volume):
+        reach = ti.max(reach, ((0.5 * BLOCK + 1) * launch.dimensions**0.5 + 1.5) * launch.cell)
+    start, stop = launch.obstacle_count, 0
+    for index in range(launch.obstacle_count):
+        if distance_to(launch.spatial, index, launch.spatial.fitted(center)) < reach:
+            start, stop = ti.min(start, index), index + 1
+    entry.write(near_start=start, near_stop=stop)
+
+
+@ti.func
+def place_in_tile(launch: Ref, place: Index):
+    """Returns a place's coordinates, in cells from the tile's corner."""
+    return place // ti.Vector(launch.variant.strides) % SIDE
