@@ -76,7 +76,7 @@ def _tuned(function: re.Match) -> str:
 
 def _definition(intrinsic: str) -> str:
     name, scalar = intrinsic.split("_")
-    writers = _transpose, _load, _store, _exponent, _power, _invoke
+    writers = _transpose, _load, _store, _prefetch, _exponent, _power, _invoke
     write = {each.__name__: each for each in writers}[f"_{name}"]
     given, *lines = write(scalar, f"<{WIDTH} x {scalar}>")
     head = f"define internal void @{intrinsic}({given}) alwaysinline {{"
@@ -98,6 +98,10 @@ def _store(scalar: str, vector: str) -> list[str]:
         f"%to = getelementptr {scalar}, ptr %numbers, i32 %at",
         f"store {vector} %value, ptr %to, align 4",
     ]
+
+
+def _prefetch(scalar: str, vector: str) -> list[str]:
+    return ["ptr %place", "call void @llvm.prefetch.p0(ptr %place, i32 0, i32 3, i32 1)"]
 
 
 def _exponent(scalar: str, vector: str) -> list[str]:

@@ -122,7 +122,9 @@ class Kernel:
 
     def _llvm_ir(self) -> str:
         """Returns the kernel as Taichi exports it for ahead-of-time use."""
-        with self._tracing() as traced, tempfile.TemporaryDirectory() as folder:
+        # Taichi's cache does not tell one intrinsic from another, and ours makes it needless.
+        uncached = overridden(config(), offline_cache=False)
+        with uncached, self._tracing() as traced, tempfile.TemporaryDirectory() as folder:
             module = impl.get_runtime().prog.make_aot_module_builder(ti.cpu, [])
             module.add("kernel", traced)
             module.dump(folder, "")

@@ -10,6 +10,8 @@ import taichi as ti
 from taichi.lang import impl, matrix
 from taichi.lang.expr import Expr
 
+from taichi_sim.backend.frontend import runs_natively
+
 Index = ti.i32
 """Annotates an integer argument of a `ti.func`."""
 Ref = ti.template()
@@ -42,6 +44,8 @@ class Flat(Traced):
     def __getitem__(self, index: Any) -> Any:
         if self._width == 1:
             return element(self._array, index)
+        if runs_natively():  # There an index within a vector is only an offset to its address.
+            return element(self.start, named(index))
         row = named((index := named(index)) // self._width)
         return element(element(self._array, row), index - row * self._width)
 

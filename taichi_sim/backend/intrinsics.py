@@ -13,7 +13,10 @@ from taichi_sim.backend.frontend import default_real
 ADDRESSES = {
     f"{name}_{scalar}": 0x7A115 + at
     for at, (name, scalar) in enumerate(
-        product(("transpose", "load", "store", "exponent", "power", "invoke"), ("float", "double"))
+        product(
+            ("transpose", "load", "store", "prefetch", "exponent", "power", "invoke"),
+            ("float", "double"),
+        )
     )
 }
 """Made-up addresses of the functions that `code_generation.py` writes and inlines."""

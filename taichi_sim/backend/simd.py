@@ -129,6 +129,12 @@ def store_lanes(numbers: Flat, at: Any, vector: Any) -> None:
         assign(numbers[at + lane], part)
 
 
+def prefetch(place: Any) -> None:
+    """Starts to load the cache line of a reference, where we generate the machine code."""
+    if runs_natively():
+        call("prefetch", [], [place])
+
+
 def spread(value: Any, width: int = WIDTH) -> Any:
     """Broadcasts one number to every lane of a vector."""
     return assemble(np.full(width, entries(value)))

@@ -10,15 +10,15 @@ import taichi as ti
 from taichi_sim.backend.expressions import Index, Ref, element, named
 from taichi_sim.backend.frontend import config
 from taichi_sim.backend.packets import Packet, repeat
-from taichi_sim.backend.simd import WIDTH
+from taichi_sim.backend.simd import WIDTH, prefetch
 from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket, staging_of
 from taichi_sim.bodies.mpm.kernels.world_grid.layout import Over
 from taichi_sim.bodies.mpm.kernels.world_grid.rows import RowPacket
 from taichi_sim.bodies.mpm.kernels.world_grid.tiles import block_at, look_up, open_tile, refresh_key
 from taichi_sim.kernels.launch import NONE
 
-FETCHED = 4 * WIDTH
-"""The number of particles whose rows are prefetched at once."""
+AHEAD = 2 * WIDTH
+"""By how many particles the prefetching of their rows is ahead of the work."""
 
 
 @ti.func
@@ -89,8 +89,9 @@ def _run_rows(run: Callable, launch: Any, step: Any, tile: Any, *coordinates: An
 def _run_packets(launch: Ref, step: Index, tile: Index, start: Index, stop: Index, each: Ref):
     slot = start
     while slot < stop:
-        if (slot - start) % FETCHED == 0:
-            _fetch(launch, step, slot, ti.min(slot + FETCHED, stop), each.reads)
+        first = slot + AHEAD if slot > start else slot
+        for later in range(first, ti.min(slot + AHEAD + WIDTH, stop)):
+            _prefetch(launch, step, launch.links[later], each.reads)
         _run_packet(each.run, launch, step, tile, slot, ti.min(stop - slot, WIDTH))
         slot += WIDTH
 
@@ -102,24 +103,11 @@ def _run_packet(run: Callable, launch: Any, step: Any, tile: Any, slot: Any, cou
     run(ParticlePacket(launch, step, tile, packet))
 
 
-@ti.func
-def _fetch(launch: Ref, step: Index, start: Index, stop: Index, arrays: Ref):
-    """Prefetches a tile's scattered rows. In a loop this short, their cache misses overlap."""
-    for slot in range(start, stop):
-        if _sample(launch, step, launch.links[slot], arrays) == -1.2345e-30:
-            launch.report(step, "fault", 0)  # This only keeps the loads from being optimised away.
-
-
-def _sample(launch: Any, step: Any, p: Any, arrays: tuple[str, ...]) -> Any:
-    """Returns the sum of one number from every cache line of a particle's rows."""
-    later = {"now": 0, "next": 1}
-    rows = [
-        launch.state(step + later[name], p) if name in later else launch.row(name, p)
-        for name in arrays
-    ]
+def _prefetch(launch: Any, step: Any, p: Any, arrays: tuple[str, ...]) -> None:
+    """Prefetches a particle's rows, since those of a tile are scattered through memory."""
+    p, later = named(p), {"now": 0, "next": 1}
     per_line = 2 if config().default_fp == ti.f32 else 1
-    return sum(
-        element(row.piece(at), 0)
-        for row in rows
-        for at in range(0, row.record.size // WIDTH, per_line)
-    )
+    for name in arrays:
+        row = launch.state(step + later[name], p) if name in later else launch.row(name, p)
+        for at in range(0, row.record.size // WIDTH, per_line):
+            prefetch(row.piece(at))

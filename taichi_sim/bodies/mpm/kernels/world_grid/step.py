@@ -17,6 +17,8 @@ from taichi_sim.bodies.mpm.kernels.world_grid import (
 from taichi_sim.bodies.mpm.kernels.world_grid.layout import Over, TiledLaunch
 from taichi_sim.bodies.mpm.kernels.world_grid.merging import collect, merge
 
+_WITH_GRADS = ("now", "state_grads", "materials", "material_grads")
+
 
 @dataclass(frozen=True)
 class GridPass:
@@ -56,7 +58,7 @@ def _forward(launch: TiledLaunch) -> list[list[GridPass]]:
     g2p = [
         GridPass(Over.ROWS, partial(merge, "shares", "totals")),
         *_grid_update(launch),
-        GridPass(Over.PARTICLES, particles.g2p, ("now", "next")),
+        GridPass(Over.PARTICLES, particles.g2p, ("now", "next", "materials")),
         *[GridPass(Over.IMMERSED, immersed.g2p, joins=True)] * variant.immerses,
     ]
     if not shares:
@@ -78,7 +80,7 @@ def _backward(launch: TiledLaunch) -> list[list[GridPass]]:
     g2p = [
         GridPass(Over.ROWS, nodes.clear),
         *_grid_update(launch),
-        GridPass(Over.PARTICLES, particles.g2p_adjoint, ("now", "state_grads")),
+        GridPass(Over.PARTICLES, particles.g2p_adjoint, _WITH_GRADS),
         *[GridPass(Over.IMMERSED, immersed.g2p_adjoint, joins=True)] * variant.immerses,
         *[GridPass(Over.ROWS, cells.dilate_adjoint)] * variant.has_liquid,
         GridPass(Over.ROWS, nodes.update_adjoint),
@@ -87,11 +89,7 @@ def _backward(launch: TiledLaunch) -> list[list[GridPass]]:
     p2g = [
         GridPass(Over.ROWS, partial(merge, "shares", "total_grads")),
         GridPass(Over.ROWS, nodes.spread_grads, joins=True),
-        GridPass(
-            Over.PARTICLES,
-            particles.p2g_adjoint,
-            ("now", "state_grads", "materials", "material_grads"),
-        ),
+        GridPass(Over.PARTICLES, particles.p2g_adjoint, _WITH_GRADS),
         *[GridPass(Over.IMMERSED, immersed.p2g_adjoint, joins=True)] * variant.immerses,
     ]
     if not shares:
