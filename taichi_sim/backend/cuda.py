@@ -90,11 +90,12 @@ def multiprocessors() -> int:
 
 
 def upload(source: np.ndarray, address: int) -> None:
-    """Copies `source` to the device. Like `download`, it runs after the kernels launched so far.
+    """Copies `source` to the device. It runs after the kernels launched so far, but unlike
+    `download` it need not wait for them: the driver stages `source` before it returns.
 
     Taichi would copy a NumPy argument both ways, through memory that it allocates for that.
     """
-    _call_in_context("cuMemcpyHtoD_v2", c_void_p(address), *_memory_of(source))
+    _call_in_context("cuMemcpyHtoDAsync_v2", c_void_p(address), *_memory_of(source), None)
 
 
 def download(address: int, target: np.ndarray) -> None:

@@ -33,9 +33,11 @@ from mpm_builders import closing_fork, stirred, wading
 from rigid_builders import rigid, rigid_job, scene_of
 from taichi_sim.backend import runtime, vulkan
 from taichi_sim.backend.buffers import Buffer
+from taichi_sim.backend.launching import TaichiLaunch
 from taichi_sim.backend.law import law
 from taichi_sim.bodies.mpm.kernels.world_grid import physics
 from taichi_sim.formulas import log
+from taichi_sim.solvers.implicit.newton import Newton
 
 ON_VULKAN = pytest.mark.runtime("vulkan", "f32")
 LONGER = pytest.mark.longer
@@ -118,6 +120,31 @@ def test_no_threads_race(device, build, measured):
 def test_implicit_steps_match_the_cpu(device, build, measured):
     """A GPU solves by conjugate gradients, and Vulkan and Metal in f32."""
     assert_as_on_the_cpu(build(), device, measured)
+
+
+@ON_VULKAN
+def test_a_newton_iteration_without_contact_reads_the_device_twice(monkeypatch, measured):
+    """Once for the correction, and once for the energy that the line search tests."""
+    events = []
+
+    def note(owner, name, event):
+        original = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given: events.append(event(*given)) or original(*given)
+        )
+
+    def waits(_, values):
+        return "w" * any(isinstance(each, np.ndarray) for each in values.values())
+
+    note(Newton, "minimise", lambda _: " ")
+    note(Newton, "_find_correction", lambda _: "|")
+    note(Buffer, "read_all", lambda _: "w")
+    note(TaichiLaunch, "__call__", waits)
+    ts.simulate(implicit_swing()["scene"])
+    solves = "".join(events).split()
+    iterations = [len(each) for solve in solves for each in solve.split("|")[1:-1]]
+    assert len(iterations) >= 3
+    assert measured("waits", np.median(iterations)) == 2
 
 
 @ON_VULKAN

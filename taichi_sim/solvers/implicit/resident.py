@@ -34,7 +34,8 @@ class ResidentInputs:
         if not self._runtime.grid:
             return numbers
         if numbers is self._source:
-            self._exchange(numbers[self._changing], is_sending=True)
+            values = Buffer.holding(self._runtime, numbers[self._changing], numbers.dtype)
+            self._exchange(values, is_sending=True)
         else:
             self._source, self._copy = (
                 numbers,
@@ -45,12 +46,17 @@ class ResidentInputs:
     def fetch(self, numbers: np.ndarray) -> None:
         """Brings the energy and the gradient back into `numbers`."""
         if self._runtime.grid:
-            self._exchange(values := numbers[self._changing], is_sending=False)
-            numbers[self._changing] = values
+            values = Buffer(self._runtime, len(self._changing), numbers.dtype)
+            self._exchange(values, is_sending=False)
+            numbers[self._changing] = values.read_all()
 
-    def _exchange(self, values: np.ndarray, is_sending: bool) -> None:
-        given = {"numbers": self._copy.array, "indices": self._indices.array, "values": values}
-        _kernel(self._runtime.precision)(given | {"count": len(values), "is_sending": is_sending})
+    def _exchange(self, values: Buffer, is_sending: bool) -> None:
+        given = {
+            "numbers": self._copy.array,
+            "indices": self._indices.array,
+            "values": values.array,
+        }
+        _kernel(self._runtime.precision)(given | {"count": values.count, "is_sending": is_sending})
 
 
 @cache

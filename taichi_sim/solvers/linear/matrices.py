@@ -92,13 +92,6 @@ class BlockMatrix:
             given = {"places": pattern.on_device.array, "blocks": blocks.array, "x": x, "y": y}
             self._kernel(_multiply)(given | {"count": len(pattern.places)})
 
-    def diagonal_blocks(self) -> np.ndarray:
-        """Returns the block of each node, (nodes, 3, 3)."""
-        halves = sum(
-            blocks.read_all()[: 9 * own.nodes].reshape(-1, 3, 3) for own, blocks in self.parts
-        )
-        return halves + np.swapaxes(halves, 1, 2) + self.diagonal[:, None, None] * np.eye(3)
-
     def as_sparse(self, weakest: float = 0.0) -> sparse.csc_array:
         """Returns the matrix of the free DOFs, less blocks under `weakest` times the `inertia`."""
         places = np.vstack([pattern.places for pattern, _ in self.parts]).T

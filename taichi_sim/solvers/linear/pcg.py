@@ -1,7 +1,9 @@
 """Linear solves on a GPU: conjugate gradients, with a block Jacobi preconditioner by node."""
 
+import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import taichi as ti
@@ -9,20 +11,25 @@ import taichi as ti
 from taichi_sim.backend.arguments import array_of, integers
 from taichi_sim.backend.buffers import Buffer
 from taichi_sim.backend.compiling import make_kernel
-from taichi_sim.backend.expressions import Arguments, Index, Ref
+from taichi_sim.backend.expressions import Arguments, Index, Ref, assign, element
+from taichi_sim.backend.law import law
 from taichi_sim.backend.records import Record, Row
 from taichi_sim.backend.runtime import PRECISIONS
+from taichi_sim.formulas.symbolic import Matrix, Scalar, Vector, absolute, maximum, select
 from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
 ROUNDS = 16
 """The iterations between two tests of the residual on the device."""
 ACCURACY, GAIN, RESTARTS = 1e-7, 1e-4, 6
 """The relative residual of a full solve, the least of one CG run, and the most runs."""
-FIT, NEXT_FIT, CURVATURE, TAKEN, CONVERGED, NEGATIVE = range(6)
-"""Indices of the scalars on the device: r·z, the next r·z, pᵀAp, the iterations so far, 1 once
-they have converged, and -pᵀAp if that is positive."""
-_NODE = Record(inverse=(3, 3), free=(3,), diagonal=(), **dict.fromkeys("xrz", (3,)))
-"""A node's preconditioner and mask, and its solution, residual and preconditioned residual."""
+LEAST_PIVOT = 1e-6
+"""The smallest pivot of a node's block, over its diagonal entry. Rounding decides below that."""
+FIT, NEXT_FIT, FIRST_FIT, CURVATURE, TAKEN, CONVERGED, NEGATIVE = _SCALARS = range(7)
+"""Indices of the scalars on the device: r·z now, next and at first, pᵀAp, the iterations so far, 1
+once they have converged, and -pᵀAp if that is positive."""
+_NODE = Record(inverse=(3, 3), free=(3,), diagonal=(), model_diagonal=(), r=(3,), z=(3,))
+"""A node's preconditioner and mask, its `diagonal` in the matrix and in the preconditioner's model,
+and its residual without and with the preconditioner."""
 
 
 class ConjugateGradients(LinearSolver):
@@ -38,114 +45,157 @@ class ConjugateGradients(LinearSolver):
         right: np.ndarray,
         tolerance: Callable[[float], float],
     ) -> Descent | None:
-        return self._run(matrix, _inverse_blocks(convex()), right, stops=True)
+        return self._run(matrix, convex(), right, stops=True)[0]
 
     def solve(self, matrix: BlockMatrix, right: np.ndarray) -> np.ndarray | None:
         """Each run starts from the true residual, which wins back what f32 loses."""
-        inverses, x = _inverse_blocks(matrix), np.zeros(right.shape)
-        wanted = _size(inverses, residual := right)
-        for _ in range(RESTARTS):
-            if _size(inverses, residual) <= ACCURACY * wanted:
-                break
-            if not (found := self._run(matrix, inverses, residual, stops=False)):
+        x, residual, wanted = np.zeros(right.shape), right, 0.0
+        for restart in range(RESTARTS + 1):
+            enough = ACCURACY * wanted if restart < RESTARTS else math.inf
+            found, size = self._run(matrix, matrix, residual, stops=False, enough=enough)
+            if not found:
                 return None
-            x += found.step
+            if size <= enough:
+                break
+            x, wanted = x + found.step, wanted or size
             residual = right - matrix @ x
-        return x if _size(inverses, residual) <= 10 * GAIN * wanted else None
+        return x if size <= 10 * GAIN * wanted else None
 
     def _run(
-        self, matrix: BlockMatrix, inverses: np.ndarray, right: np.ndarray, stops: bool
-    ) -> Descent | None:
-        """Runs CG once. The right side is scaled to a unit size, which suits f32."""
-        runtime, count, size = matrix.runtime, len(right), _size(inverses, right)
-        if not size > 0:
-            return Descent(0 * right) if size == 0 else None
-        residual = right * matrix.free / size
-        direction = np.einsum("nij,nj->ni", inverses, residual)
-        own = {"inverse": inverses, "free": matrix.free, "diagonal": matrix.diagonal, "r": residual}
-        arrays = {
-            "direction": direction,
-            "image": 0 * direction,
-            "scalars": np.eye(NEGATIVE + 1)[FIT],
-        }
-        buffers = {
-            name: Buffer.holding(runtime, each, runtime.dtype) for name, each in arrays.items()
-        }
-        buffers["nodes"] = Buffer.holding(
-            runtime, _NODE.pack(count, float, **own), runtime.dtype, _NODE.size
-        )
-        given = {name: each.array for name, each in buffers.items()} | {
-            "count": count,
-            "stops": stops,
-        }
+        self,
+        matrix: BlockMatrix,
+        model: BlockMatrix,
+        right: np.ndarray,
+        stops: bool,
+        enough: float = 0.0,
+    ) -> tuple[Descent | None, float]:
+        """Runs CG once, unless the size of the right side is `enough`. Returns that size too.
+
+        The right side is scaled to suit f32. All that the host needs comes back in one copy.
+        """
+        runtime, count, scale = matrix.runtime, len(right), np.abs(right * matrix.free).max()
+        if not 0 < scale < math.inf:
+            return Descent(0 * right) if scale == 0 else None, scale
+        own = {"free": matrix.free, "diagonal": matrix.diagonal, "model_diagonal": model.diagonal}
+        rows = _NODE.pack(count, float, r=right * matrix.free / scale, **own)
+        nodes = Buffer.holding(runtime, rows, runtime.dtype, _NODE.size)
+        results, image = (Buffer(runtime, 6 * count + len(_SCALARS), runtime.dtype) for _ in "ri")
+        given = {"nodes": nodes.array, "results": results.array, "image": image.array}
+        given |= {"count": count, "stops": stops, "enough": min(enough / scale, 1e15) ** 2}
+        for _, blocks in model.parts:
+            _kernel(_add_blocks, runtime.precision)(given | {"blocks": blocks.array})
+        _kernel(_begin, runtime.precision)(given)
         done, rounds, most = 0, self._expected, 60 * count + 1000
         while done < most:
             for _ in range(min(rounds, most - done)):
-                matrix.add_product(given["direction"], given["image"])
-                _iteration_kernel(runtime.precision)(given)
-            scalars = buffers["scalars"].read_all()
-            if not np.isfinite(scalars).all():
-                return None
+                matrix.add_product(results.array, image.array)
+                _kernel(_iterate, runtime.precision)(given)
+            found = results.read_all().astype(float)
+            if not np.isfinite(scalars := found[6 * count :]).all():
+                return None, math.nan
             done += rounds
             if scalars[CONVERGED] or scalars[NEGATIVE]:
-                self._expected = ROUNDS * (int(scalars[TAKEN]) // ROUNDS * 5 // 4 or 1)
+                if scalars[TAKEN]:
+                    self._expected = ROUNDS * (int(scalars[TAKEN]) // ROUNDS * 5 // 4 + 1)
                 break
             rounds = ROUNDS * (done // ROUNDS // 2 or 1)
-        step = size * _NODE.field(buffers["nodes"].read_all(), "x").astype(float)
+        direction, step = scale * found[: 6 * count].reshape(2, count, 3)
+        size = scale * scalars[FIRST_FIT] ** 0.5
         if not scalars[NEGATIVE]:
-            return Descent(step)
-        downhill = buffers["direction"].read_all().reshape(-1, 3).astype(float)
-        return Descent(step, downhill * size * min(scalars[FIT] / scalars[NEGATIVE], 1))
+            return Descent(step), size
+        return Descent(step, direction * min(scalars[FIT] / scalars[NEGATIVE], 1)), size
 
 
-def _size(inverses: np.ndarray, residual: np.ndarray) -> float:
-    return float(np.einsum("ni,nij,nj->", residual, inverses, residual)) ** 0.5
+class _Arrays(Arguments):
+    """`results` holds the direction of search, then the solution, and then the scalars."""
 
+    results: Any
+    count: Any
 
-def _inverse_blocks(matrix: BlockMatrix) -> np.ndarray:
-    """Returns the inverse of each node's block, made positive and cut to its free DOFs."""
-    both = matrix.free[:, :, None] & matrix.free[:, None]
-    blocks = np.where(both, np.nan_to_num(matrix.diagonal_blocks().astype(float)), np.eye(3))
-    values, axes = np.linalg.eigh(blocks)
-    return both * np.einsum("nik,nk,njk->nij", axes, 1 / (np.abs(values) + 1e-30), axes)
+    def scalar(self, index: int) -> Any:
+        return element(self.results, 6 * self.count + index)
 
 
 @cache
-def _iteration_kernel(precision: str) -> Callable:
+def _kernel(body: Any, precision: str) -> Callable:
     real = PRECISIONS[precision]
-    types = dict.fromkeys(("direction", "image", "scalars"), array_of(real))
-    types |= {"nodes": array_of(real, _NODE)} | integers("count", "stops")
-    return make_kernel("conjugate", types, Arguments, _iterate, real=real)
+    arrays = ("results", "image", *["blocks"] * (body is _add_blocks))
+    types = dict.fromkeys(arrays, array_of(real)) | {"nodes": array_of(real, _NODE), "enough": real}
+    return make_kernel("conjugate", types | integers("count", "stops"), _Arrays, body, real=real)
+
+
+@ti.func
+def _add_blocks(given: Ref):
+    """Sums the halves of the diagonal's blocks, in the place of their inverses."""
+    for node in range(given.count):
+        half = ti.Matrix.rows([_at(given.blocks, 3 * node + i) for i in ti.static(range(3))])
+        Row(_NODE, given.nodes, node).add(inverse=half + half.transpose())
+
+
+@law
+def _positive_inverse(block: Matrix, shift: Scalar, free: Vector) -> Matrix:
+    """Returns the inverse of a block's free DOFs, from L D Lᵀ with the pivots D made positive."""
+    both, unit = np.outer(free, free), np.eye(3)
+    rest = both * (block + shift * unit) + np.diag(1 - free)
+    floors, eliminated, inverse = LEAST_PIVOT * np.abs(np.diag(rest)) + 1e-30, unit, 0 * unit
+    for at in range(3):
+        size = maximum(absolute(rest[at, at]), floors[at])
+        inverse = inverse + np.outer(eliminated[at], eliminated[at] / size)
+        factors = (
+            rest[at] * (np.arange(3.0) > at).astype(float) / select(rest[at, at] < 0, -size, size)
+        )
+        eliminated = eliminated - np.outer(factors, eliminated[at])
+        rest = rest - np.outer(factors, rest[at])
+    return both * inverse
+
+
+@ti.func
+def _begin(given: Ref):
+    for node in range(given.count):
+        own = Row(_NODE, given.nodes, node)
+        inverse = _positive_inverse(own.inverse, own.model_diagonal, own.free)
+        own.write(inverse=inverse)
+        smoothed = inverse @ own.r
+        for i in ti.static(range(3)):
+            given.results[3 * node + i] = smoothed[i]
+        ti.atomic_add(given.scalar(FIRST_FIT), own.r.dot(smoothed))
+    for _ in range(1):
+        assign(given.scalar(FIT), given.scalar(FIRST_FIT))
+        if given.scalar(FIT) <= given.enough:
+            assign(given.scalar(CONVERGED), 1.0)
 
 
 @ti.func
 def _iterate(given: Ref):
-    """Ends an iteration, once `image` holds the blocks' product with `direction`."""
+    """Ends an iteration, once `image` holds the blocks' product with the direction."""
     for node in range(given.count):
-        direction = _at(given.direction, node)
-        given.scalars[CURVATURE] += direction.dot(_image(given, node))
+        ti.atomic_add(given.scalar(CURVATURE), _at(given.results, node).dot(_image(given, node)))
     for node in range(given.count):
         own, length = Row(_NODE, given.nodes, node), _ratio(given, FIT, CURVATURE)
         residual = own.r - length * _image(given, node)
         smoothed = own.inverse @ residual
-        own.write(x=own.x + length * _at(given.direction, node), r=residual, z=smoothed)
-        given.scalars[NEXT_FIT] += residual.dot(smoothed)
+        own.write(r=residual, z=smoothed)
+        ti.atomic_add(given.scalar(NEXT_FIT), residual.dot(smoothed))
+        for i in ti.static(range(3)):
+            solution = 3 * (given.count + node) + i
+            given.results[solution] = given.results[solution] + length * given.results[3 * node + i]
     for node in range(given.count):
         kept, smoothed = _ratio(given, NEXT_FIT, FIT), Row(_NODE, given.nodes, node).z
         for i in ti.static(range(3)):
             given.image[3 * node + i] = 0.0
             if _goes_on(given):
-                given.direction[3 * node + i] = smoothed[i] + kept * given.direction[3 * node + i]
+                given.results[3 * node + i] = smoothed[i] + kept * given.results[3 * node + i]
     for _ in range(1):
         if _goes_on(given):
-            given.scalars[TAKEN] += 1.0
-        elif _is_open(given) and given.scalars[CURVATURE] < 0:
-            given.scalars[NEGATIVE] = -given.scalars[CURVATURE]
-        is_due = int(given.scalars[TAKEN]) % ROUNDS == 0
-        if given.scalars[NEXT_FIT] <= (GAIN**2 if is_due else GAIN**4):
-            given.scalars[CONVERGED] = 1.0
-        given.scalars[FIT] = given.scalars[NEXT_FIT]
-        given.scalars[NEXT_FIT], given.scalars[CURVATURE] = 0.0, 0.0
+            assign(given.scalar(TAKEN), given.scalar(TAKEN) + 1.0)
+        elif _is_open(given) and given.scalar(CURVATURE) < 0:
+            assign(given.scalar(NEGATIVE), -given.scalar(CURVATURE))
+        is_due = int(given.scalar(TAKEN)) % ROUNDS == 0
+        if given.scalar(NEXT_FIT) <= given.scalar(FIRST_FIT) * (GAIN**2 if is_due else GAIN**4):
+            assign(given.scalar(CONVERGED), 1.0)
+        assign(given.scalar(FIT), given.scalar(NEXT_FIT))
+        assign(given.scalar(NEXT_FIT), 0.0)
+        assign(given.scalar(CURVATURE), 0.0)
 
 
 @ti.func
@@ -156,23 +206,23 @@ def _at(vector: Ref, node: Index):
 @ti.func
 def _image(given: Ref, node: Index):
     own = Row(_NODE, given.nodes, node)
-    return own.free * (_at(given.image, node) + own.diagonal * _at(given.direction, node))
+    return own.free * (_at(given.image, node) + own.diagonal * _at(given.results, node))
 
 
 @ti.func
 def _is_open(given: Ref):
-    return given.scalars[CONVERGED] == 0
+    return given.scalar(CONVERGED) == 0
 
 
 @ti.func
 def _goes_on(given: Ref):
     """Whether CG has neither converged nor stopped at negative curvature."""
-    return _is_open(given) and not (given.stops and given.scalars[CURVATURE] <= 0)
+    return _is_open(given) and not (given.stops and given.scalar(CURVATURE) <= 0)
 
 
 @ti.func
 def _ratio(given: Ref, above: Index, below: Index):
     ratio = 0.0
     if _goes_on(given):
-        ratio = given.scalars[above] / given.scalars[below]
+        ratio = given.scalar(above) / given.scalar(below)
     return ratio
