@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -74,6 +75,12 @@ def baselines(device: str, quick: bool) -> Iterator[Row]:
     for name, (ours,) in compare(list(BASELINES)[: 2 if quick else None], [(device,)], quick):
         arguments = [*BASELINES[name], "--device", device, *["--steps", ours.steps] * quick]
         theirs = measure("plain_mpm.py", *arguments)["gradient_ns"]
+        yield name, f"{ours.nanoseconds:.3g}", f"{theirs:.3g}", f"{theirs / ours.nanoseconds:.2g}"
+    if device != "cuda" or find_spec("newton") is None:
+        yield "cloth", "", "left out, since Newton needs CUDA and `pip install newton`", ""
+        return
+    for name, (ours,) in compare(["cloth"], [(device,)], quick=False):
+        theirs = measure("newton_cloth.py", device)["gradient_ns"]
         yield name, f"{ours.nanoseconds:.3g}", f"{theirs:.3g}", f"{theirs / ours.nanoseconds:.2g}"
 
 
