@@ -16,7 +16,7 @@ import taichi as ti
 from taichi_sim.backend.arguments import array_of, integers, rows_of
 from taichi_sim.backend.expressions import Flat
 from taichi_sim.backend.records import Record, Row, StridedRow
-from taichi_sim.backend.simd import WIDTH, whole_packets
+from taichi_sim.backend.simd import WIDTH
 from taichi_sim.bodies.mpm.kernels.layout import ParticleLaunch, ParticleVariant
 from taichi_sim.bodies.mpm.kernels.volume.immersed_laws import IMMERSED_NUMBERS
 from taichi_sim.constraints.pins import PIVOT
@@ -123,10 +123,10 @@ class TiledVariant(ParticleVariant):
         }
 
     def own_records(self) -> dict[str, Record]:
-        vector, count = (self.common.dimensions,), self.deposited.size
-        nodes = self.common.for_packets(
-            Record(numbers=(count if self.gpu else whole_packets(count),))
-        )
+        # A GPU's thread has too few registers for more than four numbers of all a stencil's nodes.
+        vector, width = (self.common.dimensions,), 4 if self.gpu else WIDTH
+        nodes = Record(numbers=(self.deposited.size + -self.deposited.size % width,))
+        nodes.width = width
         return super().own_records() | {
             **dict.fromkeys(("scattered", "sampled"), nodes),
             "wettings": Record(radius=(), seeps=()),

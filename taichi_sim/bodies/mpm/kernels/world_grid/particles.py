@@ -38,15 +38,16 @@ class _Flowing:
             inverse_cell=some.inverse_cell,
         )
 
-    def contact(self) -> tuple:
-        """Returns the range of near obstacles, and the `motion` that `obstacle_contact` takes."""
-        some, state, material = self._some, self.state, self.material
+    def near_obstacles(self) -> obstacle_contact.Range:
+        some, state, reach = self._some, self.state, 1.001 * self.material.radius
         entry = some.launch.tile(some.step, some.partition)
-        near = obstacle_contact.narrowed(
-            some, (entry.near_start, entry.near_stop), state.x, state.v, 1.001 * material.radius
-        )
-        wet = wetting(*self.wetting(), own=material) if self.variant.has_liquid else (0.0, 0.0)
-        return near, (state.x, state.v, *wet)
+        near = entry.near_start, entry.near_stop
+        return obstacle_contact.narrowed(some, near, state.x, state.v, reach)
+
+    def motion(self) -> tuple:
+        """Returns the `motion` that `obstacle_contact` takes."""
+        wet = wetting(*self.wetting(), own=self.material) if self.variant.has_liquid else (0.0, 0.0)
+        return self.state.x, self.state.v, *wet
 
     def wetting(self) -> tuple:
         """Returns the arguments of `wetting`."""
@@ -83,12 +84,12 @@ class _Flowing:
 
 def p2g(some: ParticlePacket) -> None:
     own = _Flowing(some)
-    near, motion = own.contact()
+    near = own.near_obstacles()
     is_near = some.launch.is_near_obstacles(some.step, some.partition)
     obstacle_contact.clear_slip(some, ti.select(near[1] > 0, 0, ti.cast(is_near, ti.i32)))
     pushes = some.packet.when(
         near[1],
-        lambda: obstacle_contact.push(some, near, motion, own.material),
+        lambda: obstacle_contact.push(some, near, own.motion(), own.material),
         some.zero,
         np.outer(some.zero, some.zero),
     )
@@ -101,11 +102,11 @@ def p2g(some: ParticlePacket) -> None:
 
 def p2g_adjoint(some: ParticlePacket) -> None:
     own = _Flowing(some)
-    near, motion = own.contact()
+    near = own.near_obstacles()
     no_slip, no_stress = np.zeros(some.launch.setting.dimensions), np.outer(some.zero, some.zero)
     push, dipole, *sums = some.packet.when(
         near[1],
-        lambda: obstacle_contact.push(some, near, motion, own.material),
+        lambda: obstacle_contact.push(some, near, own.motion(), own.material),
         *(some.zero, no_stress, no_slip, 0.0),
     )
     scatter, arguments = own.scattering(push, dipole)
@@ -121,30 +122,33 @@ def p2g_adjoint(some: ParticlePacket) -> None:
         some, own.state, own.material, stress_grad
     )
     driven_x_grad, driven_F_grad = forces.applied_adjoint(some, stress_grad, force_grad)
-    pushed_x_grad, pushed_v_grad, *wetting_grads, slip_grad, mass_grad, stiffness_grad = (
-        some.packet.when(
-            near[1],
-            lambda: obstacle_contact.push_adjoint(
-                some, near, motion, own.material, sums, tuple(push_grads)
-            ),
-            *(some.zero, some.zero, 0.0, 0.0, no_slip, 0.0, 0.0),
-        )
-    )
-    wetting_F_grad, *wet = (0.0, 0.0, 0.0, 0.0)
-    if own.variant.has_liquid:
-        wetting_F_grad, *wet = wetting.vjp(own.wetting(), *wetting_grads, own=own.material)
     grads = {
-        "x": (offset_grad + slope) * some.inverse_cell + driven_x_grad + pushed_x_grad,
-        "v": v_grad + pushed_v_grad,
+        "x": (offset_grad + slope) * some.inverse_cell + driven_x_grad,
+        "v": v_grad,
         "C": C_grad,
-        "F": F_grad + stressed_F_grad + driven_F_grad + wetting_F_grad,
+        "F": F_grad + stressed_F_grad + driven_F_grad,
     }
-    some.packet.change(
-        some.grads, write={"slip": slip_grad}, add=grads | _memory(some, memory_grad)
+    # Storing these first frees their registers for the contact's adjoint.
+    some.packet.change(some.grads, add=grads | _memory(some, memory_grad))
+    own.add_material_grads(numbers_grad, material_grads)
+    for each in push_grads:
+        some.packet.emit(each)
+    some.packet.when(near[1], partial(_contact_adjoint, some, near, sums, tuple(push_grads)))
+    is_clear = ti.select(near[1] > 0, 0, 1)
+    some.packet.when(is_clear, lambda: some.packet.change(some.grads, write={"slip": no_slip}))
+
+
+def _contact_adjoint(some: ParticlePacket, near: tuple, sums: list, push_grads: tuple) -> None:
+    own = _Flowing(some)
+    x_grad, v_grad, *wetting_grads, slip_grad, mass_grad, stiffness_grad = (
+        obstacle_contact.push_adjoint(some, near, own.motion(), own.material, sums, push_grads)
     )
+    grads, wet = {"x": x_grad, "v": v_grad}, [0.0] * 3
+    if own.variant.has_liquid:
+        grads["F"], *wet = wetting.vjp(own.wetting(), *wetting_grads, own=own.material)
+    some.packet.change(some.grads, write={"slip": slip_grad}, add=grads)
     own.add_material_grads(
-        numbers_grad,
-        material_grads,
+        np.zeros(len(laws.NUMBERS)),
         {"mass": mass_grad, "contact_stiffness": stiffness_grad},
         dict(zip(("lam", "mass", "viscosity"), wet, strict=True)),
     )

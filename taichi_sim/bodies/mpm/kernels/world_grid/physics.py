@@ -76,9 +76,12 @@ class WorldGridPhysics(Contributor):
         tiles = self.layout.capacities["partitions"]
         staging = tiles * WIDTH * STAGING_PIECES * (not self.variant.gpu)
         blocks = self.structure["group_blocks"] * int(self._groups[self._members].max() + 1)
-        nodes = tiles * self.variant.places
+        record = self.records["scattered"]
+        vectors = tiles * self.variant.places * record.size // record.width
         return {
-            **self.shapes_of(scattered=nodes, sampled=nodes),
+            **dict.fromkeys(
+                ("scattered", "sampled"), Shape(vectors, self.runtime.dtype, record.width)
+            ),
             **self._by_place(tiles, are_saved=False),
             "directory": Shape(blocks, np.int32),
             "keys": Shape(len(self._groups), np.int32),

@@ -7,11 +7,13 @@ The particles of a packet may share nodes, so they take turns. The SIMD lanes ar
 numbers of a node, and one pass moves all of them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import taichi as ti
 
 from taichi_sim.backend.expressions import Traced, accumulate, entries, named
+from taichi_sim.backend.packets import repeat
 from taichi_sim.backend.simd import spread
 from taichi_sim.bodies.mpm.kernels.world_grid.layout import TiledLaunch
 
@@ -32,42 +34,47 @@ class Stencil(Traced):
 
     def scatter(self, q: Any, *M: Any) -> None:
         """scattered[o] += w(o) (q + o M)."""
-        nodes = self._launch.scattered.starting_at(self._first)
 
-        def share(axis: int, shift: int, value: Any, *changes: Any) -> None:
+        def share(nodes: Any, axis: int, shift: int, value: Any, *changes: Any) -> None:
             if not changes:
                 return accumulate(nodes[shift], value, atomic=self._launch.variant.gpu)
             for o, shifted in enumerate(_along(value, changes[0])):
                 weighted = (self._weights[axis][o] * each for each in (shifted, *changes[1:]))
-                share(axis + 1, shift + o * self._strides[axis], *_all_named(*weighted))
+                share(nodes, axis + 1, shift + o * self._strides[axis], *_all_named(*weighted))
             return None
 
-        share(0, 0, q, *M)
+        def in_layer(nodes: Any, o: Any, weight: Any, slope: Any) -> list[Any]:
+            share(nodes, 1, 0, *_all_named(*(weight * each for each in (_at(q, M[0], o), *M[1:]))))
+            return []
+
+        self._over_layers(self._launch.scattered, in_layer, 0)
 
     def gather(self) -> list[Any]:
         """Returns Σ w(o) sampled[o], and for each axis Σ w(o) o[axis] sampled[o]."""
-        nodes = self._launch.sampled.starting_at(self._first)
 
-        def collect(axis: int, shift: int) -> list[Any]:
+        def collect(nodes: Any, axis: int, shift: int) -> list[Any]:
             if axis == len(self._strides):
                 return [named(nodes[shift])]
-            parts = [collect(axis + 1, shift + o * self._strides[axis]) for o in range(3)]
+            parts = [collect(nodes, axis + 1, shift + o * self._strides[axis]) for o in range(3)]
             weights = self._weights[axis]
             below, above = named(weights[0] * parts[0][0]), named(weights[2] * parts[2][0])
             later = (_dot(weights, column) for column in list(zip(*parts, strict=True))[1:])
             return [*_all_named(below + above + weights[1] * parts[1][0], above - below), *later]
 
-        return collect(0, 0)
+        def in_layer(nodes: Any, o: Any, weight: Any, slope: Any) -> list[Any]:
+            total, *later = _all_named(*(weight * each for each in collect(nodes, 1, 0)))
+            return [total, total * (1.0 * o), *later]
+
+        return self._over_layers(self._launch.sampled, in_layer, len(self._strides) + 1)
 
     def slope(self, q: Any, *M: Any) -> list[Any]:
         """Returns the derivatives of Σ w(o) sampled[o] (q + o M) by each axis of the offset."""
-        nodes = self._launch.sampled.starting_at(self._first)
 
-        def collect(axis: int, shift: int, value: Any) -> list[Any]:
+        def collect(nodes: Any, axis: int, shift: int, value: Any) -> list[Any]:
             if axis == len(M):
                 return [named(nodes[shift] * value)]
             parts = [
-                collect(axis + 1, shift + o * self._strides[axis], shifted)
+                collect(nodes, axis + 1, shift + o * self._strides[axis], shifted)
                 for o, shifted in zip(range(3), _along(value, M[axis]), strict=True)
             ]
             totals, *later = zip(*parts, strict=True)
@@ -75,11 +82,41 @@ class Stencil(Traced):
             own = [_dot(weights, totals), _dot(self._slopes[axis], totals)]
             return own + [_dot(weights, column) for column in later]
 
-        return collect(0, 0, q)[1:]
+        def in_layer(nodes: Any, o: Any, weight: Any, slope: Any) -> list[Any]:
+            total, *later = collect(nodes, 1, 0, _at(q, M[0], o))
+            return [slope * total, *(weight * each for each in later)]
+
+        return self._over_layers(self._launch.sampled, in_layer, len(M))
+
+    def _over_layers(self, array: Any, terms: Callable, count: int) -> list[Any]:
+        """Returns the `count` sums of `terms(nodes, o, weight, slope)` along the first axis."""
+        weights, slopes, stride = self._weights[0], self._slopes[0], self._strides[0]
+        if not self._launch.variant.gpu:
+            layers = (array.starting_at(self._first + at * stride) for at in range(3))
+            found = map(terms, layers, (-1, 0, 1), weights, slopes)
+            return [named(a + b + c) for a, b, c in zip(*found, strict=True)]
+        sums = [named(0.0 * weights[0]) for _ in range(count)]
+
+        def add(at: Any) -> None:
+            own = (
+                named(ti.select(at == 1, b, ti.select(at == 0, a, c)))
+                for a, b, c in (weights, slopes)
+            )
+            more = terms(array.starting_at(self._first + at * stride), at - 1, *own)
+            for total, term in zip(sums, more, strict=True):
+                accumulate(total, term, atomic=False)
+
+        # Unrolled, all layers' nodes would be loaded at once, and overflow a thread's registers.
+        repeat(0, 3 + ti.cast(self._launch.opaque_zero, ti.i32), add)
+        return sums
 
 
 def _all_named(*values: Any) -> tuple:
     return tuple(map(named, values))
+
+
+def _at(value: Any, change: Any, o: Any) -> Any:
+    return value if isinstance(o, int) and not o else named(value + change * (1.0 * o))
 
 
 def _along(value: Any, change: Any) -> tuple:
