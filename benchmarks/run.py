@@ -63,15 +63,17 @@ def water(device: str) -> None:
         def once() -> list[float]:
             script = Path(folder, "benchmarks/gradient.py")
             theirs = measure(script, job, "--repeats", 1, PYTHONPATH=folder)
-            ours = measure("gradient.py", job, "--device", device, "--repeats", 1)
-            times = [
-                1e9 * each["warm"] / (each["points"] * each["steps"]) for each in (ours, theirs)
-            ]
-            return [*times, times[1] / times[0]]
+            options = "--device", device, "--repeats", 1, "--precision"
+            ours = (measure("gradient.py", job, *options, each) for each in ("auto", "f32"))
+            release, auto, single = (
+                1e9 * each["warm"] / (each["points"] * each["steps"]) for each in (theirs, *ours)
+            )
+            return [release, auto, release / auto, single, release / single]
 
-        print(
-            "water: {:.0f} ns, and {:.0f} ns in 0.1.0: {:.2f} times as fast".format(*medians(once))
+        text = (
+            "water: {:.0f} ns in 0.1.0, which takes f32; {:.0f} ns by default, {:.2f} times as fast"
         )
+        print(f"{text}; {{:.0f}} ns in f32, {{:.2f}} times".format(*medians(once)))
 
 
 def materials(device: str) -> None:

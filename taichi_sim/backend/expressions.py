@@ -84,7 +84,7 @@ def accumulate(target: Any, value: Any, atomic: bool) -> None:
 def branch(condition: Index, body: Ref):
     """Emits an `if` in the kernel, from plain Python that is being traced."""
     if condition:
-        body()
+        body()  # type: ignore[misc]
 
 
 def entries(value: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The obstacles' share of a node or cell, the force of a liquid on them, and the adjoints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -119,11 +119,11 @@ class _NearObstacle:
         self._some.packet.emit(force)
         return force
 
-    def columns(self) -> Iterator[Any]:
-        """Yields a particle of the liquid, and the obstacle's column among the contact forces."""
+    def columns(self) -> tuple[Any, Any]:
+        """Returns a particle of the liquid, and the obstacle's column among the contact forces."""
         launch = self._some.launch
-        yield named(launch.first_liquids[launch.tile(self._some.step, self._some.partition).group])
-        yield obstacle_column(launch, self._index)
+        group = launch.tile(self._some.step, self._some.partition).group
+        return named(launch.first_liquids[group]), obstacle_column(launch, self._index)
 
     def vjp(self, arguments: tuple, sums_grad: Vector, force_grad: Vector) -> Vector:
         """Adds the VJP of `solid_at_node` to the obstacle. Returns the gradient of `pressing`."""

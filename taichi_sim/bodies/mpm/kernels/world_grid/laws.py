@@ -67,7 +67,7 @@ def node_update(
     *around: Any,
     dt: Scalar,
     cell: Scalar,
-) -> tuple[Vector, Vector, Vector, Vector]:
+) -> tuple[Vector, ...]:
     """Returns what particles gather from a node, and the last results of `immersed_laws.of_node`,
     which takes what is `around` it. Drag is implicit, and so never limits the step."""
     own, fields = variant.deposited.unpack(totals), dict[str, Any]()

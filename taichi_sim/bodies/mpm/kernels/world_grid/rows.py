@@ -39,10 +39,10 @@ class RowPacket(MpmPacket):
     def load(self, array: str, name: str, shift: int = 0) -> Any:
         return np.asarray(self.packet.load_strip(self._at(array, shift), name), object)[()]
 
-    def store(self, array: str, shift: int = 0, **fields: Any) -> None:
+    def store(self, array: str, shift: int = 0, /, **fields: Any) -> None:
         self.packet.store_strip(self._at(array, shift), **fields)
 
-    def add(self, array: str, shift: int = 0, **fields: Any) -> None:
+    def add(self, array: str, shift: int = 0, /, **fields: Any) -> None:
         self.packet.add_to_strip(self._at(array, shift), **fields)
 
     def clear(self, array: str, *names: str) -> None:
