@@ -33,7 +33,7 @@ from taichi_sim.runs.outputs import Results, writing
 from taichi_sim.runs.recording import describe, record, run_files
 from taichi_sim.runs.run import Run, load_run
 from taichi_sim.scene.changing import with_values
-from taichi_sim.scene.frames import frame_dtype
+from taichi_sim.scene.frames import as_record
 from taichi_sim.scene.keys import Key
 from taichi_sim.scene.loading import Origin
 from taichi_sim.scene.scene import Scene
@@ -212,11 +212,10 @@ def _run_once(
                 for monitor in monitors:
                     facts.update(monitor.see(frame))
                 facts["warnings"] = known + [each.warning for each in monitors if each.warning]
-                fields = frame.stored()
-                yield np.array(tuple(fields.values()), frame_dtype(fields, device.dtype))
+                yield as_record(frame.stored(), device.dtype)
 
     scene = model.scene_with(world.numbers, continuation.smoothing)
-    run = record(frames(), scene, facts, model.bodies, to.folder)
+    run = record(frames(), scene, facts, model, world.numbers, to.folder)
     for message in facts["warnings"][len(known) :]:
         warnings.warn(message, SceneWarning, stacklevel=3)
     return run

@@ -95,6 +95,10 @@ class ActionSpace:
         """Returns `numbers` with signals that interpolate each frame's `actions` linearly."""
         return self._given(numbers, lambda own, at: interpolate(times, actions[:, own], at, False))
 
+    def acting(self, numbers: Numbers, frame: Any) -> Numbers:
+        """Returns `numbers` with signals that hold the actions of a trajectory's frame."""
+        return self._given(numbers, lambda own, at: np.tile(frame["actions"][own], (len(at), 1)))
+
     def _given(self, numbers: Numbers, values: Callable[[slice, np.ndarray], Any]) -> Numbers:
         given: Any = {(*key, GIVEN): partial(values, own) for key, own in self.columns.items()}
         return numbers | given

@@ -29,6 +29,11 @@ def as_matrices(orientations: np.ndarray) -> np.ndarray:
     return np.zeros((0, 3, 3))
 
 
+def as_quaternions(matrices: np.ndarray) -> np.ndarray:
+    """Returns x, y, z and w of each rotation matrix."""
+    return Rotation.from_matrix(matrices).as_quat()
+
+
 def find_start(scene: Scene, bodies: Sequence[Body]) -> Start:
     at_rest = np.vstack([body.positions for body in bodies])
     if scene.initial is None:

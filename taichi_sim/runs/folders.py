@@ -16,6 +16,7 @@ MANIFEST = ".written.json"
 SCENE = "scene.yaml"
 MARKERS = "markers.csv"
 FORCES = "forces.csv"
+EVENTS = "events.csv"
 FACES = "faces.npy"
 ELEMENTS = "elements.npz"
 
@@ -54,7 +55,7 @@ DESIGNS = (
     "design.urdf",
     *(f"design{part}.{kind}" for part in ("", "_low", "_high") for kind in ("stl", "svg")),
 )
-RUN_FILES = (SUMMARY, SCENE, TRAJECTORY, MARKERS, FORCES)
+RUN_FILES = (SUMMARY, SCENE, TRAJECTORY, MARKERS, FORCES, EVENTS)
 JOB_FILES = (SUMMARY, JOB, JOURNAL, HISTORY, BEST_SCENE)
 FINAL_FILES = (LOSS_PLOT, PICTURE, REPORT)
 """`RUN_FILES`, `JOB_FILES` and `FINAL_FILES` list the files that are always written."""

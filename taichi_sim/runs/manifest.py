@@ -108,7 +108,7 @@ def _inferred(folder: Path) -> list[str]:
         has_cloth = '"cloth"' in json.dumps(summary.get("bodies"))
         of_a_job = folder.name in folders.RUNS_OF_A_JOB
         return [
-            *folders.RUN_FILES,
+            *(each for each in folders.RUN_FILES if each != folders.EVENTS),
             *[folders.FACES] * has_cloth,
             *[folders.SENSITIVITIES] * of_a_job,
         ]

@@ -1,7 +1,7 @@
 """Keeping frames as they come, in memory or in a run folder."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, compress
 from pathlib import Path
@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.bodies.base import Body
 from taichi_sim.constraints.chambers import chamber_names
 from taichi_sim.errors import DivergenceError, writing_to
 from taichi_sim.geometry.solids import in_space
 from taichi_sim.model.model import Model
-from taichi_sim.runs import manifest
+from taichi_sim.runs import events, manifest
 from taichi_sim.runs.elements import write_elements
 from taichi_sim.runs.folders import (
     ELEMENTS,
+    EVENTS,
     FACES,
     FORCES,
     FORMAT_VERSION,
@@ -89,7 +89,8 @@ def record(
     frames: Iterator[np.ndarray],
     scene: Scene,
     facts: dict[str, Any],
-    bodies: Sequence[Body],
+    model: Model,
+    numbers: Numbers,
     folder: Path | None,
 ) -> Run | None:
     """Writes the frames to `folder`, or returns them as a `Run` if there is no folder.
@@ -98,8 +99,8 @@ def record(
     so far, and its summary says why they end.
     """
     summary = {"format_version": FORMAT_VERSION, "status": "running", **facts}
-    faces = {body.name: body.faces for body in bodies if len(body.faces)}
-    meshes = {body.name: body.volume_mesh for body in bodies if body.volume_mesh}
+    faces = {body.name: body.faces for body in model.bodies if len(body.faces)}
+    meshes = {body.name: body.volume_mesh for body in model.bodies if body.volume_mesh}
     began = time.perf_counter()
     if folder is None:
         first = next(frames)
@@ -120,7 +121,7 @@ def record(
     try:
         with ExitStack() as files:
             streams = {}
-            for name in (TRAJECTORY, MARKERS, FORCES):
+            for name in (TRAJECTORY, MARKERS, FORCES, EVENTS):
                 files.enter_context(writing_to(folder / name))  # Closing the file may fail too.
                 streams[name] = files.enter_context((folder / name).open("wb"))
 
@@ -135,6 +136,9 @@ def record(
             add(FORCES, [["time", "name", "fx", "fy", "fz", "tx", "ty", "tz"]])
             pairs = [":".join(pair) for pair in facts["contacts"]]
             has_touched = np.zeros(len(pairs), bool)
+            add(EVENTS, [list(events.COLUMNS)])
+            tracker, space = events.ContactTracker(model.system), model.action_space
+            files.callback(lambda: add(EVENTS, (each.row() for each in tracker.finish())))
             for frame in frames:
                 with writing_to(folder / TRAJECTORY):
                     writer.append(frame)
@@ -144,6 +148,8 @@ def record(
                 has_touched |= frame["contacts"].any(axis=1)
                 contacts = compress(_rows(frame, pairs, "contacts"), has_touched)
                 add(FORCES, ([*row, "", "", ""] for row in contacts))
+                told = tracker.see(frame, space.acting(numbers, frame))
+                add(EVENTS, (each.row() for each in told))
         summary["status"] = "done"
     except BaseException as error:
         summary |= status_of(error)

@@ -42,6 +42,10 @@ def frame_dtype(fields: Mapping[str, np.ndarray], real: Any) -> np.dtype:
     )
 
 
+def as_record(fields: Mapping[str, np.ndarray], real: Any) -> np.ndarray:
+    return np.array(tuple(fields.values()), frame_dtype(fields, real))
+
+
 class TrajectoryWriter:
     """Appends frames. The header counts each only once it is written, so a kill does no damage."""
 

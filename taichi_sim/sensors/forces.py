@@ -51,6 +51,10 @@ class ForceSensors:
         """The names of the pairs that may touch. It is lazy, being quadratic in the bodies."""
         return np.array([*map(reference_to, self._named)], object)[self._pairs[0]].tolist()
 
+    @property
+    def contact_keys(self) -> list[tuple[Key, Key]]:
+        return [(self._named[a], self._named[b]) for a, b in self._pairs[0].tolist()]
+
     @cached_property
     def _named(self) -> list[Key]:
         """The bodies, the colliders and the links."""
