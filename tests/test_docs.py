@@ -50,11 +50,11 @@ def load(text, folder):
 
 
 def run_commands(text, briefly):
-    """`view` needs a user, so here its line is only parsed. `.ci/run` does the set-up commands."""
+    """`view` and `serve` need a user, so are only parsed. `.ci/run` does the set-up commands."""
     commands = typer.main.get_command(app).commands
     for line in (line for line in text.splitlines() if line.startswith("taichi-sim ")):
         _, name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
-        if name == "view":
+        if name in ("view", "serve"):
             commands[name].make_context(name, arguments)
             continue
         arguments += [BRIEFLY[name]] if briefly and name in BRIEFLY else []

@@ -8,7 +8,16 @@ from typing import Annotated
 
 import typer
 
-from taichi_sim.cli import computing, evidence, fitting, inspecting, segmenting, showing, sweeping
+from taichi_sim.cli import (
+    computing,
+    evidence,
+    fitting,
+    inspecting,
+    segmenting,
+    serving,
+    showing,
+    sweeping,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 for command in (
@@ -20,6 +29,7 @@ for command in (
     fitting.material,
     segmenting.segment,
     showing.view,
+    serving.serve,
     showing.render,
     showing.export,
     inspecting.check,

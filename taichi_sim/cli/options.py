@@ -58,6 +58,7 @@ Threads = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use the Dask cluster of this scheduler.")
 ]
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")]
 Video = Annotated[bool, _flag("--video", "Also write video.mp4.")]
 Force = Annotated[bool, _flag("--force", "Replace the results that the output folder holds.")]
 Json = Annotated[bool, _flag("--json", "Print the summary alone, as JSON.")]

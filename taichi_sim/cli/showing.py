@@ -1,6 +1,7 @@
 """The commands that show or export results."""
 
 import re
+import sys
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -153,6 +154,10 @@ def view(
     window: Annotated[
         WindowKind, typer.Option("--window", help="auto is GGUI where there is Vulkan.")
     ] = WindowKind.auto,
+    browser: Annotated[
+        bool, typer.Option("--browser", help="Show a scene or a folder in a web browser.")
+    ] = False,
+    port: o.Port = 0,
     device: o.DeviceOption = o.Device.auto,
     precision: o.PrecisionOption = o.Precision.auto,
     threads: o.Threads = None,
@@ -164,6 +169,17 @@ def view(
 ) -> None:
     """Open the interactive viewer."""
     with o.exit_status(debug):
+        computing = (device.value, precision.value, threads)
+        if browser:
+            for_a_window = {"--output": output, "--force": force, "--resume": resume}
+            for_a_window |= {"--size": size != "960x540", "--window": window != WindowKind.auto}
+            for name in filter(for_a_window.get, for_a_window):
+                raise InputError("is for a window, and not for --browser", key=name)
+            _view_in_browser(path, o.parse_settings(settings), computing, port, style, as_json)
+            return
+        if port:
+            raise InputError("is for --browser", key="--port")
+
         from taichi_sim.viewer.display import require_display
 
         pixels = _parse_size(size)
@@ -171,7 +187,6 @@ def view(
 
         from taichi_sim.api.viewing import Request, open_viewer
 
-        computing = (device.value, precision.value, threads)
         viewer = open_viewer(
             Request(
                 path,
@@ -193,6 +208,19 @@ def view(
             as_json,
             quiet or not viewer.captures.files,
         )
+
+
+def _view_in_browser(
+    path: Path, overrides: dict, computing: tuple, port: int, style: str | None, as_json: bool
+) -> None:
+    from taichi_sim.api import serving
+
+    def announce(address: str) -> None:
+        o.report({"address": f"http://{address}"}, [f"http://{address}"], as_json, quiet=False)
+        sys.stdout.flush()
+
+    service = serving.Service(path, overrides, computing, port, style=style, is_for_a_browser=True)
+    serving.serve(service, announce)
 
 
 def _parse_size(text: str) -> tuple[int, int]:

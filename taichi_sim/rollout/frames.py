@@ -96,8 +96,13 @@ class Frame(StateView):
     """One world at a frame, with what its sensors measured on the way there."""
 
     def __init__(
-        self, state: BatchState, at: int, reports: Sequence[tuple[dict, dict]] = ()
+        self,
+        state: BatchState,
+        at: int,
+        reports: Sequence[tuple[dict, dict]] = (),
+        time: float | None = None,
     ) -> None:
+        """Its `time` [s] is by default that of the scene's schedule."""
         super().__init__(state.worlds[at], state.on_host, at)
         self.index = max(int(state.frames[at]), 0)
         self.forces = state.loads[at, :, : self._model.dimensions]
@@ -106,7 +111,7 @@ class Frame(StateView):
         self.actions = state.actions[at, :, None]
         """The actions that led to this frame."""
         self.readings = state.readings[at, :, None]
-        self._reports = reports
+        self._reports, self._time = reports, time
 
     def peak(self, name: str) -> float:
         """Returns the largest value that the frame's steps have reported under `name`."""
@@ -119,6 +124,8 @@ class Frame(StateView):
 
     @property
     def time(self) -> float:
+        if self._time is not None:
+            return self._time
         return float(self._model.schedule.frame_times[self.index])
 
     def stored(self) -> dict[str, np.ndarray]:

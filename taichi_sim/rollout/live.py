@@ -1,4 +1,4 @@
-"""An endless run for the viewer, whose numbers may change and whose bodies may be dragged."""
+"""An endless run for the viewer and the server. Its numbers may change, and bodies be dragged."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +8,7 @@ import numpy as np
 
 from taichi_sim.backend.buffers import editable
 from taichi_sim.model.model import Model
+from taichi_sim.model.parameters import Values
 from taichi_sim.model.scaling import scaled
 from taichi_sim.rollout.driver import Driver
 from taichi_sim.rollout.frames import Frame
@@ -33,16 +34,24 @@ class MouseSpring:
 
 
 class LiveRun:
-    def __init__(self, model: Model, factors: dict[str, float], period: float) -> None:
-        """`factors` go by `KINDS` in `model/scaling.py`. A frame lasts `period` seconds."""
+    def __init__(
+        self, model: Model, factors: dict[str, float], period: float, fps: float = 0
+    ) -> None:
+        """`factors` go by `KINDS` in `model/scaling.py`. A frame lasts `period` seconds, whose
+        inverse `fps` may give without rounding."""
         self.model, self.period = model, period
-        self._driver = Driver(make_solver(model), frames_ahead=FRAMES_AHEAD, fps=1 / period)
-        self._physics = self._driver.solver.physics
+        self._driver = Driver(make_solver(model), frames_ahead=FRAMES_AHEAD, fps=fps or 1 / period)
+        self._physics, self.dtype = self._driver.solver.physics, self._driver.solver.runtime.dtype
         self._origin = self._physics.origin[: model.dimensions]
+        self._factors, self._values = factors, model.parameters.initial
+        self.restart()
+
+    def restart(self) -> None:
+        """Goes back to t = 0, with the present factors and values."""
         self.hand = cast(MouseSpring | None, None)
-        self._factors, self._is_dragged = factors, False
-        self._state = self._driver.start([self._world(factors)])
-        if model.scene.settle:
+        self._is_dragged = False
+        self._state = self._driver.start([self._world(self._factors, self._values)])
+        if self.model.scene.settle:
             self.advance()
 
     @property
@@ -58,8 +67,15 @@ class LiveRun:
         return self._state.actions[0]
 
     def scale(self, factors: dict[str, float]) -> None:
-        self._factors = factors
-        self._state = replace(self._state, worlds=(self._world(factors),), signals=(None,))
+        self._change(factors, self._values)
+
+    def take(self, values: Values) -> None:
+        """Gives the model's parameters new values. Raises DivergenceError if it cannot run them."""
+        self._change(self._factors, values)
+
+    def stored(self) -> dict[str, np.ndarray]:
+        """Returns all that a trajectory would keep of the current state."""
+        return Frame(self._state, 0, time=self.time).stored()
 
     def frame(self) -> dict[str, np.ndarray]:
         """Returns the current state, with the fields of a trajectory's frame."""
@@ -72,24 +88,33 @@ class LiveRun:
         weights[body.points] = np.maximum(1 - (gaps / (1.5 * reach)) ** 2, 0) ** 2
         self.hand = MouseSpring(point, weights, Frame(self._state, 0).positions[point])
 
-    def advance(self) -> None:
-        """Advances the run by one frame."""
+    def advance(self, action: np.ndarray | None = None) -> None:
+        """Advances the run by one frame, by default with the last action."""
         if self._is_dragged != bool(self.hand) and self.model.scene.is_implicit:
             self._is_dragged = bool(self.hand)
             self.scale(self._factors)
         drag = partial(self._dragged, self.hand) if self.hand else None
-        state, _ = self._driver.step(self._state, self._state.actions, None, drag, TUG_SECONDS)
+        actions = self._state.actions if action is None else action[None]
+        state, _ = self._driver.step(self._state, actions, None, drag, TUG_SECONDS)
         for failure in state.failures.values():
             raise failure
         self._state = state
 
-    def _world(self, factors: dict[str, float]) -> World:
-        model, numbers = self.model, dict(self.model.parameters.numbers)
-        for kind, factor in factors.items():
-            numbers |= scaled(model, kind, factor) if factor != 1 else {}
-        dt = min(model.schedule.dt, model.timing.stable_step(numbers))
-        # The hand acts between steps, and an implicit step may be a whole frame.
-        return World(self._driver.solver, numbers, min(dt, TUG_SECONDS) if self._is_dragged else dt)
+    def _change(self, factors: dict[str, float], values: Values) -> None:
+        self._state = replace(self._state, worlds=(self._world(factors, values),), signals=(None,))
+        self._factors, self._values = factors, values
+
+    def _world(self, factors: dict[str, float], values: Values) -> World:
+        model, world = self.model, World.refining(self._driver.solver, values)
+        if world.failure:
+            raise world.failure
+        numbers, dt = dict(world.numbers), world.dt
+        for kind in (kind for kind, factor in factors.items() if factor != 1):
+            numbers |= scaled(model, kind, factors[kind])
+            dt = min(world.dt, model.timing.stable_step(numbers))
+        if self._is_dragged:  # The hand acts between steps, and an implicit one may be a frame.
+            dt = min(dt, TUG_SECONDS)
+        return replace(world, numbers=numbers, dt=dt)
 
     def _dragged(self, hand: MouseSpring, rows: Any, dt: float) -> np.ndarray:
         rows, body = editable(rows), self.model.body_of(hand.point)
