@@ -29,7 +29,9 @@ class Client:
     def step(self, controls: dict[str, Any] | None = None) -> dict[str, Any]:
         """Returns the state one frame later."""
         self.send("step", controls=controls or {})
-        return self.receive()
+        while (state := self.receive())["is_playing"]:
+            pass  # It was on its way before a `pause`.
+        return state
 
     def reset(self, parameters: dict[str, Any] | None = None) -> dict[str, Any]:
         self.send("reset", parameters=parameters or {})

@@ -40,7 +40,8 @@ namespace TaichiSim
                 await client.Send(new { type = "play" });
                 while (true)
                 {
-                    Show(await client.Receive());
+                    try { Show(await client.Receive()); }
+                    catch (ServerException error) { Debug.LogError(error.Message, this); }
                     if (controls.Count == 0) continue;
                     var sending = client.Send(new { type = "set", controls });
                     controls.Clear();

@@ -46,7 +46,9 @@ namespace TaichiSim
         public async Task<Message> Step(object controls = null)
         {
             await Send(new { type = "step", controls = controls ?? new JObject() });
-            return await Receive();
+            var state = await Receive();
+            while ((bool)state.Json["is_playing"]) state = await Receive(); // It is from before a `pause`.
+            return state;
         }
 
         public Task Send(object message)

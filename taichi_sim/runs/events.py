@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from taichi_sim.model.system import System
-from taichi_sim.runs.contact_points import contact_point
+from taichi_sim.runs.contact_points import ContactPoints
 
 STEADY, STEADY_SECONDS, LONGEST_IMPACT = 0.1, 0.04, 0.5
 """An impact is over once its force has varied by under this fraction for this time [s], or at the
@@ -73,6 +73,7 @@ class ContactTracker:
         wholes = {body.key for body in system.bodies if body.rest.spec.is_articulated}
         self._is_told = np.array([wholes.isdisjoint(each) for each in self._keys], bool)
         """A robot's contacts are told by its links."""
+        self._points = ContactPoints(system)
         self._touching: dict[int, _Touching] = {}
         self._last: tuple[Any, Any] | None = None
 
@@ -100,6 +101,6 @@ class ContactTracker:
 
     def _event(self, kind: Any, pair: int, frame: Any, numbers: Mapping) -> ContactEvent:
         force = np.asarray(frame["contacts"][pair], float)
-        point, normal = contact_point(self._system, numbers, frame, self._keys[pair], force)
+        point, normal = self._points.find(numbers, frame, self._keys[pair], force)
         a, b = self._system.force_sensors.contacts[pair]
         return ContactEvent(kind, a, b, float(frame["time"]), point.tolist(), normal.tolist(), [])

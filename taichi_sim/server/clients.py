@@ -29,12 +29,13 @@ class Client:
         self.connection, self.draws = connection, False
         self._state: PackedState | None = None
         self._notice: dict[str, Any] | None = None
+        self._is_notice_older = False
         self._events: list[dict[str, Any]] = []
         self._has_news, self._sending = asyncio.Event(), asyncio.Lock()
 
     def offer(self, state: PackedState) -> None:
         """Replaces any state that it has not yet been sent, but keeps the events."""
-        self._state, self._notice = state, None
+        self._state, self._is_notice_older = state, True
         if len(self._events) > MAX_EVENTS:
             self.connection.transport.abort()  # A closing handshake would wait behind the rest.
         else:
@@ -42,8 +43,8 @@ class Client:
             self._has_news.set()
 
     def notify(self, notice: dict[str, Any]) -> None:
-        """Sends a message after the latest state, without waiting."""
-        self._notice = notice
+        """Sends a message in its order with the latest state, without waiting."""
+        self._notice, self._is_notice_older = notice, False
         self._has_news.set()
 
     async def send(self, message: dict[str, Any] | str) -> None:
@@ -57,6 +58,9 @@ class Client:
             self._has_news.clear()
             state, events, notice = self._state, self._events, self._notice
             self._state, self._events, self._notice = None, [], None
+            if notice and self._is_notice_older:
+                await self.connection.send(as_text(notice))
+                notice = None
             if state:
                 vertices = state.vertices if self.draws else None
                 own = {"events": events, "has_vertices": vertices is not None}

@@ -59,8 +59,10 @@ class Hub:
         loop, period = asyncio.get_running_loop(), 1 / self._stream.model.scene.fps
         due = loop.time()
         while await self._is_wanted.wait():
+            if not self._is_playing:  # It was paused again before this woke.
+                continue
             try:
-                await self._publish(self._stream.advance)
+                await self._publish(partial(self._stream.advance, {}))
             except Exception as error:
                 self._play(False)
                 notice = self._failed(error, None)
@@ -86,7 +88,9 @@ class Hub:
             case messages.BareMessage(type="release"):
                 await self._do(stream.release)
             case messages.BareMessage(type="get"):
-                client.offer(await self._do(partial(self._packed, [], client.draws)))
+                client.offer(
+                    await self._do(partial(self._packed, [], client.draws, self._is_playing))
+                )
             case messages.BareMessage(type="surfaces"):
                 await client.send(await self._do(lambda: self._surfaces_text))
                 client.draws = True
@@ -95,27 +99,24 @@ class Hub:
         await client.flush()
 
     async def _step(self, client: Client, frames: int, controls: dict[str, Any]) -> None:
-        def advance() -> Any:
-            self._stream.set(controls, {})
-            return self._stream.advance()
-
         for _ in range(frames):
             if self._is_playing:
                 raise InputError("cannot `step` while it plays", fix="Send `pause` first.")
             await client.flush()
-            await self._publish(advance)
+            await self._publish(partial(self._stream.advance, controls))
             await client.flush()
 
     async def _publish(self, change: Callable[[], Any]) -> None:
         """Changes the frame, and offers the new one to every client."""
-        draws = any(each.draws for each in self.clients)
-        state = await self._do(lambda: self._packed(change() or [], draws))
+        # A `pause` may come meanwhile, and the frame must not then pass for the answer to a `step`.
+        own = any(each.draws for each in self.clients), self._is_playing
+        state = await self._do(lambda: self._packed(change() or [], *own))
         for each in self.clients:
             each.offer(state)
 
-    def _packed(self, events: list, draws: bool) -> PackedState:
+    def _packed(self, events: list, draws: bool, is_playing: bool) -> PackedState:
         return PackedState(
-            describe_state(self._stream) | {"is_playing": self._is_playing},
+            describe_state(self._stream) | {"is_playing": is_playing},
             [*map(asdict, events)],
             self._stream.frame()["positions"].astype("<f4").tobytes(),
             self._surfaces.vertices() if draws else None,

@@ -20,6 +20,8 @@ from taichi_sim.server.streams import Stream
 
 SEND_BUFFER = 2**16
 """The bytes that the system may hold for a client. More would only be states that grow old."""
+IDLE_SECONDS = 10
+"""The time between two probes of a silent connection. By default the first comes after hours."""
 POLL_SECONDS = 0.2
 """Windows delivers Ctrl-C only between waits."""
 
@@ -35,6 +37,9 @@ def listen(host: str, port: int) -> socket.socket:
     own.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER)
     own.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        own.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, IDLE_SECONDS)
+        own.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, IDLE_SECONDS)
     return own
 
 

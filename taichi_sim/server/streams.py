@@ -1,7 +1,8 @@
 """The frames that a server gives: those of a scene as it is simulated, or of a stored run."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ class Stream(Playback):
         return {}
 
     @abstractmethod
-    def advance(self) -> list[ContactEvent]: ...
+    def advance(self, controls: Mapping[str, Any]) -> list[ContactEvent]: ...
 
     @abstractmethod
     def reset(self, parameters: Mapping[str, Any]) -> list[ContactEvent]: ...
@@ -97,19 +98,18 @@ class LiveStream(Stream):
     def parameter_values(self) -> dict[str, np.ndarray]:
         return self._values
 
-    def advance(self) -> list[ContactEvent]:
+    def advance(self, controls: Mapping[str, Any]) -> list[ContactEvent]:
         if self._failure:
             raise self._failure.with_traceback(None)
-        try:
+        self.set(controls, {})
+        with self._noting_divergence():
             self._run.advance(self._action)
-        except DivergenceError as error:
-            self._failure = error
-            raise
         return self._note()
 
     def reset(self, parameters: Mapping[str, Any]) -> list[ContactEvent]:
         self.set({}, parameters)
-        self._run.restart()
+        with self._noting_divergence():
+            self._run.restart()
         return self._restarted()
 
     def set(self, controls: Mapping[str, Any], parameters: Mapping[str, Any]) -> None:
@@ -147,6 +147,14 @@ class LiveStream(Stream):
     def release(self) -> None:
         self._run.hand = None
 
+    @contextmanager
+    def _noting_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except DivergenceError as error:
+            self._failure = error
+            raise
+
     def _restarted(self) -> list[ContactEvent]:
         self._action, self._failure = self._run.action.copy(), None
         return self._note(is_first=True)
@@ -172,9 +180,11 @@ class ReplayStream(Stream):
         self.numbers, self.duration = self._playback.numbers, float(self._playback.times[-1])
         self._go_to(0, is_first=True)
 
-    def advance(self) -> list[ContactEvent]:
-        index = (self._index + 1) % len(self._playback.times)
-        return self._go_to(index, is_first=index == 0)
+    def advance(self, controls: Mapping[str, Any]) -> list[ContactEvent]:
+        self.set(controls, {})
+        index = (self._index + 1) % (count := len(self._playback.times))
+        events = self._go_to(index, is_first=index == 0)
+        return events + (self._tracker.finish() if index == count - 1 else [])
 
     def reset(self, parameters: Mapping[str, Any]) -> list[ContactEvent]:
         self.set({}, parameters)

@@ -51,3 +51,22 @@ def test_the_normal_points_into_the_first_of_two_bodies(tmp_path):
     assert begin["normal"] == pytest.approx([-0.6, -0.8, 0], abs=0.1)
     assert begin["point"] == pytest.approx([0.048, 0.064, 0], abs=0.005)
     assert begin["impulse"] @ begin["normal"] > 0
+
+
+@pytest.mark.parametrize(
+    ("upper", "lower", "middle"),
+    [
+        (
+            box([-0.4, 0.1, -0.05], [0.6, 0.12, 0.05]),
+            box([-0.05, 0, -0.3], [0.05, 0.1, 0.7]),
+            [0, 0],
+        ),
+        (box([0.02, 0.1, 0.03], [0.12, 0.2, 0.13]), box([0, 0, 0], [0.1, 0.1, 0.1]), [0.06, 0.065]),
+    ],
+    ids=["crossed", "stacked"],
+)
+def test_boxes_touch_in_the_middle_of_their_overlap(upper, lower, middle, tmp_path):
+    scene = {"duration": 0.01, "fps": 100, "bodies": {"upper": rigid(upper)}}
+    _, (begin,) = events_of(scene | {"colliders": {"lower": {"shape": lower}}}, tmp_path)
+    assert begin["normal"] == pytest.approx([0, 1, 0], abs=0.01)
+    assert begin["point"] == pytest.approx([middle[0], 0.1, middle[1]], abs=0.01)

@@ -139,6 +139,32 @@ def test_play_goes_on_by_itself_and_never_runs_ahead_of_the_clock(client):
             client.receive(30)
 
 
+def test_a_step_after_a_pause_gets_its_own_frame(client):
+    for _ in range(20):
+        for kind in ("play", "pause"):
+            client.send(kind)
+        time = client.step()["time"]
+        client.send("get")
+        assert client.receive(30)["time"] == time
+
+
+def test_a_client_that_polls_still_hears_of_a_divergence(client):
+    for _ in range(20):
+        client.send("set", controls={PUSH: [0, -1e15, 0]})
+        for kind in ("play", "get", "get", "get"):
+            client.send(kind)
+        with pytest.raises(ServerError, match="diverged"):
+            while True:
+                client.receive(30)
+        client.send("step", controls={PUSH: [1, 2, 3]})
+        with pytest.raises(ServerError, match="diverged"):
+            while True:
+                client.receive(30)
+        client.send("get")
+        assert client.receive(30)["controls"][PUSH] == [0, -1e15, 0]
+        assert client.reset()["time"] == 0
+
+
 @pytest.mark.parametrize("query", ["", "?token=", "?token=wrong", "?token=%C3%A9", "?ticket=x"])
 def test_nothing_passes_without_the_token(query, server, client):
     place = urlsplit(server.address).netloc
