@@ -99,6 +99,10 @@ class Neighbourhood:
             errors, last = np.linalg.norm(np.diff(estimates, axis=0), axis=2), own
             if at > 1 and np.all(errors.min(axis=0) <= EXACT * np.linalg.norm(own, axis=1)):
                 break
+        # Two differences that are mostly rounding may be equal by chance, and are not exact for it.
+        size = np.linalg.norm(self._measure(self.case, self.world, self.series))
+        steps = LONGEST / SHRINKING ** np.arange(1, len(errors) + 1)
+        errors = np.maximum(errors, np.finfo(float).eps * size / steps[:, None])
         return np.array(estimates)[errors.argmin(axis=0), range(len(units))]
 
     def _measured(self, units: list[Values], steps: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ def update(some: RowPacket) -> None:
     zeros += [np.zeros(own[name]) for name in ("boundary", "push") if own]
 
     def compute() -> list:
-        nodes = _Nodes(some, share)
+        nodes = _NodeInputs(some, share)
         sampled, boundary, pressing, push = nodes.law(*nodes.arguments, **nodes.constants)
         velocity, size = sampled[: launch.dimensions], launch.dimensions
         for each in (sampled, boundary, pressing):
@@ -59,7 +59,7 @@ def update(some: RowPacket) -> None:
 
 def update_adjoint(some: RowPacket) -> None:
     share, zeros = some.load("totals", "share"), np.zeros(some.launch.variant.deposited.size)
-    (grad,) = some.packet.where(share > 0, lambda: [_vjp(_Nodes(some, share))], zeros)
+    (grad,) = some.packet.where(share > 0, lambda: [_vjp(_NodeInputs(some, share))], zeros)
     some.store("shares", node=grad)
 
 
@@ -68,7 +68,7 @@ def spread_grads(some: RowPacket) -> None:
     some.write_nodes("sampled", some.load("total_grads", "node"))
 
 
-class _Nodes:
+class _NodeInputs:
     """The inputs of the update of a row of nodes."""
 
     def __init__(self, some: RowPacket, share: Scalar) -> None:
@@ -83,7 +83,7 @@ class _Nodes:
         self.law = law(partial(laws.node_update, variant))
 
 
-def _vjp(nodes: _Nodes) -> Vector:
+def _vjp(nodes: _NodeInputs) -> Vector:
     """Returns the gradient of the nodes' totals, and adds all others in place."""
     some, share, is_used = nodes.some, nodes.share, nodes.is_used
     launch, variant, size = some.launch, some.launch.variant, some.launch.dimensions
