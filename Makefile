@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-longer test-all lint bench gpu docs gallery
+.PHONY: demo test test-longer test-all lint bench gpu docs site gallery
 
 demo: .venv/.installed
 	$(BIN)/taichi-sim optimize optimize/walker.yaml --video --force
@@ -30,6 +30,9 @@ gpu: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/python docs/make_reference.py
+
+site: .venv/.installed
+	$(BIN)/mkdocs build --strict
 
 gallery: .venv/.installed
 	$(BIN)/python docs/make_gallery.py

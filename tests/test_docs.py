@@ -4,6 +4,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -101,6 +103,13 @@ def test_every_link_leads_somewhere(name):
             assert anchor in [
                 re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles
             ]
+
+
+def test_the_manual_builds_as_a_searchable_site(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "contact_begin" in (tmp_path / "search/search_index.json").read_text(encoding="utf-8")
 
 
 def test_the_reference_is_current():
