@@ -25,11 +25,11 @@ def arm():
 """
 EXPLICIT = {
     "elastic": ("workload('mpm3d')", "f32", 0, 1000),
-    "water": ("workload('water3d')", "f32", 0, 2400),
+    "water": ("workload('water3d')", "f32", 0, 500),
     "cloth": ("workload('cloth')", "f32", 0, 0),
     "rigid": ("rigid_builders.rigid_job(3)", "f32", 0, 1400),
     "self_contact": ("mpm_builders.closing_fork(2)", "f32", 0, 250),
-    "coupled": ("coupled_builders.robot_job(2, thin=True)", "f32", 0, 2200),
+    "coupled": ("coupled_builders.robot_job(2, thin=True)", "f32", 0, 2000),
     "robot": ("arm()", "f64", 130, 250),
 }
 """Each job, its precision, and the bytes that its step and its adjoint may spill. None should spill
