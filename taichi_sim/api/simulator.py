@@ -69,14 +69,13 @@ class Simulator:
         if not isinstance(state, State) or state._driver not in self._drivers.values():
             raise InputError("must come from this simulator's `reset` or `step`", key="state")
         actions = state._batch_state.actions + 0
-        columns = state._model.action_space.columns
         for path, value in _as_mapping("controls", controls).items():
             require_name("control", path, self._controls)
             keys, shape = self._controls[path].keys, self.control_shapes[path]
             if as_numbers(path, value).shape != (self.worlds, np.prod(shape[1:], dtype=int)):
                 require_fitting(path, value, shape)
                 value = self._as_action(value) + self._as_action(np.zeros(shape))
-            own = slice(columns[keys[0]].start, columns[keys[-1]].stop)
+            own = state._model.action_space.columns_of(keys)
             actions[:, own] = self._as_action(value).reshape(self.worlds, -1)
         return _reported(self._advance(state, actions), state.failures)
 

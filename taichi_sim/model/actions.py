@@ -37,6 +37,10 @@ class ActionSpace:
         if ("air", "wind") in self.keys and system.scene.quasi_static:
             raise system.scene.source.error(("air", "wind"), "cannot be steered in `quasi_static`")
 
+    def columns_of(self, keys: list[Key]) -> slice:
+        """Returns the part of an action that holds these neighbouring signals."""
+        return slice(self.columns[keys[0]].start, self.columns[keys[-1]].stop)
+
     def steers(self, owner: Key) -> bool:
         """Returns whether actions set any signal of the pin or collider `owner`."""
         return any(key[:-1] == owner for key in self.keys)

@@ -43,14 +43,14 @@ class LiveRun:
         self._driver = Driver(make_solver(model), frames_ahead=FRAMES_AHEAD, fps=fps or 1 / period)
         self._physics, self.dtype = self._driver.solver.physics, self._driver.solver.runtime.dtype
         self._origin = self._physics.origin[: model.dimensions]
-        self._factors, self._values = factors, model.parameters.initial
+        self._factors, self.values = factors, model.parameters.initial
         self.restart()
 
     def restart(self) -> None:
         """Goes back to t = 0, with the present factors and values."""
         self.hand = cast(MouseSpring | None, None)
         self._is_dragged = False
-        self._state = self._driver.start([self._world(self._factors, self._values)])
+        self._state = self._driver.start([self._world(self._factors, self.values)])
         if self.model.scene.settle:
             self.advance()
 
@@ -67,7 +67,7 @@ class LiveRun:
         return self._state.actions[0]
 
     def scale(self, factors: dict[str, float]) -> None:
-        self._change(factors, self._values)
+        self._change(factors, self.values)
 
     def take(self, values: Values) -> None:
         """Gives the model's parameters new values. Raises DivergenceError if it cannot run them."""
@@ -102,7 +102,7 @@ class LiveRun:
 
     def _change(self, factors: dict[str, float], values: Values) -> None:
         self._state = replace(self._state, worlds=(self._world(factors, values),), signals=(None,))
-        self._factors, self._values = factors, values
+        self._factors, self.values = factors, values
 
     def _world(self, factors: dict[str, float], values: Values) -> World:
         model, world = self.model, World.refining(self._driver.solver, values)

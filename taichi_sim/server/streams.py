@@ -81,7 +81,6 @@ class LiveStream(Stream):
         refuse_overruled(self.model.parameters.keys, dict(self.controls))
         for key in filter(shapes_something, self.model.parameters.keys):
             raise InputError("is a shape, which cannot change in a live run", key=format_key(key))
-        self._values = self.model.parameters.initial
         self._failure: DivergenceError | None
         self._action: np.ndarray
         self._run = LiveRun(self.model, {}, 1 / scene.fps, scene.fps)
@@ -96,7 +95,7 @@ class LiveStream(Stream):
 
     @property
     def parameter_values(self) -> dict[str, np.ndarray]:
-        return self._values
+        return self._run.values
 
     def advance(self, controls: Mapping[str, Any]) -> list[ContactEvent]:
         if self._failure:
@@ -118,17 +117,16 @@ class LiveStream(Stream):
             require_name("control", path, self.controls)
             action[self._columns(path)] = _shaped(path, value, self.controls[path].shape).ravel()
         for path in parameters:
-            require_name("parameter", path, self._values)
+            require_name("parameter", path, self._run.values)
         if parameters:
             own = {
-                path: _shaped(path, each, self._values[path].shape)
+                path: _shaped(path, each, self._run.values[path].shape)
                 for path, each in parameters.items()
             }
             try:
-                self._run.take(values := self._values | own)
+                self._run.take(self._run.values | own)
             except DivergenceError as error:
                 raise InputError(error.cause, key="parameters") from None
-            self._values = values
         self._action = action
 
     def drag(self, body: str, point: int, goal: Sequence[float]) -> None:
@@ -167,8 +165,7 @@ class LiveStream(Stream):
         return self._show(frame, is_first)
 
     def _columns(self, path: str) -> slice:
-        keys, columns = self.controls[path].keys, self.model.action_space.columns
-        return slice(columns[keys[0]].start, columns[keys[-1]].stop)
+        return self.model.action_space.columns_of(self.controls[path].keys)
 
 
 class ReplayStream(Stream):
