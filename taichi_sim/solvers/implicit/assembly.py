@@ -57,6 +57,8 @@ class StepAssembly:
         """1 if the last step had an impact, whose change of velocity must not be extrapolated."""
         self.accelerations = at.history(len(at.X), 3)
         """Each node's acceleration in the last step [m/s²], from which an error is estimated."""
+        self.impulses = at.history(*at.loads.shape)
+        """The momentum that each of the loads gave in the last step [N·s, N·m·s]."""
         self.state, self.constant = at.state, at.constant_indices
         self.resident = ResidentInputs(at)
         self.proximity = Proximity(self.surfaces, self.numbers_of(at.model.inputs(), 1.0).blank)

@@ -67,14 +67,16 @@ class ImplicitStep:
             is_smooth and integrator == "implicit" and self.dt < STEEPEST_GROWTH * last_dt
         )
         growth = self.dt / last_dt if self.is_second_order else 0.0
+        self._h = self.dt * (1 + growth) / (1 + 2 * growth)
+        self._carry = growth**2 / (1 + 2 * growth)
         self._set(
             start=substep.start,
             stop=substep.stop,
             relaxation=substep.relaxation,
             whole=scheduled.length,
             dt=self.dt,
-            h=self.dt * (1 + growth) / (1 + 2 * growth),
-            carry=growth**2 / (1 + 2 * growth),
+            h=self._h,
+            carry=self._carry,
             last_rate=last_dt and 1 / last_dt,
             dynamic=self.is_dynamic,
             is_first_load=self._is_first_load,
@@ -165,6 +167,22 @@ class ImplicitStep:
         for batch in self.scheduled.lasting.batches.after:
             batch.apply(self.numbers)
         self.numbers[self.assembly.last_dt.new] = self.dt
+        self._average_loads(self.numbers)
+
+    def _average_loads(self, numbers: np.ndarray) -> None:
+        """Turns the loads at the step's end into their means over it, and likewise their rates.
+
+        BDF2 carries a share of the last step's change of momentum on. The loads must do the same,
+        or they would not add up to the impulse of an impact.
+        """
+        loads, impulses = self.at.loads, self.assembly.impulses
+        numbers[impulses.new] = self._h * numbers[loads] + self._carry * numbers[impulses.old]
+        numbers[loads] = numbers[impulses.new] / self.dt
+
+    def _average_loads_vjp(self, grads: np.ndarray) -> None:
+        loads, impulses = self.at.loads, self.assembly.impulses
+        total = grads[impulses.new] + grads[loads] / self.dt
+        grads[loads], grads[impulses.old] = self._h * total, self._carry * total
 
     def vjp(self, q: np.ndarray, pairs: Pairs, grads: np.ndarray, solver: LinearSolver) -> None:
         """Takes the `grads` of the next state and the loads back to all else in the step inputs.
@@ -173,6 +191,7 @@ class ImplicitStep:
         """
         at, numbers, batches = self.at, self.numbers, self.scheduled.lasting.batches
         self._return_to(q, pairs)
+        self._average_loads_vjp(grads)
         for rule in reversed(batches.after):
             rule.vjp(numbers, grads)
         self._terms_vjp(grads)
@@ -206,6 +225,7 @@ class ImplicitStep:
             self._terms_jvp(own)
             for rule in batches.after:
                 rule.jvp(numbers, own)
+            self._average_loads(own)
 
     def _return_to(self, q: np.ndarray, pairs: Pairs) -> None:
         self.contacts.add([pairs])
