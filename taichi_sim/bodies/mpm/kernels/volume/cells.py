@@ -19,7 +19,7 @@ def fill(some: RowPacket) -> None:
         is_wet, lambda: immersed_laws.of_cell(*_filling(some, liquid, is_wet)), 0.0, 0.0, 0.0
     )
     some.store("liquid_cells", **dict(zip(_FILLED, found, strict=True)))
-    some.clear("liquid_cells", "dilation", "push")
+    some.clear("liquid_cells", "dilation", "voids", "push")
 
 
 def fill_adjoint(some: RowPacket) -> None:
@@ -62,11 +62,12 @@ def dilate(some: RowPacket) -> None:
 
     def compute() -> None:
         cells = _CellsAbove(some)
-        rate = laws.dilation(*cells.dilating, inverse_cell=some.inverse_cell)
+        rate, voids = laws.dilation(*cells.dilating, inverse_cell=some.inverse_cell)
         push = some.load_corners("liquid_nodes", "push").sum(axis=0) / len(
             some.launch.variant.corners
         )
-        fields = {"dilation": masked(cells.is_inner, rate), "push": masked(cells.is_inner, push)}
+        found = {"dilation": rate, "voids": voids, "push": push}
+        fields = {name: masked(cells.is_inner, each) for name, each in found.items()}
         some.store("liquid_cells", cells.shift, **fields)
 
     some.packet.where(some.load("totals", "share") > 0, compute)
@@ -75,10 +76,11 @@ def dilate(some: RowPacket) -> None:
 def dilate_adjoint(some: RowPacket) -> None:
     def pull() -> None:
         cells, count = _CellsAbove(some), len(some.launch.variant.corners)
-        rate_grad, push_grad = (
-            some.load("liquid_cell_grads", name, cells.shift) for name in ("dilation", "push")
+        *grads, push_grad = (
+            some.load("liquid_cell_grads", name, cells.shift)
+            for name in ("dilation", "voids", "push")
         )
-        found = laws.dilation.vjp(cells.dilating, rate_grad, inverse_cell=some.inverse_cell)
+        found = laws.dilation.vjp(cells.dilating, *grads, inverse_cell=some.inverse_cell)
         velocity, boundary, ratio, push = (
             masked(cells.is_inner, each) for each in (*found, np.stack([push_grad / count] * count))
         )

@@ -34,6 +34,12 @@ EVENING = 0.02
 """The fraction by which a particle's pressure relaxes to its cells' while sound crosses a cell."""
 FULL = 0.75
 """The fraction of its free volume that liquid must fill for a cell to count as full."""
+COLLAPSE, FEW_VOIDS = 1.5, 0.04
+"""Voids bear no load, or a splash would leave the liquid a tenth too deep. Among them a particle's
+pressure relaxes at this rate, as for `EVENING`, and at half of it where they have this share."""
+LOOSE, SUBMERGED = (0.99, 0.04), (0.95, 0.04)
+"""The true fill below which a node has voids, and the effective fill below which it is at a free
+surface instead. Each has the width of its onset."""
 WET, TIGHT = (0.45, 0.9), (0.6, 0.85)
 """The ranges of a node's fill over which the liquid's surface passes to the obstacles there: WET
 for the part of the surface that faces them, and TIGHT for all of it."""
@@ -42,6 +48,8 @@ BODIES, MAX_BORNE = 2, 1.5
 much of the liquid's surface they bear beyond their own area."""
 TENSION = 0.1
 """The width [Pa] over which a liquid's pressure sets in. A liquid bears no tension."""
+GATHERED = ("pressure", "dilation", "voids")
+"""What a liquid's particle reads of its cells."""
 _EMPTY = 1e-12
 
 
@@ -88,13 +96,15 @@ def flow(
 ) -> tuple[Vector, Scalar]:
     """Returns a particle's drift [m/s] and its rate of dilation [1/s].
 
-    `excess` is gathered from the nodes, with its moments. `cells` holds pressures and dilations.
+    `excess` is gathered from the nodes, with its moments. `cells` holds the `GATHERED`.
     """
     modulus, speed = _modulus_and_speed(numbers, own.volume)
     drift = (excess[1:] - excess[0] * offset) * (-4 * DRIFT * speed * own.drifts)
-    pressure, dilation = tents(offset) @ cells
-    uneven = pressure / modulus + log(maximum(det(F), _EMPTY))
-    return drift, dilation - EVENING * speed * own.inverse_cell * uneven
+    pressure, dilation, voids = tents(offset) @ cells
+    strain = log(maximum(det(F), _EMPTY))
+    collapse = COLLAPSE * voids / (voids + FEW_VOIDS)
+    relaxing = EVENING * (pressure / modulus + strain) + collapse * strain
+    return drift, dilation - speed * own.inverse_cell * relaxing
 
 
 @law
@@ -187,7 +197,8 @@ def of_node(
     totals: Vector, sums: Vector, fills: Vector, pressures: Vector, *, cell: Scalar
 ) -> tuple[Vector, Vector, Vector]:
     """Returns the force on a node [N] from the cells around it; its `boundary`, whose product
-    with (velocity, 1) is a rate of dilation [1/s]; and the `pressing` on the obstacles."""
+    with (velocity, 1) is a rate of dilation [1/s], followed by its share of voids; and the
+    `pressing` on the obstacles."""
     size = len(fills).bit_length() - 1
     solid, slopes = solid_record(size).unpack(sums), slopes_of(size)
     exposed = exp(solid.log_fixed)
@@ -215,15 +226,20 @@ def of_node(
     boundary = np.append(-borne, flat * solid.sweep + rest @ solid.velocity)
     area = cell ** (size - 1)
     force = (inner + pressure * (surface - borne)) * area
+    # Voids are measured as `excess` is. Otherwise the two would pump against each other.
+    is_inside = smoothstep((fill + share - SUBMERGED[0]) / SUBMERGED[1])
+    voids = is_inside * ramp(LOOSE[0] - totals[0] - share, LOOSE[1])
     return (
         force,
-        boundary * (1 / (fill * cell)),
+        np.append(boundary * (1 / (fill * cell)), voids),
         np.append([flat, flat * exposed], rest) * (pressure * area),
     )
 
 
 @law
-def dilation(V: Matrix, boundaries: Matrix, ratio: Scalar, *, inverse_cell: Scalar) -> Scalar:
-    """Returns a cell's rate of dilation [1/s]. This is the transpose of its pressure's force."""
-    at_boundary = np.sum(boundaries[:, :-1] * V) + boundaries[:, -1].sum()
-    return ratio * (np.sum(slopes_of(V.shape[1]).T * V) * inverse_cell + at_boundary / len(V))
+def dilation(V: Matrix, boundaries: Matrix, ratio: Scalar, *, inverse_cell: Scalar) -> tuple:
+    """Returns a cell's rate of dilation [1/s], which is the transpose of its pressure's force, and
+    its share of voids."""
+    at_boundary = np.sum(boundaries[:, :-2] * V) + boundaries[:, -2].sum()
+    rate = np.sum(slopes_of(V.shape[1]).T * V) * inverse_cell + at_boundary / len(V)
+    return ratio * rate, boundaries[:, -1].sum() / len(V)

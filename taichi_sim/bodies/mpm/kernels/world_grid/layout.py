@@ -110,8 +110,8 @@ class TiledVariant(ParticleVariant):
             "immersed": (IMMERSED_NUMBERS * immerses,),
         }
         push = (size * immerses,)
-        cells = Record(fill=(), pressure=(), ratio=(), dilation=(), push=push)
-        nodes = Record(velocity=(size,), boundary=(size + 1,), push=push)
+        cells = Record(fill=(), pressure=(), ratio=(), voids=(), dilation=(), push=push)
+        nodes = Record(velocity=(size,), boundary=(size + 2,), push=push)
         strains = ("strain_shares", "strain_totals", "strain_grads") * self.options.shares_pressure
         return {
             "shares": Record(**sums),  # What the tile's own particles add, or its gradient.

@@ -11,7 +11,7 @@ from taichi_sim.backend.expressions import Index, Ref, named
 from taichi_sim.backend.law import as_formula, law
 from taichi_sim.bodies.mpm.kernels import materials, obstacle_contact
 from taichi_sim.bodies.mpm.kernels.particle_packets import ParticlePacket
-from taichi_sim.bodies.mpm.kernels.volume.laws import wetting
+from taichi_sim.bodies.mpm.kernels.volume.laws import GATHERED, wetting
 from taichi_sim.bodies.mpm.kernels.world_grid import forces, laws
 from taichi_sim.bodies.mpm.kernels.world_grid.tiles import note_key
 from taichi_sim.bodies.mpm.kernels.world_grid.transfers import Transfers
@@ -65,11 +65,9 @@ class _Flowing:
         """Returns the law of G2P and its arguments."""
         state, variant, launch = self.state, self.variant, self._some.launch
         blend_time = as_formula(named(launch.blend_time[0])) if variant.options.blends else 1.0
-        cells = np.zeros((len(variant.corners), 2))
+        cells = np.zeros((len(variant.corners), len(GATHERED)))
         if variant.has_liquid:
-            cells = np.column_stack(
-                self.transfers.load_cells("liquid_cells", "pressure", "dilation")
-            )
+            cells = np.column_stack(self.transfers.load_cells("liquid_cells", *GATHERED))
         motion = self.transfers.offset, state.x, state.v, state.C, state.F
         field = self.transfers.gather(variant.sampled.size)
         own = law(partial(laws.grid_to_particle, variant))
@@ -187,8 +185,8 @@ def g2p_adjoint(some: ParticlePacket) -> None:
     )
     offset_grad = offset_grad + own.transfers.gather_adjoint(field_grad)
     if own.variant.has_liquid:
-        pressure, dilation = cell_grads.T
-        own.transfers.add_to_cells("liquid_cell_grads", pressure=pressure, dilation=dilation)
+        named_grads = dict(zip(GATHERED, cell_grads.T, strict=True))
+        own.transfers.add_to_cells("liquid_cell_grads", **named_grads)
     fields = dict(zip("vCF", state_grads, strict=True)) | _memory(some, memory_grad)
     some.packet.change(some.grads, write=fields | {"x": x_grad + offset_grad * some.inverse_cell})
     own.add_material_grads(numbers_grad, material_grads, {"blend_time": time_grad})
