@@ -74,5 +74,8 @@ def _pieces(solid: Primitive) -> list[tuple[Any, Any, Any]]:
     reach = solid.half[0]
     radius = anp.minimum(solid.half[0], solid.half[1])
     axis = np.array([[-1, 0, 0], [1, 0, 0]]) * (reach - radius)
-    rims = [(rim * [side, 1, 1] * solid.half, 0.0, ring) for side in (-1, 1)]
-    return [*rims, (axis, radius, [(0, 1)])]
+    # The capsule inside it recedes from the wall near each end. Lines along the wall guard that.
+    rings = anp.concatenate([rim * solid.half, rim * (solid.half - radius * np.eye(3)[0])])
+    lines = [(corner, RIM_CORNERS + corner) for corner in range(RIM_CORNERS)]
+    ends = [(rings * [side, 1, 1], 0.0, ring + lines) for side in (-1, 1)]
+    return [*ends, (axis, radius, [(0, 1)])]
