@@ -26,7 +26,14 @@ from taichi_sim.model.model import Model
 from taichi_sim.model.timing import MAX_STEPS
 from taichi_sim.rollout.batch import frames_of
 from taichi_sim.rollout.tape import refuse_open_tape
-from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, STIFFENING, Continuation, World
+from taichi_sim.rollout.world import (
+    AS_STATED,
+    STIFFENING,
+    USUAL_STIFFENINGS,
+    Continuation,
+    World,
+    stiffenings_for,
+)
 from taichi_sim.runs import manifest
 from taichi_sim.runs.folders import VIDEO
 from taichi_sim.runs.outputs import Results, writing
@@ -165,10 +172,14 @@ def run_model(
         try:
             run = _run_once(*own)
         except CrossingError as error:
-            if attempt >= MAX_STIFFENINGS + _may_be_implicit(first):
+            most = USUAL_STIFFENINGS + 1
+            if not (may_be_implicit := _may_be_implicit(first)):
+                most = stiffenings_for(first, World.of(solver, values, continuation).numbers)
+            if (attempt := attempt + 1) > most:
                 raise
             scene = first.resolved(values, continuation.sharpening, continuation.smoothing)
-            own = make_solver(_firmer(scene, attempt := attempt + 1, error)), {}, to, AS_STATED
+            firmer = _firmer(scene, attempt, may_be_implicit and attempt == most, error)
+            own = make_solver(firmer), {}, to, AS_STATED
         else:
             if attempt:
                 warnings.warn(own[0].model.warnings[-1], SceneWarning, stacklevel=5)
@@ -179,12 +190,12 @@ def _may_be_implicit(model: Model) -> bool:
     return model.is_integrator_automatic and not why_not_implicit(model.system)
 
 
-def _firmer(scene: Scene, attempt: int, error: CrossingError) -> Model:
+def _firmer(scene: Scene, attempt: int, is_implicit: bool, error: CrossingError) -> Model:
     """Returns the model for a later `attempt` at a resolved scene, in which `error` occurred."""
     stiffness = cast(float, scene.contact.stiffness) * STIFFENING**attempt
     changes: dict[Key, Any] = {("dt",): cast(float, scene.dt) / STIFFENING ** (attempt / 2)}
     changes["contact", "stiffness"], taken = stiffness, f"a `contact.stiffness` of {stiffness:.3g}"
-    if attempt > MAX_STIFFENINGS:
+    if is_implicit:
         changes, taken = IMPLICIT, "implicit steps"
     model = Model(with_values(scene, changes))
     cause = f"'{error.body}' would have passed through {error.other}, so the run took {taken}"

@@ -188,6 +188,11 @@ class Subsystem(ABC):
     def contact_stiffness(self, numbers: Numbers) -> Any:
         """Returns the stiffness [1/s²] that it needs, from which `auto` is chosen."""
 
+    def pinch_stiffness(self, numbers: Numbers) -> float:
+        """Returns the most stiffness [1/s²] that it could need where a rigid body strikes it
+        against something hard. That is rare and dear, so `auto` does not allow for it at first."""
+        return 0.0
+
     def stiffness(self, numbers: Numbers) -> Any:
         """Returns the stiffness [1/s²] under its `stiffness_key`, as given or as `auto` has it."""
         raise NotImplementedError

@@ -17,7 +17,7 @@ from taichi_sim.optimize.space import Space
 from taichi_sim.rollout.batch import MAX_POINTS, Batch
 from taichi_sim.rollout.recording import record
 from taichi_sim.rollout.tape import refuse_open_tape
-from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, Continuation, World
+from taichi_sim.rollout.world import AS_STATED, Continuation, World
 
 ONE_SIDED, CENTRAL, IN_F32 = 1e-6, 1e-5, 3e-3
 """Steps, as fractions of the parameters' sizes. The first leaves a relative error of about 1e-5."""
@@ -48,12 +48,13 @@ class Neighbourhood:
             {name: each / length for name, each in direction.items()}
             for direction, length in zip(directions, lengths, strict=True)
         ]
-        for _ in range(MAX_STIFFENINGS):
+        while True:
             try:
                 return lengths[:, None] * self._slopes(units, is_exact)
             except CrossingError:
+                if not self.world.may_stiffen:
+                    raise
                 self.world = self.world.stiffened()
-        return lengths[:, None] * self._slopes(units, is_exact)
 
     def _length(self, direction: Values) -> float:
         return max(np.abs(each / self._sizes[name]).max() for name, each in direction.items()) or 1

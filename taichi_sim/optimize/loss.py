@@ -22,7 +22,7 @@ from taichi_sim.rollout.batch import Batch, batches_of, frames_of
 from taichi_sim.rollout.checkpoints import Checkpoints
 from taichi_sim.rollout.recording import IN_FIELDS, Recording, record
 from taichi_sim.rollout.tape import refuse_open_tape
-from taichi_sim.rollout.world import AS_STATED, MAX_STIFFENINGS, Continuation, HostFields, World
+from taichi_sim.rollout.world import AS_STATED, Continuation, HostFields, World
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.scene.scene import Scene
 from taichi_sim.solvers.factory import make_solver
@@ -277,21 +277,19 @@ def _run_trials(
             worlds.append(error)
     pairs = zip(worlds, trials, strict=True)
     owners = {world: trial.case for world, trial in pairs if isinstance(world, World)}
-    found = _run_all(owners, checkpoints, MAX_STIFFENINGS)
+    found = _run_all(owners, checkpoints)
     return [found[each] if isinstance(each, World) else each for each in worlds]
 
 
-def _run_all(
-    owners: dict[World, CaseLoss], checkpoints: Checkpoints | None, stiffenings: int
-) -> dict[World, Any]:
+def _run_all(owners: dict[World, CaseLoss], checkpoints: Checkpoints | None) -> dict[World, Any]:
     """Runs the worlds, and again with stiffer contact those in which something passed through."""
     found: dict[World, Any] = {}
     for some in batches_of(list(owners), checkpoints):
         found |= _run(some, [owners[each] for each in some], checkpoints)
-    crossed = [each for each in found if isinstance(found[each], CrossingError) and stiffenings]
-    if stiffer := {each.stiffened(): each for each in crossed}:
+    crossed = [each for each in found if isinstance(found[each], CrossingError)]
+    if stiffer := {each.stiffened(): each for each in crossed if each.may_stiffen}:
         own = {each: owners[first] for each, first in stiffer.items()}
-        again = _run_all(own, checkpoints, stiffenings - 1)
+        again = _run_all(own, checkpoints)
         found |= {first: again[each] for each, first in stiffer.items()}
     return found
 

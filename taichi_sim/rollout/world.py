@@ -14,11 +14,13 @@ from taichi_sim.model.fields import AS_WRITTEN
 from taichi_sim.model.model import Model
 from taichi_sim.model.parameters import Values
 from taichi_sim.model.steps import LEEWAY
+from taichi_sim.model.timing import MAX_STEPS
 from taichi_sim.scene.numbers import Numbers
 from taichi_sim.solvers.base import Constants, Solver
 
-STIFFENING, MAX_STIFFENINGS = 4, 2
-"""How many times stiffer contact is made once it has been overcome, and how often."""
+STIFFENING, USUAL_STIFFENINGS, MOST_STIFFENINGS = 4, 2, 6
+"""How many times stiffer contact is made once it has been overcome, and how often: in any scene,
+and at most where a rigid body may pinch cloth or rope."""
 FINEST = 64
 """The most steps that a world stiffer than its scene may take for each step of the scene."""
 
@@ -38,6 +40,15 @@ class Continuation:
 
 
 AS_STATED, BASELINE = Continuation(), Continuation(sharpening=AS_WRITTEN)
+
+
+def stiffenings_for(model: Model, numbers: Numbers) -> int:
+    """Returns how often a run may start again with stiffer contact and half the step."""
+    needed = max(each.pinch_stiffness(numbers) for each in model.system.subsystems)
+    excess = max(needed / model.inputs(numbers).contact.stiffness, 1)
+    affordable = math.floor(math.log2(MAX_STEPS / model.schedule.steps))
+    wanted = math.ceil(math.log(excess, STIFFENING))
+    return max(USUAL_STIFFENINGS, min(wanted, MOST_STIFFENINGS, affordable))
 
 
 @dataclass(eq=False)
@@ -64,6 +75,10 @@ class World:
         self.constants = self.solver.constants(
             self.numbers, self.inputs, self.continuation.smoothing
         )
+
+    @property
+    def may_stiffen(self) -> bool:
+        return self.stiffening < STIFFENING ** stiffenings_for(self.model, self.numbers)
 
     def stiffened(self) -> "World":
         """Returns this world with stiffer contact, and with the shorter step that that needs."""

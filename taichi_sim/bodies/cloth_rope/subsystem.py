@@ -272,6 +272,17 @@ class SpringSubsystem(Subsystem):
             needed = max(needed, self._against_twist(body, numbers))
         return power_of_two(needed)
 
+    def pinch_stiffness(self, numbers: Numbers) -> float:
+        """One vertex must then take up the rigid body's kinetic energy within its radius."""
+        system = self.system
+        energies = (
+            system.subsystem_of[each.name].pressing(each, numbers)[0]
+            * system.top_speed(each, numbers) ** 2
+            for each in system.obstacle_bodies
+        )
+        yields = (np.median(body.mass(numbers)) * body.radius(numbers) ** 2 for body in self.bodies)
+        return float(max(energies, default=0.0) / min(yields))
+
     def _against_twist(self, body: ThinBody, numbers: Numbers) -> float:
         """Returns the contact stiffness at which an attachment holds a rod's twist [1/s²]."""
         ties = (each for each in self.system.constraints.attachments if each.ends[0] == body.key)
