@@ -15,8 +15,8 @@ from rigid_builders import rigid, scene_of
 from taichi_sim.api.rendering import render
 from taichi_sim.bodies.view import BodyFrame
 from taichi_sim.runs.playback import RunPlayback
+from taichi_sim.viz.fits import recorded
 from taichi_sim.viz.quantities import QUANTITIES
-from taichi_sim.viz.report import _recorded
 from taichi_sim.viz.stage import Stage
 
 SMALL, QUICK = (160, 120), {"view.samples": 1}
@@ -61,7 +61,7 @@ def test_a_report_follows_a_body_by_its_centre_of_mass():
     left = box(low, [low[0] + 0.05, high[1]])
     scene["bodies"]["block"]["regions"] = {"heavy": {"region": left, "material": {"density": 4e3}}}
     center = (4 * 0.025 + 0.075) / 5
-    path = _recorded(ts.simulate(scene), "probes", "block")
+    path = recorded(ts.simulate(scene), "probes", "block")
     assert path[0, 0] - low[0] == pytest.approx(center, rel=1e-6)
 
 

@@ -14,7 +14,7 @@ from taichi_sim.bodies.cloth_rope.directors import Directors
 from taichi_sim.bodies.cloth_rope.elements import ElementKind, Elements, Material
 from taichi_sim.bodies.cloth_rope.grids import grid_sizes
 from taichi_sim.bodies.cloth_rope.recordings import start_of
-from taichi_sim.bodies.cloth_rope.shells import NEXT, flat_areas, shape_gradients, signed_areas
+from taichi_sim.bodies.cloth_rope.shells import flat_areas, shape_gradients, signed_areas
 from taichi_sim.bodies.cloth_rope.spec import Cloth, Rope
 from taichi_sim.bodies.rest import Follower
 from taichi_sim.constraints.pins import PinConstraint
@@ -150,15 +150,6 @@ class ThinBody(Body):
         """Returns a rope's radius, or half a cloth's thickness [m]."""
         material = self.material(numbers)
         return material["thickness"] / 2 if self.is_cloth else material["radius"]
-
-    def edge_strains(self, x: Any) -> tuple[np.ndarray, Any]:
-        """Returns edges and their strains, if the vertices are at x. A shell's come by face."""
-        if self.flat is None:
-            return self.net.edges, lengths(x, self.net.edges) / lengths(
-                self.positions, self.net.edges
-            ) - 1
-        edges = np.stack([self.faces, self.faces[:, NEXT]], axis=2).reshape(-1, 2)
-        return edges, lengths(x, edges) / anp.ravel(norms(self.flat[:, NEXT] - self.flat)) - 1
 
     def strains(self, x: Any, numbers: Numbers) -> Any:
         """Those of cloth are along its threads, which is what makes a garment tight."""

@@ -1,12 +1,15 @@
 """The views of cloth and rope: a sheet or a tube, and their strain and tension."""
 
 from copy import copy
+from types import SimpleNamespace
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 
+from taichi_sim.bodies.cloth_rope import membranes
 from taichi_sim.bodies.cloth_rope.body import ThinBody
+from taichi_sim.bodies.cloth_rope.shells import signed_areas
 from taichi_sim.bodies.rest import layout_of
 from taichi_sim.bodies.view import MAX_FACES, BodyFrame, BodyView, Surface
 from taichi_sim.geometry.frames import unit
@@ -18,11 +21,18 @@ from taichi_sim.geometry.tessellation import (
     tube_faces,
     tube_owners,
     tube_vertices,
+    vertex_normals,
 )
 from taichi_sim.scene.numbers import Numbers
 
 CHECKS = 9
 """The number of chequers across a cloth. A rope has four times as many rings."""
+
+
+def _at_vertices(members: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns the mean of the values of the elements around each vertex."""
+    sums = np.bincount(members.ravel(), np.repeat(values, members.shape[1]))
+    return sums / np.bincount(members.ravel())
 
 
 class _ThinView(BodyView[ThinBody]):
@@ -33,11 +43,10 @@ class _ThinView(BodyView[ThinBody]):
         return 2 * float(self.body.radius(self.numbers))
 
     def strain(self, frame: BodyFrame) -> np.ndarray:
-        """Returns the mean absolute strain of the edges at each vertex."""
-        edges, strains = self.body.formed(self.numbers).edge_strains(frame.own("positions"))
-        return np.bincount(edges.ravel(), np.repeat(np.abs(strains), 2)) / np.bincount(
-            edges.ravel()
-        )
+        """Returns the mean absolute strain of the springs at each vertex, without a grid's
+        diagonals, which only shear."""
+        strains = self.body.strains(frame.own("positions")[None], self.numbers)[0]
+        return _at_vertices(self.body.elements[0].members, np.abs(strains))
 
     def stiffness(self) -> np.ndarray:
         return sum(self.body.material(self.numbers)["stretch"]) * np.full(len(self.body.sizes), 0.5)
@@ -47,13 +56,34 @@ class ClothView(_ThinView):
     stress_unit = "N/m"
 
     def uvs(self) -> np.ndarray | None:
-        """A pattern's are in metres."""
-        body = self.body
-        return (
-            body.formed(self.numbers).flat
-            if body.panels
-            else texture_of(layout_of(body.spec), body.net)
-        )
+        """A pattern's are in metres, with u along the warp, and never mirror a print."""
+        if not self.body.panels:
+            return texture_of(layout_of(self.body.spec), self.body.net)
+        flat = self.body.formed(self.numbers).flat
+        return flat * np.sign(signed_areas(flat))[:, None, None] ** [0, 1]
+
+    def strain(self, frame: BodyFrame) -> np.ndarray:
+        if not self.body.directors:
+            return super().strain(frame)
+        sizes = np.abs(np.sqrt(1 + self._arcs(frame)[0]) - 1)
+        return _at_vertices(self.body.faces, sizes.mean(axis=1))
+
+    def stress(self, frame: BodyFrame) -> np.ndarray:
+        if not self.body.directors:
+            return super().stress(frame)
+        return np.maximum(_at_vertices(self.body.faces, membranes.tensions(*self._arcs(frame))), 0)
+
+    def _arcs(self, frame: BodyFrame) -> tuple[np.ndarray, np.ndarray, SimpleNamespace]:
+        """Returns the arguments of `membranes.tensions`."""
+        body, rows = self.body.formed(self.numbers), self.subsystem.directors
+        it = SimpleNamespace(**body.elements[0].fields(self.subsystem.material(body, self.numbers)))
+        x = frame.own("positions").astype(float)
+        if len(frame.fields.get("normals", ())) == len(rows.cloths):
+            directors = frame.fields["normals"][rows.of[body.name] - rows.cloths.start]
+        else:  # A folder of format 1 or 2 has none.
+            directors = vertex_normals(x, body.faces)
+        arcs = membranes.edge_strains(x[body.faces], directors[body.faces].astype(float), it)
+        return arcs, body.flat, it
 
     def surface(self, least_radius: float = 0.0, last: np.ndarray | None = None) -> Surface:
         return Sheet(self.body)
