@@ -120,6 +120,7 @@ class Shots:
     def term(
         self, squares: Squares, times: np.ndarray, unit: str, rows: Sequence[int], *more: str
     ) -> Term:
+        self._require_equilibria(times)
         last, name = self.timecode.last_frame(times), str(self.rig.key[1])
         return Term(
             (*self._series, *more),
@@ -130,6 +131,17 @@ class Shots:
             sensor=name,
             rows_per_frame=rows,
         )
+
+    def _require_equilibria(self, times: np.ndarray) -> None:
+        scene, first = self._site.model.scene, self._site.model.schedule.frame_times[1]
+        is_unloaded = scene.integrator == "static" and not (scene.settle or scene.initial)
+        if (
+            is_unloaded
+            and any(scene.gravity)
+            and times.min() + self.timecode.offset < 0.999 * first
+        ):
+            cause = "starts at t = 0, where a `static` scene does not yet bear its weight"
+            raise self._site.error(None, cause, f"Give the scene `settle: {first:.3g}`.")
 
     def each(
         self,
