@@ -11,6 +11,7 @@ from taichi_sim.model.refinement import HALF_THE_STEP, REFINEMENTS, TWICE_AS_FIN
 from taichi_sim.model.thresholding import IN_PIECES, thresholded
 from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.optimization import Optimization
+from taichi_sim.optimize.starting_noise import noisier_starts, starts_from_markers
 from taichi_sim.optimize.uncertainty import LinearisedFit, is_small_fit
 from taichi_sim.rollout.world import AS_STATED, BASELINE
 from taichi_sim.scene.scene import Scene
@@ -60,6 +61,16 @@ def assess(loss: Loss, optimization: Optimization) -> tuple[dict[str, Any], list
     return facts, findings
 
 
+def _with_starting_noise(fit: LinearisedFit, errors: Values, findings: list[str]) -> Values:
+    try:
+        draws = [fit.shifts(each) for each in noisier_starts()]
+    except (DivergenceError, InputError) as error:
+        findings.append(f"there are no standard errors, because a noisier start fails: {error}")
+        return {}
+    own = {name: np.mean([each[name] ** 2 for each in draws], axis=0) ** 0.5 for name in errors}
+    return {name: np.hypot(each, own[name]) for name, each in errors.items()}
+
+
 def _uncertainties(loss: Loss, optimization: Optimization, findings: list[str]) -> dict[str, Any]:
     try:
         x = optimization.best.point.x
@@ -68,7 +79,10 @@ def _uncertainties(loss: Loss, optimization: Optimization, findings: list[str]) 
         findings.append("there are no standard errors, because a run close to the best diverged")
         return {"standard_errors": {}}
     findings += fit.warnings()
-    facts: dict[str, Any] = {"standard_errors": _as_json(fit.standard_errors())}
+    errors = fit.standard_errors()
+    if any(starts_from_markers(each.case.model.scene) for each in loss.counted):
+        errors = _with_starting_noise(fit, errors, findings)
+    facts: dict[str, Any] = {"standard_errors": _as_json(errors)}
     for name in (TWICE_AS_FINE, HALF_THE_STEP):
         try:
             return facts | {"refinement": name, "shifts": _as_json(fit.shifts(REFINEMENTS[name]))}

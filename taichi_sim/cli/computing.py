@@ -165,7 +165,8 @@ def _describe_result(result: Any, terms: dict[str, Any], folder: Path) -> Iterat
     for name, term in terms.items():
         if term.unit:
             scale, unit = (1000, "mm") if term.unit == "m" else (1, term.unit)
-            yield f"  {name}: {scale * math.sqrt(max(summary['terms'][name], 0)):.3g} {unit} RMS"
+            size = scale * math.sqrt(max(summary["terms"][name], 0))
+            yield f"  {name}: {size:.3g} {unit} RMS" + " in each coordinate" * (term.unit == "m")
     if result.best_loss > result.initial_loss:  # A layout may have been sharpened too soon.
         yield "  That is worse than the start: give it more iterations."
     for name, case in summary.get("cases", {}).items():

@@ -57,7 +57,7 @@ def _finer_substeps(model: Model) -> Changes:
 
 
 def _finer_bodies(model: Model) -> Changes:
-    if model.scene.initial:
+    if model.scene.initial and model.scene.initial.run:
         raise InputError("the `initial` state has one resolution")
     found = [each.finer(model.contact) for each in model.system.subsystems]
     if not any(found):

@@ -32,6 +32,7 @@ def is_small_fit(loss: Loss) -> bool:
         bool(counted)
         # A window's jumps feed the data's noise into the run, which a standard error would miss.
         and all(term.is_fit and not case.windows for case, term in counted)
+        and all(_is_data(term) or not term.is_fit for *_, term in loss.prepared.counted_terms)
         and loss.prepared.has_few_numbers
         and not (loss.own or loss.job.randomize)
         and not any(map(is_whole_inertia, loss.model.parameters.bindings.values()))

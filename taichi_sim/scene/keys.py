@@ -13,6 +13,8 @@ Pattern = tuple[str | int | slice, ...]
 
 _PART = re.compile(r"([^.\[\]]+)((?:\[[^\[\]]*\])*)")
 _INDEX = re.compile(r"\s*(-?\d+)\s*|\s*(-?\d+)?\s*:\s*(-?\d+)?\s*")
+MOST_LISTED = 40
+"""The most names that a message lists."""
 
 
 def parse_pattern(text: str) -> Pattern:
@@ -81,8 +83,9 @@ def matches(pattern: Pattern, key: Key) -> bool:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """Returns a sentence that offers the closest known name, or lists them all."""
+    """Returns a sentence that offers the closest known name, or lists them."""
     names = list(known)
     if close := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean '{close[0]}'?"
-    return f"Choose from: {', '.join(names)}." if names else "There are none."
+    more = f", and {len(names) - MOST_LISTED} more" * (len(names) > MOST_LISTED)
+    return f"Choose from: {', '.join(names[:MOST_LISTED])}{more}." if names else "There are none."

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import spsolve
 from taichi_sim.geometry.frames import unit
 from taichi_sim.geometry.nets import lengths
 from taichi_sim.model.spreading import spread
+from taichi_sim.scene.keys import suggest
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.tables.table import DataTable
 
@@ -74,9 +75,8 @@ def _markers_at_start(scene: Scene) -> dict[str, np.ndarray]:
     assert initial
     assert initial.recording
     table, found = DataTable(initial.recording), {}
-    series = {name: table.positions(name) for name in scene.markers if name in table.markers}
-    if not series:
-        fix = "Give the scene `markers` of the same names."
+    if not (series := table.positions_of(scene.markers)):
+        fix = f"Give the scene `markers` of the same names. {suggest('', table.markers)}"
         raise scene.source.error(key, "has none of the scene's markers", fix)
     start = min(each.times[0] for each in series.values()) if initial.time is None else initial.time
     for name, each in series.items():

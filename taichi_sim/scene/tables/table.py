@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +71,15 @@ class DataTable:
             return name
         found = self._spellings.get(_letters(name)) or self._spellings.get(f":{_letters(name)}", [])
         return found[0] if len(found) == 1 else None
+
+    def positions_of(self, names: Collection[str]) -> dict[str, Series]:
+        """Returns the positions of those of a scene's markers that it has, by the scene's names."""
+        found = {name: self.find(name) for name in names}
+        return {
+            name: self.positions(own)
+            for name, own in found.items()
+            if own is not None and (own == name or own not in names)
+        }
 
     def has(self, quantity: str) -> bool:
         """Returns whether any column holds `quantity`, such as x or fx."""
