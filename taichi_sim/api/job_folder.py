@@ -231,6 +231,12 @@ def write_final_results(
     return {"designs": designs}
 
 
+def warnings_of_best_run(folder: Path, known: list[str]) -> list[str]:
+    """Returns what only the run of the best design has shown, such as a stalled motor."""
+    found = read_summary(folder / folders.BEST_RUN)["warnings"]
+    return [each for each in found if not any(each in other or other in each for other in known)]
+
+
 def _cells(iteration: Iteration) -> list[tuple[str, float]]:
     point = iteration.point
     cells = [

@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from taichi_sim.api.job_folder import JobLog, job_results, take_over, write_final_results
+from taichi_sim.api.job_folder import (
+    JobLog,
+    job_results,
+    take_over,
+    warnings_of_best_run,
+    write_final_results,
+)
 from taichi_sim.api.loading import built
 from taichi_sim.api.progress import progress_bar
 from taichi_sim.api.reporting import assess
@@ -190,6 +196,8 @@ def _solve(loss: Loss, to: Destination) -> Result:
 
             filmed = replace(to, video=to.video or log.had_video)
             log.update(write_final_results(loss, optimization, log.start, filmed))
+            known = log.summary["warnings"]
+            log.update({"warnings": known + warnings_of_best_run(to.folder, known)})
             write_report(to.folder, log.summary)
     except BaseException as error:
         log.update(status_of(error))

@@ -1,4 +1,4 @@
-"""Checks of a robot's numbers, drives and starting pose, and of its joints' speeds in a run."""
+"""Checks of a robot's numbers, drives and starting pose, and of its motors in a run."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +19,8 @@ SAMPLES = 1001
 """At how many times an imposed motion is checked against its joint's limits."""
 OVERSPEED = 1.5
 """How many times its rated speed a driven joint may reach without a warning."""
+STALLED, STALLED_SECONDS = 0.999, 0.2
+"""A servo has stalled once it has given this fraction of its greatest effort for this long [s]."""
 
 
 def flaws_in_numbers(robot: RobotBody, numbers: Numbers) -> Iterator[Finding]:
@@ -107,5 +109,30 @@ class SpeedMonitor(Monitor):
         for at in np.flatnonzero(speeds > OVERSPEED * self._rated)[: not self.warning]:
             cause = f"moves at {speeds[at]:.3g} at {frame.time:.3g} s, "
             cause += f"but is rated for {self._rated[at]:g}"
+            self.warning = str(self._source.error(self._keys[at], cause))
+        return {}
+
+
+class StallMonitor(Monitor):
+    """Warns of a hinge whose servo stays at its limit, and so is not where its `target` says.
+    A sliding joint is left out, since a gripper is meant to stall."""
+
+    def __init__(self, system: System, robots: list[RobotBody]) -> None:
+        self._source, self._keys, limits = system.scene.source, [], []
+        for mechanism in (robot.start.mechanism for robot in robots):
+            for name, (is_angle, _, efforts) in mechanism.spec.coordinates.items():
+                is_watched = is_angle and mechanism.spec.joints[name].target is not None
+                self._keys.append(mechanism.joint_key(name))
+                limits.append(efforts if is_watched else (-np.inf, np.inf))
+        self._low, self._high = STALLED * np.transpose(limits)
+        self._last_free = np.zeros(len(limits))
+
+    def see(self, frame: Any) -> dict[str, Any]:
+        efforts = frame["joint_efforts"]
+        self._last_free[(self._low <= efforts) & (efforts <= self._high)] = frame.time
+        stalled = np.flatnonzero(frame.time - self._last_free > STALLED_SECONDS)
+        for at in stalled[: not self.warning]:
+            cause = f"stalls at its limit of {abs(efforts[at]):.3g} N·m after "
+            cause += f"{self._last_free[at]:.3g} s, and so misses its `target`"
             self.warning = str(self._source.error(self._keys[at], cause))
         return {}

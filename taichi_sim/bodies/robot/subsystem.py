@@ -172,7 +172,8 @@ class RobotSubsystem(ObstacleSubsystem):
 
     def monitors(self, numbers: Numbers, inputs: Inputs) -> list[Monitor]:
         is_jointed = any(body.start.mechanism.names for body in self.bodies)
-        return [checks.SpeedMonitor(self.system, self.bodies)] if is_jointed else []
+        kinds = (checks.SpeedMonitor, checks.StallMonitor)
+        return [each(self.system, self.bodies) for each in kinds if is_jointed]
 
     def too_fine_for_f32(self, numbers: Numbers, dt: float) -> list[Finding]:
         return [(self.bodies[0].key, "its joints and contacts hold to a micrometre")]
