@@ -116,6 +116,8 @@ def replay():
     assert np.allclose(user.body()[0] - start, [40, 60], atol=10)
     user.press("z")
     assert user.body()[1] > 1.25 * count
+    user.press("a")
+    assert viewer.state()["forces"]
     user.press("c")
     assert viewer.state()["color"] == "speed" and user.body()[1] < count / 4
 

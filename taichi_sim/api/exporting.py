@@ -11,7 +11,8 @@ from taichi_sim.api.progress import progress_bar
 from taichi_sim.errors import InputError, SceneWarning
 from taichi_sim.exports.arrays import write_arrays
 from taichi_sim.exports.gltf import write_gltf
-from taichi_sim.exports.pieces import Piece
+from taichi_sim.exports.glyphs import attachment_glyphs, force_glyphs
+from taichi_sim.exports.pieces import BodyPiece, Piece
 from taichi_sim.exports.sequences import frame_names, is_frame, write_sequence
 from taichi_sim.exports.usd import write_usd
 from taichi_sim.geometry.building import METRES
@@ -41,12 +42,17 @@ def export(
     force: bool,
     progress: bool,
     thickness: float | None = None,
+    contact_forces: bool = False,
+    attachments: bool = False,
 ) -> dict[str, Any]:
     """Exports a folder and lists the files. None of them appears until all are complete."""
     kind = file.suffix.lower()
     if kind not in (*WRITERS, ".stl"):
         raise InputError(f"must end in {', '.join(WRITERS)} or .stl", file=file)
     if kind == ".stl":
+        if contact_forces or attachments:
+            key = "--attachments" if attachments else "--contact-forces"
+            raise InputError("is for a run, and an .stl is a design", key=key)
         return _export_design(folder, file, units or "mm", thickness, force)
     if units:
         raise InputError("is for an .stl design; a run is exported in metres", key="--units")
@@ -61,7 +67,10 @@ def export(
     for each in (each for each in stale if not is_frame(each)):
         cause = "would be played as a later frame, but is no export of taichi-sim's"
         raise InputError(cause, file=each, fix="Choose another name.")
-    pieces = [Piece(playback, body, surface or kind == ".glb") for body in playback.model.bodies]
+    surface = surface or kind == ".glb"
+    pieces: list[Piece] = [BodyPiece(playback, body, surface) for body in playback.model.bodies]
+    pieces += attachment_glyphs(playback) if attachments else []
+    pieces += force_glyphs(playback) if contact_forces else []
     with drafts_for(file) as drafts:
         with progress_bar("exporting", len(playback.times), progress) as advance:
             WRITERS[kind](playback, pieces, drafts / file.name, advance)

@@ -99,6 +99,12 @@ def export(
         bool,
         typer.Option("--surface", help="MPM bodies and ropes as meshes, not as points and lines."),
     ] = False,
+    contact_forces: Annotated[
+        bool, typer.Option("--contact-forces", help="Add an arrow for each pair that touches.")
+    ] = False,
+    attachments: Annotated[
+        bool, typer.Option("--attachments", help="Add studs on the points that attachments tie.")
+    ] = False,
     units: Annotated[
         Units | None, typer.Option("--units", help="The unit of length in an .stl; by default mm.")
     ] = None,
@@ -123,6 +129,8 @@ def export(
             folder,
             output,
             surface=surface,
+            contact_forces=contact_forces,
+            attachments=attachments,
             units=units.value if units else None,
             thickness=thickness,
             force=force,

@@ -57,15 +57,17 @@ class AttachmentSprings:
                 holder = None
             self.ends.reverse()
         self._soft: list[Anchors | None] = [None, None]
+        self.soft_points = np.zeros(0, int)
+        """The tied points of the first end, if that is soft."""
         if first := soft.get(self.ends[0]):
-            chosen = self._selected(first, region, holder) + first.points.start
+            self.soft_points = chosen = self._selected(first, region, holder) + first.points.start
             own = Anchors(chosen[:, None], np.ones((len(chosen), 1)))
             if self.ends[1] not in soft or soft[self.ends[1]].interior:
                 own = self._with_twist(first, own)
             self._soft[0] = own
-            self._at = own.locate(with_directors(system.start.positions, system.director_count))
+            self.starts = own.locate(with_directors(system.start.positions, system.director_count))
         else:
-            self._at = tied_points(system, name, region)
+            self.starts = tied_points(system, name, region)
         if second := soft.get(self.ends[1]):
             self._soft[1] = self._anchors_on(second, max(second.spacing, first.spacing))  # type: ignore[union-attr]
         self.holds_twist = bool(self._soft[0] and self._soft[0].points.shape[1] > 1)
@@ -74,14 +76,14 @@ class AttachmentSprings:
         """The body whose anchors have yet to move to the directors' tips, which numbers decide."""
 
     def __len__(self) -> int:
-        return len(self._at)
+        return len(self.starts)
 
     def anchors(self, numbers: Numbers, positions: Any) -> tuple[list[Anchors], Any]:
         """Returns the anchors of the two sides, and the offset [m] between them at the start.
         `positions` are those of the points and the directors."""
-        at = self._soft[0].locate(positions) if self._soft[0] else self._at
+        at = self._soft[0].locate(positions) if self._soft[0] else self.starts
         if body := self._awaiting:
-            self._at, self._awaiting = getval(at), None
+            self.starts, self._awaiting = getval(at), None
             self._soft[1] = self._anchors_on(body, np.inf)
         sides = [
             own or on_obstacle(self._system, key, numbers, at)
@@ -99,7 +101,7 @@ class AttachmentSprings:
                 crowds = sum_into(side.points, sizes, len(mass))
                 mobility = mobility + anp.sum(sizes * (crowds / mass)[side.points], axis=1)
             elif body := rigids.get(key):
-                arms = self._at - self._system.start.positions[body.points]
+                arms = self.starts - self._system.start.positions[body.points]
                 turning = np.sum(arms**2) * anp.trace(anp.linalg.inv(body.inertia(numbers)))
                 mobility = mobility + len(self) / body.mass(numbers) + turning / 2
         return 1 / mobility
@@ -142,11 +144,11 @@ class AttachmentSprings:
 
     def _anchors_on(self, body: Body, spacing: float) -> Anchors:
         """Returns anchors on `body` at the tied points, or at the material nearest to them."""
-        gaps, nearest = KDTree(self._system.start.positions[body.points]).query(self._at)
+        gaps, nearest = KDTree(self._system.start.positions[body.points]).query(self.starts)
         if gaps.min() > FURTHEST * spacing:
             cause = f"is {gaps.min():.3g} m from the part that is tied to it"
             raise self._error("to", cause, "Bring them together, or join them by a rope.")
-        at = self._at + (body.positions - self._system.start.positions[body.points])[nearest]
+        at = self.starts + (body.positions - self._system.start.positions[body.points])[nearest]
         if body.interior:
             pulled = np.minimum(1 / np.maximum(gaps_to(body, at), 1e-9), 1)[:, None]
             near = body.positions[KDTree(body.positions).query(at)[1]]

@@ -25,18 +25,22 @@ fraction of its body's size."""
 class Closure:
     """An attachment that a step in joint coordinates holds exactly."""
 
+    release, soft_points = np.inf, np.zeros(0, int)
+
     def __init__(self, system: Assembly, name: str) -> None:
-        self._system, self._ends = system, ends_of(system, name)
+        self._system, self.ends = system, ends_of(system, name)
+        self.key = ("attachments", name)
         region = build_solid(system.scene.attachments[name].region, system.scene.dimensions)
-        self._at = tied_points(system, name, region)
-        self.obstacles = [_first_piece(system, key) for key in self._ends]
+        self.starts = tied_points(system, name, region)
+        """The tied points at the start [m], (points, dimensions)."""
+        self.obstacles = [_first_piece(system, key) for key in self.ends]
 
     def __len__(self) -> int:
-        return len(self._at)
+        return len(self.starts)
 
     def ends_on_obstacles(self, numbers: Numbers) -> Any:
         """Returns each point in the axes of both obstacles [m], (points, 2, 3)."""
-        ends = (on_obstacle(self._system, key, numbers, self._at) for key in self._ends)
+        ends = (on_obstacle(self._system, key, numbers, self.starts) for key in self.ends)
         return anp.stack([each.offsets for each in ends], axis=1)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from taichi_sim.exports.glyphs import Glyph
 from taichi_sim.exports.pieces import Piece
 from taichi_sim.runs.playback import Playback
 
@@ -18,6 +19,12 @@ def write_arrays(
     small = {"times": playback.times} | {
         f"markers.{name}": markers[:, i] for i, name in enumerate(playback.model.probes.markers)
     }
+    for glyph in (each for each in pieces if isinstance(each, Glyph)):
+        own = glyph.series().items()
+        small |= {
+            f"{glyph.name}/{key}": each[..., : playback.model.dimensions] for key, each in own
+        }
+    pieces = [each for each in pieces if not isinstance(each, Glyph)]
     small |= {f"{piece.name}/faces": piece.faces for piece in pieces if len(piece.faces)}
     with zipfile.ZipFile(file, "w") as archive:
         for name, values in small.items():

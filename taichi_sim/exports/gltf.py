@@ -11,7 +11,7 @@ import pygltflib as gltf
 from scipy.spatial.transform import Rotation
 
 from taichi_sim.errors import InputError
-from taichi_sim.exports.pieces import Piece
+from taichi_sim.exports.pieces import BodyPiece, Piece
 from taichi_sim.geometry.tessellation import vertex_normals
 from taichi_sim.runs.playback import Playback
 from taichi_sim.viz.camera import up_of
@@ -53,7 +53,7 @@ def write_gltf(
     playback: Playback, pieces: list[Piece], file: Path, on_frame: Callable[[], None]
 ) -> None:
     document, frames = _GltfFile(), len(playback.times)
-    robots = [each for each in pieces if each.links]
+    robots = [each for each in pieces if isinstance(each, BodyPiece) and each.links]
     tree, pieces = document.tree, [each for each in pieces if len(each.faces) and not each.links]
     if sum(24 * frames * len(each.positions(0)) for each in pieces) + 4 * frames**2 > LARGEST:
         raise InputError("the run is too large for glTF", fix="Use .usdc, or a lower `fps`.")
@@ -102,7 +102,7 @@ def _material(name: str, color: np.ndarray) -> gltf.Material:
     return gltf.Material(name=name, doubleSided=True, pbrMetallicRoughness=look)
 
 
-def _add_links(document: _GltfFile, robot: Piece, poses: np.ndarray, times: int) -> int:
+def _add_links(document: _GltfFile, robot: BodyPiece, poses: np.ndarray, times: int) -> int:
     """Adds a robot whose links have these `poses` in each frame, and returns its node."""
     tree, (animation,), root = document.tree, document.tree.animations, len(document.tree.nodes)
     tree.nodes.append(gltf.Node(name=robot.name))

@@ -1,5 +1,6 @@
 """Converts a body to geometry that other tools draw: points, a line or triangles."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from taichi_sim.bodies.base import Body
 from taichi_sim.bodies.view import BodyFrame, view_of
 from taichi_sim.geometry.solids import in_space
+from taichi_sim.geometry.volume_mesh import VolumeMesh
 from taichi_sim.runs.playback import Playback
 from taichi_sim.viz.colors import BodyColors
 
@@ -21,9 +23,33 @@ class Sample:
     stress: np.ndarray
 
 
-class Piece:
-    """One body's geometry for export."""
+class Piece(ABC):
+    """Geometry with a name, whose vertices move from frame to frame."""
 
+    name: str
+    color: np.ndarray
+    faces: np.ndarray
+    edges = np.zeros((0, 2), int)
+    width = 0.0
+    """The width of a line or a point [m]."""
+    uvs: np.ndarray | None = None
+    """The UV coordinates of the faces' corners, (faces, 3, 2)."""
+    links: Any = None
+    """Its `RigidParts`, if it is a robot."""
+    mesh: VolumeMesh | None = None
+    """Its finite elements, if the vertices are their nodes."""
+    forces: np.ndarray | None = None
+    """The force that it stands for, if it is an arrow [N], (frames, 3)."""
+
+    @abstractmethod
+    def positions(self, index: int) -> np.ndarray:
+        """Returns the vertices in a frame [m], (vertices, 3)."""
+
+    @abstractmethod
+    def sample(self, index: int) -> Sample: ...
+
+
+class BodyPiece(Piece):
     def __init__(self, playback: Playback, body: Body, surface: bool) -> None:
         """Without `surface`, the vertices are the simulated points, if those show the shape."""
         self._playback, self.name = playback, body.name
@@ -31,17 +57,13 @@ class Piece:
         last = self._frame(len(playback.times) - 1).own("positions")
         self._surface = view.surface(last=last) if surface or view.needs_surface else None
         self.faces = self._surface.faces if self._surface else body.faces
-        self.links: Any = self._surface if body.rest.spec.is_articulated else None
-        """Its `RigidParts`, if it is a robot."""
+        self.links = self._surface if body.rest.spec.is_articulated else None
         self.colors = BodyColors(playback)(self._frame(0))
         """The colour of each of the body's points."""
         self.mesh = None if self._surface else body.volume_mesh
-        """Its finite elements, if the vertices are their nodes."""
         self.uvs = view.uvs()
-        """The UV coordinates of the faces' corners, (faces, 3, 2), or None."""
         self.edges = view.edges[:0] if self._surface else view.edges
         self.width = view.width
-        """The width of a line or a point [m]."""
         self.color = self.colors.mean(axis=0)
 
     def positions(self, index: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
-from taichi_sim.exports.pieces import Piece, Sample
+from taichi_sim.exports.pieces import BodyPiece, Piece, Sample
 from taichi_sim.runs.playback import Playback
 
 VTK_VERTEX, VTK_LINE, VTK_TRIANGLE = 1, 3, 5
@@ -154,12 +154,14 @@ def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
     loose = np.setdiff1d(np.flatnonzero(~is_meshed), np.append(mesh.faces, mesh.edges))
     faces = mesh.faces[~is_meshed[mesh.faces[:, 0]]]
     cells = {VTK_VERTEX: loose[:, None], VTK_LINE: mesh.edges, VTK_TRIANGLE: faces}
-    tensors = np.zeros((len(is_meshed), 9), "<f4")
-    for piece, start in zip(pieces, mesh.starts, strict=True):
-        if piece.mesh:
+    tensors, forces = (np.zeros((len(is_meshed), size), "<f4") for size in (9, 3))
+    for piece, start, count in zip(pieces, mesh.starts, mesh.counts, strict=True):
+        if piece.forces is not None:
+            forces[start : start + count] = piece.forces[mesh.index]
+        if isinstance(piece, BodyPiece) and piece.mesh:
             kind, own = VTK_QUADRATIC[piece.mesh.dimensions], piece.mesh.cells + start
             cells[kind] = np.vstack([cells.get(kind, own[:0]), own])
-            tensors[start : start + len(piece.mesh.nodes)] = piece.stress_tensors(mesh.index)
+            tensors[start : start + count] = piece.stress_tensors(mesh.index)
     counts, widths = np.transpose([each.shape for each in cells.values()])
     lines = [
         '<?xml version="1.0"?>',
@@ -177,6 +179,7 @@ def _vtu(pieces: list[Piece], mesh: Joined) -> Iterator[bytes]:
         array("stress", mesh.sample.stress),
         array("body", mesh.owners),
         *([array("cauchy_stress", tensors)] if is_meshed.any() else []),
+        *([array("force", forces)] if any(each.forces is not None for each in pieces) else []),
         "</PointData></Piece></UnstructuredGrid></VTKFile>",
     ]
     return (f"{line}\n".encode() for line in lines)

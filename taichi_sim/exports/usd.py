@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from taichi_sim.errors import Error, needing_extra
-from taichi_sim.exports.pieces import Piece
+from taichi_sim.exports.pieces import BodyPiece, Piece
 from taichi_sim.runs.playback import Playback
 from taichi_sim.viz.camera import up_of
 
@@ -36,13 +36,17 @@ def write_usd(
             Gf.Matrix4d().SetRotate(Gf.Rotation(Gf.Vec3d(*up), Gf.Vec3d(*upright)))
         )
 
-    for robot in (each for each in pieces if each.links):
+    for robot in (each for each in pieces if isinstance(each, BodyPiece) and each.links):
         _add_links(stage, robot, codes)
     prims, pieces = [], [each for each in pieces if not each.links]
     for piece in pieces:
         prim = _define(UsdGeom, stage, _free_path(stage, "/run", piece.name), piece)
         prim.GetPrim().SetDisplayName(piece.name)
         prim.CreateDisplayColorAttr([tuple((piece.color**2.2).tolist())])
+        if piece.forces is not None:
+            force = prim.GetPrim().CreateAttribute("force", Sdf.ValueTypeNames.Vector3d)
+            for code, each in zip(codes, piece.forces.tolist(), strict=True):
+                force.Set(Gf.Vec3d(*each), code)
         prims.append(
             (
                 prim,
@@ -78,7 +82,7 @@ def _free_path(stage: Any, parent: str, name: str) -> str:
     return path
 
 
-def _add_links(stage: Any, robot: Piece, codes: np.ndarray) -> None:
+def _add_links(stage: Any, robot: BodyPiece, codes: np.ndarray) -> None:
     """Adds a transform for each link within its parent's, with its mesh."""
     from pxr import Gf, UsdGeom
 

@@ -34,7 +34,7 @@ def tessellate(solid: Primitive, reach: float) -> Triangles:
         corners = np.arange(1, count - 1)
         faces = np.column_stack([0 * corners, corners, corners + 1])
     elif solid.kind == Kind.CYLINDER:
-        local, faces = _revolved(
+        local, faces = revolved(
             np.array([[-1, 0], [-1, 1], [-1, 1], [1, 1], [1, 1], [1, 0]]) * half[:2]
         )
     elif solid.rounding:
@@ -42,7 +42,7 @@ def tessellate(solid: Primitive, reach: float) -> Triangles:
         cap = np.column_stack(
             [half[0] + solid.rounding * np.sin(turns), solid.rounding * np.cos(turns)]
         )
-        local, faces = _revolved(np.vstack([cap[::-1] * [-1, 1], cap[int(not half[0]) :]]))
+        local, faces = revolved(np.vstack([cap[::-1] * [-1, 1], cap[int(not half[0]) :]]))
     else:
         square = np.array([[1, -1, -1], [1, 1, -1], [1, 1, 1], [1, -1, 1]])
         sides = [
@@ -147,7 +147,7 @@ def vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     )
 
 
-def _revolved(profile: np.ndarray) -> Triangles:
+def revolved(profile: np.ndarray) -> Triangles:
     """Revolves rows of (axial position, radius) about the first axis."""
     turns = np.arange(AROUND) * 2 * np.pi / AROUND
     ring = np.column_stack([np.ones(AROUND), np.cos(turns), np.sin(turns)])

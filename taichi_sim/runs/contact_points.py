@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from taichi_sim.bodies.base import ObstacleBody
 from taichi_sim.contact.obstacles import Obstacle
 from taichi_sim.geometry.solids import Kind, Primitive
 from taichi_sim.geometry.tessellation import tessellate
@@ -64,9 +65,7 @@ class ContactPoints:
         """Returns the pieces of a rigid body, a link or a collider in that frame."""
         pieces = self._pieces.get(key, [])
         if body := self._rigid.get(key):
-            turn = as_matrices(np.asarray(frame["orientations"][[body.index]], float))[0]
-            center = np.asarray(frame["positions"][body.points.start], float)
-            return [each.moved(turn, center).solid for each in pieces]
+            return [carried(each, body, frame) for each in pieces]
         obstacles = self._system.obstacles
         return [obstacles.at(numbers, float(frame["time"]), each).solid for each in pieces]
 
@@ -80,6 +79,12 @@ class ContactPoints:
             for at, each in enumerate(solids)
             if each.kind != Kind.HALF_SPACE
         ]
+
+
+def carried(piece: Obstacle, body: ObstacleBody, frame: Any) -> Primitive:
+    """Returns a piece of a rigid body or a link as it lies in a frame."""
+    turn = as_matrices(np.asarray(frame["orientations"][[body.index]], float))[0]
+    return piece.moved(turn, np.asarray(frame["positions"][body.points.start], float)).solid
 
 
 def _is_ball(solid: Primitive) -> bool:

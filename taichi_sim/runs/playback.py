@@ -38,6 +38,11 @@ class Playback(ABC):
     def markers(self, frames: slice) -> np.ndarray:
         """Returns the markers' positions [m], (frames, markers, dimensions)."""
 
+    @property
+    def contacts(self) -> list[list[str]]:
+        """The pair of names for each row of a frame's `contacts`."""
+        return self.model.system.force_sensors.contacts
+
     def views(self) -> list[BodyView]:
         """Returns a view of each body for the current `numbers`."""
         return [view_of(body, self.model.system, self.numbers) for body in self.model.bodies]
@@ -79,7 +84,8 @@ class RunPlayback(Playback):
         meshes = read_elements(folders.current(folder, folders.ELEMENTS), run.summary["bodies"])
         with using_meshes(meshes):
             self.model = Model(styled(run.scene, style, overrides or {}))
-        self.numbers = self.model.parameters.numbers
+        self.numbers, self._folder = self.model.parameters.numbers, folder
+        self._contacts = run.summary.get("contacts")
         self._frames = read_trajectory(folder / TRAJECTORY)
         self.times = np.array(self._frames["time"])
         self._sensitivities = None
@@ -101,6 +107,13 @@ class RunPlayback(Playback):
                 )
             except UNREADABLE as error:
                 raise InputError(f"is not readable: {error}", file=file) from error
+
+    @property
+    def contacts(self) -> list[list[str]]:
+        if self._contacts is None:
+            cause = "is from a release that did not record contact forces"
+            raise InputError(cause, file=self._folder, fix=f"Run its {folders.SCENE} again.")
+        return self._contacts
 
     def frame(self, index: int) -> Frame:
         stored = self._frames.dtype.names or ()

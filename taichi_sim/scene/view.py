@@ -88,7 +88,9 @@ class View(Spec):
     pattern: Switch = True
     """Draw a pattern on cloth, rope and what is rigid, to show how they stretch, slide and turn."""
     pins: Switch = True
-    """Whether pins and tendons are drawn."""
+    """Whether pins, tendons and attachments are drawn."""
+    forces: Switch = False
+    """Draw the contact force of each pair that touches, as an arrow."""
     trails: Number = Field(0.5, ge=0)
     """How many seconds of each marker's path are drawn. At 0, markers are hidden."""
     labels: Switch = True

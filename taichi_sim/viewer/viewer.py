@@ -82,6 +82,7 @@ class Viewer:
             "playing": self.playhead.is_playing,
             "frames": self.frames,
             "color": self.stage.color,
+            "forces": self.stage.has_forces,
             "camera": {
                 "azimuth": camera.azimuth,
                 "elevation": camera.elevation,
@@ -133,6 +134,7 @@ class Viewer:
         ):
             stage.camera, stage.mpm = before.camera, before.mpm
             stage.set_color(before.color)
+            stage.show_forces(before.has_forces)
 
     def _press(self, key: str, at: np.ndarray) -> None:
         stage, self._is_stale = self.stage, True
@@ -163,6 +165,11 @@ class Viewer:
                 self._next_color()
             case "m":
                 stage.mpm = "surface" if stage.mpm == "particles" else "particles"
+            case "a":
+                try:
+                    stage.show_forces(not stage.has_forces)
+                except InputError as error:
+                    self._say(str(error))
             case "h":
                 self._with_keys = not self._with_keys
             case "s" | "v":

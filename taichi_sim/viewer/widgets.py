@@ -21,6 +21,7 @@ KEYS = {
     "r": "reset",
     "c": "colour",
     "m": "particles",
+    "a": "contact forces",
     "s": "screenshot",
     "v": "record",
     "h": "hide this",

@@ -1,4 +1,4 @@
-"""Draws pins and tendons."""
+"""Draws pins, tendons and attachments."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +7,15 @@ import numpy as np
 
 from taichi_sim.constraints.pins import build_pin
 from taichi_sim.geometry.building import build_solid
+from taichi_sim.geometry.clouds import spread_out
 from taichi_sim.geometry.outlines import filled_in_space
 from taichi_sim.geometry.solids import Bounds, Solid
 from taichi_sim.geometry.tessellation import Triangles
 from taichi_sim.model.model import Model
 from taichi_sim.model.poses import poses
-from taichi_sim.runs.playback import Playback
+from taichi_sim.runs.interactions import AttachmentPoints
+from taichi_sim.runs.playback import Frame, Playback
+from taichi_sim.viz import glyphs
 from taichi_sim.viz.colors import rgb
 from taichi_sim.viz.renderer import Shapes
 
@@ -92,3 +95,19 @@ class TendonLines:
             along = np.linspace(0, len(via) - 1, TENDON_BEADS)
             beads = np.column_stack([np.interp(along, range(len(via)), each) for each in via.T])
             ghosts.add_spheres(beads, dot, rgb(TENDON), 0.8)
+
+
+class AttachmentStuds:
+    """Draws each attachment, while it holds, as studs on the points that it ties."""
+
+    def __init__(self, playback: Playback) -> None:
+        shown = AttachmentPoints.all_of(playback) if playback.model.scene.view.pins else ()
+        self._tied = [
+            (each, spread_out(each.at(playback.frame(0)), glyphs.MOST_STUDS)) for each in shown
+        ]
+
+    def add_to(self, ghosts: Shapes, frame: Frame, time: float, dot: float) -> None:
+        for each, chosen in self._tied:
+            if time < each.release:
+                radius = dot * np.interp(len(chosen), [1, glyphs.MOST_STUDS], [6, 2.5])
+                ghosts.add_spheres(each.at(frame)[chosen], radius, rgb(glyphs.ATTACHMENT_COLOR))

@@ -1,10 +1,11 @@
-"""Text and colour bars on a picture."""
+"""Text, arrows and colour bars on a picture."""
 
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 from matplotlib import get_data_path
+from matplotlib.ticker import EngFormatter
 from PIL import Image, ImageDraw, ImageFont
 
 from taichi_sim.viz.colors import Scale
@@ -37,6 +38,29 @@ class Pen:
         size = (max(round(width * self.unit), 1), max(round(height * self.unit), 1))
         self.image.paste(color, self.place(x, y), _rounded(size, round(255 * opacity)))
 
+    def tag(self, x: float, y: float, text: str, align: int) -> None:
+        """Draws small text beside a place, on a patch that keeps it legible over a body."""
+        width = _lettering(text, round(12 * self.unit)).width / self.unit + 8
+        room = np.divide(self.image.size, self.unit) - [width, 17]
+        x, y = np.clip([x + 8 - align * (width + 16), y - 9], 0, room)
+        self.box(x, y, width, 17, self.paper, 0.8)
+        self.text(x + 4, y + 1, text, 12)
+
+    def arrow(self, tail: np.ndarray, tip: np.ndarray, color: str) -> None:
+        """Draws an arrow between two pixels, with a dot at its tail."""
+        length, fineness = float(np.linalg.norm(tip - tail)), 4
+        along, head = (tip - tail) / (length or 1), min(12 * self.unit, length)
+        neck, shaft = length - head, 0.11 * head
+        half = np.array([[0, shaft], [neck, shaft], [neck, 0.42 * head], [length, 0]])
+        outline = tail + np.vstack([half, half[::-1] * [1, -1]]) @ [along, along[::-1] * [-1, 1]]
+        corner = np.floor(outline.min(axis=0) - 4 * self.unit).astype(int)
+        size = np.ceil(outline.max(axis=0) + 4 * self.unit).astype(int) - corner
+        mask = Image.new("L", tuple(fineness * size))
+        draw, dot = ImageDraw.Draw(mask), np.array([[-2.8], [2.8]]) * self.unit + tail
+        draw.polygon((fineness * (outline - corner)).ravel().tolist(), 255)
+        draw.ellipse((fineness * (dot - corner)).ravel().tolist(), 255)
+        self.image.paste(color, tuple(corner.tolist()), mask.reduce(fineness))
+
     def color_bar(self, scale: Scale, bottom: float) -> None:
         self.box(-226, -bottom - 58, 216, 58, self.paper, 0.75)
         strip = Image.fromarray((255 * scale.table[None]).astype(np.uint8))
@@ -62,6 +86,10 @@ def format_length(metres: float) -> str:
         if metres >= 0.99 * each[0]
     )
     return f"{metres / size:.3g} {unit}" if size else f"{metres:.3g} m"
+
+
+def format_force(newtons: float) -> str:
+    return EngFormatter("N")(float(f"{newtons:.3g}"))
 
 
 @cache

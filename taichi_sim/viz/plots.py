@@ -72,6 +72,22 @@ def plot_fit(curves: dict[str, tuple[Series, Series, Series]], unit: str) -> Fig
     return figure
 
 
+def plot_forces(times: np.ndarray, sizes: dict[str, list[np.ndarray]]) -> Figure:
+    """Plots the size of each force before and after, each on a scale of its own."""
+    columns = min(len(sizes), 3)
+    rows = -(-len(sizes) // columns)
+    figure = _figure(3 * max(columns, 2), 0.6 + 1.7 * rows)
+    for at, (name, (before, after)) in enumerate(sizes.items()):
+        axes = figure.add_subplot(rows, columns, at + 1)
+        axes.plot(times, before, "--", color="0.6", label="before", drawstyle="steps-pre")
+        axes.plot(times, after, color="C0", label="after", drawstyle="steps-pre")
+        axes.set_title(f"{name} [N]", fontsize=9, parse_math=False)
+        axes.tick_params(labelsize=8)
+    figure.axes[0].legend(fontsize=8)
+    figure.supxlabel("time [s]", fontsize=9)
+    return figure
+
+
 def plot_shape_fit(data: np.ndarray, before: np.ndarray, after: np.ndarray) -> Figure:
     """Plots the fit of one static shape, in the plane of its two longest axes."""
     figure = _figure(6, 4.5)

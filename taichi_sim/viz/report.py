@@ -12,17 +12,13 @@ import numpy as np
 
 from taichi_sim.model.binding import Binding
 from taichi_sim.model.jobs import CaseModel
-from taichi_sim.model.model import Model
-from taichi_sim.model.objectives.measurements import is_of_joints, naming_markers, read_measurements
-from taichi_sim.model.poses import axial
 from taichi_sim.runs import folders
-from taichi_sim.runs.run import Run, load_run
+from taichi_sim.runs.run import load_run
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.loading import read_job
-from taichi_sim.scene.objectives import Track
-from taichi_sim.scene.tables.table import DataTable, Series
 from taichi_sim.scene.writing import write_atomically
 from taichi_sim.viz import plots
+from taichi_sim.viz.fits import table_fits
 from taichi_sim.viz.recordings import comparisons
 
 LISTED_NUMBERS = 24
@@ -53,8 +49,9 @@ def write_report(folder: Path, summary: dict[str, Any]) -> None:
             "Before and after": _motion(folder),
             "Parameters": _parameters(case, summary),
             "Fields": _fields(case, summary),
-            "Data and fit": _fits(folder, case),
-            "Sensors and fit": _recordings(folder, case),
+            "Data and fit": _captioned(table_fits(folder, case, summary["parameters"])),
+            "Sensors and fit": _captioned(comparisons(folder, case)),
+            "Contact forces": _contact_forces(folder),
             "Verification": _verification(folder),
         }
         texts = {title: "\n".join(parts) for title, parts in sections.items()}
@@ -155,73 +152,21 @@ def _fields(case: CaseModel, summary: dict[str, Any]) -> Iterator[Html]:
             )
 
 
-def _fits(folder: Path, case: CaseModel) -> Iterator[Html]:
+def _captioned(pictures: Iterable[tuple[str, bytes]]) -> Iterator[Html]:
+    for caption, png in pictures:
+        yield from (_tag("p", caption), _image(png, caption))
+
+
+def _contact_forces(folder: Path) -> Iterator[Html]:
     runs = [load_run(folder / name) for name in (folders.INITIAL_RUN, folders.BEST_RUN)]
-    for index, (site, spec) in enumerate(case.sites):
-        if not isinstance(spec, Track):
-            continue
-        curves, table = {}, DataTable(spec.data)
-        if is_of_joints(site, spec, table):
-            continue
-        measured = read_measurements(site, naming_markers(site, spec, table), table)
-        if (
-            any("." in measured.names[each] for each in measured.rows)
-            and measured.series == "probes"
-        ):
-            continue  # A run does not store its links' origins.
-        for thing, data in measured.rows.items():
-            name = measured.names[thing]
-            paths = [_recorded(run, measured.series, name) for run in runs]
-            times = (
-                data.times
-                if spec.time is not None or spec.holds == "accelerations"
-                else runs[0].times
-            )
-            before, after = (
-                site.sampler(times, 2 * (spec.holds == "accelerations")) @ path for path in paths
-            )
-            if spec.relative:
-                first = np.isnan(data.values).sum(axis=1).argmin()
-                before, after = (
-                    each - site.sampler(data.times[[first]]) @ each + data.values[first]
-                    for each in (before, after)
-                )
-            curves[name] = data, Series(times, before), Series(times, after)
-        if spec.time is None or measured.series != "probes":
-            is_derived = spec.compare == "accelerations" != spec.holds
-            figure = plots.plot_fit(curves, "m" if is_derived else measured.unit)
-        else:
-            figure = plots.plot_shape_fit(
-                *(
-                    np.vstack([each.values for each in kind])
-                    for kind in zip(*curves.values(), strict=True)
-                )
-            )
-        yield from (
-            _tag(
-                "p",
-                f"track_{index}: {spec.data.name}"
-                + " (the other cases are not drawn)" * bool(case.job.cases),
-            ),
-            _image(plots.as_png(figure), "the data and the fit"),
-        )
-
-
-def _recordings(folder: Path, case: CaseModel) -> Iterator[Html]:
-    for caption, png in comparisons(folder, case):
-        yield from (_tag("p", caption), _image(png, "the recording and the fit"))
-
-
-def _recorded(run: Run, series: str, name: str) -> np.ndarray:
-    if series == "forces":
-        return run.force(name)
-    if series == "torques":
-        return axial(run.torque(name).reshape(len(run.times), -1))
-    if name in run.summary["markers"]:
-        return run.marker(name)
-    model = Model(run.scene)
-    masses = model.system.masses(model.parameters.numbers)[model.probes.bodies[name].points]
-    return np.average(run.positions(name), axis=1, weights=masses)
+    sizes = {
+        name: [np.linalg.norm(run.force(name), axis=1) for run in runs]
+        for name in map(":".join, runs[1].summary.get("contacts", ()))
+    }
+    strongest = sorted(sizes, key=lambda name: -np.max(sizes[name]))[: plots.MAX_CURVES]
+    if curves := {name: sizes[name] for name in strongest if np.any(sizes[name])}:
+        caption = "The size of each pair's force, as a mean over each frame."
+        yield from _captioned([(caption, plots.as_png(plots.plot_forces(runs[1].times, curves)))])
 
 
 def _verification(folder: Path) -> Iterator[Html]:

@@ -20,9 +20,10 @@ from taichi_sim.viz.camera import Camera, up_of
 from taichi_sim.viz.colliders import Colliders
 from taichi_sim.viz.colors import BodyColors, Scale, rgb
 from taichi_sim.viz.figure import Figure
+from taichi_sim.viz.forces import ForceArrows
 from taichi_sim.viz.goals import Goals
 from taichi_sim.viz.ground import grid_size, setting_of
-from taichi_sim.viz.holders import Pins, TendonLines
+from taichi_sim.viz.holders import AttachmentStuds, Pins, TendonLines
 from taichi_sim.viz.labels import Pen, format_length
 from taichi_sim.viz.renderer import Renderer
 
@@ -81,6 +82,8 @@ class Panel:
         self.colliders = Colliders(playback, self.bounds)
         self.pins = Pins(playback.model)
         self.tendons = TendonLines(playback)
+        self.attachments = AttachmentStuds(playback)
+        self.arrows = ForceArrows(playback)
         self.colors = BodyColors(playback)
 
     def travel(self, time: float) -> np.ndarray:
@@ -127,6 +130,7 @@ class Stage:
         self._figures = [Figure(panel.playback, self.camera.pixel) for panel in self.panels]
         self._renderers = [Renderer(own_size) for _ in playbacks]
         self.set_color(scene.view.color)
+        self.show_forces(scene.view.forces)
 
     @classmethod
     def of_folder(
@@ -163,6 +167,16 @@ class Stage:
         self.scale = None if mode == "body" else Scale(mode, self.view, playbacks)
         self.color = mode
 
+    def show_forces(self, shows: bool) -> None:
+        """Raises InputError for a run that has not recorded them."""
+        if shows:
+            self._typical_force()
+        self.has_forces = shows
+
+    def _typical_force(self) -> float:
+        """Returns the force [N] that sets the arrows' scale, which the panels share."""
+        return max(panel.arrows.typical() for panel in self.panels)
+
     def start(self, time: float) -> None:
         self.time, dot = time, self.camera.pixel * max(self.size[1] / 540, 0.7)
         for panel, figure, renderer in zip(
@@ -176,6 +190,9 @@ class Stage:
             figure.add_markers(ghosts, frame, time, dot)
             panel.pins.add_to(ghosts, playback, time)
             panel.tendons.add_to(ghosts, frame["positions"], dot)
+            panel.attachments.add_to(ghosts, frame, time, dot)
+            if self.has_forces:
+                panel.arrows.place(time, camera, self._typical_force())
             if self._goals:
                 self._goals.add_to(ghosts, dot)
             renderer.start(camera, setting_of(playback, time, camera, self._lowest), solids, ghosts)
@@ -192,6 +209,9 @@ class Stage:
         """Returns the labelled picture. `bottom` is the margin under the labels."""
         parts = [renderer.image() for renderer in self._renderers]
         background = rgb(self.view.background)
+        if self.has_forces:
+            for panel, part in zip(self.panels, parts, strict=True):
+                panel.arrows.draw(Pen(part, background), self.view.labels)
         image = parts[0] if len(parts) == 1 else Image.new("RGB", self.size, self.view.background)
         pen = Pen(image, background)
         for index, (panel, part) in enumerate(

@@ -118,29 +118,44 @@ def track_joints(site: Site, spec: Track, table: DataTable) -> Term:
 
 def inverse_dynamics(site: Site, spec: InverseDynamics) -> Term:
     """Returns the mean over the joints of the squared error, over the mean squared effort."""
-    log = JointLog(site, spec, DataTable(spec.data))
-    if not log.body.rest.spec.is_mounted or log.body.start.mechanism.tree.free_count:
-        raise site.error("of", "has a free joint, whose motion a log of joints does not give")
-    for name, joint in log.body.start.mechanism.description.coordinates.items():
-        if joint.kind == "ball":
-            raise site.error("of", f"has the ball joint '{name}', which this term does not take")
-    positions, efforts = log.columns("position"), log.compared("effort")
-    for name in (name for name in efforts if name not in positions):
-        raise site.error("data", f"has no column '{name}.position'")
-    motion = _FilteredLog(site, spec, [*positions.values(), *efforts.values()], len(positions))
-    logged = np.array([[name == each for each in log.names] for name in positions], float)
-    q, v, a, sliding = (each @ logged for each in (motion.q, motion.v, motion.a, motion.sliding))
-    compared, sizes = [*map(log.names.index, efforts)], np.mean(motion.efforts**2, axis=0)
-    for name in (name for name, size in zip(efforts, sizes, strict=True) if not size):
+    log = LoggedEfforts(site, spec)
+    sizes = np.mean(log.efforts**2, axis=0)
+    for name in (name for name, size in zip(log.names, sizes, strict=True) if not size):
         raise site.error("data", f"has no effort at all in '{name}'", "Leave it out of `joints`.")
-    subsystem: Any = site.model.system.subsystem_of[log.body.name]
 
     def errors(_: Any, numbers: Any) -> Any:
-        still = log.body.start.at(numbers).joints["position"] * (1 - logged.sum(axis=0))
-        needed = subsystem.needed_efforts(log.body, numbers, q + still, v, a, sliding)
-        return (needed[:, compared] - motion.efforts) / np.sqrt(sizes)
+        return (log.needed(numbers) - log.efforts) / np.sqrt(sizes)
 
-    return Term(None, Squares(errors, 1 / motion.efforts.size), is_fit=True)
+    return Term(None, Squares(errors, 1 / log.efforts.size), is_fit=True)
+
+
+class LoggedEfforts:
+    """A log's filtered efforts and those that its motion needs, (times, names) each."""
+
+    def __init__(self, site: Site, spec: InverseDynamics) -> None:
+        log = JointLog(site, spec, DataTable(spec.data))
+        if not log.body.rest.spec.is_mounted or log.body.start.mechanism.tree.free_count:
+            raise site.error("of", "has a free joint, whose motion a log of joints does not give")
+        for name, joint in log.body.start.mechanism.description.coordinates.items():
+            if joint.kind == "ball":
+                cause = f"has the ball joint '{name}', which this term does not take"
+                raise site.error("of", cause)
+        positions, efforts = log.columns("position"), log.compared("effort")
+        for name in (name for name in efforts if name not in positions):
+            raise site.error("data", f"has no column '{name}.position'")
+        motion = _FilteredLog(site, spec, [*positions.values(), *efforts.values()], len(positions))
+        self.names, self.times, self.efforts = [*efforts], motion.times, motion.efforts
+        logged = np.array([[name == each for each in log.names] for name in positions], float)
+        self._motion = [each @ logged for each in (motion.q, motion.v, motion.a, motion.sliding)]
+        self._is_still, self._compared = 1 - logged.sum(axis=0), [*map(log.names.index, efforts)]
+        self._body = log.body
+        self._subsystem: Any = site.model.system.subsystem_of[log.body.name]
+
+    def needed(self, numbers: Any) -> Any:
+        q, *rates = self._motion
+        still = self._body.start.at(numbers).joints["position"] * self._is_still
+        found = self._subsystem.needed_efforts(self._body, numbers, q + still, *rates)
+        return found[:, self._compared]
 
 
 class _FilteredLog:
@@ -187,7 +202,7 @@ class _FilteredLog:
                 "data", f"is too short for a filter at {cutoff:.3g} Hz", "Raise `cutoff`."
             )
         self.q, self.v, self.a, self.efforts = q[kept], v[kept], a[kept], efforts[kept]
-        self.sliding = self._filtered(sliding, cutoff)[kept]
+        self.times, self.sliding = times[kept], self._filtered(sliding, cutoff)[kept]
 
     def _filtered(self, values: np.ndarray, cutoff: float) -> np.ndarray:
         from scipy.signal import butter, sosfiltfilt  # slow to load
