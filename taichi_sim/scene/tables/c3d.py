@@ -1,47 +1,49 @@
-"""Reading a C3D motion capture file as a wide table."""
+"""Reading a C3D motion capture file as a wide table.
+
+The format is read here, since ezc3d crashes on a description of over 127 letters, and on some
+damaged files it takes all memory.
+"""
 
 import math
 import struct
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from taichi_sim.errors import InputError
 from taichi_sim.scene.tables.headers import owned_column, parse_header
 from taichi_sim.scene.tables.layouts import Layout
-from taichi_sim.scene.text import read_bytes
+from taichi_sim.scene.text import as_text, read_bytes
 
-BLOCK, MAGIC, BIG_ENDIAN = 512, 0x50, 86
-"""A block's size [bytes], the file's second byte, and the processor type of MIPS."""
+BLOCK, MAGIC = 512, 0x50
+"""A block's size [bytes], and the file's second byte."""
+INTEL, DEC, MIPS = 84, 85, 86
+"""The processors, which differ in their order of bytes and in their floats."""
+TEXT, INTEGER, FLOAT = -1, 2, 4
+"""The types of numbers. Each is also its size [bytes]."""
 MAX_FRAMES = 2**16 - 1
-"""The header counts frames in 16 bits, and ezc3d reads no further."""
+"""The header counts frames in 16 bits."""
 
 
 def read_c3d(file: Path) -> Layout:
     """Reads the markers. The first frame is at time 0, and a hidden marker is a gap."""
-    import ezc3d  # Most runs do not need it.
-
-    declared, words, size = _read_header(file)
     try:
-        contents = ezc3d.c3d(str(file))
-        point, positions = contents["parameters"]["POINT"], contents["data"]["points"][:3].T
+        contents = _Contents(file)
+        point, positions = contents.point, contents.positions()
         # A parameter holds at most 255 labels, and the next one is LABELS2.
         groups = takewhile(point.__contains__, (f"LABELS{at if at > 1 else ''}" for at in count(1)))
-        names = [label.strip() for group in groups for label in point[group]["value"]]
-        unit, rate = "".join(point["UNITS"]["value"][:1]).strip(), float(point["RATE"]["value"][0])
-        frame_size = words * (4 if point["SCALE"]["value"][0] < 0 else 2)
-    except Exception as error:  # Its parser fails in many ways.
-        raise InputError(f"is not a readable C3D file: {error}", file=file) from error
-    if len(positions) < declared:
-        cause = f"is cut short: it has {len(positions)} of its {declared} frames"
-        raise InputError(cause, file=file)
-    if frame_size and (size - BLOCK) // frame_size > max(len(positions), MAX_FRAMES):
-        cause = f"has over {MAX_FRAMES:,} frames, and only so many can be read"
-        raise InputError(cause, file=file, fix="Crop it, or export it as TRC or CSV.")
-    if not (unit and rate > 0):
+        names = [label for group in groups for label in point[group]][: positions.shape[1]]
+        unit, rate = "".join(point.get("UNITS", [])[:1]), float(point.get("RATE", [0])[0])
+        columns = [owned_column(name, axis, unit) for name in names for axis in "xyz"]
+    except InputError:
+        raise
+    except (struct.error, LookupError, TypeError, ValueError) as error:
+        raise InputError("is not a readable C3D file", file=file) from error
+    if not (unit and 0 < rate < math.inf):
         raise InputError("does not give its POINT:UNITS and POINT:RATE", file=file)
-    names = names[: positions.shape[1]]
-    columns = [owned_column(name, axis, unit) for name in names for axis in "xyz"]
-    values = positions[:, : len(names)].reshape(len(positions), -1).tolist()
+    values = positions[:, : len(names)].reshape(len(positions), len(columns)).tolist()
     rate = float(f"{rate:.7g}")  # It was stored in single precision.
     rows = [
         (at + 1, [repr(at / rate), *("" if math.isnan(each) else repr(each) for each in row)])
@@ -50,16 +52,78 @@ def read_c3d(file: Path) -> Layout:
     return Layout([*parse_header(["time"]), *columns], 1, rows, is_motion_capture=True)
 
 
-def _read_header(file: Path) -> tuple[int, int, int]:
-    """Returns the declared frame count, the numbers in each frame, and the size of the data.
+class _Contents:
+    def __init__(self, file: Path) -> None:
+        self._file, self._data = file, read_bytes(file)
+        start = (self._data[0] - 1) * BLOCK
+        self._processor = self._data[start + 3]
+        if self._data[1] != MAGIC or start < BLOCK or self._processor not in (INTEL, DEC, MIPS):
+            raise ValueError
+        self._order = ">" if self._processor == MIPS else "<"
+        self.point = self._point_group(start + 4)
+        """The parameters of the group POINT. Each is a list of texts or an array."""
 
-    The size is in bytes. ezc3d reads a short file as fewer frames, or crashes on it.
-    """
-    data = read_bytes(file)
-    if len(data) < 2 * BLOCK or data[1] != MAGIC or not 0 < data[0] <= len(data) // BLOCK:
-        raise InputError("is not a readable C3D file", file=file)
-    order = ">" if data[(data[0] - 1) * BLOCK + 3] == BIG_ENDIAN else "<"
-    points, analogs, first, last, first_block = struct.unpack_from(f"{order}2x4H6xH", data)
-    if len(data) <= (first_block - 1) * BLOCK:
-        raise InputError("is cut short: it has no frames", file=file)
-    return last - first + 1, 4 * points + analogs, len(data) - (first_block - 1) * BLOCK
+    def positions(self) -> np.ndarray:
+        """Returns the markers in the file's unit, (frames, markers, 3), with NaN where hidden."""
+        points, analogs, first, last, block = struct.unpack_from(
+            f"{self._order}2x4H6xH", self._data
+        )
+        scale, frames = float(self.point["SCALE"][0]), last - first + 1
+        kind, words = FLOAT if scale < 0 else INTEGER, 4 * points + analogs
+        if (
+            points != self.point["USED"][0]
+            or not words
+            or block < 3
+            or not 0 < abs(scale) < math.inf
+        ):
+            raise ValueError
+        size = max(len(self._data) - (block - 1) * BLOCK, 0)
+        unpadded = (size - BLOCK) // (kind * words)
+        if frames < 0 or unpadded > (frames if last == MAX_FRAMES else MAX_FRAMES):
+            cause = f"has over {MAX_FRAMES:,} frames, and only so many can be read"
+            raise InputError(cause, file=self._file, fix="Crop it, or export it as TRC or CSV.")
+        if (held := size // (kind * words)) < frames:
+            raise InputError(f"is cut short: it has {held} of its {frames} frames", file=self._file)
+        numbers = self._numbers(kind, (block - 1) * BLOCK, frames * words).reshape(frames, words)
+        found = numbers[:, : 4 * points].reshape(frames, points, 4)
+        return np.where(found[..., 3:] < 0, np.nan, found[..., :3] * (scale if scale > 0 else 1))
+
+    def _point_group(self, at: int) -> dict[str, Any]:
+        """Follows the chain of groups and parameters, which may come in any order."""
+        groups, starts = {}, {}
+        while length := abs(struct.unpack_from("b", self._data, at)[0]):  # Negative if locked.
+            owner, name, jump = struct.unpack_from(f"{self._order}xb{length}sH", self._data, at)
+            name, at = name.decode("latin-1").upper(), at + 2 + length
+            if owner < 0:
+                groups[name] = -owner
+            else:
+                starts[owner, name] = at + 2
+            if not jump:
+                break
+            at += jump
+        return {
+            name: self._parameter(start)
+            for (owner, name), start in starts.items()
+            if owner == groups["POINT"]
+            and name.startswith(("LABELS", "UNITS", "RATE", "SCALE", "USED"))
+        }
+
+    def _parameter(self, at: int) -> Any:
+        kind, rank = struct.unpack_from("bB", self._data, at)
+        start = at + 2 + rank
+        width, *rest = self._data[at + 2 : start] or [1]
+        if rank > 2:
+            raise ValueError
+        if kind != TEXT:
+            return self._numbers(kind, start, width * math.prod(rest))
+        texts = struct.unpack_from(f"{width}s" * math.prod(rest), self._data, start)
+        return [as_text(each.replace(b"\0", b""), self._file).strip() for each in texts]
+
+    def _numbers(self, kind: int, at: int, size: int) -> np.ndarray:
+        code = {INTEGER: "i2", FLOAT: "f4"}[kind]
+        found = np.frombuffer(self._data, self._order + code, size, at)
+        with np.errstate(invalid="ignore"):  # A gap may be a signalling NaN.
+            if kind == FLOAT and self._processor == DEC:  # Its halves and its exponent differ.
+                halves = found.view("<u2").reshape(-1, 2)
+                return halves[:, ::-1].copy().view("<f4").ravel().astype(float) / 4
+            return found.astype(float)
