@@ -46,7 +46,10 @@ def recorded_pose(scene: Scene, name: str) -> RecordedPose:
         Rotation.from_quat(turns.values[there][near]),
     )
     moves = np.hstack([x, (R * R[0].inv()).as_rotvec()])
-    velocity, spin = np.split(np.polynomial.polynomial.polyfit(times[near] - time, moves, 2)[1], 2)
+    fit, (_, rank, *_) = np.polynomial.polynomial.polyfit(times[near] - time, moves, 2, full=True)
+    if rank < 3:
+        raise scene.source.error(key, f"has too few poses of '{name}' around {time:g} s")
+    velocity, spin = np.split(fit[1], 2)
     for prefix, dimension, found in (
         ("v", Dimension.SPEED, velocity),
         ("w", Dimension.JOINT_SPEED, spin),

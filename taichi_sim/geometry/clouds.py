@@ -9,6 +9,7 @@ from taichi_sim.geometry.building import place
 from taichi_sim.geometry.nets import norms
 from taichi_sim.geometry.ply import read_ply
 from taichi_sim.scene.objectives import Points
+from taichi_sim.scene.spec import LARGEST
 from taichi_sim.scene.tables.table import DataTable
 from taichi_sim.scene.text import read_bytes
 
@@ -37,7 +38,7 @@ def read_points(file: Path, dimensions: int, has_gaps: bool = False) -> np.ndarr
     points = points[np.isfinite(points).all(axis=1) | (not has_gaps)]
     if (
         not len(points)
-        or not np.isfinite(points).all()
+        or not (np.abs(points) < LARGEST).all()
         or np.ptp(points[:, dimensions:], axis=0).any()
     ):
         raise InputError(f"needs points of {dimensions} finite coordinates", file=file)

@@ -20,6 +20,7 @@ from taichi_sim.geometry.meshing import process
 from taichi_sim.geometry.ply import read_ply
 from taichi_sim.geometry.volume_mesh import split
 from taichi_sim.scene.gltf import self_contained
+from taichi_sim.scene.spec import LARGEST
 from taichi_sim.scene.text import as_text, read_bytes, read_text
 
 Triangles = tuple[np.ndarray, np.ndarray]
@@ -56,7 +57,7 @@ def read_triangles(file: Path) -> Triangles:
     except Exception as error:  # Each of the parsers fails in its own way.
         raise InputError(f"is not a readable {kind.upper()} file: {error}", file=file) from error
     corners = vertices[faces].reshape(-1, 3)
-    if not len(corners) or not np.isfinite(corners).all() or not np.ptp(corners, axis=0).any():
+    if not (len(corners) and (np.abs(corners) < LARGEST).all() and np.ptp(corners, axis=0).any()):
         raise InputError("has no triangles, or has coordinates that are not numbers", file=file)
     return vertices, faces
 

@@ -125,7 +125,11 @@ def repaired(vertices: np.ndarray, faces: np.ndarray) -> MeshSolid:
 
 def read_mesh(file: Path) -> MeshSolid:
     """Reads a mesh in the file's units, with its vertices welded and its faces turned outwards."""
-    mesh = repaired(*read_triangles(file))
+    triangles = read_triangles(file)
+    try:
+        mesh = repaired(*triangles)
+    except InputError as error:
+        raise InputError(error.cause, file=file, fix=error.fix) from None
     holds_more = kind_of(file) in (*STEP_KINDS, *CELL_KINDS)
     return replace(mesh, file=file, unused=0.0) if holds_more else mesh
 
@@ -146,6 +150,9 @@ def _repaired(vertex_bytes: bytes, face_bytes: bytes) -> MeshSolid:
     faces = np.frombuffer(face_bytes, np.int64)
     unused = 1 - len(np.unique(faces)) / len(given)
     vertices, faces = _weld(given[faces])
+    if not len(faces):
+        cause = "has no triangle that is over a millionth of its size"
+        raise InputError(cause, fix="Delete any stray vertex that lies far from the rest.")
     return MeshSolid(
         vertices, _without_inner_walls(vertices, _orient(vertices, faces)), False, unused
     )

@@ -29,6 +29,8 @@ PICTURES = {"mask": (), "depth": (), "color": (3,)}
 """The shape of one pixel in each of a camera's pictures."""
 
 Positive = Annotated[Number, Field(gt=0)]
+Focal = Annotated[Number, Field(ge=1)]
+"""Under a pixel, a focal length is in another unit, such as metres."""
 Pixels = Annotated[Count, Field(ge=2, le=16_384)]
 Taxels = Annotated[Count, Field(ge=1, le=64)]
 InSpace = tuple[Number, Number, Number]
@@ -56,9 +58,7 @@ class Pinhole(Spec):
     type: Literal["camera"]
     size: tuple[Pixels, Pixels]
     """The picture's width and height [pixels]."""
-    focal: Annotated[
-        tuple[Positive, Positive], BeforeValidator(_as_pair, Positive | tuple[Positive, Positive])
-    ]
+    focal: Annotated[tuple[Focal, Focal], BeforeValidator(_as_pair, Focal | tuple[Focal, Focal])]
     """The focal lengths in x and y [pixels], or one for both."""
     center: tuple[Number, Number] | None = None
     """The principal point [pixels]; by default the picture's middle."""

@@ -26,6 +26,8 @@ from taichi_sim.scene.frames import TRAJECTORY
 from taichi_sim.scene.keys import Key, suggest
 
 NOT_YET = "is not supported in this version"
+LARGEST = 1e30
+"""No number in a file may be larger, so that products of a few do not overflow."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def explain(error: ValidationError) -> tuple[Key, str, str | None]:
 
 def require_nested(values: Any, shape: tuple[int, ...], key: str) -> None:
     numbers = np.array(values, dtype=object)
-    usable = (type(each) in (int, float) and abs(each) < 1e30 for each in numbers.flat)
+    usable = (type(each) in (int, float) and abs(each) < LARGEST for each in numbers.flat)
     if numbers.shape != shape or not all(usable):
         raise refusal(f"must be numbers in nested lists of shape {shape}", key)
 
@@ -150,7 +152,7 @@ def require_nested(values: Any, shape: tuple[int, ...], key: str) -> None:
 def _require_usable(value: Any) -> Any:
     if isinstance(value, bool):
         raise refusal(f"must be a number, but is {str(value).lower()}")
-    if isinstance(value, int | float) and abs(value) > 1e30:
+    if isinstance(value, int | float) and abs(value) > LARGEST:
         raise refusal(f"must be under 1e30 in size, but is {value}")
     return value
 

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 
+from taichi_sim.scene.spec import LARGEST
+
 GAPS = ("", "nan", "na", "n/a", "#n/a", "null")
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SPACED = re.compile(r"[-+]?\d{1,3}([ '’\xa0\u202f\u2009]\d{3})+([.,]\d*)?")
@@ -38,8 +40,10 @@ def parse_number(cell: str, own_marks: set[str], all_marks: set[str]) -> float:
     if cell.lower() in GAPS:
         return math.nan
     readings = _readings(cell)
-    if not readings or math.isinf(max(map(abs, readings.values()))):
+    if not readings:
         raise ValueError(f"'{cell}' is not a number")
+    if max(map(abs, readings.values())) > LARGEST:
+        raise ValueError(f"'{cell}' is not a number under 1e30 in size")
     if len(values := set(readings.values())) == 1:
         return values.pop()
     if len(own_marks) == 1:
