@@ -4,11 +4,11 @@ import mujoco
 import numpy as np
 import pinocchio
 import pytest
-import torch
 from scipy.spatial.transform import Rotation
 
 import taichi_sim as ts
 from builders import relative_error
+from learning_builders import optional
 from robot_builders import (
     ARM,
     CRANE,
@@ -147,6 +147,7 @@ def test_gradients_by_the_state_and_by_every_number(method, tmp_path):
         return getattr(robot, method)(*values[: len(states)], parameters=given, **options)
 
     values = [*states, *numbers.values()]
+    torch = optional("torch", "torch")
     tensors = [torch.tensor(each, requires_grad=True) for each in values]
     found = call(tensors)
     seed = random.normal(size=found.shape)
@@ -175,8 +176,9 @@ def test_arrays_broadcast_and_tensors_keep_their_type(tmp_path):
     assert held.shape == q.shape
     assert held[3, 4, 1] == pytest.approx(9.81 * 0.15 * np.sin(0.6))
     assert robot.pose([0.3, 0.3], "rod1").shape == (4, 4)
-    assert robot.mass_matrix(torch.zeros(2)).dtype == torch.float32
     assert robot.inverse_dynamics(*np.zeros((3, 0, 2))).shape == (0, 2)
+    torch = optional("torch", "torch")
+    assert robot.mass_matrix(torch.zeros(2)).dtype == torch.float32
 
 
 def test_bad_arguments_are_named(tmp_path):

@@ -2,16 +2,15 @@
 
 import numpy as np
 import pytest
-import torch
 import trimesh
 from pxr import Usd, UsdGeom
 
 import taichi_sim as ts
 import taichi_sim.gym
 from builders import ROOT, central_difference, gradient_errors, job, keyframes
+from learning_builders import optional
 from robot_builders import ARM, pendulum, robot, upright
 from taichi_sim.api.exporting import export
-from taichi_sim.torch import Simulator
 
 HINGES = ("waist", "shoulder", "elbow", "pitch", "roll")
 EFFORT = "bodies.r.joints.hinge0.effort"
@@ -79,7 +78,8 @@ def test_a_policy_and_lugre_friction_have_their_gradients(tmp_path):
 
 @pytest.mark.longer
 def test_torch_steers_joints_with_gradients(tmp_path):
-    sim = Simulator(swinging(tmp_path), 2, [EFFORT])
+    torch = optional("torch", "torch")
+    sim = optional("taichi_sim.torch", "torch").Simulator(swinging(tmp_path), 2, [EFFORT])
 
     def last(efforts):
         return sim.rollout(controls={EFFORT: efforts}).joint_positions("r")[1, -1, 1]
