@@ -61,7 +61,8 @@ TETRAHEDRON = trimesh.convex.convex_hull(np.vstack([np.zeros(3), 0.1 * np.eye(3)
 
 def as_cloth(file):
     ts.load_scene(scene(0.1, {"it": cloth({"type": "mesh", "file": file, "units": "m"})}))
-    return read_triangles(file)[0]
+    vertices, faces = read_triangles(file)
+    return vertices[faces]
 
 
 def as_rope(file):

@@ -9,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from taichi_sim.errors import InputError
 from taichi_sim.scene.keys import format_key, suggest
 from taichi_sim.scene.shapes import Placed
-from taichi_sim.scene.spec import File, Number, explain, physical, refusal
+from taichi_sim.scene.spec import LARGEST, File, Number, explain, physical, refusal
 from taichi_sim.scene.text import read_text
 
-Point = tuple[float, float]
+Coordinate = Annotated[float, Field(gt=-LARGEST, lt=LARGEST)]
+Point = tuple[Coordinate, Coordinate]
 
 
 class _Entry(BaseModel):
@@ -50,7 +51,7 @@ class Edge(_Entry):
 class SewingPanel(_Entry):
     vertices: tuple[Point, ...] = Field(min_length=2)
     edges: tuple[Edge, ...] = Field(min_length=2)
-    translation: tuple[float, float, float] = (0, 0, 0)
+    translation: tuple[Coordinate, Coordinate, Coordinate] = (0, 0, 0)
     rotation: tuple[float, float, float] = (0, 0, 0)
 
     @model_validator(mode="after")

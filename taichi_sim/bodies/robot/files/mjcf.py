@@ -22,7 +22,14 @@ from taichi_sim.bodies.robot.files.description import (
 )
 from taichi_sim.bodies.robot.files.documents import RobotDocument
 from taichi_sim.errors import InputError, needing_extra
+from taichi_sim.scene.spec import LARGEST
 
+_NUMBERS = (
+    *("geom_size", "geom_pos", "geom_friction", "body_pos", "body_mass", "body_inertia"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_gear", "eq_data"),
+    *("dof_damping", "dof_armature", "dof_frictionloss", "jnt_stiffness"),
+)
+"""The arrays of MuJoCo's model that its compiler lets be infinite."""
 _JOINTS = ("free", "ball", "prismatic", "revolute")
 _GEOMS = (
     "plane",
@@ -69,6 +76,8 @@ def read_mjcf(document: RobotDocument) -> Description:
     except ValueError as error:  # Its line numbers are not those of the user's file.
         cause = " ".join(re.sub(r",? (at )?line \d+", "", str(error)).split())
         raise InputError(f"is not valid MJCF: {cause}", file=document.file) from None
+    for name in (name for name in _NUMBERS if not (abs(getattr(model, name)) < LARGEST).all()):
+        raise InputError(f"has a {name} that is not a number under 1e30", file=document.file)
     for geom in spec.geoms:
         weighs = geom.mass > 0 if geom.mass >= 0 else geom.density > 0
         if geom.meshname in missing and weighs and not geom.parent.explicitinertial:

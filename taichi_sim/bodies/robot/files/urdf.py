@@ -21,6 +21,7 @@ from taichi_sim.bodies.robot.files.description import (
 from taichi_sim.bodies.robot.files.documents import RobotDocument
 from taichi_sim.errors import InputError, needing_extra
 from taichi_sim.scene.keys import suggest
+from taichi_sim.scene.spec import LARGEST
 
 _KINDS = {"continuous": "revolute", "floating": "free", "spherical": "ball"}
 _KINDS |= {name: name for name in ("revolute", "prismatic", "fixed")}
@@ -149,7 +150,7 @@ def _check_numbers(element: Element, owner: str, file: Path) -> None:
             values = np.array(text.split(), float)
         except ValueError:
             values = np.zeros(0)
-        is_usable = ~np.isnan(values) if element.tag == "limit" else np.isfinite(values)
+        is_usable = ~np.isnan(values) if element.tag == "limit" else np.abs(values) < LARGEST
         if len(values) != count or not is_usable.all():
             wanted = "a number" if count == 1 else f"{count} numbers"
             raise InputError(f'{where} with {name}="{text}", which must be {wanted}', file=file)
