@@ -197,3 +197,25 @@ def test_a_collider_that_crushes_a_box_stops_the_run():
     with pytest.raises(ts.DivergenceError, match="collider 'press' would press it through") as stop:
         simulate(task, colliders={"floor": floor(3), "press": press})
     assert stop.value.time == pytest.approx(0.1, abs=0.003)
+
+
+@pytest.mark.parametrize(("dt", "tolerance"), [(0.004, 1e-4), ("auto", 1e-3)])
+def test_the_recorded_forces_of_a_landing_add_up_to_its_impulse(dt, tolerance):
+    ball = rigid(sphere([0.3, 0.071, 0.2], 0.05), mass=0.7, velocity=[0, -1.3, 0])
+    run = simulate(scene_of(3, 0.1, it=ball) | IMPLICIT, dt=dt, colliders={"floor": floor(3)})
+    change = 0.7 * (np.diff(run.velocities("it")[[0, -1], 0, 1]).item() + G * 0.1)
+    assert change > 1
+    assert run.force("it:floor")[1:, 1].sum() / 50 == pytest.approx(change, rel=tolerance)
+
+
+@pytest.mark.parametrize(("dt", "tolerance"), [(0.004, 1e-4), ("auto", 0.02)])
+def test_the_force_of_a_contact_is_zero_once_it_has_ended(dt, tolerance, tmp_path):
+    """Steps that grow carry a little more of the force on than is recorded."""
+    ball = rigid(sphere([0.3, 0.05, 0.2], 0.05), mass=0.7, velocity=[1.3, 0, 0])
+    ledge = {"shape": box([0, -0.1, 0], [0.37, 0, 0.4]), "friction": 0}
+    scene = scene_of(3, 0.2, it=ball) | IMPLICIT | {"dt": dt, "colliders": {"ledge": ledge}}
+    run = ts.simulate(scene, tmp_path)
+    assert ",contact_end," in (tmp_path / "events.csv").read_text()
+    assert not run.force("it:ledge")[-3:].any()
+    change = 0.7 * (np.diff(run.velocities("it")[[0, -1], 0, 1]).item() + G * 0.2)
+    assert run.force("it:ledge")[1:, 1].sum() / 50 == pytest.approx(change, rel=tolerance)

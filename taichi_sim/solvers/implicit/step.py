@@ -18,6 +18,8 @@ STEEPEST_GROWTH = 2.2
 takes a step that grows more."""
 MIN_SHIFT = 1e-7
 """The least shift of a static Hessian [1/s²]. Times the masses, it stands in for inertia."""
+TAIL = 1.5
+"""The sum 1 + 1/3 + 1/9 + … of what steps of BDF2 of one length carry on of an impulse."""
 
 
 class Substep(NamedTuple):
@@ -164,24 +166,31 @@ class ImplicitStep:
     def finish(self, q: np.ndarray) -> None:
         """Takes q as the solution, and works out the next state and the loads."""
         self._evaluate(q, reporting=True)
-        for batch in self.scheduled.lasting.batches.after:
-            batch.apply(self.numbers)
         self.numbers[self.assembly.last_dt.new] = self.dt
-        self._average_loads(self.numbers)
+        self._average_loads(self.numbers, self._conclude(self.numbers))
 
-    def _average_loads(self, numbers: np.ndarray) -> None:
+    def _conclude(self, numbers: np.ndarray) -> np.ndarray:
+        """Writes the next state and the loads at the step's end. Returns which loads have ended,
+        (loads, 1): they acted in the last step, and are zero now."""
+        for batch in self.scheduled.lasting.batches.after:
+            batch.apply(numbers)
+        now, last = numbers[self.at.loads], numbers[self.assembly.impulses.old]
+        return (last.any(axis=1) & ~now.any(axis=1))[:, None]
+
+    def _average_loads(self, numbers: np.ndarray, ended: np.ndarray) -> None:
         """Turns the loads at the step's end into their means over it, and likewise their rates.
 
         BDF2 carries a share of the last step's change of momentum on. The loads must do the same,
-        or they would not add up to the impulse of an impact.
+        or they would not add up to the impulse of an impact. A load that has `ended` gives all
+        that remains at once, so that it is zero from then on.
         """
         loads, impulses = self.at.loads, self.assembly.impulses
-        numbers[impulses.new] = self._h * numbers[loads] + self._carry * numbers[impulses.old]
-        numbers[loads] = numbers[impulses.new] / self.dt
+        total = self._h * numbers[loads] + self._carry * numbers[impulses.old]
+        numbers[impulses.new], numbers[loads] = total * ~ended, total * TAIL**ended / self.dt
 
-    def _average_loads_vjp(self, grads: np.ndarray) -> None:
+    def _average_loads_vjp(self, grads: np.ndarray, ended: np.ndarray) -> None:
         loads, impulses = self.at.loads, self.assembly.impulses
-        total = grads[impulses.new] + grads[loads] / self.dt
+        total = grads[impulses.new] * ~ended + grads[loads] * TAIL**ended / self.dt
         grads[loads], grads[impulses.old] = self._h * total, self._carry * total
 
     def vjp(self, q: np.ndarray, pairs: Pairs, grads: np.ndarray, solver: LinearSolver) -> None:
@@ -191,7 +200,7 @@ class ImplicitStep:
         """
         at, numbers, batches = self.at, self.numbers, self.scheduled.lasting.batches
         self._return_to(q, pairs)
-        self._average_loads_vjp(grads)
+        self._average_loads_vjp(grads, self._conclude(numbers.copy()))
         for rule in reversed(batches.after):
             rule.vjp(numbers, grads)
         self._terms_vjp(grads)
@@ -211,7 +220,7 @@ class ImplicitStep:
         the loads. It is the transpose of `vjp`, for each row of `rates`."""
         at, numbers, batches = self.at, self.numbers, self.scheduled.lasting.batches
         self._return_to(q, pairs)
-        rights = np.zeros((len(rates), *q.shape))
+        rights, ended = np.zeros((len(rates), *q.shape)), self._conclude(numbers.copy())
         for own, right in zip(rates, rights, strict=True):
             own[at.now] = own[at.during] + self.substep.stop * (own[at.after] - own[at.during])
             for rule in batches.before:
@@ -225,7 +234,7 @@ class ImplicitStep:
             self._terms_jvp(own)
             for rule in batches.after:
                 rule.jvp(numbers, own)
-            self._average_loads(own)
+            self._average_loads(own, ended)
 
     def _return_to(self, q: np.ndarray, pairs: Pairs) -> None:
         self.contacts.add([pairs])
