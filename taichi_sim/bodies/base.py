@@ -173,6 +173,10 @@ class ObstacleBody(Body, ABC):
         """The rotation from the axes of its pieces to those of the layout, (3, 3)."""
         return np.eye(3)
 
+    def laid_out(self, pivot: np.ndarray) -> np.ndarray:
+        """Returns where the pivot of its pieces lies in the layout [m]."""
+        return self.positions[0]
+
     def rotation(self, numbers: Numbers) -> Any:
         """Returns the rotation from the axes of its pieces to those of a start at rest."""
         return np.eye(3)

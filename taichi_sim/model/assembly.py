@@ -110,10 +110,9 @@ class Assembly:
 
     def as_laid_out(self, obstacle: Obstacle) -> Obstacle:
         """Returns an obstacle in the pose that regions refer to."""
-        own = (body for body in self.obstacle_bodies if body.key == obstacle.key)
-        return next(
-            (obstacle.moved(body.layout_rotation, body.positions[0]) for body in own), obstacle
-        )
+        for body in (each for each in self.obstacle_bodies if each.key == obstacle.key):
+            return obstacle.moved(body.layout_rotation, body.laid_out(obstacle.pivot))
+        return obstacle
 
     def obstacles_at_start(self, numbers: Numbers) -> list[Obstacle]:
         poses = {

@@ -51,6 +51,20 @@ def test_the_base_bears_the_arm_and_its_soft_load(kind, measured):
     assert measured("error in the load alone", abs(carried / 0.096 - 1)) < 0.005
 
 
+def test_a_solid_may_be_set_into_the_link_that_it_is_attached_to(tmp_path):
+    """The link's centre of mass lies far from the origin of its frame."""
+    mount = link("mount", 1, (0.2, 0, 0), shape='<box size="0.04 0.04 0.04"/>', at=(0.2, 0, 0))
+    rubber = {"youngs_modulus": 1e5, "density": 1000}
+    finger = {"type": "solid", "shape": box([0.19, -0.005, -0.06], [0.21, 0.005, -0.015])}
+    swivel = joint("swivel", "base", "mount", axis=(0, 0, 1))
+    file = urdf(tmp_path / "mount.urdf", link("base", 0), mount, swivel)
+    bodies = {"arm": robot(file, joints={"swivel": {"target": 0}})}
+    bodies["finger"] = finger | {"material": rubber}
+    glue = {"body": "finger", "region": box([0, -1, -0.021], [1, 1, 0]), "to": "arm.mount"}
+    scene = upright(1, fps=1, integrator="static", bodies=bodies, attachments={"glue": glue})
+    assert -ts.simulate(scene).force("arm")[-1, 2] / 9.81 - 1 == pytest.approx(0.009, rel=1e-3)
+
+
 @pytest.mark.parametrize("integrator", ["explicit", "implicit"])
 def test_a_pin_rides_on_a_link_until_it_lets_go(integrator, tmp_path):
     pin = {"region": sphere([0, 0, 0], 0.001), "on": "lift.cart", "release": 0.5}

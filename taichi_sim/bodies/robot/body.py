@@ -62,6 +62,9 @@ class LinkBody(ObstacleBody):
     def layout_rotation(self) -> np.ndarray:
         return self.layout[:3, :3]
 
+    def laid_out(self, pivot: np.ndarray) -> np.ndarray:
+        return self.layout[:3] @ np.append(pivot, 1)
+
     def arm_to(self, at: np.ndarray | None) -> Follower:
         local = np.zeros(3) if at is None else (at - self.layout[:3, 3]) @ self.layout[:3, :3]
         return lambda numbers: local - self.center(numbers)
