@@ -7,7 +7,9 @@ from scipy.spatial import Delaunay
 
 import taichi_sim as ts
 from builders import box, gradient_errors, keyframes, simulate
+from taichi_sim.exports.pieces import BodyPiece
 from taichi_sim.model.model import Model
+from taichi_sim.runs.playback import RunPlayback
 from thin_builders import (
     cloth,
     drape_coefficient,
@@ -332,3 +334,17 @@ def test_every_number_of_a_fabric_has_its_gradient(integrator, tmp_path, measure
     errors = gradient_errors(shell_job(integrator, tmp_path))
     assert {name: each for name, each in errors.items() if not each < 1e-3} == {}
     measured("error", max(errors.values()))
+
+
+def test_a_bent_strip_is_coloured_by_its_tension_and_not_by_its_chords(tmp_path, measured):
+    """Beyond the bend it hangs straight down, and bears the weight of what is below."""
+    keys = sheet("grid", tmp_path, 0.2, 0.04, [20, 4])
+    body = woven(keys, {"bending_stiffness": heavy() / 30}, pins=ROOT_OF_STRIP, elements="shell")
+    ts.simulate(scene(1, {"it": body}, integrator="static", fps=1), tmp_path / "run")
+    playback = RunPlayback(tmp_path / "run")
+    start, end = map(BodyPiece(playback, playback.model.bodies[0], False).sample, (0, 1))
+    middle = np.isclose(start.positions[:, 0], 0.1)
+    assert measured(
+        "tension / weight", end.stress[middle].mean() / (0.2 * G * 0.1)
+    ) == pytest.approx(1, abs=0.05)
+    assert end.stress.max() < 2 * 0.2 * G * 0.2

@@ -12,6 +12,7 @@ import trimesh
 
 import taichi_sim as ts
 from builders import ROOT, gradient_errors, job, simulate
+from taichi_sim.bodies.view import view_of
 from taichi_sim.model.model import Model
 from taichi_sim.runs.patterns import pattern_as_json, pattern_as_svg
 from thin_builders import cloth, scene
@@ -130,3 +131,9 @@ def test_a_real_shirt_settles_on_a_body():
     assert (sewn.body_count, sewn.euler_number) == (1, -2)
     assert np.linalg.norm(np.diff(run.positions("it")[-2:], axis=0), axis=2).mean() < 0.003
     assert not crosses(sewn, person)
+
+
+def test_a_print_is_not_mirrored_on_any_panel():
+    model = Model(ts.load_scene(DRESS))
+    uvs = view_of(model.bodies[0], model.system, model.parameters.numbers).uvs()
+    assert (np.linalg.det(uvs[:, 1:] - uvs[:, :1]) > 0).all()

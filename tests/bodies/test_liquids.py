@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import taichi_sim as ts
-from builders import body, box, gradient_errors, keyframes, relative_error, simulate, sphere
+from builders import body, box, floor, gradient_errors, keyframes, relative_error, simulate, sphere
 from mpm_builders import stirred, wading
 from rigid_builders import rigid, scene_of
 from taichi_sim.model.model import Model
@@ -220,3 +220,16 @@ def test_neither_threads_nor_checkpoints_change_a_bit_of_a_liquid(build, all_cor
     alone = ts.Problem(task).value_and_grad({})
     ts.init("cpu", "f64", 2)
     np.testing.assert_equal(ts.Problem(task, checkpoint_every=37).value_and_grad({}), alone)
+
+
+def test_water_that_has_splashed_has_its_depth_and_its_weight(measured):
+    water = body(box([-0.1, 0.05], [0, 0.21]), material=WATER)
+    scene = scene_of(2, 6, water=water) | {
+        "domain": {"min": [-0.1, -0.03], "max": [0.1, 0.3], "cell": 0.01},
+        "colliders": {"floor": floor()},
+    }
+    run = ts.simulate(scene)
+    depth = 2 * run.positions("water")[-50:, :, 1].mean()
+    assert measured("depth [m]", depth) == pytest.approx(0.08, rel=0.03)
+    weight = run.force("water:floor")[-50:, 1].mean() / (9810 * 0.016)
+    assert measured("force / weight", weight) == pytest.approx(1, abs=0.02)

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 import taichi_sim as ts
 from builders import box, floor, job, keyframes, simulate, sphere
 from rigid_builders import write_mesh
+from taichi_sim.model.model import Model
 from thin_builders import cloth, grid, line, pin, rope, scene
 
 THIN_MESHES = {
@@ -124,3 +125,26 @@ def test_a_job_stiffens_a_penalty_that_is_overcome():
     assert loss == pytest.approx((y - 0.01) ** 2, rel=0.01)
     ahead, behind = (problem.value({"v": -2 + step}) for step in (1e-6, -1e-6))
     assert gradient["v"] == pytest.approx((ahead - behind) / 2e-6, rel=1e-4)
+
+
+@pytest.mark.longer
+def test_a_heavy_ball_pinches_a_cloth_on_a_floor():
+    """It needs more than the usual two restarts, and `explicit` rules implicit steps out."""
+    sheet = cloth(grid([-0.06, 0.001, -0.05], [0.12, 0, 0], [0, 0, 0.1], [4, 4]))
+    ball = {"type": "rigid", "shape": sphere([0.004, 0.035, 0.003], 0.03), "mass": 0.5}
+    bodies = {"sheet": sheet, "ball": ball | {"velocity": [0, -1.5, 0]}}
+    task = scene(0.02, bodies, colliders={"floor": floor(3)}, fps=200, integrator="explicit")
+    with pytest.warns(ts.SceneWarning, match="would have passed through"):
+        run = ts.simulate(task)
+    assert run.scene.contact.stiffness > 16.1 * Model(ts.load_scene(task)).contact.stiffness
+    assert run.positions("ball")[:, 0, 1].min() > 0.03
+    assert run.positions("sheet")[..., 1].min() > 0
+
+
+@pytest.mark.longer
+def test_a_rope_hangs_over_a_drum_near_its_end():
+    """Only the middle of one long segment meets the wall, a tenth of the radius from the rim."""
+    drum = {"type": "cylinder", "from": [0, 0, 0], "to": [0, 0, 0.2], "radius": 0.05}
+    cord = rope(line([-0.15, 0.056, 0.005], [0.15, 0.056, 0.005], 3), {"radius": 0.001})
+    run = ts.simulate(scene(0.15, {"it": cord}, colliders={"drum": {"shape": drum}}, fps=100))
+    assert run.positions("it")[-1, 1:3, 1].mean() == pytest.approx(0.051, abs=5e-4)

@@ -324,3 +324,16 @@ def test_the_real_cloth(objective, bar, tmp_path, measured):
     result = ts.solve(cloth_job(tmp_path, objective), tmp_path / "job")
     measured("seconds", result.summary["seconds"])
     assert measured("cm²", chamfer_distances(ts.load_run(tmp_path / "job/best")).mean()) < bar
+
+
+def test_footage_of_a_static_scene_needs_it_to_have_settled(tmp_path):
+    hook = {"hook": {"region": sphere([0, 0, 0], 0.001)}}
+    still = thrown() | {"bodies": {"it": rope(line([0, 0, 0], [0.1, 0, 0], 4), pins=hook)}}
+    still |= {"integrator": "static", "duration": 1, "fps": 1}
+    seen = np.zeros((1, *still["sensors"]["side"]["size"][::-1]))
+    seen[:, 10:20, 10:20] = 1
+    masks = save_pictures(tmp_path / "masks", seen)
+    photo = [{"type": "video", "sensor": "side", "masks": masks, "fps": 1}]
+    with pytest.raises(ts.InputError, match=r"(?s)does not yet bear its weight.*`settle: 1`"):
+        ts.load_job(job(still, {"g": "gravity"}, photo))
+    ts.load_job(job(still | {"settle": 1}, {"g": "gravity"}, photo))

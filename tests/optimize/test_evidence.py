@@ -205,3 +205,28 @@ def test_verify_fails_a_design_that_falls_apart(tmp_path, command):
     assert command("export", "job", "-o", "a.stl", "--thickness", 0.01).returncode == 2
     done = command("verify", "job")
     assert (done.returncode, "falls into pieces" in done.stdout) == (1, True)
+
+
+@pytest.mark.longer
+def test_the_error_of_a_fit_counts_the_noise_of_its_recorded_start(tmp_path, measured):
+    """A rope falls. Its table spells the markers as motion capture does."""
+    times, places = np.arange(41) / 200, {"left": 0.0, "right": 0.1}
+    markers = {name: {"body": "it", "at": [x, 0, 0]} for name, x in places.items()}
+    falling = scene(0.2, {"it": rope(line([0, 0, 0], [0.1, 0, 0], 2))}, markers=markers, fps=200)
+    found, errors = [], []
+    for seed in range(8):
+        rng, file = np.random.default_rng(seed), tmp_path / f"{seed}.csv"
+        rows = [
+            ",".join(
+                map(str, [t, f"Rope:{name.title()}", *rng.normal([x, -4.905 * t**2, 0], 1e-4)])
+            )
+            for name, x in places.items()
+            for t in times
+        ]
+        file.write_text("\n".join(["time,marker,x,y,z", *rows]))
+        start = falling | {"initial": {"recording": file}}
+        fit = ts.solve(job(start, {"g": "gravity[1]"}, [{"type": "track", "data": file}]))
+        found.append(fit.parameters["g"] + 9.81)
+        errors.append(fit.summary["standard_errors"]["g"])
+    ratio = np.sqrt(np.mean(np.square(errors)) / np.mean(np.square(found)))
+    assert 0.5 < measured("stated error / true error", ratio) < 2
