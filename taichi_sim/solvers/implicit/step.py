@@ -171,18 +171,18 @@ class ImplicitStep:
 
     def _conclude(self, numbers: np.ndarray) -> np.ndarray:
         """Writes the next state and the loads at the step's end. Returns which loads have ended,
-        (loads, 1): they acted in the last step, and are zero now."""
+        (loads, 1): they are zero at the end of a scheduled step, but BDF2 still carries them on."""
         for batch in self.scheduled.lasting.batches.after:
             batch.apply(numbers)
         now, last = numbers[self.at.loads], numbers[self.assembly.impulses.old]
-        return (last.any(axis=1) & ~now.any(axis=1))[:, None]
+        return (last.any(axis=1) & ~now.any(axis=1))[:, None] & (self.substep.stop == 1)
 
     def _average_loads(self, numbers: np.ndarray, ended: np.ndarray) -> None:
         """Turns the loads at the step's end into their means over it, and likewise their rates.
 
         BDF2 carries a share of the last step's change of momentum on. The loads must do the same,
-        or they would not add up to the impulse of an impact. A load that has `ended` gives all
-        that remains at once, so that it is zero from then on.
+        or they would not add up to the impulse of an impact. A load that has `ended` gives an
+        estimate of what remains at once, so that it is zero from then on.
         """
         loads, impulses = self.at.loads, self.assembly.impulses
         total = self._h * numbers[loads] + self._carry * numbers[impulses.old]
