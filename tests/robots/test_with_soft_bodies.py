@@ -51,11 +51,13 @@ def test_the_base_bears_the_arm_and_its_soft_load(kind, measured):
     assert measured("error in the load alone", abs(carried / 0.096 - 1)) < 0.005
 
 
-def test_a_solid_may_be_set_into_the_link_that_it_is_attached_to(tmp_path):
+@pytest.mark.parametrize("depth", [0.005, 1e-4])
+def test_a_solid_may_be_set_into_the_link_that_it_is_attached_to(depth, tmp_path):
     """The link's centre of mass lies far from the origin of its frame."""
     mount = link("mount", 1, (0.2, 0, 0), shape='<box size="0.04 0.04 0.04"/>', at=(0.2, 0, 0))
     rubber = {"youngs_modulus": 1e5, "density": 1000}
-    finger = {"type": "solid", "shape": box([0.19, -0.005, -0.06], [0.21, 0.005, -0.015])}
+    finger = {"type": "solid", "shape": box([0.19, -0.005, -0.065], [0.21, 0.005, -0.02])}
+    finger["shape"]["translate"] = [0, 0, depth]
     swivel = joint("swivel", "base", "mount", axis=(0, 0, 1))
     file = urdf(tmp_path / "mount.urdf", link("base", 0), mount, swivel)
     bodies = {"arm": robot(file, joints={"swivel": {"target": 0}})}

@@ -43,13 +43,16 @@ def contact_faces(body: SolidBody, system: Any, held: np.ndarray) -> np.ndarray:
     ends = ({each.body, each.to} for each in scene.attachments.values())
     partners = {name for pair in ends if body.name in pair for name in pair} - {body.name}
     is_kept = np.ones(len(faces), bool)
+    depths = np.zeros(len(body.positions))  # A corner may lie in a partner where no sample does.
 
     def near(gaps: np.ndarray) -> np.ndarray:
         return gaps.reshape(len(faces), -1).min(axis=1) < NEAR * body.spacing
 
     for each in system.obstacles:
         if reference_to(each.key) in partners:
-            is_kept &= ~near(system.as_laid_out(each).solid.distance(points))
+            partner = system.as_laid_out(each).solid
+            is_kept &= ~near(partner.distance(points))
+            depths = np.maximum(depths, -partner.distance(body.positions))
         elif not (each.is_free or each.key in system.obstacles.movers):
             gaps, is_pinned = each.solid.distance(points), held[faces].any(axis=(1, 2))
             if _is_set_into(each.solid, body, held, gaps.reshape(len(faces), -1)[is_pinned]):
@@ -57,9 +60,11 @@ def contact_faces(body: SolidBody, system: Any, held: np.ndarray) -> np.ndarray:
     for other in (each for each in system.soft_bodies if each.name in partners):
         if other.interior:
             is_kept &= ~near(other.interior.distance(points))
+            depths = np.maximum(depths, -other.interior.distance(body.positions))
         else:
             is_kept &= ~near(KDTree(other.positions).query(points)[0] - other.spacing)
-    return split(faces[is_kept], size - 1)
+    flat = split(faces[is_kept], size - 1)
+    return flat[depths[flat].max(axis=1) <= SUNK * radius_of(body)]
 
 
 def _is_set_into(solid: Any, body: SolidBody, held: np.ndarray, gaps: np.ndarray) -> bool:
