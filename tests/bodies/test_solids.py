@@ -567,3 +567,11 @@ def test_a_pinned_base_that_lies_a_little_in_a_floor_bears_just_the_weight(heigh
     ground = {"floor": {"shape": behind(1, height, dimensions=2)}}
     run = ts.simulate(static(2, gravity=[0, -10], bodies={"it": block}, colliders=ground))
     assert run.force("base")[-1, 1] == pytest.approx(-4, rel=1e-6)
+
+
+@longer
+def test_no_convergence_under_pressure_names_the_pressure():
+    ring = without(sphere([0, 0], 0.012), sphere([0, 0], 0.01))
+    body = solid(ring, element_size=0.004, chambers={"air": {"pressure": 1e4}})
+    with pytest.raises(ts.DivergenceError, match="pressure may be past the most that it can bear"):
+        ts.simulate(static(2, bodies={"it": body}, solver={"iterations": 1}))

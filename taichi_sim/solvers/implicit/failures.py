@@ -26,17 +26,22 @@ def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
         body, other = _tightest(step)
         return forced_through(body, step.time, _drivers(newton), other)
     fix = "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
-    if not step.is_dynamic:
-        fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
     point = step.at.owners[
         np.nan_to_num(np.abs(newton.correction) * step.free).max(axis=1).argmax()
     ]
-    place = describe_point(model.system.start.positions[point])
+    body, place = model.body_of(point), describe_point(model.system.start.positions[point])
+    if not step.is_dynamic:
+        fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
+        if any(key[:2] == body.key and key[-1] == "pressure" for key in model.system.signals.keys):
+            fix = (
+                "Its pressure may be past the most that it can bear. Lower that, give a chamber "
+                "its `volume`, or raise `solver.iterations`."
+            )
     cause = (
         f"Newton's method did not converge, even in a step of {step.dt:.3g} s. Its residual is "
         f"{newton.residual:.3g} m, at {place}, and the tolerance {limits.tolerance:.3g} m. {fix}"
     )
-    return DivergenceError(model.body_of(point).name, step.time, cause)
+    return DivergenceError(body.name, step.time, cause)
 
 
 def _tightest(step: ImplicitStep) -> tuple[str, str]:
