@@ -22,6 +22,8 @@ class Pen:
         self.unit = max(min(image.height, image.width) / 540, 0.7)
         self.ink = (226, 231, 238) if background.mean() < 0.5 else (48, 58, 72)
         self.paper = tuple(int(255 * each) for each in background)
+        self._tags: list[tuple[float, float, float]] = []
+        """The left edge, the right edge and the top of each tag."""
 
     def place(self, x: float, y: float) -> tuple[int, int]:
         return round(x * self.unit) % self.image.width, round(y * self.unit) % self.image.height
@@ -39,10 +41,14 @@ class Pen:
         self.image.paste(color, self.place(x, y), _rounded(size, round(255 * opacity)))
 
     def tag(self, x: float, y: float, text: str, align: int) -> None:
-        """Draws small text beside a place, on a patch that keeps it legible over a body."""
+        """Draws small text beside a place, on a patch that keeps it legible over a body. A tag
+        that would cover an earlier one is left out."""
         width = _lettering(text, round(12 * self.unit)).width / self.unit + 8
         room = np.divide(self.image.size, self.unit) - [width, 17]
         x, y = np.clip([x + 8 - align * (width + 16), y - 9], 0, room)
+        if any(left - width < x < right and abs(y - top) < 17 for left, right, top in self._tags):
+            return
+        self._tags.append((x, x + width, y))
         self.box(x, y, width, 17, self.paper, 0.8)
         self.text(x + 4, y + 1, text, 12)
 

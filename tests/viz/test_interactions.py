@@ -7,6 +7,7 @@ import meshio
 import numpy as np
 import pygltflib
 import pytest
+from PIL import Image
 from pxr import Usd
 
 import taichi_sim as ts
@@ -17,6 +18,7 @@ from taichi_sim.api.exporting import export
 from taichi_sim.runs.interactions import AttachmentPoints, ContactForces
 from taichi_sim.runs.playback import RunPlayback
 from taichi_sim.viz.fits import recorded
+from taichi_sim.viz.labels import Pen
 from taichi_sim.viz.stage import Stage
 from thin_builders import line, pin, rope
 
@@ -60,6 +62,16 @@ def test_an_arrow_starts_at_its_contact_and_is_as_long_as_its_force(folder):
         assert rows.max() == pytest.approx(row + 2, abs=2)
         lengths.append(row - rows.min())
     assert lengths[1] / lengths[0] == pytest.approx(2, rel=0.1)
+
+
+def test_a_label_does_not_cover_an_earlier_one():
+    pen = Pen(image := Image.new("RGB", (960, 540)), np.zeros(3))
+    pen.tag(100, 100, "1.5 N", 0)
+    first = image.copy()
+    pen.tag(110, 105, "2.5 N", 0)
+    assert image == first
+    pen.tag(110, 125, "2.5 N", 0)
+    assert image != first
 
 
 @pytest.mark.parametrize("time", [0.1, 0.2])
