@@ -30,7 +30,7 @@ MAX_FRAMES = 2**16 - 1
 def read_c3d(file: Path) -> Layout:
     """Reads the markers. The first frame is at time 0, and a hidden marker is a gap."""
     try:
-        contents = _Contents(file)
+        contents = _C3dFile(file)
         point, positions = contents.point, contents.positions()
         # A parameter holds at most 255 labels, and the next one is LABELS2.
         groups = takewhile(point.__contains__, (f"LABELS{at if at > 1 else ''}" for at in count(1)))
@@ -52,7 +52,7 @@ def read_c3d(file: Path) -> Layout:
     return Layout([*parse_header(["time"]), *columns], 1, rows, is_motion_capture=True)
 
 
-class _Contents:
+class _C3dFile:
     def __init__(self, file: Path) -> None:
         self._file, self._data = file, read_bytes(file)
         start = (self._data[0] - 1) * BLOCK
