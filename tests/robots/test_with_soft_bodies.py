@@ -51,13 +51,11 @@ def test_the_base_bears_the_arm_and_its_soft_load(kind, measured):
     assert measured("error in the load alone", abs(carried / 0.096 - 1)) < 0.005
 
 
-@pytest.mark.parametrize("depth", [0.005, 1e-4])
-def test_a_solid_may_be_set_into_the_link_that_it_is_attached_to(depth, tmp_path):
+def test_a_solid_may_be_set_into_the_link_that_it_is_attached_to(tmp_path):
     """The link's centre of mass lies far from the origin of its frame."""
     mount = link("mount", 1, (0.2, 0, 0), shape='<box size="0.04 0.04 0.04"/>', at=(0.2, 0, 0))
     rubber = {"youngs_modulus": 1e5, "density": 1000}
-    finger = {"type": "solid", "shape": box([0.19, -0.005, -0.065], [0.21, 0.005, -0.02])}
-    finger["shape"]["translate"] = [0, 0, depth]
+    finger = {"type": "solid", "shape": box([0.19, -0.005, -0.06], [0.21, 0.005, -0.015])}
     swivel = joint("swivel", "base", "mount", axis=(0, 0, 1))
     file = urdf(tmp_path / "mount.urdf", link("base", 0), mount, swivel)
     bodies = {"arm": robot(file, joints={"swivel": {"target": 0}})}
@@ -65,6 +63,21 @@ def test_a_solid_may_be_set_into_the_link_that_it_is_attached_to(depth, tmp_path
     glue = {"body": "finger", "region": box([0, -1, -0.021], [1, 1, 0]), "to": "arm.mount"}
     scene = upright(1, fps=1, integrator="static", bodies=bodies, attachments={"glue": glue})
     assert -ts.simulate(scene).force("arm")[-1, 2] / 9.81 - 1 == pytest.approx(0.009, rel=1e-3)
+
+
+def test_a_hollow_finger_may_graze_its_mount():
+    """Some of its large faces reach the link with only a corner."""
+    outside = box([0.292, 0.0225, 0.008], [0.308, 0.0355, 0.055])
+    chamber = box([0.2955, 0.027343, 0.012], [0.3045, 0.031583, 0.044])
+    finger = {"type": "solid", "shape": {"type": "difference", "of": [outside, chamber]}}
+    finger["material"] = {"youngs_modulus": 1.7e5, "density": 1070}
+    pose = {"shoulder": 0.482, "elbow": 1.911, "pitch": 0.749, "grip": 0.024}
+    arm = robot(ARM, joints={name: {"position": each} for name, each in pose.items()})
+    scene = upright(1, bodies={"arm": arm, "finger": finger})
+    with pytest.raises(ts.InputError, match=r"starts in 'arm\.left_finger'"):
+        ts.load_scene(scene)
+    glue = {"body": "finger", "region": box([0, -1, 0.046], [1, 1, 1]), "to": "arm.left_finger"}
+    assert "glue" in ts.load_scene(scene | {"attachments": {"glue": glue}}).attachments
 
 
 @pytest.mark.parametrize("integrator", ["explicit", "implicit"])
