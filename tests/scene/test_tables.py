@@ -189,6 +189,8 @@ def test_a_pressure_is_converted(tmp_path, header, pascals):
         ("time,fz_raw,fx,fy\n0,1,0,0", {}, "has no 'fz', but has 'fz_raw'"),
         ("time,fx,fy,fz\n0,1,0,0\n0.1x,1,0,0", {}, "'0.1x' is not a number"),
         ("time,fx,fy,fz\n0,1,0,0\n,1,0,0", {}, "time: is missing"),
+        ("time,fx,fy,fz\n#DIV/0!,1,0,0\n1,1,0,0", {}, "f.csv:2: time: '#DIV/0!' is not a number"),
+        ("time,fx,fy,fz\n0,1,0,0\n#REF!,1,0,0", {}, "f.csv:3: time: '#REF!' is not a number"),
     ],
 )
 def test_what_is_unknown_or_ambiguous_is_refused(tmp_path, text, keys, message):

@@ -25,6 +25,8 @@ DELIMITERS = "\t;|, "
 """A comma and a space come last, since the cells of other tables may hold them."""
 _WORD = re.compile(r"[^\s(\[]+(?:\s*[(\[][^()\[\]]*[)\]])?|[(\[][^()\[\]]*[)\]]")
 _SUMMARY = re.compile(r"(mean|average|avg|median|total|sum|min|max|std|sd|count)\w*\W*", re.I)
+_FAILED_FORMULA = re.compile(r"#[¡¿]?[^\W\d]+(/0)?[!?]")
+"""A spreadsheet writes #REF! or #DIV/0! for a number that it cannot compute."""
 _VICON_HEADER = re.compile(r"^\W*frame\W+sub ?frame\b", re.I | re.M)
 
 
@@ -165,7 +167,8 @@ def _with_units(columns: list[Column], cells: list[str]) -> list[Column]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith(("#", "%")) and cells[0].lower() not in GAPS
+    is_data = cells[0].lower() in GAPS or _FAILED_FORMULA.fullmatch(cells[0])
+    return cells[0].startswith(("#", "%")) and not is_data
 
 
 def _is_footer(cells: list[str], key: str, starts_with_text: bool, width: int) -> bool:
@@ -179,7 +182,7 @@ def _is_footer(cells: list[str], key: str, starts_with_text: bool, width: int) -
         return True
     is_whole = len(cells) >= width and any(map(is_numeric, cells))
     if key.lower() not in GAPS:
-        return not (is_whole and any(map(str.isdigit, key)))
+        return not (is_whole and (any(map(str.isdigit, key)) or _FAILED_FORMULA.fullmatch(key)))
     return not (is_numeric(first) or is_whole)
 
 
