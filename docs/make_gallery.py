@@ -58,6 +58,15 @@ def make(name: str) -> None:
     print(f"{file.name}: {file.stat().st_size / 1e3:.0f} kB", flush=True)
 
 
+def picture_of_forces() -> None:
+    """For docs/viewing.md."""
+    if not (folder := ROOT / "output/gallery/forces").exists():
+        ts.init("cpu", "auto")
+        ts.simulate(ROOT / "scenes/soft_fingers.yaml", folder)
+    overrides = {"view.forces": True, "view.samples": SAMPLES, "view.camera.zoom": 1.2}
+    render(folder, ROOT / "docs/pictures/forces.png", size=(960, 540), overrides=overrides)
+
+
 def picture_of_the_window() -> None:
     """For docs/viewing.md. The viewer draws into a stand-in, so this needs no display."""
     window = MagicMock(presses=tuple)
@@ -84,3 +93,4 @@ if __name__ == "__main__":
     for each in sys.argv[1:] or CLIPS:
         make(each)
     picture_of_the_window()
+    picture_of_forces()
