@@ -128,6 +128,11 @@ class Frame(StateView):
             return self._time
         return float(self._model.schedule.frame_times[self.index])
 
+    def fields(self) -> dict[str, np.ndarray]:
+        """Adds the force [N] of each pair that may touch, which a picture may show."""
+        both_ways = self.forces[len(self.torques) :]
+        return super().fields() | {"contacts": np.split(both_ways, 2)[0].copy()}
+
     def stored(self) -> dict[str, np.ndarray]:
         """Returns all that a trajectory keeps of this frame."""
         model, fields, pressures = self._model, self.fields(), []
@@ -143,13 +148,13 @@ class Frame(StateView):
                         model.system.signals.sample(key, self.world.numbers, np.array([self.time]))
                     )
                 ]
-        forces, contacts = np.split(self.forces, [len(self.torques)])
+        contacts = fields.pop("contacts")
         return {
             "time": np.array(self.time),
             **fields,
-            "forces": forces,
+            "forces": self.forces[: len(self.torques)],
             "torques": self.torques,
-            "contacts": np.split(contacts, 2)[0],
+            "contacts": contacts,
             "pressures": np.array(pressures),
             "volumes": np.array([each.volume(fields["positions"]) for each in chambers]),
             **({"actions": self.actions[:, 0]} if len(self.actions) else {}),

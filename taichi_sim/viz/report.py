@@ -3,6 +3,7 @@
 import base64
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
@@ -14,6 +15,7 @@ from taichi_sim.model.binding import Binding
 from taichi_sim.model.jobs import CaseModel
 from taichi_sim.runs import folders
 from taichi_sim.runs.run import load_run
+from taichi_sim.scene.frames import TRAJECTORY, read_trajectory
 from taichi_sim.scene.keys import format_key
 from taichi_sim.scene.loading import read_job
 from taichi_sim.scene.writing import write_atomically
@@ -159,12 +161,16 @@ def _captioned(pictures: Iterable[tuple[str, bytes]]) -> Iterator[Html]:
 
 def _contact_forces(folder: Path) -> Iterator[Html]:
     runs = [load_run(folder / name) for name in (folders.INITIAL_RUN, folders.BEST_RUN)]
-    sizes = {
+    peaks = Counter[str]()
+    for run, name in zip(runs, (folders.INITIAL_RUN, folders.BEST_RUN), strict=True):
+        if pairs := run.summary.get("contacts"):
+            forces = read_trajectory(folder / name / TRAJECTORY)["contacts"]
+            sizes = np.linalg.norm(forces, axis=2).max(axis=0)
+            peaks |= Counter(dict(zip(map(":".join, pairs), sizes, strict=True)))
+    if curves := {
         name: [np.linalg.norm(run.force(name), axis=1) for run in runs]
-        for name in map(":".join, runs[1].summary.get("contacts", ()))
-    }
-    strongest = sorted(sizes, key=lambda name: -np.max(sizes[name]))[: plots.MAX_CURVES]
-    if curves := {name: sizes[name] for name in strongest if np.any(sizes[name])}:
+        for name, _ in peaks.most_common(plots.MAX_CURVES)
+    }:
         caption = "The size of each pair's force, as a mean over each frame."
         yield from _captioned([(caption, plots.as_png(plots.plot_forces(runs[1].times, curves)))])
 

@@ -17,6 +17,7 @@ from robot_builders import ARM, ground, pendulum, robot, upright
 from taichi_sim.api.exporting import export
 from taichi_sim.runs.interactions import AttachmentPoints, ContactForces
 from taichi_sim.runs.playback import RunPlayback
+from taichi_sim.viewer.sources import LiveScene
 from taichi_sim.viz.fits import recorded
 from taichi_sim.viz.labels import Pen
 from taichi_sim.viz.stage import Stage
@@ -62,6 +63,17 @@ def test_an_arrow_starts_at_its_contact_and_is_as_long_as_its_force(folder):
         assert rows.max() == pytest.approx(row + 2, abs=2)
         lengths.append(row - rows.min())
     assert lengths[1] / lengths[0] == pytest.approx(2, rel=0.1)
+
+
+def test_a_live_scene_shows_its_forces(folder):
+    live = LiveScene(folder / "scene.yaml", {"view.labels": False}, None, (480, 360))
+    time, pictures = live.step(0.0, forwards=True), []
+    for is_shown in (False, True):
+        live.stage.show_forces(is_shown)
+        pictures.append(np.array(live.stage.draw(time, 1), int))
+    assert (np.abs(pictures[1] - pictures[0]).max(axis=2) > 30).sum() > 100
+    sizes = np.linalg.norm(ContactForces(live.live).forces(live.live.frame(-1)), axis=1)
+    assert sizes.max() == pytest.approx(2 * 9.81, rel=0.01)
 
 
 def test_a_label_does_not_cover_an_earlier_one():
