@@ -11,7 +11,7 @@ from taichi_sim.model.refinement import HALF_THE_STEP, REFINEMENTS, TWICE_AS_FIN
 from taichi_sim.model.thresholding import IN_PIECES, thresholded
 from taichi_sim.optimize.loss import CaseLoss, Loss
 from taichi_sim.optimize.optimization import Optimization
-from taichi_sim.optimize.starting_noise import noisier_starts, starts_from_markers
+from taichi_sim.optimize.starting_noise import noisier_starts, starts_from_recording
 from taichi_sim.optimize.uncertainty import LinearisedFit, is_small_fit
 from taichi_sim.rollout.world import AS_STATED, BASELINE
 from taichi_sim.scene.scene import Scene
@@ -80,7 +80,7 @@ def _uncertainties(loss: Loss, optimization: Optimization, findings: list[str]) 
         return {"standard_errors": {}}
     findings += fit.warnings()
     errors = fit.standard_errors()
-    if any(starts_from_markers(each.case.model.scene) for each in loss.counted):
+    if any(starts_from_recording(each.case.model.scene) for each in loss.counted):
         errors = _with_starting_noise(fit, errors, findings)
     facts: dict[str, Any] = {"standard_errors": _as_json(errors)}
     for name in (TWICE_AS_FINE, HALF_THE_STEP):

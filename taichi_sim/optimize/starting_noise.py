@@ -11,15 +11,16 @@ from taichi_sim.model.refinement import Changes
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.spreadsheets import csv_lines
 from taichi_sim.scene.tables.table import DataTable, Series
+from taichi_sim.scene.tables.units import Dimension
 
+COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw", "vx", "vy", "vz", "wx", "wy", "wz")
 DRAWS = 8
 ORDER = 4
 """The order of the differences from which the noise is estimated. They leave little of a motion."""
 
 
-def starts_from_markers(scene: Scene) -> bool:
-    initial = scene.initial
-    return bool(initial and initial.recording and _markers(scene))
+def starts_from_recording(scene: Scene) -> bool:
+    return bool(scene.initial and scene.initial.recording)
 
 
 def noisier_starts() -> Iterator[Callable[[Model], Changes]]:
@@ -27,10 +28,10 @@ def noisier_starts() -> Iterator[Callable[[Model], Changes]]:
     rng = np.random.default_rng(0)
 
     def changes(model: Model) -> Changes:
-        if not starts_from_markers(model.scene):
+        if not starts_from_recording(model.scene):
             return {}
-        rows: list[list] = [["time", "marker", "x", "y", "z"]]
-        for name, given in _markers(model.scene).items():
+        rows: list[list] = [["time", "name", *COLUMNS]]
+        for name, given in _tracks(model.scene).items():
             noisier = given.values + _noise(given.values) * rng.standard_normal(given.values.shape)
             cells = np.ma.masked_invalid(noisier).tolist()
             rows += ([t, name, *own] for t, own in zip(given.times.tolist(), cells, strict=True))
@@ -42,13 +43,24 @@ def noisier_starts() -> Iterator[Callable[[Model], Changes]]:
         yield from [changes] * DRAWS
 
 
-def _markers(scene: Scene) -> dict[str, Series]:
-    """Returns the recorded markers of cloth and rope. Rigid bodies start from a table of poses."""
+def _tracks(scene: Scene) -> dict[str, Series]:
+    """Returns the `COLUMNS` of each recorded marker and rigid body, with NaN for those it lacks."""
     assert scene.initial
     assert scene.initial.recording
-    if any(body.is_obstacle for body in scene.bodies.values()):
-        return {}
-    return DataTable(scene.initial.recording).positions_of(scene.markers)
+    table, gaps = DataTable(scene.initial.recording), [(0, 0), (0, len(COLUMNS) - 3)]
+    found = {
+        name: Series(each.times, np.pad(each.values, gaps, constant_values=np.nan))
+        for name, each in table.positions_of(scene.markers).items()
+    }
+    for name, body in scene.bodies.items():
+        if body.is_obstacle and not body.is_mounted:
+            label = table.find(name) if table.is_labelled else None
+            places, turns = table.positions(label), table.series(COLUMNS[3:7], None, label).values
+            turns[~turns.any(axis=1)] = np.nan  # The body is hidden there.
+            speeds = table.vectors("v", Dimension.SPEED, label).values
+            spins = table.vectors("w", Dimension.JOINT_SPEED, label).values
+            found[name] = Series(places.times, np.hstack([places.values, turns, speeds, spins]))
+    return found
 
 
 def _noise(values: np.ndarray) -> np.ndarray:

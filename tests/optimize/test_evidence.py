@@ -19,6 +19,8 @@ from builders import (
     sphere,
     write_take,
 )
+from rigid_builders import rigid
+from robot_builders import pendulum, robot
 from taichi_sim.model.jobs import build_job
 from taichi_sim.optimize.gradcheck import GradientCheck
 from taichi_sim.optimize.loss import Loss
@@ -208,11 +210,19 @@ def test_verify_fails_a_design_that_falls_apart(tmp_path, command):
 
 
 @pytest.mark.longer
-def test_the_error_of_a_fit_counts_the_noise_of_its_recorded_start(tmp_path, measured):
-    """A rope falls. Its table spells the markers as motion capture does."""
+@pytest.mark.parametrize("kind", ["rope", "rope beside an arm", "rigid"])
+def test_the_error_of_a_fit_counts_the_noise_of_its_recorded_start(kind, tmp_path, measured):
+    """A body falls. Its table spells the names as motion capture does."""
     times, places = np.arange(41) / 200, {"left": 0.0, "right": 0.1}
     markers = {name: {"body": "it", "at": [x, 0, 0]} for name, x in places.items()}
     falling = scene(0.2, {"it": rope(line([0, 0, 0], [0.1, 0, 0], 2))}, markers=markers, fps=200)
+    if "arm" in kind:
+        falling["bodies"]["arm"] = robot(
+            pendulum(tmp_path), translate=[3, 0, 0], rotate=[-90, 0, 0]
+        )
+    if kind == "rigid":
+        places, ball = {"it": 0.0}, rigid(sphere([0, 0, 0], 0.01))
+        falling = {"duration": 0.2, "fps": 200, "bodies": {"it": ball}}
     found, errors = [], []
     for seed in range(8):
         rng, file = np.random.default_rng(seed), tmp_path / f"{seed}.csv"
@@ -220,12 +230,14 @@ def test_the_error_of_a_fit_counts_the_noise_of_its_recorded_start(tmp_path, mea
             ",".join(
                 map(str, [t, f"Rope:{name.title()}", *rng.normal([x, -4.905 * t**2, 0], 1e-4)])
             )
+            + ",1,0,0,0"
             for name, x in places.items()
             for t in times
         ]
-        file.write_text("\n".join(["time,marker,x,y,z", *rows]))
+        file.write_text("\n".join(["time,marker,x,y,z,qw,qx,qy,qz", *rows]))
         start = falling | {"initial": {"recording": file}}
-        fit = ts.solve(job(start, {"g": "gravity[1]"}, [{"type": "track", "data": file}]))
+        track = {"type": "track", "data": file, "markers": [*places]}
+        fit = ts.solve(job(start, {"g": "gravity[1]"}, [track]))
         found.append(fit.parameters["g"] + 9.81)
         errors.append(fit.summary["standard_errors"]["g"])
     ratio = np.sqrt(np.mean(np.square(errors)) / np.mean(np.square(found)))
