@@ -139,6 +139,8 @@ def test_a_floating_robot_moves_as_in_mujoco(name, measured):
 def test_a_hinge_that_is_too_weak_for_its_target_is_named(tmp_path):
     servo = {"target": 1.5, "effort_limit": 0.5, "damping": 0.5}
     with pytest.warns(ts.SceneWarning, match=r"hinge0.*stalls at its limit of 0.5 N·m"):
-        run_of(pendulum(tmp_path), 0.5, {"hinge0": servo})
+        run_of(pendulum(tmp_path), 3, {"hinge0": servo})
+    slow = run_of(pendulum(tmp_path), 3, {"hinge0": servo | {"effort_limit": 3, "damping": 2}})
+    assert slow.joint_efforts("r")[1:20, 0] == pytest.approx(3)  # It is at its limit, but moves.
     strong = run_of(pendulum(tmp_path), 0.5, {"hinge0": servo | {"effort_limit": 50}})
     assert strong.joint_positions("r")[-1, 0] == pytest.approx(1.5, abs=0.02)

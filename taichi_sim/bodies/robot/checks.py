@@ -20,7 +20,9 @@ SAMPLES = 1001
 OVERSPEED = 1.5
 """How many times its rated speed a driven joint may reach without a warning."""
 STALLED, STALLED_SECONDS = 0.999, 0.2
-"""A servo has stalled once it has given this fraction of its greatest effort for this long [s]."""
+"""A servo has stalled once it has given this fraction of its greatest effort for this long [s],
+and its hinge has not gained `HEADWAY` [rad] in the direction of that effort."""
+HEADWAY = 0.002
 
 
 def flaws_in_numbers(robot: RobotBody, numbers: Numbers) -> Iterator[Finding]:
@@ -125,11 +127,14 @@ class StallMonitor(Monitor):
                 self._keys.append(mechanism.joint_key(name))
                 limits.append(efforts if is_watched else (-np.inf, np.inf))
         self._low, self._high = STALLED * np.transpose(limits)
-        self._last_free = np.zeros(len(limits))
+        self._last_free, self._then = np.zeros((2, len(limits)))
+        """When each hinge was last below its limit or making headway [s], and its angle [rad]."""
 
     def see(self, frame: Any) -> dict[str, Any]:
-        efforts = frame["joint_efforts"]
-        self._last_free[(self._low <= efforts) & (efforts <= self._high)] = frame.time
+        efforts, angles = frame["joint_efforts"], frame["joint_positions"]
+        is_free = (self._low <= efforts) & (efforts <= self._high) | (frame.index == 0)
+        is_free |= np.sign(efforts) * (angles - self._then) > HEADWAY
+        self._last_free[is_free], self._then[is_free] = frame.time, angles[is_free]
         stalled = np.flatnonzero(frame.time - self._last_free > STALLED_SECONDS)
         for at in stalled[: not self.warning]:
             cause = f"stalls at its limit of {abs(efforts[at]):.3g} N·m after "
