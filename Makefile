@@ -39,5 +39,6 @@ gallery: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=23.2'  # Older ones do not finish choosing these packages' versions.
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
