@@ -190,7 +190,7 @@ class Subsystem(ABC):
 
     def pinch_stiffness(self, numbers: Numbers) -> float:
         """Returns the most stiffness [1/s²] that it could need where a rigid body strikes it
-        against something hard. That is rare and dear, so `auto` does not allow for it at first."""
+        against something hard. That is rare and expensive, so `auto` leaves it out at first."""
         return 0.0
 
     def stiffness(self, numbers: Numbers) -> Any:

@@ -280,7 +280,7 @@ def test_a_recorded_motion_skips_its_zeros_and_a_planned_one_returns_to_them(tmp
 def test_a_c3d_file_with_more_frames_than_its_header_can_count_is_refused(tmp_path):
     data = write_c3d(tmp_path / "take.c3d").read_bytes()
     (tmp_path / "take.c3d").write_bytes(data + bytes(32 * 70_000))
-    with pytest.raises(ts.InputError, match="has over 65,535 frames"):
+    with pytest.raises(ts.InputError, match="numbers its frames past 65,535"):
         DataTable(tmp_path / "take.c3d")
 
 

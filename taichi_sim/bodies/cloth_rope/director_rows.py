@@ -14,7 +14,7 @@ from taichi_sim.scene.numbers import Numbers
 RECORDED = ("directors", "director_rates")
 """The fields of a frame that hold the ropes' directors [m] and their rates [m/s]."""
 NORMALS = ("normals", "normal_rates")
-"""The same of the shells. They give its strain, and a start from that frame."""
+"""The fields that hold the shells' directors and their rates, from which strains are drawn."""
 
 
 class DirectorRows:

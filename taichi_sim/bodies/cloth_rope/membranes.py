@@ -13,8 +13,10 @@ from taichi_sim.geometry.frames import unit
 
 
 def edge_strains(corners: np.ndarray, directors: np.ndarray, it: SimpleNamespace) -> np.ndarray:
-    """Returns each arc's squared stretch less 1, (faces, 3). `it` has the faces' fields, and the
-    other two are (faces, 3, 3)."""
+    """Returns each arc's squared stretch less 1, (faces, 3).
+
+    `corners` [m] and `directors` are (faces, 3, 3). `it` holds the faces' constants by name.
+    """
     edges, directors = corners[:, NEXT] - corners, unit(directors) * it.signs[..., None]
     tilts = np.einsum("sfei,fei->fse", [directors, directors[:, NEXT]], unit(edges))
     start, end = (tilts - getattr(it, "rest_tilts", 0.0)).swapaxes(0, 1)

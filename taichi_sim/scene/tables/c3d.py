@@ -78,11 +78,12 @@ class _C3dFile:
         ):
             raise ValueError
         size = max(len(self._data) - (block - 1) * BLOCK, 0)
-        unpadded = (size - BLOCK) // (kind * words)
-        if frames < 0 or unpadded > (frames if last == MAX_FRAMES else MAX_FRAMES):
-            cause = f"has over {MAX_FRAMES:,} frames, and only so many can be read"
-            raise InputError(cause, file=self._file, fix="Crop it, or export it as TRC or CSV.")
-        if (held := size // (kind * words)) < frames:
+        unpadded, held = (size - BLOCK) // (kind * words), size // (kind * words)
+        is_clipped = last == MAX_FRAMES and not unpadded <= frames <= held
+        if frames < 0 or is_clipped or unpadded > MAX_FRAMES:
+            cause = f"numbers its frames past {MAX_FRAMES:,}, which is the last that can be read"
+            raise InputError(cause, file=self._file, fix="Export it as TRC or CSV.")
+        if held < frames:
             raise InputError(f"is cut short: it has {held} of its {frames} frames", file=self._file)
         numbers = self._numbers(kind, (block - 1) * BLOCK, frames * words).reshape(frames, words)
         found = numbers[:, : 4 * points].reshape(frames, points, 4)
