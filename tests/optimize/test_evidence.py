@@ -217,9 +217,8 @@ def test_the_error_of_a_fit_counts_the_noise_of_its_recorded_start(kind, tmp_pat
     markers = {name: {"body": "it", "at": [x, 0, 0]} for name, x in places.items()}
     falling = scene(0.2, {"it": rope(line([0, 0, 0], [0.1, 0, 0], 2))}, markers=markers, fps=200)
     if "arm" in kind:
-        falling["bodies"]["arm"] = robot(
-            pendulum(tmp_path), translate=[3, 0, 0], rotate=[-90, 0, 0]
-        )
+        away = {"translate": [3, 0, 0], "rotate": [-90, 0, 0]}
+        falling["bodies"]["arm"] = robot(pendulum(tmp_path), **away)
     if kind == "rigid":
         places, ball = {"it": 0.0}, rigid(sphere([0, 0, 0], 0.01))
         falling = {"duration": 0.2, "fps": 200, "bodies": {"it": ball}}
