@@ -172,7 +172,10 @@ class MultibodyPhysics(PosedBodies):
             return "it turns too far in one step. Give it a shorter `dt`, or gentler loads."
         if fault_kind != SUNK:
             return super().cause(fault_kind)
-        return "it is jammed: no motion of it meets all its contacts, limits and imposed motions."
+        return (
+            "it is jammed: no motion was found that meets all its contacts, limits and imposed "
+            "motions. If friction wedges it, lower that, or use `integrator: implicit`."
+        )
 
     def _links(self, own: Arrays) -> Arrays:
         """Returns the links' numbers, with the roots measured from the kernels' origin."""

@@ -32,6 +32,8 @@ def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
     body, place = model.body_of(point), describe_point(model.system.start.positions[point])
     if not step.is_dynamic:
         fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
+        if model.system.pin_keys(body):
+            fix = "It may turn about its pins. Raise `solver.tolerance`, or use `implicit` steps."
         if any(key[:2] == body.key and key[-1] == "pressure" for key in model.system.signals.keys):
             fix = (
                 "Its pressure may be past the most that it can bear. Lower that, give a chamber "
