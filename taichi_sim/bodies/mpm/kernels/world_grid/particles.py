@@ -183,10 +183,10 @@ def g2p_adjoint(some: ParticlePacket) -> None:
     offset_grad, x_grad, *state_grads, numbers_grad, time_grad, field_grad, cell_grads = gather.vjp(
         arguments, grad.x, grad.v, grad.C, F_grad, own=own.own
     )
-    offset_grad = offset_grad + own.transfers.gather_adjoint(field_grad)
-    if own.variant.has_liquid:
+    if own.variant.has_liquid:  # Storing these first frees their registers for the nodes.
         named_grads = dict(zip(GATHERED, cell_grads.T, strict=True))
         own.transfers.add_to_cells("liquid_cell_grads", **named_grads)
+    offset_grad = offset_grad + own.transfers.gather_adjoint(field_grad)
     fields = dict(zip("vCF", state_grads, strict=True)) | _memory(some, memory_grad)
     some.packet.change(some.grads, write=fields | {"x": x_grad + offset_grad * some.inverse_cell})
     own.add_material_grads(numbers_grad, material_grads, {"blend_time": time_grad})
