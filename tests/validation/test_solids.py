@@ -275,3 +275,13 @@ def test_a_thin_pad_between_planes_of_symmetry_bears_on_a_smooth_floor(strain, m
     exact = 4e-4 * nominal_stress("neo_hookean", 1 - strain)
     assert abs(measured("error", run.force("floor")[-1, 1] / exact - 1)) < 0.03
     assert run.positions("pad")[-1, :, 1].min() > -1e-5
+
+
+@longer
+def test_a_force_has_its_gradient_in_the_step_where_friction_starts_to_slip(measured):
+    """A small correction of the stuck contact once passed for convergence there."""
+    task = finger_job("implicit")
+    task["scene"] |= {"fps": 100, "duration": 0.02}
+    task["objective"] = [{"type": "force", "of": "pad", "target": [0.1, 0, 0.1]}]
+    task["parameters"] = {"c1": {"path": "bodies.finger.material.c1"}}
+    assert measured("error", gradient_errors(task)["c1"]) < 1e-3

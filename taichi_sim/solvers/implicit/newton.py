@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from taichi_sim.contact.kernels.sticking import PRESLIDING
 from taichi_sim.errors import DivergenceError
+from taichi_sim.kernels.step_inputs import SETTINGS
 from taichi_sim.solvers.implicit.step import MIN_SHIFT, ImplicitStep
 from taichi_sim.solvers.linear.matrices import BlockMatrix, Descent, LinearSolver
 
@@ -18,6 +20,8 @@ FURTHEST = 4
 HALVINGS = 30
 NEARLY = 0.005
 """The residual, in vertex spacings, below which the true Hessian replaces its convex model."""
+RESOLVED = 0.02
+"""The residual, in presliding lengths, at which it is settled which contacts stick."""
 FIRST_SHIFT = 100.0
 """The shift of the Hessian [1/s²] with which a static solve begins."""
 LOOSEST, TIGHTEST = 0.05, 1e-6
@@ -44,6 +48,8 @@ LEAST_REGULARISATION, MOST_REGULARISATION, REGULARISING = 0.02, 20.0, 4.0
 class Limits:
     tolerance: float
     """The residual at which Newton's method has converged [m]."""
+    least_tolerance: float
+    """How far contact may lower the `tolerance` [m]."""
     iterations: int
     spacing: float
     """The smallest of the bodies' vertex spacings [m]."""
@@ -112,7 +118,7 @@ class Newton:
                 return False
             if self.lag.any():
                 goes_on = self._move(self.correction, KEEP)
-            elif self.residual > self._limits.tolerance:
+            elif self.residual > self._tolerance:
                 goes_on = self._descend()
             elif self._shift > MIN_SHIFT:
                 self._shift = MIN_SHIFT
@@ -122,6 +128,16 @@ class Newton:
                     step.finish(q)
                 return is_clear
         return False
+
+    @property
+    def _tolerance(self) -> float:
+        """A contact that sticks is stiff, so a small correction may hide that it is about to slip.
+        Resolving that may take up to half of the iterations."""
+        step, limits = self.step, self._limits
+        if not step.contacts.batches or 2 * self.iterations > limits.iterations:
+            return limits.tolerance
+        presliding = PRESLIDING * float(step.numbers[SETTINGS.offsets["smoothing"]])
+        return min(limits.tolerance, max(RESOLVED * presliding, limits.least_tolerance))
 
     @property
     def _is_settled(self) -> bool:

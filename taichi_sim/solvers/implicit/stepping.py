@@ -68,11 +68,12 @@ class Stepper:
             np.ptp(model.system.start.positions, axis=0).max(), *(b.spacing for b in model.bodies)
         )
         tolerance = given.tolerance or min(DRIFT * model.schedule.dt, LOOSEST)
-        system = model.system
+        system, rounding = model.system, 8 * float(np.finfo(dtype).eps * extent)
         self._can_halve = system.has_continuum and len(system.soft_subsystems) == 1
         is_long = self._is_static and not self._can_halve
         self._limits = Limits(
-            max(tolerance, 8 * float(np.finfo(dtype).eps * extent)),
+            max(tolerance, rounding),
+            max(given.tolerance or 0.0, rounding),
             given.iterations or (STATIC_ITERATIONS if is_long else ITERATIONS),
             min(body.spacing for body in model.bodies),
             system.is_stiffly_constrained,
