@@ -45,7 +45,7 @@ BOUNDS = {"f32": (1e-6, 1e-4, 0.01), "f64": (1e-12, 1e-9, 1e-6)}
 """Of positions [m], and relative ones of velocities and gradients."""
 
 
-def assert_as_on_the_cpu(task, device, measured, **options):
+def assert_as_on_the_cpu(task, device, measured, reference_precision=None, **options):
     """Returns the relative error of the velocities."""
     task, precision = ts.load_job(task), runtime.current().precision
 
@@ -53,7 +53,7 @@ def assert_as_on_the_cpu(task, device, measured, **options):
         return ts.simulate(task.scene), ts.Problem(task, **options).value_and_grad({})[1]
 
     run, gradient = compute()
-    ts.init("cpu", precision)
+    ts.init("cpu", reference_precision or precision)
     reference, expected = compute()
     assert (run.summary["device"], reference.summary["device"]) == (device, "cpu")
     names = run.summary["bodies"]
@@ -87,7 +87,8 @@ def test_liquids_and_self_contact_match_the_cpu(device, build, measured):
 @LONGER
 @pytest.mark.parametrize("device", [*GPUS, CUDA_IN_F64])
 def test_cloth_and_rope_match_the_cpu(device, measured):
-    assert_as_on_the_cpu(thin_builders.job_for_f32(), device, measured, checkpoint_every=25)
+    """A small derivative here is 0.4% off in the CPU's own f32, so the reference is in f64."""
+    assert_as_on_the_cpu(thin_builders.job_for_f32(), device, measured, "f64", checkpoint_every=25)
 
 
 @LONGER
