@@ -65,7 +65,8 @@ class User:
         self.wait()
 
     def pixels(self):
-        return np.array(ImageGrab.grab((*self.corner, *(self.corner + SIZE))).convert("RGB"), int)
+        box = tuple(np.append(self.corner, self.corner + SIZE).tolist())
+        return np.array(ImageGrab.grab(box).convert("RGB"), int)
 
     def body(self):
         """The middle of the orange pixels on the screen, and their number."""
