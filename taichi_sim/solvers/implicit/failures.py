@@ -23,8 +23,8 @@ def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
     if newton.mishap:
         return newton.mishap
     if newton.lag.any() and step.contacts.tightest:
-        body, other = _tightest(step)
-        return forced_through(body, step.time, _drivers(newton), other)
+        name, other = _tightest(step)
+        return forced_through(name, step.time, _drivers(newton), other)
     fix = "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
     point = step.at.owners[
         np.nan_to_num(np.abs(newton.correction) * step.free).max(axis=1).argmax()
