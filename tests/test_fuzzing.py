@@ -101,7 +101,10 @@ def as_joints(file):
 
 
 def as_markers(file):
-    series = DataTable(file).positions("Tip")
+    table = DataTable(file)
+    if table.is_labelled and not table.find("Tip"):
+        return 0  # A job asks this first too, and then refuses.
+    series = table.positions(table.find("Tip"))
     return np.append(series.times, series.values[~np.isnan(series.values)])
 
 

@@ -182,6 +182,7 @@ def test_a_pressure_is_converted(tmp_path, header, pascals):
         ("time\tfx\tfy\tfz\n0.5\t20,000\t0\t0", {}, "f.csv:2: fx: '20,000' may be 20 or 20000"),
         ("time\tfx\tfy\tfz\n1\t20,000\t0\t0", {}, "'20,000' may be 20 or 20000"),
         ("time,fx,fy,fz\n0,1,0,0\nO.1,1,0,0", {}, "'O.1' is not a number"),
+        ("time,fx (N^0),fy,fz\n0,1,0,0", {}, "is not a known unit"),
         ("time,fx (dB/s),fy,fz\n0,1,0,0", {}, "'dB/s' is not a known unit"),
         ("Test 4 (kN)\ntime,fx,fy,fz\n0,1,0,0", {}, "the title mentions 'kN'"),
         ("Forces in pounds\ntime,fx,fy,fz\n0,1,0,0", {}, "'pounds' is not a unit of a force"),

@@ -122,7 +122,7 @@ def _parse(unit: str) -> Any:
     try:
         parsed = _registry().parse_units(plain)
         _registry().get_root_units(parsed)  # Some, such as dB/s, parse and then have none.
-    except (PintError, ValueError):
+    except (KeyError, PintError, ValueError):
         return None
     return parsed
 
