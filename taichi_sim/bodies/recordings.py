@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from taichi_sim.scene.scene import Scene
-from taichi_sim.scene.tables.poses import has_orientations, read_orientations
+from taichi_sim.scene.tables.poses import has_orientations, label_of, read_orientations
 from taichi_sim.scene.tables.table import DataTable, Series
 from taichi_sim.scene.tables.units import Dimension
 
@@ -27,7 +27,7 @@ def recorded_pose(scene: Scene, name: str) -> RecordedPose:
     initial, key = scene.initial, ("initial", "recording")
     assert initial is not None and initial.recording is not None
     table = DataTable(initial.recording)
-    label = table.find(name) if table.is_labelled else None
+    label = label_of(table, name)
     is_its_own = label or (len(scene.bodies) == 1 and not table.is_labelled)
     if scene.dimensions != 3 or not (
         is_its_own and has_orientations(table) and all(map(table.has, "xyz"))

@@ -10,10 +10,11 @@ from taichi_sim.model.model import Model
 from taichi_sim.model.refinement import Changes
 from taichi_sim.scene.scene import Scene
 from taichi_sim.scene.spreadsheets import csv_lines
+from taichi_sim.scene.tables.poses import QUATERNION, label_of
 from taichi_sim.scene.tables.table import DataTable, Series
 from taichi_sim.scene.tables.units import Dimension
 
-COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw", "vx", "vy", "vz", "wx", "wy", "wz")
+COLUMNS = ("x", "y", "z", *QUATERNION, "vx", "vy", "vz", "wx", "wy", "wz")
 DRAWS = 8
 ORDER = 4
 """The order of the differences from which the noise is estimated. They leave little of a motion."""
@@ -54,8 +55,8 @@ def _tracks(scene: Scene) -> dict[str, Series]:
     }
     for name, body in scene.bodies.items():
         if body.is_obstacle and not body.is_mounted:
-            label = table.find(name) if table.is_labelled else None
-            places, turns = table.positions(label), table.series(COLUMNS[3:7], None, label).values
+            label = label_of(table, name)
+            places, turns = table.positions(label), table.series(QUATERNION, None, label).values
             turns[~turns.any(axis=1)] = np.nan  # The body is hidden there.
             speeds = table.vectors("v", Dimension.SPEED, label).values
             spins = table.vectors("w", Dimension.JOINT_SPEED, label).values

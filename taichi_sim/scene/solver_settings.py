@@ -23,7 +23,7 @@ class SolverSettings(Spec):
     """The times [s] at which steps end, as a job has fixed them. A step is divided further only if
     its error is several times what `accuracy` allows."""
     tolerance: Number | None = Field(None, gt=0)
-    """Newton stops at a correction under this [m]; by default `dt` times 1 µm/s, at most 1e-8 m,
-    and in contact at most 1/2,500 of `contact.smoothing`."""
+    """Newton stops at a correction under this [m]; by default `dt` times 1 µm/s, at most 1e-8 m.
+    In contact, the first half of the `iterations` also aim at 1/2,500 of `contact.smoothing`."""
     iterations: Count | None = Field(None, ge=1)
     """After this many iterations a step is split in two; by default 100, and for `static` 1,000."""

@@ -279,7 +279,7 @@ def test_a_thin_pad_between_planes_of_symmetry_bears_on_a_smooth_floor(strain, m
 
 @longer
 def test_a_force_has_its_gradient_in_the_step_where_friction_starts_to_slip(measured):
-    """A small correction of the stuck contact once passed for convergence there."""
+    """The stuck contact is stiff, so a small correction there is not yet convergence."""
     task = finger_job("implicit")
     task["scene"] |= {"fps": 100, "duration": 0.02}
     task["objective"] = [{"type": "force", "of": "pad", "target": [0.1, 0, 0.1]}]

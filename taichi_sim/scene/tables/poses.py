@@ -7,16 +7,21 @@ from taichi_sim.errors import InputError
 from taichi_sim.scene.placing import FromLab
 from taichi_sim.scene.tables.table import DataTable, Series
 
-_COLUMNS = ("qx", "qy", "qz", "qw")
+QUATERNION = ("qx", "qy", "qz", "qw")
 
 
 def has_orientations(table: DataTable) -> bool:
     return table.has("qw")
 
 
+def label_of(table: DataTable, name: str) -> str | None:
+    """Returns the table's name for a body, or None if it names none or not that one."""
+    return table.find(name) if table.is_labelled else None
+
+
 def read_orientations(table: DataTable, lab: FromLab, name: str) -> Series:
     """Returns a body's unit quaternions x, y, z, w in the scene's frame. Gaps are left out."""
-    rows = table.series(_COLUMNS, None, table.find(name) if table.is_labelled else None)
+    rows = table.series(QUATERNION, None, label_of(table, name))
     sizes = np.linalg.norm(rows.values, axis=1)
     is_seen = sizes > 0
     for at in np.flatnonzero(is_seen & (np.abs(sizes - 1) > 0.05))[:1]:

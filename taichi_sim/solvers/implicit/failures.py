@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from taichi_sim.bodies.base import describe_point
+from taichi_sim.bodies.base import Body, describe_point
 from taichi_sim.contact.obstacles import name_of
 from taichi_sim.errors import DivergenceError, forced_through
 from taichi_sim.solvers.implicit.newton import Limits, Newton
@@ -25,25 +25,30 @@ def no_convergence(newton: Newton, limits: Limits) -> DivergenceError:
     if newton.lag.any() and step.contacts.tightest:
         name, other = _tightest(step)
         return forced_through(name, step.time, _drivers(newton), other)
-    fix = "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
     point = step.at.owners[
         np.nan_to_num(np.abs(newton.correction) * step.free).max(axis=1).argmax()
     ]
     body, place = model.body_of(point), describe_point(model.system.start.positions[point])
-    if not step.is_dynamic:
-        fix = "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
-        if model.system.pin_keys(body):
-            fix = "It may turn about its pins. Raise `solver.tolerance`, or use `implicit` steps."
-        if any(key[:2] == body.key and key[-1] == "pressure" for key in model.system.signals.keys):
-            fix = (
-                "Its pressure may be past the most that it can bear. Lower that, give a chamber "
-                "its `volume`, or raise `solver.iterations`."
-            )
+    fix = _advice(step, body)
     cause = (
         f"Newton's method did not converge, even in a step of {step.dt:.3g} s. Its residual is "
         f"{newton.residual:.3g} m, at {place}, and the tolerance {limits.tolerance:.3g} m. {fix}"
     )
     return DivergenceError(body.name, step.time, cause)
+
+
+def _advice(step: ImplicitStep, body: Body) -> str:
+    system = step.at.model.system
+    if step.is_dynamic:
+        return "Raise `solver.iterations` or `solver.tolerance`, or lower `contact.stiffness`."
+    if any(key[:2] == body.key and key[-1] == "pressure" for key in system.signals.keys):
+        return (
+            "Its pressure may be past the most that it can bear. Lower that, give a chamber its "
+            "`volume`, or raise `solver.iterations`."
+        )
+    if system.pin_keys(body):
+        return "It may turn about its pins. Raise `solver.tolerance`, or use `implicit` steps."
+    return "It may have no equilibrium: hold it by a pin, or raise `solver.iterations`."
 
 
 def _tightest(step: ImplicitStep) -> tuple[str, str]:
