@@ -20,7 +20,7 @@ def limits_of(seed):
     kinds = FAMILIES[seed % len(FAMILIES)].kinds.split()
     if "fluid" in kinds:
         return LIMITS | {"momentum": SPLASH}
-    return LIMITS | {"momentum": FREE_ROBOT} if "robot" in kinds else LIMITS
+    return LIMITS | {"momentum": FREE_ROBOT} if kinds == ["robot"] else LIMITS
 
 
 def assert_lawful(seed, errors):
