@@ -11,6 +11,8 @@ const DEGREES_PER_PIXEL = 0.35, PICKING_PIXELS = 14, FOCAL = 2.4, MARK_SECONDS =
 const AT_REST = { position: [0, 0, 0], rotation: [0, 0, 0, 1] };
 let scene, camera, state, positions, arriving, grip;
 let drawings = [], marks = [], isStale = false;
+/** Whether the user has set the time slider. States that were sent before that must not move it back. */
+let isSeeking = false;
 
 // Vectors and the camera
 
@@ -183,6 +185,7 @@ function buildPanel() {
   element("inputs").replaceChildren();
   if (scene.duration !== null) {
     addInput("time", { id: "seek", type: "range", min: 0, max: scene.duration, value: 0 }, (time) => {
+      isSeeking = true;
       send({ type: "pause" });
       send({ type: "seek", time });
     });
@@ -204,6 +207,7 @@ element("play").onclick = () => {
 };
 element("reset").onclick = () => {
   element("problem").textContent = "";
+  isSeeking = false;
   send({ type: "reset" });
 };
 element("marks").onchange = onresize = redraw;
@@ -263,7 +267,9 @@ canvas.onwheel = (event) => {
 // The connection
 
 function show(next, points, vertices) {
-  if (state && next.time < state.time) {
+  if (next.is_playing && !state?.is_playing) isSeeking = false;
+  // A reset restores the controls. It may come before any step.
+  if (state && (next.time < state.time || next.time === 0)) {
     for (const kind of ["controls", "parameters"]) {
       for (const path in next[kind]) scene[kind][path].value = next[kind][path];
     }
@@ -284,7 +290,7 @@ function show(next, points, vertices) {
   }
   element("time").textContent = `${state.time.toFixed(2)} s`;
   element("play").textContent = state.is_playing ? "Pause" : "Play";
-  if (element("seek") && state.is_playing) element("seek").value = state.time;
+  if (element("seek") && !isSeeking) element("seek").value = state.time;
   redraw();
 }
 

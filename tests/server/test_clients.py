@@ -53,6 +53,11 @@ class Page:
     def find(self, selector):
         return self.browser.find_element("css selector", selector)
 
+    def value(self, selector):
+        """Reads an input in one call, since the page may replace it between two."""
+        script = "return document.querySelector(arguments[0]).valueAsNumber"
+        return self.browser.execute_script(script, selector)
+
     def until(self, condition):
         return WebDriverWait(self.browser, 60, 0.05).until(lambda _: condition())
 
@@ -103,10 +108,27 @@ def test_the_page_shows_orbits_pauses_drags_and_steers(browser, tmp_path):
         page.until(lambda: latest()["controls"][PUSH][1] > 1)
         page.find("#reset").click()
         page.until(lambda: page.find("#time").text == "0.00 s")
-        assert float(page.find(f'[name="{PUSH}[1]"]').get_attribute("value")) == 0
+        assert page.value(f'[name="{PUSH}[1]"]') == 0
         assert browser.execute_script("return performance.getEntriesByType('resource')") == []
         assert browser.get_log("browser") == []
     page.until(lambda: "has gone" in page.find("#problem").text)
+
+
+def test_reset_restores_the_controls_before_any_step(browser, tmp_path):
+    with serving(write(tmp_path / "ball.yaml", dropped_ball()), "--control", PUSH) as server:
+        page, slider = Page(browser, server.address), f'[name="{PUSH}[1]"]'
+        page.find(slider).send_keys(Keys.END)
+        assert page.value(slider) > 0
+        page.find("#reset").click()
+        page.until(lambda: page.value(slider) == 0)
+
+
+SEEK_WHILE_BUSY = """
+    for (const end = performance.now() + 300; performance.now() < end; );
+    arguments[0].value = arguments[1];
+    arguments[0].dispatchEvent(new Event("input"));
+"""
+"""Moves a slider while states wait to be shown, as they do in a slow browser."""
 
 
 def test_view_replays_a_result_in_the_browser(browser, tmp_path):
@@ -116,15 +138,30 @@ def test_view_replays_a_result_in_the_browser(browser, tmp_path):
     ts.simulate(scene, tmp_path / "run")
     with serving(tmp_path / "run", "--browser", command="view") as server:
         page = Page(browser, server.address)
-        page.until(lambda: page.find("#time").text != "0.00 s")
+
+        def wait_for_pause_at(time):
+            page.until(lambda: page.find("#play").text == "Play")
+            page.until(lambda: page.find("#time").text == time)
+
+        page.until(lambda: page.value("#seek") > 0)
+        browser.execute_script(SEEK_WHILE_BUSY, page.find("#seek"), 0.103)
+        wait_for_pause_at("0.10 s")
+        assert page.value("#seek") == 0.103
+
         heights = []
         for key, time in ((Keys.HOME, "0.00 s"), (Keys.END, "0.20 s")):
-            page.find("#seek").send_keys(Keys.ARROW_RIGHT, key)
-            page.until(lambda time=time: page.find("#time").text == time)
-            page.until(lambda: page.find("#play").text == "Play")
+            page.find("#seek").send_keys(key)
+            wait_for_pause_at(time)
             browser.execute_async_script("requestAnimationFrame(arguments[0])")
             heights.append(page.red()[:, 1].mean())
         assert heights[1] > heights[0] + 10
+
+        page.find("#reset").click()
+        page.until(lambda: page.value("#seek") == 0)
+        page.find("#seek").send_keys(Keys.END)
+        wait_for_pause_at("0.20 s")
+        page.find("#play").click()
+        page.until(lambda: page.value("#seek") < 0.2)
 
 
 def test_the_examples_clients_get_the_same_run(tmp_path):
