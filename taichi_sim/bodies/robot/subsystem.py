@@ -27,8 +27,8 @@ SERVO_RATE = 100.0
 """The natural frequency of a servo that has no `gains` [rad/s]."""
 PHASE_PER_STEP = 0.05
 """The most that a vibration of a joint advances in a step of `dt: auto` [rad]."""
-SWING_PER_STEP = 0.003
-"""The same for a link that swings by its weight."""
+SWING_PER_STEP, TUMBLE_PER_STEP = 0.003, 0.006
+"""The same for a link that swings by its weight, and for a free base that tumbles as it lands."""
 SINKING = 0.002
 """How deep the hardest impact may press a link into a barrier, as a fraction of its half-size."""
 LEAST_MASS = 1e-12
@@ -259,13 +259,13 @@ class RobotSubsystem(ObstacleSubsystem):
             stiffness = joints["stiffness"] + joints["kp"] + joints["bristle_stiffness"]
             ringing = stiffness / inertias - ((joints["damping"] + joints["kd"]) / inertias) ** 2
             ringing = ringing * (1 - joints["is_imposed"])
-            is_loose = (joints["kp"] + joints["is_imposed"] == 0)[
-                body.start.mechanism.tree.free_count :
-            ]
+            free_count = body.start.mechanism.tree.free_count
+            is_loose = (joints["kp"] + joints["is_imposed"] == 0)[free_count:]
             size = float(np.ptp(body.rest.bounds, axis=0).max())
             rates += [
                 max(ringing.max(), 0) ** 0.5 / PHASE_PER_STEP,
                 math.sqrt(gravity / size) / SWING_PER_STEP * np.any(is_loose),
+                math.sqrt(gravity / size) / TUMBLE_PER_STEP * (free_count > 0),
             ]
             rates.append(float(np.linalg.norm(started.spins, axis=1).max()) / HARD_TURN)
         return 1 / max(rates)
