@@ -12,14 +12,14 @@ pytestmark = [
     pytest.mark.runtime("cpu", "auto"),
 ]
 LIMITS = {"depth": 0.03, "energy": 0.01, "momentum": 0.01}
-SPLASH, FREE_ROBOT = 0.15, 0.05
-"""Limits for the momentum where the method does not keep it exactly, as docs/physics.md says."""
+FREE_ROBOT = 0.025
+"""Steps in joint coordinates do not keep the momentum exactly, as docs/physics.md says."""
+HARD_IMPACTS = (282, 1059, 1458, 371, 1046)
+"""The seeds of three splashes, and of two small robots that land and tumble."""
 
 
 def limits_of(seed):
     kinds = FAMILIES[seed % len(FAMILIES)].kinds.split()
-    if "fluid" in kinds:
-        return LIMITS | {"momentum": SPLASH}
     return LIMITS | {"momentum": FREE_ROBOT} if kinds == ["robot"] else LIMITS
 
 
@@ -29,7 +29,7 @@ def assert_lawful(seed, errors):
 
 
 @pytest.mark.longer
-@pytest.mark.parametrize("seed", range(len(FAMILIES)))
+@pytest.mark.parametrize("seed", [*range(len(FAMILIES)), *HARD_IMPACTS])
 def test_a_scene_of_each_family_ends_well(seed, tmp_path):
     errors = outcome(seed, tmp_path)
     assert isinstance(errors, dict), errors

@@ -167,7 +167,7 @@ def test_a_liquid_gains_the_momentum_that_an_elastic_body_loses(measured):
     )
     assert lost[0] > 0.3 * run.summary["bodies"]["ball"]["mass"]
     assert np.diff(run.times) @ run.force("drop:ball")[1:] == pytest.approx(lost, rel=1e-3)
-    assert measured("error", relative_error(gained, lost)) < 0.05
+    assert measured("error", relative_error(gained, lost)) < 1e-4
 
 
 def test_sloshing_has_its_period_and_dies_down_alike_at_any_step(measured):
@@ -203,8 +203,16 @@ def test_a_viscous_film_runs_down_a_slope_as_nusselt_says(on, measured):
     assert measured("speed / theory", found / expected) == pytest.approx(1, rel=0.1)
 
 
+def weightless(task):
+    return task | {"scene": task["scene"] | {"gravity": [0, 0]}}
+
+
 @pytest.mark.runtime("cpu", "f64")
-@pytest.mark.parametrize("task", [stirred(), wading(2), wading(3)], ids=["rigid", "2D", "3D"])
+@pytest.mark.parametrize(
+    "task",
+    [stirred(), weightless(stirred()), wading(2), wading(3)],
+    ids=["rigid", "weightless", "2D", "3D"],
+)
 def test_gradients_hold_through_a_liquid(task, measured):
     errors = gradient_errors(task)
     assert measured("error", max(errors.values())) < 1e-3, errors

@@ -58,7 +58,7 @@ def of_cell(liquid: Vector, sums: Vector, immersed: Vector) -> tuple[Scalar, Sca
     return laws.of_cell(liquid, sums + bodies)
 
 
-def of_node(volumes: Vector, sums: Vector, *cells: Any, cell: Scalar) -> tuple:
+def of_node(volumes: Vector, weight: Scalar, sums: Vector, *cells: Any, cell: Scalar) -> tuple:
     """Returns a node's `excess`, the results of `laws.of_node`, and the push on elastic bodies.
 
     Where there is a liquid, `cells` are the fills, pressures and `immersed` numbers around it.
@@ -68,7 +68,7 @@ def of_node(volumes: Vector, sums: Vector, *cells: Any, cell: Scalar) -> tuple:
     *liquid, immersed = cells
     if immersed.size:
         volumes, sums = _at_node(immersed, volumes, sums)
-    force, boundary, pressing = laws.of_node(volumes, sums, *liquid, cell=cell)
+    force, boundary, pressing = laws.of_node(volumes, weight, sums, *liquid, cell=cell)
     push = _node_push(immersed, pressing) if immersed.size else np.zeros(0)
     return laws.excess(volumes, sums), force, boundary, pressing, push
 

@@ -43,6 +43,9 @@ surface instead. Each has the width of its onset."""
 WET, TIGHT = (0.45, 0.9), (0.6, 0.85)
 """The ranges of a node's fill over which the liquid's surface passes to the obstacles there: WET
 for the part of the surface that faces them, and TIGHT for all of it."""
+AT_REST = (0.55, 0.7)
+"""The range of f / (f + weight) over which a node stops counting as at rest, where f is the
+pressure's force on it. At rest that is 1/2."""
 BODIES, MAX_BORNE = 2, 1.5
 """The index of the elastic bodies' share in a node's totals, and a factor that limits how
 much of the liquid's surface they bear beyond their own area."""
@@ -193,12 +196,24 @@ def excess(totals: Vector, sums: Vector) -> Scalar:
     return ramp(totals[0] + minimum(_solid_share(solid), 1.0) - CROWDED, ONSET)
 
 
+def _well_balanced(inner: Vector, packing: Scalar, weight: Scalar) -> Vector:
+    """Returns the pressure's force on a node within the liquid. Forces are per cell face [Pa].
+
+    `packing` is the node's true fill over its effective fill. Still water would circulate unless
+    the force followed that, as the weight does. Such forces do not cancel between nodes, so those
+    of an impact, which far exceed the weight, are left as they are and conserve momentum.
+    """
+    force, (low, high) = packing * sqrt(inner @ inner + _EMPTY), AT_REST
+    is_impact = smoothstep((force / (force + weight + _EMPTY) - low) / (high - low))
+    return inner * (packing + is_impact * (1 - packing))
+
+
 def of_node(
-    totals: Vector, sums: Vector, fills: Vector, pressures: Vector, *, cell: Scalar
+    totals: Vector, weight: Scalar, sums: Vector, fills: Vector, pressures: Vector, *, cell: Scalar
 ) -> tuple[Vector, Vector, Vector]:
-    """Returns the force on a node [N] from the cells around it; its `boundary`, whose product
-    with (velocity, 1) is a rate of dilation [1/s], followed by its share of voids; and the
-    `pressing` on the obstacles."""
+    """Returns the force [N] on a node of this `weight` [N] from the cells around it; its
+    `boundary`, whose product with (velocity, 1) is a rate of dilation [1/s], followed by its share
+    of voids; and the `pressing` on the obstacles."""
     size = len(fills).bit_length() - 1
     solid, slopes = solid_record(size).unpack(sums), slopes_of(size)
     exposed = exp(solid.log_fixed)
@@ -206,9 +221,9 @@ def of_node(
     solid.sweep = solid.sweep + exposed * solid.fixed_sweep
     fill = fills.sum() / len(fills) + _EMPTY
     pressure = fills @ pressures / (len(fills) * fill)
-    surface = -slopes @ fills
-    # Within the liquid, the force follows the node's mass. Otherwise still water would circulate.
-    inner = -slopes @ (fills * (pressures - pressure)) * (totals[1] / fill)
+    surface, area = -slopes @ fills, cell ** (size - 1)
+    inner = -slopes @ (fills * (pressures - pressure))
+    inner = _well_balanced(inner, totals[1] / fill, weight / area)
     # Where obstacles take all the room that the liquid leaves, its surface lies on them.
     share = minimum(_solid_share(solid), 1.0)
     filled, beside = (totals[0] + 0.05) / (1.05 - share), smoothstep(50 * share)
@@ -224,7 +239,6 @@ def of_node(
         rest = within(rest, MAX_BORNE * (solid.share + _EMPTY) / (totals[BODIES] + _EMPTY))
         borne = flat * solid.area + rest * solid.share
     boundary = np.append(-borne, flat * solid.sweep + rest @ solid.velocity)
-    area = cell ** (size - 1)
     force = (inner + pressure * (surface - borne)) * area
     # Voids are measured as `excess` is. Otherwise the two would pump against each other.
     is_inside = smoothstep((fill + share - SUBMERGED[0]) / SUBMERGED[1])

@@ -74,7 +74,9 @@ def node_update(
     force, others = 0.0, [np.zeros(0)] * 3
     if variant.options.keeps_volume:
         volumes = np.array([own.volume, getattr(own, "liquid", own.volume)])
-        fields["excess"], force, *others = immersed_laws.of_node(volumes, *around, cell=cell)
+        weight = own.mass * sqrt(gravity @ gravity + EMPTY)
+        found = immersed_laws.of_node(volumes, weight, *around, cell=cell)
+        fields["excess"], force, *others = found
     is_full = own.mass > EMPTY
     mass = select(is_full, own.mass, 1.0)
     u = (own.momentum + dt * force) / mass
